@@ -1,0 +1,1 @@
+"""Sources: a database in, an ordered stream of changes out."""

@@ -1,0 +1,75 @@
+"""What the pipeline needs from a database. Each connector implements these two protocols."""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tailrace.changes import Blocked, ChangeBatch, SnapshotMessage, SourceTable, StreamStart
+from tailrace.errors import TailraceError
+from tailrace.positions import Position
+
+BATCH_BYTES = 4 * 2**20
+"""About how much of the wire a connector decodes into one message; a larger row still arrives whole."""
+
+
+@dataclass(frozen=True)
+class SourceSettings:
+    name: str
+    url: str = field(repr=False)
+    selects: Callable[[str], bool]
+    """Whether the table with this warehouse name is mirrored."""
+    warehouse_id: str | None
+    """32 hex digits that tell this warehouse from others on the same server; None before it is made."""
+
+
+class LogReader(Protocol):
+    def read(self, timeout: float) -> ChangeBatch:
+        """Return what has arrived, waiting about `timeout` seconds at most for it; a heartbeat if nothing has.
+
+        A batch ends between transactions whenever it can, so only a transaction over BATCH_BYTES is ever split.
+        """
+
+    def acknowledge(self, position: Position) -> None:
+        """Let the server forget its log up to here. Also keeps the connection alive while nothing is read."""
+
+    def close(self) -> None:
+        """Hang up, once the last acknowledgement has reached the server."""
+
+
+class Source(Protocol):
+    """Used by one thread at a time. Connects on first use, and raises only TailraceError."""
+
+    def check(self) -> list[TailraceError]:
+        """Every problem with the login, grants and server settings that stops the whole source. Changes nothing."""
+
+    def start_stream(self) -> StreamStart:
+        """Begin to follow the log from now, replacing whatever an earlier stream left on the server."""
+
+    def verify_stream(self, identity: str, position: Position) -> None:
+        """Raise DifferentServer or PositionLost unless the stream can go on from `position`."""
+
+    def head(self) -> Position:
+        """A position that covers every transaction committed so far, and that a reader will reach unaided."""
+
+    def discover(self, known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
+        """Describe each selected table. Changes nothing, and is cheap enough to call every few seconds.
+
+        A table in `known` comes back as that very value for as long as its copy can go on without a re-read.
+        """
+
+    def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
+        """Make the log carry exactly these discovered tables, and return those for which that cannot be done."""
+
+    def snapshot(self, tables: Sequence[SourceTable]) -> Generator[SnapshotMessage]:
+        """Read followed tables one after another: a start, rows and an end for each, or Blocked at any point.
+
+        The start describes the table as it was read, which may differ from what was discovered.
+        """
+
+    def tail(self, position: Position, tables: Sequence[SourceTable]) -> LogReader:
+        """Read the log after `position`. Rows that do not fit their entry in `tables` become Unexplained."""
+
+    def teardown(self) -> list[str]:
+        """Remove what this warehouse made on the server, and name each thing removed."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The table store and its public API."""

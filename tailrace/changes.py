@@ -1,0 +1,124 @@
+"""The messages of a source's ordered stream: what connectors produce and sinks consume."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailrace.positions import Position, Transaction
+
+# What a row of `RowChanges` is. Plain integers, because kernels use them.
+INSERT: Final = 0
+UPDATE: Final = 1
+"""The row after an update. Unless an UPDATE_BEFORE row comes directly before it, its key did not change."""
+UPDATE_BEFORE: Final = 2
+DELETE: Final = 3
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    name: str
+    """The table's name in the warehouse."""
+    schema: pa.Schema
+    """Types as in docs/types.md; every field is nullable."""
+    key: tuple[str, ...]
+    """Columns that are unique after every single row change. Empty if there are none: rows are then counted."""
+    definition: str = ""
+    """Whatever else the connector must remember to notice that the table changed. Stored in clear."""
+
+
+@dataclass(frozen=True)
+class RowChanges:
+    """Row images of one table, in log order and in the schema of its last snapshot."""
+
+    table: str
+    rows: pa.RecordBatch
+    operations: NDArray[np.uint8]
+    origin: str
+    transactions: NDArray[np.int64]
+    """For each row, its transaction's number within `origin`."""
+    whole_before: bool
+    """Every UPDATE has its UPDATE_BEFORE, and those and DELETE rows hold all columns rather than only the key.
+    Always true for a table without a key."""
+    unchanged: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
+    """By column, the UPDATE rows whose value was left out because it stayed the same. Never a key column."""
+    adjusted: Mapping[str, int] = field(default_factory=dict)
+    """By column, how many values were clamped or made NULL to fit their type."""
+
+
+@dataclass(frozen=True)
+class Truncate:
+    table: str
+    transaction: Transaction
+
+
+@dataclass(frozen=True)
+class Unexplained:
+    """The transaction changed the table in a way that the log's rows do not show, so it must be re-read."""
+
+    table: str
+    transaction: Transaction
+    reason: str
+
+
+@dataclass(frozen=True)
+class ChangeBatch:
+    """A stretch of the log. Without events it is a heartbeat."""
+
+    events: Sequence[RowChanges | Truncate | Unexplained]
+    """In log order for each table."""
+    position: Position | None
+    """All that was read so far. None if the last transaction is so large that it goes on in the next batch."""
+    timestamp: float | None = None
+    """The source's time up to which `position` is complete, in seconds since 1970, where known."""
+
+
+@dataclass(frozen=True)
+class SnapshotStart:
+    table: SourceTable
+    estimated_rows: int | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class SnapshotRows:
+    table: str
+    rows: pa.RecordBatch
+    adjusted: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SnapshotEnd:
+    """The rows hold every transaction of `position` and none outside `ceiling`; those between are replayed.
+
+    The two are equal for an exact snapshot, which a table without a key needs.
+    """
+
+    table: str
+    position: Position
+    ceiling: Position
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """The table cannot be mirrored until a person acts. Ends its snapshot, if one is under way."""
+
+    table: str
+    reason: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class StreamStart:
+    """A fresh start in a server's log. Positions from before it mean nothing."""
+
+    identity: str
+    """Tells this database from any other, in a form that only the connector reads."""
+    position: Position
+
+
+SnapshotMessage = SnapshotStart | SnapshotRows | SnapshotEnd | Blocked
+Message = StreamStart | SnapshotMessage | ChangeBatch

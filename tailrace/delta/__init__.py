@@ -1,0 +1,1 @@
+"""The Delta Lake format: log, data files, deletion vectors and the change feed."""

@@ -1,0 +1,1 @@
+"""Throwaway servers, workloads and comparisons, for the tests, the demo and the benchmark."""

@@ -1,0 +1,82 @@
+"""One database on a throwaway server. Values come back as the server prints them, so no driver's opinion gets in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from testbed.servers import Server
+
+Rows = Sequence[Sequence[Any]]
+
+
+class Database(ABC):
+    def __init__(self, server: "Server", name: str) -> None:
+        self.server, self.name, self.kind, self.url = server, name, server.kind, server.url(name)
+
+    def connect(self) -> Any:
+        return self.server.connect(self.name)
+
+    def execute(self, *statements: str) -> Rows:
+        """Run the statements in one session, and return the last one's rows."""
+        with self.connect() as connection:
+            cursor = connection.cursor()
+            for statement in statements:
+                cursor.execute(statement)
+            return list(cursor.fetchall()) if cursor.description else []
+
+    @abstractmethod
+    def tables(self) -> list[str]: ...
+
+    @abstractmethod
+    def read(self, table: str) -> tuple[list[str], Rows]:
+        """The column names and the rows."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Free what the server has only a few of."""
+
+
+class MySQLDatabase(Database):
+    def tables(self) -> list[str]:
+        return sorted(name for name, kind in self.execute("SHOW FULL TABLES") if kind == "BASE TABLE")
+
+    def read(self, table: str) -> tuple[list[str], Rows]:
+        def quoted(name: str) -> str:
+            return "`" + name.replace("`", "``") + "`"
+
+        def exact(name: str, declared: str | bytes) -> str:
+            kind = (declared.decode() if isinstance(declared, bytes) else declared).split("(")[0].split()[0]
+            return {"float": "CAST({} AS DOUBLE)", "bit": "{} + 0"}.get(kind, "{}").format(quoted(name))
+
+        columns = self.execute(f"SHOW COLUMNS FROM {quoted(table)}")
+        select = f"SELECT {', '.join(exact(*column[:2]) for column in columns)} FROM {quoted(table)}"
+        return [column[0] for column in columns], self.execute("SET time_zone = '+00:00'", select)
+
+    def release(self) -> None:
+        pass
+
+
+class PostgresDatabase(Database):
+    def tables(self) -> list[str]:
+        found = self.execute(
+            "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace"
+            " AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition"
+        )
+        return sorted(name for (name,) in found)
+
+    def read(self, table: str) -> tuple[list[str], Rows]:
+        with self.connect() as connection:
+            connection.execute("SET TimeZone = 'UTC'")
+            cursor = connection.execute('SELECT * FROM "' + table.replace('"', '""') + '"')
+            result = cursor.pgresult
+            cells = ((result.get_value(r, c) for c in range(result.nfields)) for r in range(result.ntuples))
+            rows = [tuple(None if cell is None else cell.decode() for cell in row) for row in cells]
+            return [column.name for column in cursor.description], rows
+
+    def release(self) -> None:
+        slots = "FROM pg_replication_slots WHERE database = current_database()"
+        self.execute(
+            f"SELECT pg_terminate_backend(active_pid, 30000) {slots} AND active",
+            f"SELECT pg_drop_replication_slot(slot_name) {slots}",
+        )

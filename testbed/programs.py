@@ -1,0 +1,40 @@
+"""Fetches real servers from conda-forge, once for each machine."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+
+def install(*packages: str) -> Path:
+    """Return the `bin` folder of an environment that has these conda packages."""
+    # Not under the home folder: when run as root, Postgres runs as `nobody`, who cannot look there.
+    default = Path(tempfile.gettempdir()) / f"tailrace-programs-{os.getuid()}"
+    root = Path(os.environ.get("TAILRACE_PROGRAMS", default))
+    root.mkdir(parents=True, exist_ok=True)
+    if root.stat().st_uid != os.getuid():
+        raise PermissionError(f"{root} belongs to another user; set TAILRACE_PROGRAMS to a folder of your own")
+    prefix = root / "+".join(packages).replace("=", "-")
+    with (root / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            print(f"Fetching {', '.join(packages)} from conda-forge", file=sys.stderr)
+            shutil.rmtree(prefix, ignore_errors=True)
+            asyncio.run(_fetch(packages, prefix, root / "cache"))
+            (prefix / "complete").touch()
+    return prefix / "bin"
+
+
+async def _fetch(packages: tuple[str, ...], prefix: Path, cache: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        packages,
+        gateway=rattler.Gateway(cache_dir=cache / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)

@@ -1,0 +1,166 @@
+"""Throwaway MySQL and Postgres servers on loopback. Both offer TLS; only the admin logs in without a password."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import psycopg
+import pymysql
+
+from testbed.certificates import Authority
+from testbed.databases import Database, MySQLDatabase, PostgresDatabase
+from testbed.programs import install
+
+Result = TypeVar("Result")
+IS_ROOT = os.geteuid() == 0
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def eventually(attempt: Callable[[], Result], seconds: float = 60) -> Result:
+    """Call `attempt` until it stops raising, and return what it returns."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return attempt()
+        except Exception:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+class Server(ABC):
+    kind: str
+    package: str
+    crash_signal: signal.Signals
+    database_class: type[Database]
+
+    def __init__(self, version: str, *flags: str) -> None:
+        self.bin, self.port, self.flags = install(f"{self.package}={version}"), free_port(), flags
+        self.home = Path(tempfile.mkdtemp(prefix=f"tailrace-{self.kind}-"))
+        self.authority = Authority(self.home)
+        self.certificate, self.key = self.authority.issue("server")
+        self.initialise()
+        self.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.crash()
+        shutil.rmtree(self.home)
+
+    def start(self) -> None:
+        log = self.home / "server.log"
+        with log.open("ab") as stream:
+            self.process = self.launch(stdout=stream, stderr=stream, start_new_session=True)
+        try:
+            eventually(lambda: self.connect().close(), seconds=120)
+        except Exception as error:
+            self.crash()
+            raise RuntimeError(f"{self.kind} did not start:\n{log.read_text()[-2000:]}") from error
+
+    def crash(self) -> None:
+        self.process.send_signal(self.crash_signal)
+        self.process.wait()
+
+    @contextlib.contextmanager
+    def database(self) -> Iterator[Database]:
+        name = "db_" + uuid.uuid4().hex[:8]
+        with self.connect() as admin:
+            admin.cursor().execute(f"CREATE DATABASE {name}")
+        database = self.database_class(self, name)
+        try:
+            yield database
+        finally:
+            database.release()
+
+    @abstractmethod
+    def initialise(self) -> None: ...
+
+    @abstractmethod
+    def launch(self, **options: Any) -> subprocess.Popen[bytes]: ...
+
+    @abstractmethod
+    def connect(self, database: str | None = None) -> Any:
+        """An admin's connection, in autocommit mode."""
+
+    @abstractmethod
+    def url(self, database: str) -> str: ...
+
+
+class MySQL(Server):
+    kind, package, crash_signal, database_class = "mysql", "mysql-server", signal.SIGKILL, MySQLDatabase
+
+    def __init__(self, version: str = "8.4", *flags: str, gtids: bool = True) -> None:
+        super().__init__(version, *(["--gtid-mode=ON", "--enforce-gtid-consistency=ON"] if gtids else []), *flags)
+
+    def _command(self, *flags: str) -> list[str]:
+        user = ["--user=root"] if IS_ROOT else []
+        return [str(self.bin / "mysqld"), "--no-defaults", *user, f"--datadir={self.home}/data", *flags]
+
+    def initialise(self) -> None:
+        subprocess.run(self._command("--initialize-insecure"), check=True, capture_output=True)
+
+    def launch(self, **options: Any) -> subprocess.Popen[bytes]:
+        network = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.home}/sock", "--mysqlx=OFF"]
+        tls = [f"--ssl-ca={self.authority.certificate}", f"--ssl-cert={self.certificate}", f"--ssl-key={self.key}"]
+        return subprocess.Popen(self._command(*network, *tls, "--binlog-row-metadata=FULL", *self.flags), **options)
+
+    def connect(self, database: str | None = None) -> Any:
+        return pymysql.connect(
+            host="127.0.0.1",
+            port=self.port,
+            user="root",
+            database=database,
+            autocommit=True,
+            conv={},
+            ssl_disabled=True,
+        )
+
+    def url(self, database: str) -> str:
+        return f"mysql://root@127.0.0.1:{self.port}/{database}"
+
+
+class Postgres(Server):
+    kind, package, crash_signal, database_class = "postgres", "postgresql", signal.SIGQUIT, PostgresDatabase
+
+    def __init__(self, version: str = "16", *flags: str) -> None:
+        # Postgres refuses to run as root.
+        self._account: dict[str, Any] = {"user": "nobody", "cwd": "/"} if IS_ROOT else {}
+        super().__init__(version, *flags)
+
+    def initialise(self) -> None:
+        if IS_ROOT:
+            for path in (self.home, self.key):
+                shutil.chown(path, "nobody")
+        data = self.home / "data"
+        command = [str(self.bin / "initdb"), f"--pgdata={data}", "-Upostgres", "-EUTF8", "--no-locale", "--no-sync"]
+        subprocess.run(command, check=True, capture_output=True, **self._account)
+        (data / "pg_hba.conf").write_text("host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 md5\n")
+
+    def launch(self, **options: Any) -> subprocess.Popen[bytes]:
+        network = [f"--port={self.port}", "--listen-addresses=127.0.0.1", "--unix-socket-directories="]
+        tls = ["--ssl=on", f"--ssl-cert-file={self.certificate}", f"--ssl-key-file={self.key}"]
+        command = [str(self.bin / "postgres"), "-D", f"{self.home}/data", *network, *tls, "--wal-level=logical"]
+        return subprocess.Popen([*command, *self.flags], **self._account, **options)
+
+    def connect(self, database: str | None = None) -> Any:
+        return psycopg.connect(self.url(database or "postgres"), autocommit=True, sslmode="disable")
+
+    def url(self, database: str) -> str:
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"

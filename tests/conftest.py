@@ -1,0 +1,42 @@
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("testbed")
+
+from testbed.servers import MySQL, Postgres  # noqa: E402
+
+SERVERS = {
+    "mysql": lambda: MySQL("8.4"),
+    "mysql-8.0-offsets": lambda: MySQL("8.0", gtids=False),
+    "postgres": lambda: Postgres("16"),
+    "postgres-15": lambda: Postgres("15"),
+    "postgres-18": lambda: Postgres("18"),
+}
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """Start each server on first use."""
+    started = {}
+    with contextlib.ExitStack() as stack:
+
+        def server(name):
+            if name not in started:
+                started[name] = stack.enter_context(SERVERS[name]())
+            return started[name]
+
+        yield server
+
+
+@pytest.fixture(params=["mysql", "postgres"])
+def database(request, servers):
+    """A fresh database. Choose the servers with `parametrize("database", [...], indirect=True)`."""
+    with servers(request.param).database() as fresh:
+        yield fresh
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "servers" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
