@@ -1,0 +1,184 @@
+"""What the system catalogs say about tables. Read in one statement, so that it is consistent."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
+
+from connectors.postgres.datatypes import DataType, Types
+from connectors.postgres.failures import quoted
+from connectors.postgres.session import Session
+
+_ROOTS: Final = """
+SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence <> 't'
+  AND nspname <> 'information_schema' AND NOT starts_with(nspname, 'pg_')
+"""
+
+# A catalog row's xmin changes whenever the row does, so it also shows a change that was undone since.
+_DETAILS: Final = """
+WITH RECURSIVE tree (root, oid, attachment) AS (
+    SELECT root, root, '' FROM unnest($1::oid[]) root
+    UNION ALL
+    SELECT root, inhrelid, attachment || '/' || i.xmin::text
+    FROM tree JOIN pg_class parent ON parent.oid = tree.oid AND relkind = 'p'
+    JOIN pg_inherits i ON inhparent = tree.oid AND NOT inhdetachpending
+), generating (oid) AS (
+    SELECT attrelid FROM pg_attribute WHERE attrelid = ANY($1::oid[]) AND attgenerated::text = $3
+), used (whole, part) AS (
+    SELECT DISTINCT 0::oid, atttypid FROM pg_attribute WHERE attrelid = ANY($1::oid[]) AND attnum > 0
+    UNION
+    SELECT t.oid, inside FROM used JOIN pg_type t ON t.oid = part, LATERAL (
+        SELECT typelem UNION ALL SELECT typbasetype
+        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
+        UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
+    ) parts (inside) WHERE inside <> 0
+)
+SELECT (
+    SELECT json_agg(json_build_object(
+        'root', root::int8, 'oid', c.oid::int8, 'schema', nspname, 'name', relname, 'kind', relkind,
+        'logged', relpersistence = 'p', 'identity', relreplident, 'file', relfilenode::int8, 'rows', reltuples,
+        'attachment', attachment, 'owner', pg_get_userbyid(relowner), 'user', current_user,
+        'owned', pg_has_role(relowner, 'USAGE'), 'schema_usable', has_schema_privilege(n.oid, 'USAGE'),
+        'readable', has_table_privilege(c.oid, 'SELECT'), 'rows_hidden', relrowsecurity AND row_security_active(c.oid),
+        'membership', (
+            SELECT concat_ws('/', p.xmin, r.oid) FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
+            WHERE pubname = $2 AND prrelid = c.oid),
+        'indexes', ARRAY(
+            SELECT json_build_array(
+                ARRAY(SELECT attname FROM generate_series(0, indnkeyatts - 1) place
+                      JOIN pg_attribute ON attrelid = c.oid AND attnum = indkey[place] ORDER BY place),
+                (SELECT oid::int8 FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p' AND indisprimary),
+                indisreplident)
+            FROM pg_index WHERE indrelid = c.oid AND indisunique AND indimmediate AND indisvalid
+                AND indpred IS NULL AND indexprs IS NULL),
+        'attributes', ARRAY(
+            SELECT json_build_array(
+                attnum, attname, atttypid::int8, atttypmod, a.xmin::text, attgenerated,
+                CASE WHEN c.oid IN (SELECT oid FROM generating) THEN concat(
+                    format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, 0)::regcollation) END,
+                CASE WHEN attgenerated::text = $3 THEN (
+                    SELECT json_build_array(
+                        pg_get_expr(adbin, adrelid),
+                        ARRAY(SELECT DISTINCT refobjsubid FROM pg_depend
+                              WHERE classid = d.tableoid AND objid = d.oid AND refclassid = c.tableoid
+                                AND refobjid = c.oid AND refobjsubid NOT IN (0, attnum) ORDER BY 1),
+                        NOT EXISTS (SELECT FROM pg_depend WHERE classid = d.tableoid AND objid = d.oid
+                                    AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)))
+                    FROM pg_attrdef d WHERE adrelid = c.oid AND adnum = attnum) END)
+            FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
+    ) ORDER BY c.oid)
+    FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+), (
+    SELECT json_agg(json_build_array(
+        t.oid::int8, typbasetype::int8, typtypmod,
+        CASE WHEN typoutput = 'array_out'::regproc THEN typelem::int8 ELSE 0 END, typdelim,
+        ARRAY(SELECT part::int8 FROM used WHERE whole = t.oid ORDER BY 1),
+        concat((SELECT string_agg(concat(e.oid, ':', e.xmin), ',' ORDER BY e.oid) FROM pg_enum e
+                WHERE enumtypid = t.oid),
+               (SELECT string_agg(concat(attnum, ':', atttypid), ',' ORDER BY attnum) FROM pg_attribute
+                WHERE attrelid = typrelid AND attnum > 0))))
+    FROM pg_type t WHERE t.oid IN (SELECT part FROM used)
+)
+"""
+
+
+class Expression(NamedTuple):
+    sql: str
+    inputs: list[int]
+    """Attribute numbers."""
+    built_in: bool
+
+
+class Attribute(NamedTuple):
+    number: int
+    name: str
+    type: int
+    modifier: int
+    version: str
+    generated: str
+    declaration: str | None
+    """Type and collation in SQL; only in a table with an `expression`."""
+    expression: Expression | None
+    """Only for a generated column that pgoutput leaves out."""
+
+
+class UniqueIndex(NamedTuple):
+    columns: list[str]
+    primary_key: int | None
+    """The constraint's OID."""
+    replica_identity: bool
+
+
+@dataclass
+class Relation:
+    oid: int
+    schema: str
+    name: str
+    kind: str
+    logged: bool
+    identity: str
+    file: int
+    rows: float
+    attachment: str
+    """Changes when a partition is detached and attached again."""
+    membership: str | None
+    """Changes when the table leaves our publication and joins it again, or the publication's options change."""
+    owner: str
+    user: str
+    owned: bool
+    schema_usable: bool
+    readable: bool
+    rows_hidden: bool
+    indexes: list[UniqueIndex]
+    """Those that hold after every row change."""
+    attributes: list[Attribute]
+    types: Types
+    partitions: list["Relation"] = field(default_factory=list)
+
+    @property
+    def sql_name(self) -> str:
+        return quoted(self.schema, self.name)
+
+    @property
+    def leaves(self) -> Sequence["Relation"]:
+        """The relations that hold the rows."""
+        return [part for part in (self, *self.partitions) if part.kind != "p"]
+
+    @property
+    def primary_key(self) -> UniqueIndex | None:
+        return next((index for index in self.indexes if index.primary_key), None)
+
+
+def warehouse_name(schema: str, table: str) -> str:
+    return table if schema == "public" else f"{schema}__{table}"
+
+
+class Catalog:
+    def __init__(self, session: Session, publication: str) -> None:
+        self._session, self._publication = session, publication
+
+    def names(self) -> Mapping[str, list[int]]:
+        """The OIDs of all tables, by their name in the warehouse."""
+        names = defaultdict(list)
+        for oid, schema, table in self._session.rows(_ROOTS):
+            names[warehouse_name(schema, table)].append(oid)
+        return dict(sorted(names.items()))
+
+    def read(self, oids: Collection[int]) -> dict[int, Relation]:
+        """Those of the tables that still exist."""
+        left_out = "v" if self._session.pgconn.server_version >= 180000 else "s"
+        found, used = self._session.rows(_DETAILS, list(oids), self._publication, left_out)[0]
+        types = Types(DataType(*row) for row in used or ())
+        parts = [(row.pop("root"), _relation(row, types)) for row in found or ()]
+        roots = {root: relation for root, relation in parts if root == relation.oid}
+        for root, relation in parts:
+            if root != relation.oid:
+                roots[root].partitions.append(relation)
+        return roots
+
+
+def _relation(row: dict[str, Any], types: Types) -> Relation:
+    row["indexes"] = [UniqueIndex(*index) for index in row["indexes"]]
+    row["attributes"] = [Attribute._make([*plain, made and Expression(*made)]) for *plain, made in row["attributes"]]
+    return Relation(**row, types=types)

@@ -1,0 +1,100 @@
+"""The CopyData messages of a COPY or a replication stream, gathered in one buffer."""
+
+import select
+import time
+from typing import Final
+
+import psycopg
+from psycopg.pq import ExecStatus
+
+from connectors.postgres.session import Session, translated
+
+NAP_SECONDS: Final = 0.003
+"""A reader that waits on the socket is woken for every message, which slows both ends; one that naps is not."""
+_LONGEST_WAIT: Final = 0.1
+"""The socket does not show bytes that TLS has already buffered."""
+
+
+class Messages:
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.sizes: list[int] = []
+
+    def drop(self, count: int) -> None:
+        """Forget the first messages. Views of the old `data` stay valid."""
+        self.sizes = self.sizes[count:]
+        self.data = self.data[len(self.data) - sum(self.sizes) :]
+
+
+class CopyStream:
+    """Never blocks in libpq, which would hold the GIL."""
+
+    def __init__(self, session: Session, command: str) -> None:
+        self.messages = Messages()
+        self.ended = False
+        self._pgconn = session.pgconn
+        self._poll = select.poll()
+        with translated():
+            self._poll.register(self._pgconn.socket, select.POLLIN)
+            self._pgconn.send_query(command.encode())
+            self._flush()
+            self._await_results()
+
+    def gather(self, limit: int) -> bool:
+        """Add what has arrived, until the buffer has `limit` bytes. Return whether there was anything."""
+        data, sizes = self.messages.data, self.messages.sizes
+        receive, note, before = self._pgconn.get_copy_data, sizes.append, len(sizes)
+        room, dry = limit - len(data), False
+        with translated():
+            while room > 0 and not self.ended:
+                size, message = receive(1)
+                if size > 0:
+                    data += message
+                    note(size)
+                    room -= size
+                    dry = False
+                elif size < 0:
+                    self.ended = True
+                    self._await_results()
+                elif dry and not self._poll.poll(0):
+                    break
+                else:
+                    self._pgconn.consume_input()
+                    dry = True
+        return len(sizes) > before
+
+    def fill(self, limit: int) -> None:
+        """Wait until the buffer has `limit` bytes or the stream has ended."""
+        while len(self.messages.data) < limit and not self.ended:
+            if not self.gather(limit) and not self.ended:
+                self.wait(_LONGEST_WAIT)
+
+    def wait(self, seconds: float) -> None:
+        self._poll.poll(1000 * min(max(seconds, 0), _LONGEST_WAIT))
+
+    def send(self, message: bytes) -> None:
+        with translated():
+            self._pgconn.put_copy_data(message)
+            self._pgconn.flush()
+
+    def _flush(self) -> None:
+        while self._pgconn.flush():
+            time.sleep(NAP_SECONDS)
+
+    def _await_results(self) -> None:
+        """Read up to the start of the copy or the end of the command, and raise the server's error if it sent one."""
+        failure = None
+        while True:
+            try:
+                while self._pgconn.is_busy():
+                    self.wait(_LONGEST_WAIT)
+                    self._pgconn.consume_input()
+            except psycopg.OperationalError as hangup:
+                raise failure or hangup from None
+            result = self._pgconn.get_result()
+            if result is None or result.status in (ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH, ExecStatus.COPY_IN):
+                break
+            if result.status == ExecStatus.FATAL_ERROR:
+                failure = failure or psycopg.errors.error_from_result(result)
+        if failure:
+            raise failure

@@ -1,0 +1,101 @@
+"""libpq's and the server's errors, turned into ours."""
+
+import re
+from collections.abc import Mapping
+
+import psycopg
+
+from tailrace.errors import Retry, SourceRefused, SourceUnreachable, TailraceError
+
+
+class SourceBusy(TailraceError):
+    """Another session is in the way."""
+
+    retry = Retry.BACKOFF
+    remedy = "Try again; if it keeps happening, look in pg_stat_activity for the session that is in the way."
+
+
+class StatementFailed(SourceRefused):
+    remedy = "See the server's log, and docs/postgres.md for the grants and settings that Tailrace needs."
+    sqlstate = ""
+
+
+def quoted(*names: str) -> str:
+    """An identifier, or a dotted path of them, for SQL."""
+    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def missing_replication(user: str) -> SourceRefused:
+    return SourceRefused(
+        f"The Postgres role {quoted(user)} has NOREPLICATION, and needs REPLICATION.",
+        f"Run: ALTER ROLE {quoted(user)} REPLICATION;",
+    )
+
+
+def statement_failure(error: psycopg.Error) -> TailraceError:
+    state = error.sqlstate or ""
+    # Details and data exceptions quote values, so only the other primary messages are passed on.
+    message = error.diag.message_primary or str(error).strip().partition("\n")[0]
+    if state.startswith(("22", "23", "P0")):
+        message = f"a value could not be read ({type(error).__name__}, SQLSTATE {state})"
+    if state == "53400":
+        return SourceRefused(f"Postgres says: {message}.", "Run `tailrace check` for the setting to raise.")
+    if not state or state.startswith(("08", "53", "57")):
+        return SourceUnreachable(f"The connection to Postgres failed: {message}")
+    if state.startswith(("40", "55P03", "55006")):
+        return SourceBusy(f"Postgres says: {message}.")
+    failure = StatementFailed(f"Postgres says: {message}.")
+    failure.sqlstate = state
+    return failure
+
+
+def login_failure(error: psycopg.Error, options: Mapping[str, str]) -> TailraceError:
+    """libpq gives no SQLSTATE for a failed login, so this goes by the words."""
+    said = " ".join(str(error).split())
+    user, database = options.get("user", "USER"), options.get("dbname", "DATABASE")
+    server = f"Postgres at {options.get('host', 'localhost')}:{options.get('port', 5432)}"
+    last_line = str(error).strip().partition("\nMultiple connection attempts")[0].rpartition(" failed: ")[2]
+    reason = " ".join(last_line.replace("FATAL:", "").split())
+
+    if "the database system is" in said:
+        return SourceUnreachable(f"{server} takes no connections now: {reason}", "Wait until the server is up.")
+    if "password authentication failed" in said or "no password supplied" in said:
+        return SourceRefused(
+            f"{server} refused the password of {quoted(user)}, or has no such role.",
+            "Correct the user and password in the source's url (percent-encode special characters),"
+            f" or run: ALTER ROLE {quoted(user)} PASSWORD '...';",
+        )
+    if re.search(r"certificate|SSL was required", said):
+        return SourceRefused(
+            f"No trusted TLS connection to {server} could be made: {reason}",
+            "The server needs ssl = on. In the source's url, set sslrootcert to the authority that signed its"
+            " certificate, and use a host name that the certificate lists.",
+        )
+    if client := re.search(r'pg_hba\.conf.*? host "([^"]+)"', said):
+        address = client[1] + ("/128" if ":" in client[1] else "/32")
+        return SourceRefused(
+            f"{server} does not let {quoted(user)} in: {reason}",
+            f"Add `host {database} {user} {address} scram-sha-256` to pg_hba.conf, above any line that rejects it,"
+            " and run: SELECT pg_reload_conf();",
+        )
+    if re.search(r'database ".*" does not exist', said):
+        return SourceRefused(
+            f"{server} has no database {quoted(database)}.",
+            "Correct the name in the source's url. To list them, run: SELECT datname FROM pg_database;",
+        )
+    if "permission denied for database" in said:
+        return SourceRefused(
+            f"The Postgres role {quoted(user)} lacks CONNECT on the database {quoted(database)}.",
+            f"Run: GRANT CONNECT ON DATABASE {quoted(database)} TO {quoted(user)};",
+        )
+    if "not permitted to log in" in said:
+        return SourceRefused(
+            f"The Postgres role {quoted(user)} has NOLOGIN, and needs LOGIN.", f"Run: ALTER ROLE {quoted(user)} LOGIN;"
+        )
+    if re.search(r"to start (walsender|WAL sender)", said):
+        return missing_replication(user)
+    if re.search(r"too many|connection slots|max_wal_senders", said):
+        return SourceBusy(f"{server} has no free connection: {reason}", "Close other connections, or raise the limit.")
+    if re.search(r"FATAL:|invalid .* value|bad value", said):
+        return SourceRefused(f"The login to {server} failed: {reason}", "Check the source's url and the server's log.")
+    return SourceUnreachable(f"{server} cannot be reached: {reason}")

@@ -1,0 +1,130 @@
+"""Follows the slot: reads the stream in gulps, and tells the server what it may forget."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from connectors.postgres import pgoutput, session, wal
+from connectors.postgres.copystream import NAP_SECONDS, CopyStream
+from connectors.postgres.decoder import Decoder
+from connectors.postgres.failures import StatementFailed
+from connectors.postgres.session import Session
+from connectors.postgres.slot import Slot
+from connectors.source import BATCH_BYTES
+from tailrace.changes import ChangeBatch, SourceTable
+from tailrace.errors import PositionLost, SourceUnreachable, TailraceError, UnreadableLog
+from tailrace.positions import Position
+
+_STATUS_SECONDS: Final = 1.0
+_LINGER_SECONDS: Final = 0.25
+"""How long a batch may wait to fill up while messages keep coming."""
+_CONFIRM_SECONDS: Final = 10.0
+_MISSING: Final = ("42704", "55000", "58P01")
+"""The SQLSTATEs of a missing slot or publication, an invalidated slot and a removed WAL file."""
+
+
+class PostgresReader:
+    def __init__(self, url: str, name: str, offset: int, tables: Sequence[SourceTable], head: wal.Mark | None) -> None:
+        """`name` is that of the slot and the publication."""
+        with contextlib.ExitStack() as stack, self._log_errors():
+            # A replication connection answers no queries while it streams.
+            self._queries = stack.enter_context(Session(url))
+            self._queries.rows("SET default_transaction_read_only = on")
+            self._slot = Slot(self._queries, name)
+            self._slot.await_release()
+            self._slot.verify(offset)
+            sender = stack.enter_context(Session(url, replication=True))
+            options = f"proto_version '1', publication_names '{name}'"
+            with sender.deadline():
+                start = f"START_REPLICATION SLOT {name} LOGICAL {wal.format_lsn(offset)} ({options})"
+                self._stream = CopyStream(sender, start)
+            # Again, now that nobody else can move the slot: the server would skip ahead without a word.
+            self._slot.verify(offset)
+            self._decoder = Decoder(tables, offset, self._queries.printed)
+            self._marks = [head] if head else []
+            self._sessions = stack.pop_all()
+        self._acknowledged = 0
+        self._timestamp: float | None = None
+        self._asked_at = self._marked_at = float("-inf")
+        self._unanswered_since: float | None = None
+        self._streaming = True
+
+    def read(self, timeout: float) -> ChangeBatch:
+        with self._log_errors():
+            self._gather(timeout)
+            events = self._decoder.decode(self._stream.messages)
+            if self._decoder.open_transaction:
+                return ChangeBatch(events, None)
+            self._advance_timestamp(idle=not events)
+            return ChangeBatch(events, wal.position(self._decoder.offset), self._timestamp)
+
+    def acknowledge(self, position: Position) -> None:
+        self._acknowledged = max(self._acknowledged, position.next_offset(wal.ORIGIN))
+        with self._log_errors():
+            self._send_status(ask=False)
+
+    def close(self) -> None:
+        with self._sessions, contextlib.suppress(TailraceError):
+            deadline = time.monotonic() + _CONFIRM_SECONDS
+            while self._streaming and time.monotonic() < deadline and not self._confirmed():
+                self._send_status(ask=False)
+                time.sleep(0.01)
+        self._streaming = False
+
+    def _confirmed(self) -> bool:
+        state = self._slot.state()
+        return state is None or state.holder is None or (state.confirmed or 0) >= self._acknowledged
+
+    def _gather(self, timeout: float) -> None:
+        """Stop when the buffer is full, the time is up, or messages have come and then paused."""
+        stream, deadline, flowing = self._stream, time.monotonic() + timeout, False
+        while True:
+            arrived = stream.gather(BATCH_BYTES)
+            now = time.monotonic()
+            if stream.ended:
+                raise SourceUnreachable("Postgres ended the replication stream; it may be shutting down.")
+            if arrived or len(stream.messages.data) >= BATCH_BYTES:
+                self._unanswered_since = None
+                deadline = min(deadline, now + _LINGER_SECONDS)
+            elif self._unanswered_since is not None and now - self._unanswered_since > session.SILENCE_SECONDS:
+                raise session.silence()
+            if now - self._asked_at >= _STATUS_SECONDS:
+                self._asked_at = now
+                self._unanswered_since = self._unanswered_since or now
+                self._send_status(ask=True)
+            if len(stream.messages.data) >= BATCH_BYTES or now >= deadline or (flowing and not arrived):
+                return
+            flowing = arrived
+            if flowing:
+                time.sleep(NAP_SECONDS)
+            else:
+                stream.wait(deadline - now)
+
+    def _send_status(self, *, ask: bool) -> None:
+        # While nothing is confirmed, a server that shuts down goes by what was received.
+        self._stream.send(pgoutput.status_update(self._decoder.offset, self._acknowledged, time.time(), ask=ask))
+
+    def _advance_timestamp(self, *, idle: bool) -> None:
+        """A keepalive does not say whether the sender has caught up, so an idle reader asks where the log ends."""
+        if idle and len(self._marks) < 2 and time.monotonic() - self._marked_at >= _STATUS_SECONDS:
+            self._marks.append(wal.flushed(self._queries))
+            self._marked_at = time.monotonic()
+        reached = [mark.timestamp for mark in self._marks if mark.offset <= self._decoder.offset]
+        self._marks = [mark for mark in self._marks if mark.offset > self._decoder.offset]
+        self._timestamp = max(filter(None, [self._timestamp, self._decoder.committed_at, *reached]), default=None)
+
+    @contextlib.contextmanager
+    def _log_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except SourceUnreachable:
+            self._streaming = False
+            raise
+        except StatementFailed as failure:
+            self._streaming = False
+            if failure.sqlstate in _MISSING:
+                raise PositionLost(failure.cause, "Leave Tailrace's slot and publication in place.") from None
+            if failure.sqlstate.startswith("42"):
+                raise
+            raise UnreadableLog(f"The server cannot decode its log. {failure.cause}") from None

@@ -1,0 +1,86 @@
+"""The replication slot that keeps the server's log for one warehouse and source."""
+
+import hashlib
+import logging
+import re
+import time
+from typing import NamedTuple
+
+from connectors.postgres import wal
+from connectors.postgres.failures import SourceBusy
+from connectors.postgres.session import Session
+from tailrace.errors import PositionLost
+
+RELEASE_SECONDS = 5.0
+"""How long the server gets to notice that a slot's last user is gone."""
+
+log = logging.getLogger(__name__)
+
+
+def object_name(warehouse_id: str, source: str) -> str:
+    """For both the slot and the publication. It needs no quotes, and leaves room for a suffix."""
+    readable = re.sub(r"[^a-z0-9]", "_", source.lower())[:20]
+    return f"tailrace_{readable}_{hashlib.sha256(f'{warehouse_id}/{source}'.encode()).hexdigest()[:16]}"
+
+
+class SlotState(NamedTuple):
+    holder: int | None
+    confirmed: int | None
+    invalidated: bool
+
+
+class Slot:
+    def __init__(self, session: Session, name: str) -> None:
+        self._session, self.name = session, name
+
+    def state(self) -> SlotState | None:
+        found = self._session.rows(
+            "SELECT active_pid, (confirmed_flush_lsn - '0/0')::int8,"
+            " wal_status = 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL"
+            " FROM pg_replication_slots slot WHERE slot_name = $1",
+            self.name,
+        )
+        return SlotState(*found[0]) if found else None
+
+    def create(self) -> int:
+        """Return the offset from which the slot has every commit."""
+        log.info("Making the slot %s; Postgres first waits for open write transactions to end", self.name)
+        statement = "SELECT (lsn - '0/0')::int8 FROM pg_create_logical_replication_slot($1, 'pgoutput')"
+        return int(self._session.rows(statement, self.name, patient=True)[0][0])
+
+    def drop(self) -> bool:
+        if self.await_release() is None:
+            return False
+        self._session.rows("SELECT pg_drop_replication_slot($1)", self.name)
+        return True
+
+    def await_release(self) -> SlotState | None:
+        deadline = time.monotonic() + RELEASE_SECONDS
+        while (state := self.state()) and state.holder:
+            if time.monotonic() > deadline:
+                raise SourceBusy(
+                    f"The replication slot {self.name} is in use by the server process {state.holder}.",
+                    "Stop the other Tailrace that uses this warehouse. If there is none, wait a minute or run:"
+                    f" SELECT pg_terminate_backend({state.holder});",
+                )
+            time.sleep(0.02)
+        return state
+
+    def verify(self, offset: int) -> None:
+        """Raise PositionLost unless the slot still has every commit from `offset` on."""
+        state = self.state()
+        if state is None or state.confirmed is None:
+            raise PositionLost(
+                f"The replication slot {self.name} is gone.", "Do not drop Tailrace's slot; a failover drops it too."
+            )
+        if state.invalidated:
+            raise PositionLost(
+                f"Postgres has invalidated the replication slot {self.name}.",
+                "Raise max_slot_wal_keep_size (and idle_replication_slot_timeout) to outlast Tailrace's downtime.",
+            )
+        if state.confirmed > offset:
+            raise PositionLost(
+                f"The replication slot {self.name} has moved on to {wal.format_lsn(state.confirmed)},"
+                f" but the tables are at {wal.format_lsn(offset)}.",
+                "Let nothing else read the slot, not even a copy of this warehouse.",
+            )

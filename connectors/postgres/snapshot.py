@@ -1,0 +1,131 @@
+"""Exact snapshots: tables as they were at one offset of the log."""
+
+import secrets
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Final
+
+import pyarrow as pa
+
+from connectors.postgres import copytext, wal
+from connectors.postgres.catalog import Catalog, Relation
+from connectors.postgres.copystream import CopyStream
+from connectors.postgres.definition import Definition
+from connectors.postgres.failures import SourceBusy, StatementFailed, quoted
+from connectors.postgres.publication import Publication
+from connectors.postgres.session import Session
+from connectors.postgres.tables import Unfit, array_columns, define, only_one, source_table
+from connectors.postgres.values import MALFORMED, finish
+from connectors.source import BATCH_BYTES
+from tailrace.changes import Blocked, SnapshotEnd, SnapshotMessage, SnapshotRows, SnapshotStart, SourceTable
+from tailrace.errors import SourceRefused
+
+_ATTEMPTS: Final = 5
+_UNDEFINED: Final = ("42P01", "3F000")
+
+
+class _Overtaken(Exception):
+    """The table changed after the snapshot was taken, in a way that the snapshot does not hide."""
+
+
+def read_tables(url: str, name: str, tables: Sequence[SourceTable]) -> Generator[SnapshotMessage]:
+    """`name` is that of the slot and the publication."""
+    for _ in range(_ATTEMPTS):
+        if not tables:
+            return
+        overtaken = []
+        with Session(url) as frozen, Session(url) as live:
+            snapshot = _Snapshot(url, name, frozen, live)
+            for table in tables:
+                try:
+                    yield from snapshot.read(table)
+                except _Overtaken:
+                    overtaken.append(table)
+                except Unfit as problem:
+                    yield problem.blocking(table.name)
+                except StatementFailed as failure:
+                    yield Blocked(table.name, f"The table cannot be read. {failure.cause}", failure.remedy)
+                snapshot.unlock()
+        tables = overtaken
+    if tables:
+        raise SourceBusy(f"{quoted(tables[0].name)} was altered or truncated each time that its snapshot began.")
+
+
+class _Snapshot:
+    def __init__(self, url: str, name: str, frozen: Session, live: Session) -> None:
+        self._session = frozen
+        self._then, self._now = Catalog(frozen, name), Catalog(live, name)
+        self._publication = Publication(live, name)
+        slot = f"{name}_{secrets.token_hex(4)}"
+        with Session(url, replication=True) as exporter:
+            create = f"CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput (SNAPSHOT 'export')"
+            _, consistent_point, exported, _ = exporter.rows(create, patient=True)[0]
+            frozen.rows(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '{exported}'")
+            exporter.rows(f"DROP_REPLICATION_SLOT {slot}")
+        self._position = wal.position(wal.parse_lsn(consistent_point))
+        self._names: Mapping[str, list[int]] = self._then.names()
+        frozen.rows("SAVEPOINT unlocked")
+
+    def unlock(self) -> None:
+        """Let DDL at a table that has been read, and recover from a failed statement."""
+        self._session.rows("ROLLBACK TO unlocked")
+
+    def read(self, wanted: SourceTable) -> Iterator[SnapshotMessage]:
+        root = self._lock(wanted.name)
+        source = root.sql_name if root.kind == "p" else f"ONLY {root.sql_name}"
+        printed_arrays = Definition.of(wanted).printed_arrays
+        lists = [name for name in array_columns(root) if name not in printed_arrays]
+        table = source_table(wanted.name, root, define(root, [*printed_arrays, *self._misshapen(source, lists)]))
+        estimates = [leaf.rows for leaf in root.leaves if leaf.rows >= 0]
+        yield SnapshotStart(table, int(sum(estimates)) if estimates else None)
+
+        columns = ", ".join(map(quoted, table.schema.names))
+        stream = CopyStream(self._session, f"COPY (SELECT {columns} FROM {source}) TO STDOUT")
+        while not stream.ended:
+            stream.fill(BATCH_BYTES)
+            if stream.messages.sizes:
+                yield _decode(stream, table)
+        yield SnapshotEnd(table.name, self._position, self._position)
+
+    def _lock(self, name: str) -> Relation:
+        """TRUNCATE and rewrites empty a table even for older snapshots, so none may come before the lock."""
+        root = only_one(name, list(self._then.read(self._names.get(name, [])).values()))
+        try:
+            only = "" if root.kind == "p" else "ONLY "
+            self._session.rows(f"LOCK TABLE {only}{root.sql_name} IN ACCESS SHARE MODE", patient=True)
+        except StatementFailed as failure:
+            if failure.sqlstate in _UNDEFINED:
+                raise _Overtaken from None
+            define(root)  # Names a missing grant better than the server does.
+            raise
+        current = self._now.read([root.oid]).get(root.oid)
+        if current is None or current.sql_name != root.sql_name or define(current) != define(root):
+            raise _Overtaken
+        if any(leaf.membership is None for leaf in root.leaves):
+            self.unlock()
+            self._publication.add(current)
+            raise _Overtaken
+        return root
+
+    def _misshapen(self, source: str, lists: Sequence[str]) -> list[str]:
+        if not lists:
+            return []
+        tests = (f"bool_or(array_ndims({name}) > 1 OR array_lower({name}, 1) <> 1)" for name in map(quoted, lists))
+        found = self._session.rows(f"SELECT {', '.join(tests)} FROM {source}", patient=True)[0]
+        return [name for name, misshapen in zip(lists, found, strict=True) if misshapen]
+
+
+def _decode(stream: CopyStream, table: SourceTable) -> SnapshotRows:
+    try:
+        cells = copytext.split(stream.messages, len(table.schema))
+        columns = [finish(cells, index, kind) for index, kind in enumerate(table.schema.types)]
+    except MALFORMED:
+        cause = f"Postgres sent a row of {quoted(table.name)} that does not match the table's types."
+        raise SourceRefused(
+            cause, "Sync again; if it happens again, add the table to the source's `exclude`."
+        ) from None
+    stream.messages.drop(cells.rows)
+    rows = pa.RecordBatch.from_arrays([column.array for column in columns], schema=table.schema)
+    adjusted = {
+        name: column.adjusted for name, column in zip(rows.schema.names, columns, strict=True) if column.adjusted
+    }
+    return SnapshotRows(table.name, rows, adjusted)

@@ -1,0 +1,158 @@
+"""Postgres as a source. Kernels are imported only by the methods that read rows."""
+
+import logging
+from collections.abc import Generator, Iterable, Mapping, Sequence
+
+from connectors.postgres import preflight, wal
+from connectors.postgres.catalog import Catalog, Relation
+from connectors.postgres.definition import Definition
+from connectors.postgres.publication import Publication
+from connectors.postgres.session import Session
+from connectors.postgres.slot import Slot, object_name
+from connectors.postgres.tables import Unfit, define, only_one, source_table
+from connectors.source import LogReader, SourceSettings
+from tailrace.changes import Blocked, SnapshotMessage, SourceTable, StreamStart
+from tailrace.errors import DifferentServer, TailraceError, UsageError
+from tailrace.positions import Position
+
+log = logging.getLogger(__name__)
+
+
+class PostgresSource:
+    def __init__(self, settings: SourceSettings) -> None:
+        self._settings = settings
+        self._name = object_name(settings.warehouse_id or "", settings.name)
+        self._connected: Session | None = None
+        self._head: wal.Mark | None = None
+        self._last_seen: dict[str, tuple[SourceTable, Definition]] = {}
+        self._reported_unlogged: set[str] = set()
+
+    def check(self) -> list[TailraceError]:
+        try:
+            return preflight.check(self._session, self._settings.url, self._name)
+        except TailraceError as problem:
+            return [problem]
+
+    def start_stream(self) -> StreamStart:
+        if self._settings.warehouse_id is None:
+            raise UsageError("A stream cannot start before its warehouse exists.", "Run `tailrace sync`.")
+        self.teardown()
+        # pgoutput looks the publication up as of each change, so it must be older than all that the slot holds.
+        self._publication.create()
+        self._head = None
+        return StreamStart(self._identity(), wal.position(self._slot.create()))
+
+    def verify_stream(self, identity: str, position: Position) -> None:
+        if (found := self._identity()) != identity:
+            raise DifferentServer(
+                f"The source is not the database that the tables came from: its system identifier and database OID"
+                f" are {found}, not {identity}."
+            )
+        offset, end = position.next_offset(wal.ORIGIN), wal.flushed(self._session).offset
+        if offset > end:
+            raise DifferentServer(
+                f"The server's log ends at {wal.format_lsn(end)}, before the tables' {wal.format_lsn(offset)}:"
+                " it may have been restored from a backup."
+            )
+        self._slot.verify(offset)
+        self._publication.verify()
+
+    def head(self) -> Position:
+        self._head = wal.head(self._session, self._settings.url, self._name)
+        return wal.position(self._head.offset)
+
+    def discover(self, known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
+        described: list[SourceTable | Blocked] = []
+        for name, found in self._look_up(None).items():
+            if not found or (name not in known and self._leaves_out(name, found)):
+                continue
+            try:
+                described.append(self._describe(name, only_one(name, found), known.get(name)))
+            except Unfit as problem:
+                described.append(problem.blocking(name))
+        return described
+
+    def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
+        names, publication = [table.name for table in tables], self._publication
+        blocked, fit = [], {}
+        for name, found in self._look_up(names).items():
+            try:
+                define(root := only_one(name, found))
+                fit[name] = root
+            except Unfit as problem:
+                blocked.append(problem.blocking(name))
+        publication.restore_options()
+        publication.keep_only([leaf.oid for root in fit.values() for leaf in root.leaves])
+        # Read again, because a table with a row filter has just been taken out.
+        for name, found in self._look_up(fit).items():
+            try:
+                publication.add(only_one(name, found))
+            except Unfit as problem:
+                blocked.append(problem.blocking(name))
+        return blocked
+
+    def snapshot(self, tables: Sequence[SourceTable]) -> Generator[SnapshotMessage]:
+        from connectors.postgres.snapshot import read_tables
+
+        return read_tables(self._settings.url, self._name, tables)
+
+    def tail(self, position: Position, tables: Sequence[SourceTable]) -> LogReader:
+        from connectors.postgres.reader import PostgresReader
+
+        return PostgresReader(self._settings.url, self._name, position.next_offset(wal.ORIGIN), tables, self._head)
+
+    def teardown(self) -> list[str]:
+        removed = [f"replication slot {self._name}"] if self._slot.drop() else []
+        return [*removed, f"publication {self._name}"] if self._publication.drop() else removed
+
+    def close(self) -> None:
+        if self._connected:
+            self._connected.close()
+
+    @property
+    def _session(self) -> Session:
+        if self._connected is None or self._connected.closed:
+            self._connected = Session(self._settings.url)
+        return self._connected
+
+    @property
+    def _slot(self) -> Slot:
+        return Slot(self._session, self._name)
+
+    @property
+    def _publication(self) -> Publication:
+        return Publication(self._session, self._name)
+
+    def _identity(self) -> str:
+        query = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
+        return "/".join(map(str, self._session.rows(query)[0]))
+
+    def _look_up(self, names: Iterable[str] | None) -> dict[str, list[Relation]]:
+        """The tables behind each warehouse name; by default, behind every selected one."""
+        catalog = Catalog(self._session, self._name)
+        existing = catalog.names()
+        wanted = filter(self._settings.selects, existing) if names is None else names
+        oids = {name: existing.get(name, []) for name in wanted}
+        relations = catalog.read([oid for group in oids.values() for oid in group])
+        return {name: [relations[oid] for oid in group if oid in relations] for name, group in oids.items()}
+
+    def _leaves_out(self, name: str, found: Sequence[Relation]) -> bool:
+        """An unlogged table is scratch space by its owner's choice, so it does not fail every sync."""
+        unlogged = not any(root.logged for root in found)
+        if unlogged and name not in self._reported_unlogged:
+            self._reported_unlogged.add(name)
+            log.warning("%s is unlogged, and is not mirrored. Fix: ALTER TABLE %s SET LOGGED;", name, found[0].sql_name)
+        return unlogged
+
+    def _describe(self, name: str, root: Relation, known: SourceTable | None) -> SourceTable:
+        if known is None:
+            return source_table(name, root, define(root))
+        # Comparing with the last look keeps a new default today and a TRUNCATE tomorrow from passing for a rewrite.
+        seen, earlier = self._last_seen.get(name, (None, None))
+        if earlier is None or seen != known:
+            earlier = Definition.of(known)
+        definition = define(root, earlier.printed_arrays)
+        if not definition.continues(earlier):
+            return source_table(name, root, definition)
+        self._last_seen[name] = known, definition
+        return known
