@@ -1,0 +1,164 @@
+"""The catalog's database: its tables, its format version, and which databases and tables the warehouse has."""
+
+import contextlib
+import difflib
+import re
+import sqlite3
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from tailrace.errors import NotFound, StorageError
+from tailrace.formats import FORMAT_VERSION, require_known_format
+
+_SCHEMA = sa.MetaData()
+_FORMAT = sa.Table("catalog_format", _SCHEMA, sa.Column("version", sa.Integer, primary_key=True))
+_DATABASES = sa.Table("databases", _SCHEMA, sa.Column("name", sa.Text, primary_key=True))
+_TABLES = sa.Table(
+    "tables",
+    _SCHEMA,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("database", sa.Text, sa.ForeignKey("databases.name"), nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("folder", sa.Text, nullable=False),
+    sa.Index("table_names", "database", "name", unique=True),
+)
+CHECKPOINTS = sa.Table(
+    "source_checkpoints",
+    _SCHEMA,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("stream", sa.Text, nullable=False),
+    sa.Column("identity", sa.Text, nullable=False),
+    sa.Column("position", sa.JSON, nullable=False),
+    sa.Column("complete_at", sa.Double),
+)
+STATES = sa.Table(
+    "table_states",
+    _SCHEMA,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("remedy", sa.Text, nullable=False),
+    sa.Column("complete_at", sa.Double),
+)
+SOURCE_FAULTS = sa.Table(
+    "source_faults",
+    _SCHEMA,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("remedy", sa.Text, nullable=False),
+)
+
+
+class TableKind(StrEnum):
+    BINLOG = "binlog"
+
+
+@dataclass(frozen=True)
+class TableEntry:
+    id: str
+    database: str
+    name: str
+    kind: str
+    folder: str
+    """Relative to the warehouse. It holds part of the id, so that it can outlive the name."""
+
+    @classmethod
+    def new(cls, database: str, name: str, kind: TableKind) -> "TableEntry":
+        id_ = uuid.uuid4().hex
+        parent, stem = (re.sub(r"[^A-Za-z0-9]+", "_", part).strip("_")[:60] or "x" for part in (database, name))
+        return cls(id_, database, name, kind, f"{parent}/{stem}-{id_[:12]}")
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.database}.{self.name}"
+
+
+class Catalog:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
+        sa.event.listen(self._engine, "connect", _configure)
+        if not self._is_set_up():
+            self._set_up()
+        with self.transaction() as connection:
+            require_known_format(connection.scalar(sa.select(_FORMAT.c.version)), f"The catalog {path}")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise StorageError(f"Cannot use the catalog {self._path}: {error.orig}.") from error
+
+    def databases(self) -> list[str]:
+        with self.transaction() as connection:
+            return sorted(connection.scalars(sa.select(_DATABASES.c.name)))
+
+    def tables(self, database: str | None = None) -> list[TableEntry]:
+        """Of one database, given by its exact name, or of all."""
+        query = sa.select(_TABLES).order_by(_TABLES.c.database, _TABLES.c.name)
+        with self.transaction() as connection:
+            found = connection.execute(query if database is None else query.where(_TABLES.c.database == database))
+            return [TableEntry(*row) for row in found]
+
+    def find_database(self, name: str) -> str:
+        return _resolve(name, self.databases(), "database", "SHOW DATABASES")
+
+    def find_table(self, database: str | None, name: str) -> TableEntry:
+        """Without a database, the name must belong to only one table of the warehouse."""
+        entries = self.tables(None if database is None else self.find_database(database))
+        spelling = _resolve(name, sorted({entry.name for entry in entries}), "table", "SHOW TABLES")
+        found = [entry for entry in entries if entry.name == spelling]
+        if len(found) > 1:
+            choices = " or ".join(entry.full_name for entry in found)
+            raise NotFound(f"Several databases have a table {name}.", f"Write {choices}.")
+        return found[0]
+
+    def ensure_database(self, name: str) -> None:
+        absent = sa.select(sa.literal(name)).where(~sa.exists().where(_DATABASES.c.name == name))
+        with self.transaction() as connection:
+            connection.execute(_DATABASES.insert().from_select(["name"], absent))
+
+    def add_table(self, entry: TableEntry) -> None:
+        with self.transaction() as connection:
+            connection.execute(_TABLES.insert().values(vars(entry)))
+
+    def _is_set_up(self) -> bool:
+        with self.transaction() as connection:
+            return sa.inspect(connection).has_table(_FORMAT.name)
+
+    def _set_up(self) -> None:
+        with self.transaction() as connection:
+            # One transaction, taken at once: a crash or a racing process never leaves half a catalog.
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            if not sa.inspect(connection).has_table(_FORMAT.name):
+                _SCHEMA.create_all(connection)
+                connection.execute(_FORMAT.insert().values(version=FORMAT_VERSION))
+
+
+def _configure(connection: sqlite3.Connection, _: Any) -> None:
+    # EXTRA also syncs the folder once the journal is deleted, which is the moment of commit.
+    connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON")
+
+
+def _resolve(name: str, existing: Sequence[str], noun: str, listing: str) -> str:
+    """The exact spelling, or else the only one that differs in letter case alone."""
+    alike = [name] if name in existing else [other for other in existing if other.casefold() == name.casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    if alike:
+        raise NotFound(f"The {noun} {name} could be {' or '.join(alike)}.", "Use the exact spelling.")
+    near = difflib.get_close_matches(name, existing, n=1)
+    raise NotFound(f"There is no {noun} {name}.", f"Did you mean {near[0]}?" if near else f"{listing} lists them.")

@@ -1,0 +1,149 @@
+"""`tailrace.toml`: its shape, and one clear message for each thing wrong with it."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+
+from tailrace.errors import ConfigError
+
+SOURCE_KINDS = {"mysql": "mysql", "postgresql": "postgres", "postgres": "postgres"}
+"""By URL scheme."""
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+def _seconds(text: object) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)", text) if isinstance(text, str) else None
+    if not match or not float(match[1]):
+        raise ValueError('must be a time above zero with its unit, such as "250ms", "5s" or "1m"')
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def _beside_config(text: object, info: ValidationInfo) -> Path:
+    if not isinstance(text, str) or not text or "://" in text:
+        raise ValueError("must be a path on this machine")
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / Path(text).expanduser()
+
+
+def _source_url(url: str) -> str:
+    if url.partition("://")[0] not in SOURCE_KINDS:
+        raise ValueError("must start with mysql:// or postgresql://")
+    return url
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w-]{0,62}", text):
+        raise ValueError("must be a name of 1 to 63 letters, digits, _ or -")
+    return text
+
+
+Duration = Annotated[float, BeforeValidator(_seconds)]
+LocalPath = Annotated[Path, BeforeValidator(_beside_config)]
+Name = Annotated[str, AfterValidator(_name)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class WarehouseConfig(Section):
+    path: LocalPath
+    encryption: bool = True
+    key_file: LocalPath = Field("tailrace.key", validate_default=True)
+
+
+class TableConfig(Section):
+    partition_by: tuple[str, ...] = ()
+
+
+class SourceConfig(Section):
+    url: Annotated[str, AfterValidator(_source_url)] = Field(repr=False)
+    tables: tuple[str, ...] = ("*",)
+    exclude: tuple[str, ...] = ()
+    commit_interval: Duration = 5.0
+    deletion_vectors: bool = True
+    table: dict[str, TableConfig] = Field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return SOURCE_KINDS[self.url.partition("://")[0]]
+
+    def selects(self, table: str) -> bool:
+        return matches_any(table, self.tables) and not matches_any(table, self.exclude)
+
+    def options_of(self, table: str) -> TableConfig:
+        alike = (options for name, options in self.table.items() if name.casefold() == table.casefold())
+        return self.table.get(table) or next(alike, TableConfig())
+
+
+class Config(Section):
+    warehouse: WarehouseConfig
+    sources: dict[Name, SourceConfig] = Field(default_factory=dict)
+
+
+def matches_any(name: str, patterns: tuple[str, ...]) -> bool:
+    """A pattern is a name, or has the shell's wildcards. Letter case does not matter."""
+    folded = name.casefold()
+    return any(folded == pattern.casefold() or fnmatchcase(folded, pattern.casefold()) for pattern in patterns)
+
+
+def load_config(path: Path) -> Config:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise ConfigError(f"There is no config file {path}.", "Run `tailrace init URL`, or name one with -c.") from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read {path}: {error}.", "It must be a TOML file in UTF-8.") from None
+    try:
+        return Config.model_validate(_expanded(document), context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        problems = "\n".join(f"{path}: {_explained(problem)}" for problem in error.errors())
+        raise ConfigError(problems) from None
+
+
+def _expanded(value: Any) -> Any:
+    match value:
+        case dict():
+            return {key: _expanded(item) for key, item in value.items()}
+        case list():
+            return [_expanded(item) for item in value]
+        case str():
+            return _VARIABLE.sub(_variable, value)
+    return value
+
+
+def _variable(reference: re.Match[str]) -> str:
+    name = reference[1]
+    if name not in os.environ:
+        raise ConfigError(f"The config uses ${{{name}}}, which is not set.", f"Set the environment variable {name}.")
+    return os.environ[name]
+
+
+def _explained(problem: Mapping[str, Any]) -> str:
+    *parents, key = steps = [str(step) for step in problem["loc"] if step != "[key]"]
+    place = ".".join(steps)
+    if problem["type"] == "missing":
+        return f"{place} is required."
+    if problem["type"] == "tuple_type":
+        return f'{place} must be a list, such as ["name"].'
+    if problem["type"] != "extra_forbidden":
+        return f"{place} {problem['msg'].removeprefix('Value error, ').removeprefix('Input ')}."
+    known = list(_section_at(parents).model_fields)
+    near = difflib.get_close_matches(key, known, n=1)
+    return f"{place} is not a setting. " + (f"Did you mean {near[0]}?" if near else f"Use {', '.join(known)}.")
+
+
+def _section_at(steps: list[str]) -> Any:
+    section: Any = Config
+    for step in steps:
+        # A step is either a section's key, or a name that the user chose in a dict of sections.
+        section = section.model_fields[step].annotation if hasattr(section, "model_fields") else section.__args__[-1]
+    return section

@@ -1,0 +1,52 @@
+"""What a commit says about itself, in the words that Spark uses. It is stored in clear, so it holds no row value."""
+
+import getpass
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from tailrace.delta.actions import Action, Body
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    metrics: Mapping[str, int] = field(default_factory=dict)
+    description: str | None = None
+
+    def action(self, timestamp: int, read_version: int | None, is_blind_append: bool) -> Action:
+        body: Body = {
+            "timestamp": timestamp,
+            "userName": _account(),
+            "operation": self.name,
+            "operationParameters": {name: _as_text(value) for name, value in self.parameters.items()},
+            "readVersion": read_version,
+            "isolationLevel": "Serializable",
+            "isBlindAppend": is_blind_append,
+            "operationMetrics": {name: str(value) for name, value in self.metrics.items()},
+            "userMetadata": self.description,
+            "engineInfo": _engine(),
+            "txnId": str(uuid.uuid4()),
+        }
+        return "commitInfo", {name: value for name, value in body.items() if value is not None}
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+@cache
+def _engine() -> str:
+    return f"Tailrace/{version('tailrace')}"
+
+
+def _account() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # Containers often run under an id that has no name.
+        return "tailrace"

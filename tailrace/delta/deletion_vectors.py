@@ -1,0 +1,87 @@
+"""Bitmaps of the deleted rows of data files, in Delta's file format."""
+
+import array
+import base64
+import struct
+import uuid
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from tailrace.delta.actions import DeletionVector
+from tailrace.errors import DamagedData
+from tailrace.storage import Storage
+
+_FILE_VERSION = b"\x01"
+_MAGIC = struct.pack("<I", 1681511377)
+_WORD = struct.Struct(">I")
+# Z85 is base85 with another alphabet; the standard library has it only from Python 3.13.
+_Z85 = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+_BASE85 = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~"
+_UUID_CHARACTERS = 20
+
+
+def write(storage: Storage, bitmaps: Mapping[str, BitMap64]) -> dict[str, DeletionVector]:
+    """Store the bitmaps of several data files in one file."""
+    name = uuid.uuid4()
+    encoded_name = base64.b85encode(name.bytes).translate(bytes.maketrans(_BASE85, _Z85)).decode()
+    content, vectors = bytearray(_FILE_VERSION), {}
+    for path, bitmap in bitmaps.items():
+        bitmap.run_optimize()
+        data = _MAGIC + bitmap.serialize()
+        vectors[path] = DeletionVector("u", encoded_name, len(content), len(data), len(bitmap))
+        content += _WORD.pack(len(data)) + data + _WORD.pack(zlib.crc32(data))
+    storage.put(f"deletion_vector_{name}.bin", bytes(content))
+    return vectors
+
+
+def read(storage: Storage, vector: DeletionVector | None) -> BitMap64:
+    if vector is None:
+        return BitMap64()
+    place = "an inline deletion vector"
+    try:
+        if vector.storage_type == "i":
+            data = _decode_z85(vector.path_or_inline)[: vector.size]
+        else:
+            place = _path_of(vector)
+            data = _read_framed(storage, place, vector)
+        bitmap = BitMap64.deserialize(data.removeprefix(_MAGIC))
+        if not data.startswith(_MAGIC) or len(bitmap) != vector.cardinality:
+            raise ValueError("it is not the bitmap that the log describes")
+    except (ValueError, FileNotFoundError) as error:
+        raise DamagedData(f"Cannot read {place} of the table at {storage.location}: {error}.") from error
+    return bitmap
+
+
+def to_bitmap(rows: NDArray[np.int64]) -> BitMap64:
+    return BitMap64(array.array("Q", rows.astype(np.uint64).tobytes()))
+
+
+def to_rows(bitmap: BitMap64) -> NDArray[np.int64]:
+    return np.frombuffer(bitmap.to_array(), np.int64)
+
+
+def _path_of(vector: DeletionVector) -> str:
+    if vector.storage_type == "p":
+        return vector.path_or_inline.removeprefix("file://")
+    folder, encoded_name = vector.path_or_inline[:-_UUID_CHARACTERS], vector.path_or_inline[-_UUID_CHARACTERS:]
+    return f"{folder}/deletion_vector_{uuid.UUID(bytes=_decode_z85(encoded_name))}.bin".removeprefix("/")
+
+
+def _read_framed(storage: Storage, path: str, vector: DeletionVector) -> bytes:
+    start, length = vector.offset or 1, vector.size + 2 * _WORD.size
+    with storage.open(path) as file:
+        if not 0 < start <= start + length <= file.size():
+            raise ValueError("the file is too short")
+        framed: bytes = file.read_at(length, start)
+    data = framed[_WORD.size : -_WORD.size]
+    if framed != _WORD.pack(len(data)) + data + _WORD.pack(zlib.crc32(data)):
+        raise ValueError("its checksum is wrong")
+    return data
+
+
+def _decode_z85(text: str) -> bytes:
+    return base64.b85decode(text.encode().translate(bytes.maketrans(_Z85, _BASE85)))

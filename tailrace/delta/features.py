@@ -1,0 +1,62 @@
+"""Table features: declare only those a table needs, and refuse a table that needs one we lack."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from tailrace.delta.actions import DataFile, Metadata, Protocol
+from tailrace.errors import UnsupportedTable
+
+CHANGE_FEED_PROPERTY = "delta.enableChangeDataFeed"
+DELETION_VECTORS_PROPERTY = "delta.enableDeletionVectors"
+MAPPING_PROPERTY = "delta.columnMapping.mode"
+
+EMPTY_PARTITION_VALUES = "tailraceEmptyPartitionValues"
+"""Delta reads an empty partition value as NULL. Ours stay empty strings, so other readers must refuse."""
+
+_READER_FEATURES = frozenset({"columnMapping", "deletionVectors", "timestampNtz", EMPTY_PARTITION_VALUES})
+_WRITER_FEATURES = _READER_FEATURES | {"changeDataFeed"}
+_HARMLESS_TO_READERS = frozenset({"typeWidening", "vacuumProtocolCheck"})
+
+
+def protocol_for(metadata: Metadata, added: Iterable[DataFile], current: Protocol | None) -> Protocol:
+    """The least protocol that allows this metadata and these files, without taking anything from `current`."""
+    needs = {
+        "changeDataFeed": metadata.is_set(CHANGE_FEED_PROPERTY),
+        "columnMapping": metadata.properties.get(MAPPING_PROPERTY) == "name",
+        "deletionVectors": metadata.is_set(DELETION_VECTORS_PROPERTY),
+        "timestampNtz": any(map(_holds_local_time, metadata.schema.types)),
+        EMPTY_PARTITION_VALUES: any("" in file.partition_values.values() for file in added),
+    }
+    features = frozenset(name for name, needed in needs.items() if needed)
+    features |= current.writer_features if current else frozenset()
+    if features <= {"changeDataFeed", "columnMapping"}:
+        return Protocol(2, 5) if "columnMapping" in features else Protocol(1, 4)
+    return Protocol(3, 7, features & _READER_FEATURES, features)
+
+
+def require_readable(protocol: Protocol, metadata: Metadata, location: str) -> None:
+    lacking = set(protocol.reader_features - _READER_FEATURES - _HARMLESS_TO_READERS)
+    if protocol.reader_version > 3:
+        lacking.add(f"reader version {protocol.reader_version}")
+    mapping = metadata.properties.get(MAPPING_PROPERTY, "none")
+    if mapping == "id" or (mapping == "name" and metadata.schema_string.count('"struct"') > 1):
+        lacking.add("column mapping by id or inside structs")
+    _refuse(lacking, "read", location)
+
+
+def require_writable(protocol: Protocol, location: str) -> None:
+    _refuse(protocol.writer_features - _WRITER_FEATURES, "write", location)
+
+
+def _refuse(lacking: Iterable[str], verb: str, location: str) -> None:
+    if names := ", ".join(sorted(lacking)):
+        raise UnsupportedTable(
+            f"Cannot {verb} the table at {location}: it needs {names}.",
+            "Upgrade Tailrace, or use the engine that turned this on.",
+        )
+
+
+def _holds_local_time(kind: pa.DataType) -> bool:
+    nested = (kind.field(number).type for number in range(kind.num_fields))
+    return bool(kind == pa.timestamp("us")) or any(map(_holds_local_time, nested))

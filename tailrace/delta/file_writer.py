@@ -1,0 +1,74 @@
+"""Gathering rows into data files or change files of a good size."""
+
+import uuid
+
+import pyarrow as pa
+
+from tailrace.delta import parquet, partitions, statistics
+from tailrace.delta.actions import DataFile, Metadata, now_in_milliseconds
+from tailrace.delta.schema import column_id
+from tailrace.delta.table import DeltaTable
+
+FILE_BYTES = 64 * 2**20
+"""Of Arrow memory, which is what bounds the cost of writing a file and of rewriting it."""
+_MEMORY_TAG = "tailrace.arrowBytes"
+
+
+def bytes_per_row(file: DataFile) -> float:
+    """About how much memory one of the file's rows takes once read."""
+    return int(file.tags.get(_MEMORY_TAG, 4 * file.size)) / max(file.stored_rows, 1)
+
+
+class FileWriter:
+    def __init__(self, table: DeltaTable, metadata: Metadata, change_files: bool = False) -> None:
+        self._storage, self._key = table.storage, table.key_for(metadata)
+        self._metadata, self._change_files = metadata, change_files
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
+        self.files: list[DataFile] = []
+        self.row_count = 0
+
+    def write(self, rows: pa.Table) -> None:
+        """Rows given in one call stay together, in one file for each partition."""
+        if not len(rows):
+            return
+        if self._waiting_bytes + rows.nbytes > FILE_BYTES:
+            self.flush()
+        self._waiting.append(rows)
+        self._waiting_bytes += rows.nbytes
+        self.row_count += len(rows)
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        rows = self._with_physical_names(pa.concat_tables(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
+        partition_columns = [self._metadata.physical_names[name] for name in self._metadata.partition_columns]
+        for values, part in partitions.split(rows, partition_columns):
+            self.files.append(self._write_file(values, part))
+
+    def discard(self) -> None:
+        for file in self.files:
+            self._storage.delete(file.path)
+
+    def _write_file(self, values: partitions.PartitionValues, rows: pa.Table) -> DataFile:
+        folder = partitions.folder_of(values)
+        stem = f"_change_data/{folder}cdc" if self._change_files else f"{folder}part"
+        path = f"{stem}-{uuid.uuid4()}.parquet"
+        content = parquet.encode(rows, path, self._key)
+        self._storage.put(path, content)
+        if self._change_files:
+            return DataFile(path, values, content.size)
+        stats, tags = statistics.collect(rows, path, self._key)
+        return DataFile(
+            path, values, content.size, now_in_milliseconds(), stats, tags | {_MEMORY_TAG: str(rows.nbytes)}
+        )
+
+    def _with_physical_names(self, rows: pa.Table) -> pa.Table:
+        fields = []
+        for column in self._metadata.stored_schema:
+            number = column_id(column)
+            metadata = None if number is None else {"PARQUET:field_id": str(number)}
+            fields.append(pa.field(self._metadata.physical_names[column.name], column.type, metadata=metadata))
+        feed_fields = list(rows.schema)[len(fields) :]
+        return pa.Table.from_arrays(rows.columns, schema=pa.schema(fields + feed_fields))

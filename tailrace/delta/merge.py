@@ -1,0 +1,110 @@
+"""Row changes as one commit, in the shape that Spark would give it: MERGE, or without change files WRITE or DELETE."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+import pyarrow as pa
+
+from tailrace.delta.actions import DataFile
+from tailrace.delta.commit_info import Operation
+from tailrace.delta.reader import RowNumbers
+from tailrace.delta.schema import CHANGE_TYPE
+from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.transaction import Transaction
+
+Places = Iterable[tuple[DataFile, RowNumbers]]
+
+
+class Merge:
+    """Give it updates and deletes before inserts: only then is it known whether inserts need a change file.
+
+    Within a change file, the nth pre-image belongs to the nth post-image, unless a row changed its partition.
+    """
+
+    def __init__(self, transaction: Transaction, key: Sequence[str]) -> None:
+        self._transaction, self._key = transaction, key
+        self._started = time.monotonic()
+        self.inserted = self.updated = self.deleted = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.inserted or self.updated or self.deleted)
+
+    def update(self, places: Places, before: pa.Table, after: pa.Table) -> None:
+        self._take_away(places)
+        self._transaction.insert(after)
+        images = [_labelled(before, "update_preimage"), _labelled(after, "update_postimage")]
+        self._transaction.changes.write(pa.concat_tables(images))
+        self.updated += len(after)
+
+    def delete(self, places: Places, before: pa.Table) -> None:
+        self._take_away(places)
+        self._transaction.changes.write(_labelled(before, "delete"))
+        self.deleted += len(before)
+
+    def remove_files(self, files: Iterable[DataFile]) -> None:
+        """In place of any update or delete: the feed then comes from the files themselves."""
+        for file in files:
+            self._transaction.remove(file)
+            self.deleted += file.live_rows
+
+    def insert(self, rows: pa.Table) -> None:
+        self._transaction.insert(rows)
+        if self._transaction.changes.row_count:
+            self._transaction.changes.write(_labelled(rows, "insert"))
+        self.inserted += len(rows)
+
+    def commit(self, applications: Mapping[str, int], description: str) -> Snapshot:
+        scanned = time.monotonic()
+        transaction = self._transaction
+        transaction.finish_files()
+        ended = time.monotonic()
+        spans = {"execution": ended - self._started, "scan": scanned - self._started, "rewrite": ended - scanned}
+        times = {f"{name}TimeMs": round(seconds * 1000) for name, seconds in spans.items()}
+        if transaction.changes.files:
+            operation = Operation("MERGE", self._merge_parameters(), self._merge_metrics() | times, description)
+        elif transaction.removed and not self.inserted:
+            metrics = {"numRemovedFiles": len(transaction.removed), "numDeletedRows": self.deleted}
+            metrics |= {"numAddedFiles": 0, "numAddedChangeFiles": 0}
+            operation = Operation("DELETE", {"predicate": [self._predicate()]}, metrics | times, description)
+        else:
+            mode = "Overwrite" if transaction.removed else "Append"
+            parameters = {"mode": mode, "partitionBy": list(transaction.metadata.partition_columns)}
+            metrics = {"numFiles": len(transaction.data.files), "numOutputRows": self.inserted}
+            metrics["numOutputBytes"] = sum(file.size for file in transaction.data.files)
+            operation = Operation("WRITE", parameters, metrics, description)
+        return transaction.commit(operation, applications)
+
+    def _take_away(self, places: Places) -> None:
+        for file, numbers in places:
+            self._transaction.delete(file, numbers)
+
+    def _predicate(self) -> str:
+        quoted = ("`" + name.replace("`", "``") + "`" for name in self._key or self._transaction.metadata.schema.names)
+        return " AND ".join(f"target.{name} <=> source.{name}" for name in quoted)
+
+    def _merge_parameters(self) -> dict[str, object]:
+        return {
+            "predicate": [self._predicate()],
+            "matchedPredicates": [{"predicate": "source.deleted", "actionType": "delete"}, {"actionType": "update"}],
+            "notMatchedPredicates": [{"predicate": "NOT source.deleted", "actionType": "insert"}],
+        }
+
+    def _merge_metrics(self) -> dict[str, int]:
+        transaction = self._transaction
+        return {
+            "numSourceRows": self.inserted + self.updated + self.deleted,
+            "numOutputRows": transaction.data.row_count,
+            "numTargetRowsInserted": self.inserted,
+            "numTargetRowsUpdated": self.updated,
+            "numTargetRowsDeleted": self.deleted,
+            "numTargetRowsCopied": transaction.copied_rows,
+            "numTargetFilesAdded": len(transaction.data.files),
+            "numTargetFilesRemoved": len(transaction.removed) - len(transaction.masked),
+            "numTargetDeletionVectorsAdded": len(transaction.masked),
+            "numTargetChangeFilesAdded": len(transaction.changes.files),
+        }
+
+
+def _labelled(rows: pa.Table, change: str) -> pa.Table:
+    return rows.append_column(CHANGE_TYPE, pa.repeat(change, len(rows)))

@@ -1,0 +1,64 @@
+"""Parquet files, each encrypted under a key that depends on its path, so that one cannot stand in for another."""
+
+import contextlib
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pyarrow.parquet.encryption as encryption
+
+from tailrace.errors import DamagedData
+from tailrace.keys import Key
+from tailrace.storage import Storage
+
+ROW_GROUP_BYTES = 16 * 2**20
+_SAMPLE_ROWS = 1024
+
+
+def encode(rows: pa.Table, path: str, key: Key | None) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        rows,
+        sink,
+        row_group_size=max(1, len(rows) * ROW_GROUP_BYTES // max(rows.nbytes, 1)),
+        # LZ4 reads twice as fast, but older engines lack it; they cannot open an encrypted file anyway.
+        compression="lz4" if key else "snappy",
+        use_dictionary=[name for name in rows.column_names if _repeats_itself(rows[name])],
+        data_page_version="1.0",
+        store_schema=False,
+        store_decimal_as_integer=True,
+        write_page_checksum=key is None,
+        encryption_properties=encryption.create_encryption_properties(_file_key(key, path)) if key else None,
+    )
+    return sink.getvalue()
+
+
+@contextlib.contextmanager
+def opened(storage: Storage, path: str, key: Key | None) -> Iterator[pq.ParquetFile]:
+    """Any failure to read inside the block is reported as damage to this file."""
+    try:
+        with storage.open(path) as source:
+            yield pq.ParquetFile(
+                source,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
+                decryption_properties=encryption.create_decryption_properties(_file_key(key, path)) if key else None,
+            )
+    except FileNotFoundError as error:
+        raise DamagedData(f"{storage.location}/{path} is missing.") from error
+    except (OSError, pa.ArrowInvalid) as error:
+        raise DamagedData(f"{storage.location}/{path} is damaged or was replaced: {error}") from error
+
+
+def _file_key(key: Key, path: str) -> bytes:
+    return key.derive(f"file {path}")
+
+
+def _repeats_itself(column: pa.ChunkedArray) -> bool:
+    """Building a dictionary that is then given up is the slowest part of writing."""
+    if not pa.types.is_string(column.type):
+        return False
+    sample = column.slice(0, _SAMPLE_ROWS)
+    return bool(pc.count_distinct(sample).as_py() * 4 <= len(sample))

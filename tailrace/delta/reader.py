@@ -1,0 +1,125 @@
+"""Reading a table's files in the schema of one of its versions."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from tailrace.delta import deletion_vectors, parquet, partitions
+from tailrace.delta.actions import DataFile
+from tailrace.delta.features import EMPTY_PARTITION_VALUES
+from tailrace.delta.schema import CHANGE_TYPE
+from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.table import DeltaTable
+from tailrace.errors import UnsupportedTable
+
+RowNumbers = NDArray[np.int64]
+
+
+class Reader:
+    """Yields one table for each row group, so memory does not grow with a file. `columns` are all by default."""
+
+    def __init__(self, table: DeltaTable, snapshot: Snapshot) -> None:
+        self.table, self.snapshot = table, snapshot
+        self.schema = snapshot.metadata.schema
+        self.key = table.key_for(snapshot.metadata)
+        self._physical = snapshot.metadata.physical_names | {CHANGE_TYPE: CHANGE_TYPE}
+        self._types = {column.name: column.type for column in self.schema} | {CHANGE_TYPE: pa.string()}
+
+    def scan(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        for file in self.snapshot.files.values():
+            yield from self.live_rows(file, columns)
+
+    def deleted(self, file: DataFile) -> BitMap64:
+        return deletion_vectors.read(self.table.storage, file.deletion_vector)
+
+    def live_rows(
+        self,
+        file: DataFile,
+        columns: Sequence[str] | None = None,
+        wanted: Callable[[pq.RowGroupMetaData], bool] = lambda _: True,
+    ) -> Iterator[pa.Table]:
+        """The rows that the file's deletion vector leaves, in the row groups that are `wanted`."""
+        return self.rows_except(file, deletion_vectors.to_rows(self.deleted(file)), columns, wanted)
+
+    def rows_except(
+        self,
+        file: DataFile,
+        skipped: RowNumbers,
+        columns: Sequence[str] | None = None,
+        wanted: Callable[[pq.RowGroupMetaData], bool] = lambda _: True,
+    ) -> Iterator[pa.Table]:
+        """`skipped` must be ascending."""
+        with parquet.opened(self.table.storage, file.path, self.key) as source:
+            for group, size, inside in _row_groups(source, skipped):
+                if len(inside) < size and wanted(source.metadata.row_group(group)):
+                    rows = self._read(source, group, file, columns)
+                    yield rows.filter(np.isin(np.arange(size), inside, invert=True)) if len(inside) else rows
+
+    def rows_at(self, file: DataFile, numbers: RowNumbers, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """`numbers` must be ascending."""
+        with parquet.opened(self.table.storage, file.path, self.key) as source:
+            for group, _, inside in _row_groups(source, numbers):
+                if len(inside):
+                    yield self._read(source, group, file, columns).take(inside)
+
+    def partition_value(self, file: DataFile, column: str) -> pa.Scalar | None:
+        """None unless the file is partitioned by this column."""
+        if self._physical[column] not in file.partition_values:
+            return None
+        keep_empty = EMPTY_PARTITION_VALUES in self.snapshot.protocol.reader_features
+        return partitions.parse_value(file.partition_values[self._physical[column]], self._types[column], keep_empty)
+
+    def _read(self, source: pq.ParquetFile, group: int, file: DataFile, columns: Sequence[str] | None) -> pa.Table:
+        names = self.schema.names if columns is None else columns
+        needed = {self._physical[name] for name in names} - file.partition_values.keys()
+        # By number, because asking by name would take a dot for a step into a struct.
+        leaves = [number for number, path in enumerate(source.reader.column_paths) if path[0] in needed]
+        stored = source.reader.read_row_group(group, column_indices=leaves, use_threads=False)
+        size = source.metadata.row_group(group).num_rows
+        if not names:
+            return pa.table({"": pa.nulls(size)}).select([])
+        return pa.table({name: self._column(name, stored, size, file) for name in names})
+
+    def _column(self, name: str, stored: pa.Table, size: int, file: DataFile) -> pa.Array | pa.ChunkedArray:
+        kind = self._types[name]
+        try:
+            if self._physical[name] in stored.column_names:
+                return _converted(stored[self._physical[name]], kind)
+            value = self.partition_value(file, name)
+        except (ValueError, pa.ArrowNotImplementedError):
+            # Arrow's own message would quote the value.
+            raise UnsupportedTable(
+                f"The column {name} changed its type to {kind}, and not all of its values in {file.path} fit that.",
+                "Read the versions before and after that change apart; DESCRIBE HISTORY shows it.",
+            ) from None
+        return pa.nulls(size, kind) if value is None else pa.repeat(value, size)
+
+
+def _row_groups(source: pq.ParquetFile, numbers: RowNumbers) -> Iterator[tuple[int, int, RowNumbers]]:
+    """Each row group's number and size, and those of `numbers` that lie in it, counted from its start."""
+    start = 0
+    for group in range(source.num_row_groups):
+        size = source.metadata.row_group(group).num_rows
+        first, last = np.searchsorted(numbers, (start, start + size))
+        yield group, size, numbers[first:last] - start
+        start += size
+
+
+def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if pa.types.is_list(column.type) and pa.types.is_string(kind):
+        return pa.chunked_array([_array_literals(chunk) for chunk in column.chunks], kind)
+    return column.cast(kind)
+
+
+def _array_literals(lists: pa.ListArray) -> pa.Array:
+    """Lists as Postgres would accept them, for the feed of an array column that has since become a string."""
+    items = pc.replace_substring_regex(lists.values.cast(pa.string()), r'(["\\])', r"\\\1")
+    needs_quotes = pc.match_substring_regex(items, r'(?i)^(null)?$|[\s{},"\\]')
+    items = pc.if_else(needs_quotes, pc.binary_join_element_wise('"', items, '"', ""), items).fill_null("NULL")
+    joined = pc.binary_join(pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null()), ",")
+    return pc.binary_join_element_wise("{", joined, "}", "")

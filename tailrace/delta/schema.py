@@ -1,0 +1,119 @@
+"""Between Arrow schemas and Delta's JSON schemas, column mapping included."""
+
+import json
+import re
+import uuid
+from collections import Counter
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.errors import UnsupportedTable
+
+CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP = FEED_COLUMNS = "_change_type", "_commit_version", "_commit_timestamp"
+_COLUMN_ID, _PHYSICAL_NAME = "delta.columnMapping.id", "delta.columnMapping.physicalName"
+_NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
+
+_PRIMITIVES = {
+    "boolean": pa.bool_(),
+    "byte": pa.int8(),
+    "short": pa.int16(),
+    "integer": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "string": pa.string(),
+    "binary": pa.binary(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "timestamp_ntz": pa.timestamp("us"),
+}
+_PRIMITIVE_NAMES = {kind: name for name, kind in _PRIMITIVES.items()}
+
+
+def from_schema_string(text: str) -> pa.Schema:
+    return pa.schema(_arrow_type(json.loads(text)).fields)
+
+
+def to_schema_string(schema: pa.Schema) -> str:
+    return json.dumps(_delta_type(pa.struct(schema)), separators=(",", ":"))
+
+
+def column_attribute(column: pa.Field, name: str) -> Any:
+    """An entry of the column's Delta metadata, or None. Arrow holds each as JSON."""
+    return json.loads((column.metadata or {}).get(name.encode(), "null"))
+
+
+def physical_name(column: pa.Field) -> str:
+    return str(column_attribute(column, _PHYSICAL_NAME) or column.name)
+
+
+def column_id(column: pa.Field) -> int | None:
+    number = column_attribute(column, _COLUMN_ID)
+    return None if number is None else int(number)
+
+
+def needs_mapping(schema: pa.Schema) -> bool:
+    return any(_NEEDS_MAPPING.search(name) for name in schema.names)
+
+
+def with_mapping(schema: pa.Schema, earlier: pa.Schema, highest_id: int) -> tuple[pa.Schema, int]:
+    """Give each column an id and a physical name, keeping those of `earlier`. Also return the highest id."""
+    columns = []
+    for column in schema:
+        twin = earlier.field(column.name) if column.name in earlier.names else None
+        number = None if twin is None else column_id(twin)
+        if number is None:
+            number = highest_id = highest_id + 1
+        physical = f"col-{uuid.uuid4()}" if twin is None else physical_name(twin)
+        columns.append(column.with_metadata({_COLUMN_ID: str(number), _PHYSICAL_NAME: json.dumps(physical)}))
+    return pa.schema(columns), highest_id
+
+
+def check_column_names(schema: pa.Schema) -> None:
+    if not schema.names:
+        raise UnsupportedTable("The table has no columns.", "Add one, or exclude the table.")
+    spellings = Counter(name.lower() for name in (*schema.names, *FEED_COLUMNS))
+    if clashing := [name for name in schema.names if spellings[name.lower()] > 1]:
+        raise UnsupportedTable(
+            f"Delta cannot store the columns {', '.join(clashing)}: names must differ in more than letter case,"
+            f" and {', '.join(FEED_COLUMNS)} belong to the change feed.",
+            "Rename the column, or exclude the table.",
+        )
+
+
+def _arrow_type(kind: Any) -> pa.DataType:
+    match kind:
+        case str() if kind in _PRIMITIVES:
+            return _PRIMITIVES[kind]
+        case str() if digits := re.fullmatch(r"decimal\((\d+), ?(\d+)\)", kind):
+            return pa.decimal128(int(digits[1]), int(digits[2]))
+        case {"type": "array"}:
+            return pa.list_(_arrow_type(kind["elementType"]))
+        case {"type": "map"}:
+            return pa.map_(_arrow_type(kind["keyType"]), _arrow_type(kind["valueType"]))
+        case {"type": "struct"}:
+            return pa.struct([_arrow_field(column) for column in kind["fields"]])
+    raise UnsupportedTable(f"Tailrace cannot read the Delta type {kind}.", "Read this table with another engine.")
+
+
+def _arrow_field(column: dict[str, Any]) -> pa.Field:
+    metadata = {name: json.dumps(value) for name, value in (column.get("metadata") or {}).items()}
+    return pa.field(column["name"], _arrow_type(column["type"]), metadata=metadata or None)
+
+
+def _delta_type(kind: pa.DataType) -> Any:
+    if pa.types.is_decimal128(kind):
+        return f"decimal({kind.precision},{kind.scale})"
+    if pa.types.is_list(kind):
+        return {"type": "array", "elementType": _delta_type(kind.value_type), "containsNull": True}
+    if pa.types.is_struct(kind):
+        return {"type": "struct", "fields": [_delta_field(column) for column in kind.fields]}
+    if kind not in _PRIMITIVE_NAMES:
+        raise UnsupportedTable(f"Tailrace cannot store the type {kind}.", "Cast it to a type of docs/types.md.")
+    return _PRIMITIVE_NAMES[kind]
+
+
+def _delta_field(column: pa.Field) -> dict[str, Any]:
+    metadata = {name.decode(): json.loads(value) for name, value in (column.metadata or {}).items()}
+    return {"name": column.name, "type": _delta_type(column.type), "nullable": True, "metadata": metadata}

@@ -1,0 +1,59 @@
+"""One Delta table: its log, its key and its data files."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+
+from tailrace.delta.actions import Metadata, now_in_milliseconds
+from tailrace.delta.commit_info import Operation
+from tailrace.delta.features import protocol_for
+from tailrace.delta.layout import Layout
+from tailrace.delta.log import Log
+from tailrace.delta.schema import to_schema_string
+from tailrace.formats import FORMAT_VERSION, require_known_format
+from tailrace.keys import Key, create_table_key, load_table_key
+from tailrace.storage import Storage
+
+ENCRYPTION_PROPERTY = "tailrace.encryption.version"
+
+
+class DeltaTable:
+    def __init__(self, storage: Storage, master_key: Callable[[], Key]) -> None:
+        """`master_key` is called only when an encrypted file is used."""
+        self.storage, self.log, self._master_key = storage, Log(storage), master_key
+
+    @classmethod
+    def create(
+        cls,
+        storage: Storage,
+        master_key: Callable[[], Key],
+        name: str,
+        layout: Layout,
+        encrypted: bool,
+        properties: Mapping[str, str] | None = None,
+    ) -> Self:
+        timestamp = now_in_milliseconds()
+        blank = Metadata(str(uuid.uuid4()), to_schema_string(pa.schema([])), name=name, created_at=timestamp)
+        encryption = {ENCRYPTION_PROPERTY: str(FORMAT_VERSION)} if encrypted else {}
+        metadata = layout.applied_to(blank, {**(properties or {}), **encryption})
+        if encrypted:
+            create_table_key(storage, master_key())
+        operation = Operation("CREATE TABLE", {"partitionBy": list(layout.partition_columns)})
+        table = cls(storage, master_key)
+        info = operation.action(timestamp, read_version=None, is_blind_append=True)
+        table.log.append(None, timestamp, [info, protocol_for(metadata, [], None).action(), metadata.action()])
+        return table
+
+    def key_for(self, metadata: Metadata) -> Key | None:
+        """The table's key, if it is encrypted."""
+        if ENCRYPTION_PROPERTY not in metadata.properties:
+            return None
+        require_known_format(metadata.properties[ENCRYPTION_PROPERTY], f"The encryption of {self.storage.location}")
+        return self._key
+
+    @cached_property
+    def _key(self) -> Key:
+        return load_table_key(self.storage, self._master_key())

@@ -1,0 +1,97 @@
+"""One commit in the making: rows to add, rows to take away, and the change files that explain them."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+from pyroaring import BitMap64
+
+from tailrace.delta import deletion_vectors, statistics
+from tailrace.delta.actions import Action, DataFile, Metadata, Protocol, now_in_milliseconds
+from tailrace.delta.commit_info import Operation
+from tailrace.delta.features import DELETION_VECTORS_PROPERTY, EMPTY_PARTITION_VALUES, protocol_for, require_writable
+from tailrace.delta.file_writer import FileWriter
+from tailrace.delta.reader import Reader, RowNumbers
+from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.table import DeltaTable
+
+logger = logging.getLogger(__name__)
+
+
+class Transaction:
+    """Files are written as rows come in, and become part of the table only with `commit`."""
+
+    def __init__(self, table: DeltaTable, snapshot: Snapshot, metadata: Metadata | None = None) -> None:
+        """Rows are given and read in the schema of `metadata`, which replaces the snapshot's."""
+        require_writable(snapshot.protocol, table.storage.location)
+        self.table, self.snapshot, self.metadata = table, snapshot, metadata or snapshot.metadata
+        self.reader = Reader(table, replace(snapshot, metadata=self.metadata))
+        self.data = FileWriter(table, self.metadata)
+        self.changes = FileWriter(table, self.metadata, change_files=True)
+        self.removed: list[DataFile] = []
+        self.masked: list[DataFile] = []
+        """Files that stay, with a new deletion vector."""
+        self.copied_rows = 0
+        self._deletions: dict[str, BitMap64] = {}
+
+    def insert(self, rows: pa.Table) -> None:
+        self.data.write(rows)
+
+    def delete(self, file: DataFile, numbers: RowNumbers) -> None:
+        self._deletions.setdefault(file.path, BitMap64()).update(deletion_vectors.to_bitmap(numbers))
+
+    def remove(self, file: DataFile) -> None:
+        self.removed.append(file)
+
+    def finish_files(self) -> None:
+        """Carry out the deletions, by deletion vectors or by rewriting, and make every file durable."""
+        bitmaps = {}
+        for path, newly_deleted in self._deletions.items():
+            file = self.snapshot.files[path]
+            self.removed.append(file)
+            if len(newly_deleted) == file.live_rows:
+                continue
+            deleted = newly_deleted | self.reader.deleted(file)
+            if self.metadata.is_set(DELETION_VECTORS_PROPERTY):
+                bitmaps[path] = deleted
+                continue
+            for rows in self.reader.rows_except(file, deletion_vectors.to_rows(deleted)):
+                self.data.write(rows)
+                self.copied_rows += len(rows)
+        self._deletions = {}
+        if bitmaps:
+            for path, vector in deletion_vectors.write(self.table.storage, bitmaps).items():
+                file = self.snapshot.files[path]
+                self.masked.append(replace(file, deletion_vector=vector, stats=statistics.loosened(file.stats)))
+        self.data.flush()
+        self.changes.flush()
+
+    def commit(self, operation: Operation, applications: Mapping[str, int]) -> Snapshot:
+        self.finish_files()
+        # Times only move forward, so that a timestamp names one version.
+        timestamp = max(now_in_milliseconds(), self.snapshot.timestamp + 1)
+        actions: list[Action] = [operation.action(timestamp, self.snapshot.version, is_blind_append=not self.removed)]
+        protocol = self._protocol()
+        actions += [protocol.action()] if protocol != self.snapshot.protocol else []
+        actions += [self.metadata.action()] if self.metadata != self.snapshot.metadata else []
+        actions += [("txn", {"appId": name, "version": version}) for name, version in applications.items()]
+        actions += [file.remove(timestamp) for file in self.removed]
+        actions += [file.add() for file in (*self.masked, *self.data.files)]
+        actions += [file.cdc() for file in self.changes.files]
+        return self.table.log.append(self.snapshot, timestamp, actions)
+
+    def discard(self) -> None:
+        """Delete the files written so far. Never after `commit`, whose entry may be in the log even if it raised."""
+        self.data.discard()
+        self.changes.discard()
+
+    def _protocol(self) -> Protocol:
+        protocol = protocol_for(self.metadata, self.data.files, self.snapshot.protocol)
+        if EMPTY_PARTITION_VALUES in protocol.reader_features - self.snapshot.protocol.reader_features:
+            logger.warning(
+                "%s has an empty string as a partition value, which other Delta readers would take for NULL."
+                " They will refuse this table from now on.",
+                self.metadata.name,
+            )
+        return protocol

@@ -1,0 +1,102 @@
+"""The master key wraps one key for each table, and every file gets its own key from that."""
+
+import base64
+import os
+from pathlib import Path
+from typing import Self
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
+
+from tailrace.errors import DamagedData, MasterKeyError
+from tailrace.formats import dump_document, load_document
+from tailrace.storage import LocalStorage, Storage
+
+MASTER_KEY_VARIABLE = "TAILRACE_MASTER_KEY"
+TABLE_KEY_PATH = "_tailrace/key.json"
+_KEY_BYTES, _NONCE_BYTES = 32, 12
+_MASTER_KEY_PREFIX = "tailrace-key-1:"
+
+
+class Key:
+    """256 secret bits, used only through the keys derived from them for each purpose."""
+
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(os.urandom(_KEY_BYTES))
+
+    @property
+    def id(self) -> str:
+        """Names the key without revealing it."""
+        return self.derive("id")[:8].hex()
+
+    def derive(self, purpose: str) -> bytes:
+        return HKDFExpand(hashes.SHA256(), _KEY_BYTES, purpose.encode()).derive(self._secret)
+
+    def seal(self, content: bytes, purpose: str) -> str:
+        nonce = os.urandom(_NONCE_BYTES)
+        return base64.b64encode(nonce + AESGCM(self.derive(purpose)).encrypt(nonce, content, None)).decode()
+
+    def unseal(self, sealed: str, purpose: str) -> bytes:
+        try:
+            raw = base64.b64decode(sealed)
+            return AESGCM(self.derive(purpose)).decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], None)
+        except (InvalidTag, ValueError) as error:
+            raise DamagedData(f"Cannot decrypt the {purpose}: it was damaged or altered.") from error
+
+
+def find_master_key(key_file: Path) -> Key | None:
+    """The environment's key, or else the file's."""
+    if text := os.environ.get(MASTER_KEY_VARIABLE):
+        return _parse_master_key(text, MASTER_KEY_VARIABLE)
+    try:
+        return _parse_master_key(key_file.read_text(errors="replace"), f"The key file {key_file}")
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise MasterKeyError(
+            f"Cannot read the key file {key_file}: {error.strerror}.", "Let this user read it."
+        ) from error
+
+
+def create_master_key(key_file: Path) -> Key:
+    """Never replaces a key: of two racing processes, both go on with the winner's."""
+    text = _MASTER_KEY_PREFIX + base64.b64encode(os.urandom(_KEY_BYTES)).decode() + "\n"
+    LocalStorage(key_file.parent, file_mode=0o600).put_if_absent(key_file.name, text.encode())
+    return _parse_master_key(key_file.read_text(), f"The key file {key_file}")
+
+
+def _parse_master_key(text: str, place: str) -> Key:
+    encoded = text.strip().removeprefix(_MASTER_KEY_PREFIX)
+    try:
+        secret = bytes.fromhex(encoded) if len(encoded) == 2 * _KEY_BYTES else base64.b64decode(encoded, validate=True)
+    except ValueError:
+        secret = b""
+    if len(secret) != _KEY_BYTES:
+        raise MasterKeyError(
+            f"{place} does not hold a master key.",
+            "Give it the line from the warehouse's key file, or for a new warehouse `openssl rand -base64 32`.",
+        )
+    return Key(secret)
+
+
+def create_table_key(table: Storage, master: Key) -> Key:
+    secret = os.urandom(_KEY_BYTES)
+    table.put_if_absent(TABLE_KEY_PATH, dump_document(wrapped={master.id: master.seal(secret, "table key")}))
+    return load_table_key(table, master)
+
+
+def load_table_key(table: Storage, master: Key) -> Key:
+    place = f"The table key {table.location}/{TABLE_KEY_PATH}"
+    try:
+        wrapped = load_document(table.get(TABLE_KEY_PATH), place).get("wrapped", {})
+    except FileNotFoundError as error:
+        raise DamagedData(f"{place} is missing.") from error
+    if master.id not in wrapped:
+        raise MasterKeyError(f"{place} belongs to master key {' or '.join(wrapped)}, not to {master.id}.")
+    return Key(master.unseal(wrapped[master.id], "table key"))

@@ -1,0 +1,79 @@
+"""What the catalog remembers of each source: how far it is complete, and the state of each of its tables."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from tailrace.catalog import CHECKPOINTS, SOURCE_FAULTS, STATES, Catalog
+from tailrace.errors import TailraceError
+from tailrace.positions import Position
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    stream: str
+    """Changes whenever the log is joined afresh. Positions compare only within one stream."""
+    identity: str
+    position: Position
+    """Every table that follows the log is complete to here, whether or not it had anything to commit."""
+    complete_at: float | None = None
+    """The source's time at that position."""
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    """Waits for a first snapshot or a re-read."""
+    SNAPSHOTTING = "snapshotting"
+    """Is being read, or the log has yet to pass the point where that ended."""
+    STREAMING = "streaming"
+    BLOCKED = "blocked"
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    state: State
+    reason: str = ""
+    remedy: str = ""
+    complete_at: float | None = None
+    """Where a table that does not stream has stopped; a streaming one is as fresh as the checkpoint."""
+
+
+class SourceProgress:
+    def __init__(self, catalog: Catalog, source: str) -> None:
+        self._catalog, self._source = catalog, source
+
+    def checkpoint(self) -> Checkpoint | None:
+        for row in self._rows(CHECKPOINTS):
+            return Checkpoint(row.stream, row.identity, Position.from_json(row.position), row.complete_at)
+        return None
+
+    def save_checkpoint(self, checkpoint: Checkpoint | None) -> None:
+        self._replace(
+            CHECKPOINTS, vars(checkpoint) | {"position": checkpoint.position.to_json()} if checkpoint else None
+        )
+
+    def statuses(self) -> dict[str, TableStatus]:
+        rows = self._rows(STATES)
+        return {row.name: TableStatus(State(row.state), row.reason, row.remedy, row.complete_at) for row in rows}
+
+    def save_status(self, table: str, status: TableStatus | None) -> None:
+        self._replace(STATES, vars(status) if status else None, name=table)
+
+    def fault(self) -> TailraceError | None:
+        """What last stopped the whole source, unless it has run since."""
+        return next((TailraceError(row.reason, row.remedy) for row in self._rows(SOURCE_FAULTS)), None)
+
+    def save_fault(self, error: TailraceError | None) -> None:
+        self._replace(SOURCE_FAULTS, {"reason": error.cause, "remedy": error.remedy} if error else None)
+
+    def _rows(self, table: sa.Table) -> list[Any]:
+        with self._catalog.transaction() as connection:
+            return list(connection.execute(table.select().filter_by(source=self._source)))
+
+    def _replace(self, table: sa.Table, values: dict[str, Any] | None, **key: str) -> None:
+        with self._catalog.transaction() as connection:
+            connection.execute(table.delete().filter_by(source=self._source, **key))
+            if values is not None:
+                connection.execute(table.insert().values(source=self._source, **key, **values))

@@ -1,0 +1,128 @@
+"""Where a warehouse's files live. Whatever a write call stored is durable when it returns."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+
+from tailrace.errors import StorageError
+
+
+class Storage(Protocol):
+    """A folder, with `/` in paths. Reading what is not there raises FileNotFoundError; other faults, StorageError."""
+
+    @property
+    def location(self) -> str: ...
+
+    def child(self, folder: str) -> "Storage": ...
+
+    def get(self, path: str) -> bytes: ...
+
+    def open(self, path: str) -> pa.NativeFile:
+        """For reading ranges."""
+
+    def modified_at(self, path: str) -> float: ...
+
+    def list(self, folder: str) -> list[str]:
+        """The sorted names directly in a folder; none if it does not exist."""
+
+    def put(self, path: str, content: bytes | pa.Buffer) -> None: ...
+
+    def put_if_absent(self, path: str, content: bytes) -> bool:
+        """Of any number of racing callers exactly one gets True, and no reader sees a part of its content."""
+
+    def delete(self, path: str) -> None: ...
+
+
+class LocalStorage:
+    def __init__(self, root: Path, file_mode: int = 0o666) -> None:
+        self._root, self._file_mode = root.absolute(), file_mode
+
+    @property
+    def location(self) -> str:
+        return str(self._root)
+
+    def child(self, folder: str) -> "LocalStorage":
+        return LocalStorage(self._root / folder, self._file_mode)
+
+    def get(self, path: str) -> bytes:
+        with self._reading(path) as file:
+            return file.read_bytes()
+
+    def open(self, path: str) -> pa.NativeFile:
+        with self._reading(path) as file:
+            return pa.OSFile(str(file))
+
+    def modified_at(self, path: str) -> float:
+        with self._reading(path) as file:
+            return file.stat().st_mtime
+
+    def list(self, folder: str) -> list[str]:
+        with contextlib.suppress(FileNotFoundError), self._reading(folder) as path:
+            return sorted(os.listdir(path))  # noqa: PTH208 - a log has thousands of entries
+        return []
+
+    def put(self, path: str, content: bytes | pa.Buffer) -> None:
+        with self._staged(path, content) as (draft, target):
+            draft.replace(target)
+
+    def put_if_absent(self, path: str, content: bytes) -> bool:
+        with self._staged(path, content) as (draft, target):
+            try:
+                target.hardlink_to(draft)
+            except FileExistsError:
+                return False
+        return True
+
+    def delete(self, path: str) -> None:
+        try:
+            (self._root / path).unlink(missing_ok=True)
+        except OSError as error:
+            raise StorageError(f"Cannot delete {self._root / path}: {error.strerror}.") from error
+
+    @contextlib.contextmanager
+    def _reading(self, path: str) -> Iterator[Path]:
+        try:
+            yield self._root / path
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise StorageError(f"Cannot read {self._root / path}: {error.strerror or error}.") from error
+
+    @contextlib.contextmanager
+    def _staged(self, path: str, content: bytes | pa.Buffer) -> Iterator[tuple[Path, Path]]:
+        """Write a hidden draft for the caller to give its name, then make that name durable."""
+        target = self._root / path
+        draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            _make_folder(target.parent)
+            try:
+                with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, self._file_mode), "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                yield draft, target
+            finally:
+                draft.unlink(missing_ok=True)
+            _sync_folder(target.parent)
+        except OSError as error:
+            raise StorageError(f"Cannot write {target}: {error.strerror}.") from error
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
