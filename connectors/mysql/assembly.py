@@ -1,0 +1,140 @@
+"""Turns staged rows events into the stream's messages: one table at a time, and in log order within each."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from connectors.mysql.foreign_keys import Name
+from connectors.mysql.layout import Images, Layout
+from connectors.mysql.scanner import Records
+from connectors.mysql.watchlist import Watchlist
+from connectors.mysql.wire import Buffer
+from tailrace.changes import DELETE, UPDATE, RowChanges, SourceTable, Truncate, Unexplained
+from tailrace.positions import Transaction
+
+Event = RowChanges | Truncate | Unexplained
+Indexes = NDArray[np.int64]
+
+_PARTIAL = "a write was logged without whole rows (binlog_row_image or binlog_row_value_options)"
+_MISFIT = "rows were logged with other columns than the table was read with"
+_UNNAMED = "rows were logged without binlog_row_metadata=FULL, or with an unknown type"
+
+
+class Mark(NamedTuple):
+    entry: int
+    """The event comes before the rows of this entry."""
+    event: Truncate | Unexplained
+
+
+def assemble(
+    watchlist: Watchlist, staged: Buffer, entries: Records, marks: list[Mark], origins: list[str]
+) -> list[Event]:
+    return list(_Assembly(watchlist, staged, entries, origins).events(marks))
+
+
+class _Assembly:
+    def __init__(self, watchlist: Watchlist, staged: Buffer, entries: Records, origins: list[str]) -> None:
+        self._watchlist, self._staged, self._entries, self._origins = watchlist, staged, entries, origins
+        self._marks: dict[str, list[Mark]] = defaultdict(list)
+        self._explained: set[tuple[str, Transaction]] = set()
+
+    def events(self, marks: list[Mark]) -> Iterator[Event]:
+        for mark in marks:
+            self._add(mark)
+        readable: dict[str, list[Indexes]] = defaultdict(list)
+        for layout, indexes in self._runs(np.argsort(self._entries["layout"], kind="stable")):
+            whole = self._entries["whole"][indexes] == 1
+            if self._watchlist.foreign_keys.has_children(layout.name):
+                self._mark_cascades(layout, indexes)
+            if layout.table and layout.fits:
+                self._unexplained([layout.table.name], indexes[~whole], _PARTIAL)
+                readable[layout.table.name].append(indexes[whole])
+            elif layout.table:
+                self._unexplained([layout.table.name], indexes, _MISFIT if layout.names else _UNNAMED)
+        for name in sorted({*readable, *self._marks}):
+            # Last first, so that each is popped when its turn comes.
+            waiting = sorted(self._marks[name], key=lambda mark: mark.entry)[::-1]
+            if name in readable:
+                for layout, indexes in self._runs(np.sort(np.concatenate(readable[name]), kind="stable")):
+                    assert layout.table
+                    for decoded in layout.decode(self._staged, self._entries.take(indexes)):
+                        yield from self._interleave(layout, layout.table, decoded, indexes[decoded.entries], waiting)
+            yield from (mark.event for mark in reversed(waiting))
+
+    def _runs(self, indexes: Indexes) -> Iterator[tuple[Layout, Indexes]]:
+        """Cut wherever the layout changes."""
+        layouts = self._entries["layout"][indexes]
+        if len(indexes):
+            for start, end in pairwise([0, *_changes(layouts), len(indexes)]):
+                yield self._watchlist.layouts[layouts[start]], indexes[start:end]
+
+    def _interleave(
+        self, layout: Layout, table: SourceTable, decoded: Images, row_entries: Indexes, waiting: list[Mark]
+    ) -> Iterator[Event]:
+        """Cut the rows wherever the origin changes or a mark falls."""
+        rows, impossible = layout.rows(decoded.cells, table.schema), layout.impossible(decoded.cells)
+        origins, numbers = self._entries["origin"][row_entries], self._entries["number"][row_entries]
+        cuts = {0, len(rows), *_changes(origins)}
+        if waiting:
+            cuts.update(np.searchsorted(row_entries, [mark.entry for mark in waiting]).tolist())
+        for start, end in pairwise(sorted(cuts)):
+            while waiting and waiting[-1].entry <= row_entries[start]:
+                yield waiting.pop().event
+            counts = ((name, int(marked[start:end].sum())) for name, marked in impossible.items())
+            yield RowChanges(
+                table.name,
+                rows[start:end],
+                decoded.operations[start:end],
+                self._origins[origins[start]],
+                numbers[start:end],
+                whole_before=True,
+                adjusted={name: count for name, count in counts if count},
+            )
+
+    def _mark_cascades(self, layout: Layout, indexes: Indexes) -> None:
+        foreign_keys, parent = self._watchlist.foreign_keys, layout.name
+        indexes = indexes[self._entries["cascades"][indexes] == 1]
+        operations = self._entries["operation"][indexes]
+
+        def reach(children: set[Name], causes: Indexes) -> None:
+            reason = f"a foreign-key action may have followed a change in {parent[1]}"
+            self._unexplained(self._watchlist.mirrored(children), causes, reason)
+
+        reach(foreign_keys.reached_by_delete(parent), indexes[operations == DELETE])
+        updates, referenced = indexes[operations == UPDATE], foreign_keys.referenced_columns(parent)
+        if not (referenced and len(updates)):
+            return
+        names = [name.lower() for name in layout.names]
+        comparable = (self._entries["whole"][updates] == 1) & referenced.issubset(names)
+        reach(foreign_keys.reached_by_update(parent), updates[~comparable])
+        if comparable.any():
+            updates = updates[comparable]
+            for decoded in layout.decode(self._staged, self._entries.take(updates)):
+                for name in referenced:
+                    changing = updates[layout.entries_that_change(names.index(name), decoded)]
+                    reach(foreign_keys.reached_by_update(parent, frozenset([name])), changing)
+
+    def _unexplained(self, tables: Iterable[str], causes: Indexes, reason: str) -> None:
+        for table in tables:
+            for entry in causes.tolist():
+                record = self._entries[entry]
+                transaction = Transaction(self._origins[record["origin"]], int(record["number"]))
+                self._add(Mark(entry, Unexplained(table, transaction, reason)))
+
+    def _add(self, mark: Mark) -> None:
+        """One reason is enough for a table and transaction."""
+        subject = (mark.event.table, mark.event.transaction)
+        if subject not in self._explained:
+            self._marks[mark.event.table].append(mark)
+        if isinstance(mark.event, Unexplained):
+            self._explained.add(subject)
+
+
+def _changes(values: NDArray[np.int64]) -> list[int]:
+    """The indexes of the values that differ from the one before."""
+    indexes: list[int] = ((values[1:] != values[:-1]).nonzero()[0] + 1).tolist()
+    return indexes

@@ -1,0 +1,131 @@
+"""What the scanner has set aside, until it is handed out as a batch of whole transactions."""
+
+from uuid import UUID
+
+import numpy as np
+
+from connectors.mysql import scanner
+from connectors.mysql.assembly import Mark, assemble
+from connectors.mysql.binlog import OFFSETS
+from connectors.mysql.scanner import BETWEEN, Record, Records
+from connectors.mysql.watchlist import Watchlist
+from connectors.mysql.wire import Bounds, Buffer
+from connectors.source import BATCH_BYTES
+from tailrace.changes import ChangeBatch, Truncate, Unexplained
+from tailrace.positions import Position, Span, Transaction
+
+_USUAL_SIZE = 2 * BATCH_BYTES
+_MARK_BYTES = 256
+
+
+class Backlog:
+    def __init__(self, watchlist: Watchlist, gtids: bool, position: Position) -> None:
+        self._watchlist, self._position = watchlist, position
+        self.state: Record = np.zeros(1, scanner.STATE)[0]
+        self.state["gtids"], self.state["offset"] = gtids, position.next_offset(OFFSETS)
+        self._origin_names: list[str] = []
+        self._origins = np.zeros(0, scanner.ORIGIN)
+        if not gtids:
+            self.origin(OFFSETS)
+        self._spans, self._mapped = np.zeros(1, scanner.SPAN), np.zeros(0, scanner.MAPPED)
+        self._entries, self._staged = np.zeros(0, scanner.ENTRY), Buffer(_USUAL_SIZE)
+        self._marks: list[Mark] = []
+        self._split_serial = 0
+        """Of the last transaction that went out in part."""
+        self._taken_serial = 0
+        """Of the last transaction that went out whole."""
+
+    @property
+    def transaction(self) -> Transaction:
+        return Transaction(self._origin_names[self.state["origin"]], int(self.state["number"]))
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.state["staged"] >= BATCH_BYTES or self._bookkeeping() >= 2 * BATCH_BYTES)
+
+    @property
+    def has_news(self) -> bool:
+        return self._committed_serial() > self._taken_serial
+
+    def origin(self, name: str) -> int:
+        """The index by which the scanner knows an origin."""
+        if name not in self._origin_names:
+            # The scanner meets only plain UUIDs, and none of those is all zeros.
+            uuid = bytes(16) if name == OFFSETS or ":" in name else UUID(name).bytes
+            self._origin_names.append(name)
+            self._origins = np.append(self._origins, np.frombuffer(uuid, scanner.ORIGIN))
+        return self._origin_names.index(name)
+
+    def make_room(self, bounds: Bounds) -> None:
+        """For the most that these events can add."""
+        state, count = self.state, len(bounds)
+        self._spans = _grown(self._spans, state["spans"] + count + 1)
+        self._mapped = _grown(self._mapped, state["mapped"] + count)
+        self._entries = _grown(self._entries, state["entries"] + count)
+        self._staged.reserve(state["staged"] + bounds[-1, 1] - bounds[0, 0], keep=state["staged"])
+
+    def scan(self, buffer: Buffer, bounds: Bounds, first: int, checksum_size: int) -> int:
+        tables = self._watchlist
+        return scanner.scan(
+            *(buffer.words, bounds, first, checksum_size, self.state, self._origins, self._spans),
+            *(tables.watched, tables.known.words, self._mapped, tables.touched, self._entries, self._staged.words),
+        )
+
+    def commit(self) -> None:
+        self._spans = _grown(self._spans, self.state["spans"] + 1)
+        scanner.commit(self.state, self._spans)
+
+    def mark(self, event: Truncate | Unexplained) -> None:
+        self._marks.append(Mark(int(self.state["entries"]), event))
+
+    def drop_open_rows(self) -> None:
+        state = self.state
+        state["entries"], state["staged"] = state["committed_entries"], state["committed_staged"]
+        self._marks = [mark._replace(entry=min(mark.entry, int(state["entries"]))) for mark in self._marks]
+
+    def take(self, timestamp: float | None) -> ChangeBatch:
+        """The transactions that are whole; or, if a single one fills the backlog, as much of it as there is."""
+        state = self.state
+        splits = self.is_full and not self.has_news and state["phase"] != BETWEEN
+        if splits:
+            self._split_serial = int(state["serial"])
+            state["committed_entries"], state["committed_staged"] = state["entries"], state["staged"]
+        count, size = int(state["committed_entries"]), int(state["committed_staged"])
+        unfinished = None if splits or state["phase"] == BETWEEN else self.transaction
+        marks = [mark for mark in self._marks if mark.event.transaction != unfinished]
+        events = assemble(self._watchlist, self._staged, self._entries[:count], marks, self._origin_names)
+
+        self._marks = [mark._replace(entry=mark.entry - count) for mark in self._marks[len(marks) :]]
+        kept = self._entries[count : state["entries"]].copy()
+        kept["start"] -= size
+        kept["end"] -= size
+        self._entries[: len(kept)] = kept
+        self._staged.shift(size, int(state["staged"]), _USUAL_SIZE)
+        state["entries"], state["staged"] = len(kept), state["staged"] - size
+        state["committed_entries"] = state["committed_staged"] = 0
+        self._taken_serial = self._committed_serial()
+        if self._split_serial > self._taken_serial:
+            return ChangeBatch(events, None)
+        return ChangeBatch(events, self.position(), timestamp)
+
+    def position(self) -> Position:
+        """All whole transactions that were scanned."""
+        state = self.state
+        if not state["gtids"]:
+            return Position.before(OFFSETS, int(state["offset"] if state["phase"] == BETWEEN else state["number"]))
+        if state["spans"]:
+            spans = self._spans[: state["spans"]].tolist()
+            self._position |= Position.of(Span(self._origin_names[origin], *numbers) for origin, *numbers in spans)
+            state["spans"] = 0
+        return self._position
+
+    def _committed_serial(self) -> int:
+        return int(self.state["serial"] - (self.state["phase"] != BETWEEN))
+
+    def _bookkeeping(self) -> int:
+        arrays = self.state["entries"] * scanner.ENTRY.itemsize + self.state["spans"] * _MARK_BYTES
+        return int(arrays) + len(self._marks) * _MARK_BYTES
+
+
+def _grown(records: Records, size: int) -> Records:
+    return records if size <= len(records) else np.concatenate([records, np.zeros(2 * size, records.dtype)])

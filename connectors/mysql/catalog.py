@@ -1,0 +1,160 @@
+"""The source's tables, from information_schema."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, astuple, dataclass, field
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+
+from connectors.mysql.columns import Column
+from connectors.mysql.foreign_keys import ForeignKeys
+from connectors.mysql.preflight import allowed, enter_database, grant, may_lock
+from connectors.mysql.session import Session, quoted
+from tailrace.changes import Blocked, SourceTable
+
+EXCLUDE = "add the table to the source's `exclude`"
+_PRIMARY = "PRIMARY"
+_ENGINES_WITHOUT_OWN_ROWS = ("BLACKHOLE", "FEDERATED", "MRG_MYISAM")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """The contents of `SourceTable.definition`."""
+
+    digest: str
+    """Of the declared columns. Not the columns themselves, since ENUM and SET labels are row values."""
+    has_primary_key: bool
+    zero_filled: list[str]
+    """The ZEROFILL decimals, which the binlog does not mark."""
+
+    @classmethod
+    def of(cls, table: SourceTable) -> Self:
+        return cls(**json.loads(table.definition))
+
+
+@dataclass
+class Table:
+    name: str
+    engine: str
+    columns: list[Column] = field(default_factory=list)
+    keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By name, the indexes that tell all rows apart."""
+    readable: bool = True
+
+    @property
+    def has_read_views(self) -> bool:
+        return self.engine == "InnoDB"
+
+    def needs_lock(self, gtids: bool) -> bool:
+        """Whether only an exact snapshot will do."""
+        return not (gtids and self.keys and self.has_read_views)
+
+    def described(self, known: SourceTable | None) -> SourceTable:
+        """`known` itself, if it still describes the table."""
+        digest = hashlib.sha256(json.dumps([astuple(column) for column in self.columns]).encode()).hexdigest()[:32]
+        zero_filled = [column.name for column in self.columns if column.zero_filled]
+        definition = json.dumps(asdict(Definition(digest, _PRIMARY in self.keys, zero_filled)))
+        candidates = [self.keys[_PRIMARY]] if _PRIMARY in self.keys else sorted(self.keys.values(), key=len) or [()]
+        if known and known.definition == definition and known.key in candidates:
+            return known
+        schema = pa.schema([(column.name, column.arrow_type) for column in self.columns])
+        return SourceTable(self.name, schema, candidates[0], definition)
+
+
+class Catalog:
+    """A short-lived look at the source's database."""
+
+    def __init__(self, session: Session, gtids: bool) -> None:
+        self._session, self._gtids, self._database = session, gtids, session.address.database
+
+    def discover(self, selects: Callable[[str], bool], known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
+        enter_database(self._session)
+        found: list[SourceTable | Blocked] = []
+        for table in self.tables():
+            if selects(table.name):
+                described = self.fault(table) or table.described(known.get(table.name))
+                if isinstance(described, SourceTable) and described is not known.get(table.name):
+                    described = self.missing_grant(table) or described
+                found.append(described)
+        return found
+
+    def tables(self, only: str | None = None) -> list[Table]:
+        where = "WHERE table_schema = %s" + (" AND table_name = %s" if only else "")
+        scope = (self._database, only) if only else (self._database,)
+        listed = f"SELECT table_name, engine FROM information_schema.tables {where} AND table_type = 'BASE TABLE'"
+        tables = {name: Table(name, engine) for name, engine in sorted(self._session.rows(listed, *scope))}
+        for table, name, base, declared, precision, scale, charset, privileges in self._session.rows(
+            "SELECT table_name, column_name, data_type, column_type, numeric_precision, numeric_scale,"
+            f" character_set_name, privileges FROM information_schema.columns {where} ORDER BY ordinal_position",
+            *scope,
+        ):
+            if table in tables:
+                tables[table].columns.append(Column(name, _text(base), _text(declared), precision, scale, charset))
+                tables[table].readable &= "select" in privileges
+        parts: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for table, index, column, prefix, nullable in self._session.rows(
+            "SELECT table_name, index_name, column_name, sub_part, nullable"
+            f" FROM information_schema.statistics {where} AND non_unique = 0 ORDER BY index_name, seq_in_index",
+            *scope,
+        ):
+            parts[table, index].append(column if index == _PRIMARY or not (prefix or nullable) else "")
+        for (table, index), columns in parts.items():
+            # An expression has no column, and a column-level grant can hide one.
+            if table in tables and set(columns) <= {column.name for column in tables[table].columns}:
+                tables[table].keys[index] = tuple(columns)
+        return list(tables.values())
+
+    def estimated_rows(self, name: str) -> int | None:
+        query = "SELECT table_rows FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
+        return next((rows for (rows,) in self._session.rows(query, self._database, name)), None)
+
+    def fault(self, table: Table) -> Blocked | None:
+        """What the catalog itself shows to be wrong."""
+        if not (table.columns and table.readable):
+            return self.unreadable(table.name)
+        if table.engine in _ENGINES_WITHOUT_OWN_ROWS:
+            reason = f"The binlog does not show what a {table.engine} table holds."
+            return Blocked(table.name, reason, f"Convert it to InnoDB, or {EXCLUDE}.")
+        for column in table.columns:
+            if column.arrow_type is None:
+                reason = f"Column {column.name} has the unsupported type {column.base}."
+                return Blocked(table.name, reason, f"Change the column's type, or {EXCLUDE}.")
+        return None
+
+    def missing_grant(self, table: Table) -> Blocked | None:
+        """What only trying shows: the catalog silently leaves out what the user may not see."""
+        if not self._sees_whole(self._database, table.name):
+            return self.unreadable(table.name)
+        for ancestor in sorted(self._foreign_keys.ancestors((self._database, table.name))):
+            if not self._sees_whole(*ancestor):
+                reason = f"Changes cascade to it from {'.'.join(ancestor)}, whose own foreign keys the user cannot see."
+                return Blocked(table.name, reason, grant(self._session, "SELECT", quoted(*ancestor)))
+        if table.needs_lock(self._gtids) and not self._may_lock:
+            reason = "Its snapshot needs the LOCK TABLES privilege: only InnoDB tables with a key and GTIDs do without."
+            return Blocked(table.name, reason, grant(self._session, "LOCK TABLES"))
+        return None
+
+    def unreadable(self, name: str) -> Blocked:
+        remedy = grant(self._session, "SELECT", quoted(self._database, name))
+        return Blocked(name, "The user lacks the SELECT privilege on the whole table.", remedy)
+
+    def _sees_whole(self, database: str, name: str) -> bool:
+        # Refused to a user with only column-level grants; and unlike SELECT, it does not queue behind an ALTER.
+        return allowed(self._session, f"SHOW CREATE TABLE {quoted(database, name)}")
+
+    @cached_property
+    def _foreign_keys(self) -> ForeignKeys:
+        return ForeignKeys.load(self._session)
+
+    @cached_property
+    def _may_lock(self) -> bool:
+        return may_lock(self._session)
+
+
+def _text(value: str | bytes) -> str:
+    """Some releases declare parts of information_schema as binary."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

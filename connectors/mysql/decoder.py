@@ -1,0 +1,167 @@
+"""Runs events through the scanner, and handles those that it leaves to Python."""
+
+import zlib
+from collections.abc import Iterator
+from uuid import UUID
+
+from connectors.mysql import events, scanner
+from connectors.mysql.backlog import Backlog
+from connectors.mysql.binlog import offset_number
+from connectors.mysql.charsets import Charsets
+from connectors.mysql.compression import inner_events
+from connectors.mysql.events import Cursor, Query
+from connectors.mysql.statements import effect_of
+from connectors.mysql.watchlist import Watchlist
+from connectors.mysql.wire import Bounds, Buffer
+from tailrace.changes import Truncate, Unexplained
+from tailrace.errors import PositionLost
+from tailrace.positions import Position
+
+_CRC32_SIZE = 4
+_MOST_PREPARED = 10_000
+"""Forgetting an XA transaction is safe: its commit then concerns every table."""
+
+
+class Decoder:
+    """Raises ValueError, IndexError or OverflowError for an event that is damaged or unknown."""
+
+    def __init__(self, watchlist: Watchlist, charsets: Charsets, gtids: bool, position: Position) -> None:
+        self._watchlist, self._charsets = watchlist, charsets
+        self.backlog = Backlog(watchlist, gtids, position)
+        self._state = self.backlog.state
+        self.ended_on_heartbeat = False
+        self._checksum_size = _CRC32_SIZE
+        self._prepared: dict[str, set[str]] = {}
+        """By XID, the tables that a prepared transaction changes if it commits."""
+        self._held: set[str] = set()
+        """Those that statements of the open XA transaction may change."""
+
+    def feed(self, buffer: Buffer, bounds: Bounds, compressed: bool = False) -> Iterator[None]:
+        """Add events to the backlog. Pauses within compressed transactions, so that the backlog can be emptied."""
+        index, has_room = 0, False
+        while index < len(bounds):
+            if not has_room:
+                self.backlog.make_room(bounds[index:])
+            checksum_size, has_room = 0 if compressed else self._checksum_size, True
+            index, self.ended_on_heartbeat = self.backlog.scan(buffer, bounds, index, checksum_size), False
+            if index == len(bounds):
+                return
+            event = buffer.bytes.data[bounds[index, 0] : bounds[index, 1]]
+            kind, body = event[events.TYPE_AT], event[events.HEADER : len(event) - checksum_size]
+            if kind == events.TABLE_MAP:
+                self._watchlist.learn(bytes(body[8:]))
+                continue
+            if kind == events.GTID:
+                self.backlog.origin(str(UUID(bytes=bytes(body[1:17]))))
+                continue
+            if kind == events.TRANSACTION_PAYLOAD and not compressed:
+                for inner in inner_events(body):
+                    yield from self.feed(*inner, compressed=True)
+                    yield
+                has_room = False
+            else:
+                self._handle(kind, event, Cursor(body))
+            index += 1
+
+    def _handle(self, kind: int, event: memoryview, body: Cursor) -> None:
+        match kind:
+            case events.QUERY:
+                flags = event[events.FLAGS_AT]
+                self._query(Query.parse(body), uses_temporary_table=bool(flags & events.USES_TEMPORARY_TABLE))
+            case events.HEARTBEAT | events.HEARTBEAT_V2:
+                self.ended_on_heartbeat = True
+            case events.ROTATE:
+                offset = body.number(8)
+                self._state["offset"] = offset_number(body.rest().decode(), offset)
+            case events.FORMAT_DESCRIPTION:
+                self._format_description(event)
+            case events.TAGGED_GTID:
+                origin, number, micros = events.parse_tagged_gtid(body)
+                if self._state["gtids"]:
+                    scanner.begin(self._state, self.backlog.origin(origin), number, micros)
+                else:
+                    scanner.begin(self._state, 0, int(self._state["offset"]) - len(event), micros)
+            case events.ANONYMOUS_GTID:
+                raise PositionLost("The binlog holds a transaction without a GTID.", "Leave gtid_mode ON.")
+            case events.XA_PREPARE:
+                self._xa_prepare(*events.parse_xa_prepare(body))
+            case events.EXECUTE_LOAD_QUERY:
+                self._unexplained(self._watchlist.everything(), "LOAD DATA was logged as a statement")
+            case events.INCIDENT:
+                self._incident()
+            case _:
+                raise ValueError(f"an event has the unknown type {kind}")
+
+    def _format_description(self, event: memoryview) -> None:
+        """It ends with the file's checksum algorithm, and four bytes that are a checksum if there is one."""
+        body, algorithm = Cursor(event[events.HEADER :]), event[-_CRC32_SIZE - 1]
+        version, _, header_size = body.number(2), body.take(54), body.number(1)
+        if (version, header_size) != (4, events.HEADER) or algorithm > 1:
+            raise ValueError("a binlog file is in an unknown format")
+        if algorithm and zlib.crc32(event[:-_CRC32_SIZE]) != int.from_bytes(event[-_CRC32_SIZE:], "little"):
+            raise ValueError("an event's checksum does not match")
+        self._checksum_size = _CRC32_SIZE * algorithm
+        scanner.advance(self._state, int.from_bytes(event[events.END_OFFSET_AT : events.FLAGS_AT], "little"))
+
+    def _query(self, query: Query, uses_temporary_table: bool) -> None:
+        # The server writes the statements that steer transactions itself, always in these words.
+        text, stands_alone = query.statement, self._state["phase"] == scanner.ANNOUNCED
+        if text.startswith(b"XA START "):
+            self._state["phase"], stands_alone = scanner.IN_XA, False
+        elif text.startswith((b"XA COMMIT ", b"XA ROLLBACK ")):
+            tables = self._prepared.pop(text.split()[2].decode(), None)
+            if text.startswith(b"XA COMMIT "):
+                self._xa_commit(self._watchlist.everything() if tables is None else tables)
+        elif text == b"ROLLBACK" or text.startswith(b"ROLLBACK TO "):
+            self._unexplained(self._written(), "a transaction was logged although all or part of it was rolled back")
+            self.backlog.drop_open_rows()
+            stands_alone = text == b"ROLLBACK"
+        elif not text.startswith(b"XA END "):
+            self._statement(query, is_certain=not (query.failed or uses_temporary_table))
+        if stands_alone:
+            self.backlog.commit()
+
+    def _statement(self, query: Query, is_certain: bool) -> None:
+        if query.statement.isascii() or query.collation is None:
+            text = query.statement.decode(errors="replace")
+        else:
+            (text,) = self._charsets.decode_each([query.statement], query.collation)
+        effect = effect_of(text, query.database, query.sql_mode)
+        if effect.truncated and is_certain:
+            for table in self._watchlist.mirrored([effect.truncated]):
+                self.backlog.mark(Truncate(table, self.backlog.transaction))
+        else:
+            self._unexplained(self._watchlist.concerned_by(effect), effect.reason)
+
+    def _xa_prepare(self, one_phase: bool, xid: str) -> None:
+        tables, self._held = self._written() | self._held, set()
+        self._state["phase"] = scanner.BEGUN
+        if one_phase:
+            self._xa_commit(tables)
+        else:
+            self._prepared[xid] = tables
+            if len(self._prepared) > _MOST_PREPARED:
+                del self._prepared[next(iter(self._prepared))]
+        self.backlog.commit()
+
+    def _xa_commit(self, tables: set[str]) -> None:
+        self._unexplained(tables, "an XA transaction committed")
+
+    def _incident(self) -> None:
+        if self._state["phase"] == scanner.BETWEEN:
+            raise PositionLost("The server noted that changes are missing from its binlog.", "See its error log.")
+        self._unexplained(self._watchlist.everything(), "the server noted that changes are missing from its binlog")
+        if self._state["phase"] == scanner.ANNOUNCED:
+            self.backlog.commit()
+
+    def _written(self) -> set[str]:
+        return self._watchlist.written_by(int(self._state["serial"]))
+
+    def _unexplained(self, tables: set[str], reason: str) -> None:
+        if self._state["phase"] == scanner.BETWEEN:
+            raise ValueError("a change is outside any transaction")
+        if self._state["phase"] == scanner.IN_XA:
+            self._held |= tables
+        else:
+            for table in tables:
+                self.backlog.mark(Unexplained(table, self.backlog.transaction, reason))

@@ -1,0 +1,71 @@
+"""The connection on which the server sends its binlog, as it does to a replica."""
+
+import struct
+
+import numpy as np
+from pymysql.constants import COMMAND
+
+from connectors.mysql import binlog
+from connectors.mysql.gtids import encode_gtids
+from connectors.mysql.packets import ERROR, Packets
+from connectors.mysql.preflight import DENIED, grant
+from connectors.mysql.session import Session
+from connectors.mysql.wire import Bounds
+from connectors.source import BATCH_BYTES
+from tailrace.errors import DifferentServer, PositionLost, SourceRefused, TailraceError, UnreadableLog
+from tailrace.positions import Position
+
+HEARTBEAT_SECONDS = 0.5
+SILENCE_SECONDS = 60
+
+_CANNOT_SEND = 1236
+_ACCESS_DENIED = 1045
+
+
+class Dump:
+    def __init__(self, session: Session, gtids: bool, replica_id: int, position: Position) -> None:
+        self._session = session
+        self._grant = grant(session, "REPLICATION SLAVE", "*.*")
+        for role in ("master", "source"):  # Renamed in 8.0.26.
+            period = int(HEARTBEAT_SECONDS * 1e9)
+            session.rows(f"SET @{role}_binlog_checksum = 'CRC32', @{role}_heartbeat_period = {period}")
+        if gtids:
+            binlog.verify_gtids(session, position)
+            encoded = encode_gtids(position)
+            # Flags, the replica, an empty file name, an offset that is not used, and the set.
+            command, body = COMMAND.COM_BINLOG_DUMP_GTID, struct.pack("<HIIQI", 0, replica_id, 0, 4, len(encoded))
+            body += encoded
+        else:
+            file, offset = binlog.locate(session, position)
+            command, body = COMMAND.COM_BINLOG_DUMP, struct.pack("<IHI", offset, 0, replica_id) + file.encode()
+        self.packets = Packets(session, session.send(command, body), BATCH_BYTES // 4, SILENCE_SECONDS)
+
+    def receive(self, timeout: float) -> Bounds:
+        """The events that are now whole in `packets.buffer`."""
+        bounds = self.packets.receive(timeout)
+        marks = self.packets.buffer.bytes[bounds[:, 0]]
+        for index in np.flatnonzero(marks):
+            if marks[index] == ERROR:
+                raise self._failure(*self.packets.error(*bounds[index]))
+            raise self._session.lost("the server ended the binlog stream")
+        bounds[:, 0] += 1
+        return bounds
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _failure(self, code: int, message: str) -> TailraceError:
+        if code in (*DENIED, _ACCESS_DENIED):
+            return SourceRefused("The user lacks the REPLICATION SLAVE privilege.", self._grant)
+        if code != _CANNOT_SEND:
+            return self._session.failure(code, message)
+        # One code stands for all that can go wrong with sending the log.
+        cause, words = f"MySQL cannot send its binlog: {message}", message.lower()
+        if "same server_uuid/server_id" in words:
+            remedy = "Run only one Tailrace for each warehouse and source."
+            return SourceRefused("Another reader of the binlog has connected with this source's replica id.", remedy)
+        if "more gtids than" in words or "position > file size" in words:
+            return DifferentServer(cause)
+        if any(sign in words for sign in ("purged", "could not find", "could not open log", "gtid_mode")):
+            return PositionLost(cause, binlog.RETENTION_REMEDY)
+        return UnreadableLog(cause)

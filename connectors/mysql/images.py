@@ -1,0 +1,132 @@
+"""The kernels that take row images apart into cells. Damage raises ValueError or IndexError."""
+
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from connectors.cells import IMPOSSIBLE, NULL
+from connectors.mysql.scanner import Records
+from connectors.mysql.wire import BYTE, FOUR_BYTES, THREE_BYTES, Words, low_bytes
+from connectors.printed import DAY, NO_SUCH_DAY, days_since_1970
+from tailrace.changes import UPDATE, UPDATE_BEFORE
+from tailrace.kernels import kernel
+
+# How a column is read. A plan has a row for each: one of these, its size in bytes, and its two details.
+SIGNED: Final = 0
+UNSIGNED: Final = 1
+PREFIXED: Final = 2
+"""Bytes after their length, whose own size is the one in the plan."""
+FIXED: Final = 3
+BIG_ENDIAN: Final = 4
+DECIMAL: Final = 5
+"""Of up to 18 digits. The details are the digits before and after the point."""
+YEAR: Final = 6
+DATE: Final = 7
+DATETIME: Final = 8
+TIMESTAMP: Final = 9
+
+GROUP_BYTES: Final = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)
+"""What a group of so many decimal digits takes."""
+
+_GROUP_BYTES = np.array(GROUP_BYTES)
+_POWERS_OF_TEN = 10 ** np.arange(10)
+_MICROS_BY_FRACTION_BYTES = np.array([0, 10_000, 100, 1])
+
+
+@kernel
+def decode_images(
+    words: Words,
+    entries: Records,
+    index: int,
+    at: int,
+    plan: NDArray[np.int64],
+    values: NDArray[np.int64],
+    lengths: NDArray[np.int32],
+    operations: NDArray[np.uint8],
+    row_entries: NDArray[np.int64],
+) -> tuple[int, int, int]:
+    """Decode from byte `at` of entry `index` until the cells are full. Returns the rows, and where to go on."""
+    row = 0
+    while index < len(entries):
+        entry = entries[index]
+        at, images = max(at, entry["start"]), 2 if entry["operation"] == UPDATE else 1
+        while at < entry["end"]:
+            if row + images > len(operations):
+                return row, index, at
+            for image in range(images):
+                operations[row] = UPDATE_BEFORE if image < images - 1 else entry["operation"]
+                row_entries[row] = index
+                nulls, at = at, at + (len(plan) + 7) // 8
+                for column in range(len(plan)):
+                    if words[nulls + (column >> 3)] >> (column & 7) & 1:
+                        values[column, row], lengths[column, row] = 0, NULL
+                        continue
+                    kind, size, word, length = plan[column, 0], plan[column, 1], words[at], 0
+                    if kind == SIGNED:
+                        value = word << (64 - 8 * size) >> (64 - 8 * size)
+                    elif kind == UNSIGNED:
+                        value = low_bytes(word, size)
+                    elif kind == PREFIXED:
+                        value, length = at + size, low_bytes(word, size)
+                    elif kind == FIXED:
+                        value, length, size = at, size, 0
+                    elif kind == BIG_ENDIAN:
+                        value = _big_endian(word, size)
+                    elif kind == DECIMAL:
+                        value = _decimal(word, words[at + size - 1], plan[column, 2], plan[column, 3])
+                    elif kind == YEAR:
+                        value = (word & BYTE) + 1900 if word & BYTE else 0
+                    else:
+                        value = _moment(word, kind, size)
+                    at += size + length
+                    if at > entry["end"]:
+                        raise ValueError("a value runs past the end of its event")
+                    values[column, row] = value
+                    lengths[column, row] = IMPOSSIBLE if kind >= DATE and value == NO_SUCH_DAY else length
+                row += 1
+        if at != entry["end"]:
+            raise ValueError("a row runs past the end of its event")
+        index += 1
+    return row, index, at
+
+
+@kernel
+def _big_endian(word: int, size: int) -> int:
+    swapped = 0
+    for index in range(8):
+        swapped = swapped << 8 | word >> 8 * index & BYTE
+    return low_bytes(swapped >> (64 - 8 * size), size) if size else 0
+
+
+@kernel
+def _decimal(word: int, last: int, whole: int, fraction: int) -> int:
+    """Groups of nine digits outwards from the point, inverted if negative. 18 digits can need a `last`, ninth byte."""
+    inverted = 0 if word & 0x80 else -1
+    word, last, value = word ^ 0x80 ^ inverted, (last ^ inverted) & BYTE, 0
+    while whole + fraction:
+        digits = (whole - 1) % 9 + 1 if whole else min(fraction, 9)
+        whole, fraction = (whole - digits, fraction) if whole else (0, fraction - digits)
+        size = _GROUP_BYTES[digits]
+        value = value * _POWERS_OF_TEN[digits] + _big_endian(word, size)
+        word, last = low_bytes(word >> 8 * size, 8 - size) | last << (64 - 8 * size), 0
+    return -value if inverted else value
+
+
+@kernel
+def _moment(word: int, kind: int, size: int) -> int:
+    """Days for a DATE and microseconds for the others, or NO_SUCH_DAY."""
+    if kind == DATE:
+        year = (word & THREE_BYTES) >> 9
+        return days_since_1970(year, word >> 5 & 15, word & 31) if year else NO_SUCH_DAY
+    fraction_bytes = size - (4 if kind == TIMESTAMP else 5)
+    packed = _big_endian(word, size)
+    micros = int(low_bytes(packed, fraction_bytes) * _MICROS_BY_FRACTION_BYTES[fraction_bytes])
+    packed >>= 8 * fraction_bytes
+    if kind == TIMESTAMP:
+        return (packed & FOUR_BYTES) * 1_000_000 + micros if packed else NO_SUCH_DAY
+    year, month = divmod(packed >> 22 & 0x1FFFF, 13)
+    days = days_since_1970(year, month, packed >> 17 & 31)
+    if year == 0 or days == NO_SUCH_DAY:
+        return NO_SUCH_DAY
+    return days * DAY + ((packed >> 12 & 31) * 3600 + (packed >> 6 & 63) * 60 + (packed & 63)) * 1_000_000 + micros

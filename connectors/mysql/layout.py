@@ -1,0 +1,80 @@
+"""One shape that a watched table has in the log, and the decoding of rows in that shape."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from connectors.cells import IMPOSSIBLE, Cells
+from connectors.mysql import images
+from connectors.mysql.catalog import Definition
+from connectors.mysql.charsets import Charsets
+from connectors.mysql.foreign_keys import Name
+from connectors.mysql.scanner import Records
+from connectors.mysql.table_map import TableMap
+from connectors.mysql.values import codec
+from connectors.mysql.wire import Buffer
+from tailrace.changes import UPDATE_BEFORE, SourceTable
+
+_MOST_CELLS = 1_000_000
+"""At a time: rows that are mostly NULL take a hundred times more room as cells than in the log."""
+
+
+@dataclass(frozen=True)
+class Images:
+    cells: Cells
+    operations: NDArray[np.uint8]
+    entries: NDArray[np.int64]
+    """For each row, the index of its entry."""
+
+
+class Layout:
+    def __init__(self, name: Name, table_map: TableMap, table: SourceTable | None, charsets: Charsets) -> None:
+        """`table` is None for one that is watched only for its foreign-key actions."""
+        self.name, self.table = name, table
+        zero_filled = Definition.of(table).zero_filled if table else []
+        self.names = [column.name for column in table_map.columns]
+        self._codecs = [codec(column, charsets, column.name in zero_filled) for column in table_map.columns]
+        self._plan = np.array([each.plan for each in self._codecs], np.int64)
+        self._dates = [column for column, each in enumerate(self._codecs) if each.plan[0] >= images.DATE]
+        types = [each.type for each in self._codecs]
+        self.fits = table is not None and (self.names, types) == (table.schema.names, table.schema.types)
+
+    def decode(self, staged: Buffer, entries: Records) -> Iterator[Images]:
+        width = len(self.names)
+        most_rows = int((entries["end"] - entries["start"]).sum()) // ((width + 7) // 8)
+        capacity = min(most_rows, _MOST_CELLS // width) + 2
+        index = at = 0
+        while index < len(entries):
+            cells = Cells(staged.bytes, width, capacity)
+            operations, row_entries = np.empty(capacity, np.uint8), np.empty(capacity, np.int64)
+            cells.rows, index, at = images.decode_images(
+                staged.words, entries, index, at, self._plan, cells.values, cells.lengths, operations, row_entries
+            )
+            if cells.rows:
+                yield Images(cells, operations[: cells.rows].copy(), row_entries[: cells.rows])
+
+    def rows(self, cells: Cells, schema: pa.Schema) -> pa.RecordBatch:
+        arrays = [each.finish(cells, column) for column, each in enumerate(self._codecs)]
+        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+    def impossible(self, cells: Cells) -> dict[str, NDArray[np.bool_]]:
+        """By column, the rows whose date was made NULL."""
+        marks = ((self.names[column], cells.marked(column, IMPOSSIBLE)) for column in self._dates)
+        return {name: marked for name, marked in marks if marked.any()}
+
+    def entries_that_change(self, column: int, decoded: Images) -> NDArray[np.int64]:
+        """Compared as stored, which is how InnoDB decides whether to cascade."""
+        before, cells = np.flatnonzero(decoded.operations == UPDATE_BEFORE), decoded.cells
+        lengths, values = cells.lengths[column], cells.values[column]
+        # Two impossible dates may differ, though their cells do not.
+        changed = (lengths[before] != lengths[before + 1]) | (lengths[before] == IMPOSSIBLE)
+        if self._plan[column, 0] in (images.PREFIXED, images.FIXED):
+            stored = cells.binary(column).fill_null(b"")
+            changed |= pc.not_equal(stored.take(before), stored.take(before + 1)).to_numpy(zero_copy_only=False)
+        else:
+            changed |= values[before] != values[before + 1]
+        return np.unique(decoded.entries[before[changed]])

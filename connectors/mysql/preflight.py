@@ -1,0 +1,148 @@
+"""The settings and grants that the whole source needs.
+
+Grants are tried rather than read, which leaves roles, wildcards and partial revokes to the server.
+"""
+
+import re
+from collections.abc import Iterator
+
+from pymysql.constants import ER
+
+from connectors.mysql import binlog
+from connectors.mysql.session import Session, StatementFailed, quoted
+from tailrace.errors import SourceRefused, TailraceError
+
+OLDEST_VERSION = (8, 0, 17)
+DENIED = (
+    ER.DBACCESS_DENIED_ERROR,
+    ER.TABLEACCESS_DENIED_ERROR,
+    ER.COLUMNACCESS_DENIED_ERROR,
+    ER.SPECIFIC_ACCESS_DENIED_ERROR,
+)
+_NEEDED = {
+    "binlog_format": "ROW",
+    "binlog_row_image": "FULL",
+    "binlog_row_metadata": "FULL",
+    "binlog_row_value_options": "",
+}
+_NO_TABLE = "tailrace: no such table"
+
+
+def problems(session: Session) -> list[TailraceError]:
+    if unsupported := version_problem(session.version):
+        return [unsupported]
+    names = (*_NEEDED, "log_bin", "gtid_mode", "server_id", "log_slave_updates", "log_replica_updates")
+    variables = dict(session.rows("SHOW GLOBAL VARIABLES WHERE variable_name IN %s", names))
+    return [
+        *_setting_problems(variables),
+        *_database_problems(session, variables),
+        *_replication_problems(session, variables),
+    ]
+
+
+def version_problem(version: str) -> SourceRefused | None:
+    needed = f"MySQL {'.'.join(map(str, OLDEST_VERSION))} or newer"
+    if "MariaDB" in version:
+        return SourceRefused(f"The server is {version}, and MariaDB is not supported yet.", f"Use {needed}.")
+    if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_VERSION:
+        return SourceRefused(f"The server is MySQL {version}, but must be {needed}.", "Upgrade the server.")
+    return None
+
+
+def allowed(session: Session, statement: str) -> bool:
+    """The server checks grants first, so a statement that fails for another reason was allowed."""
+    try:
+        session.rows(statement)
+    except StatementFailed as error:
+        return error.code not in DENIED
+    return True
+
+
+def may_lock(session: Session) -> bool:
+    try:
+        session.rows(f"LOCK TABLES {quoted(session.address.database, _NO_TABLE)} READ")
+    except StatementFailed as error:
+        return error.code != ER.DBACCESS_DENIED_ERROR
+    session.rows("UNLOCK TABLES")
+    return True
+
+
+def grant(session: Session, privilege: str, scope: str | None = None) -> str:
+    """The remedy for a missing privilege; the scope is the source's database unless given."""
+    scope = scope or f"{quoted(session.address.database)}.*"
+    return f"Run: GRANT {privilege} ON {scope} TO {session.account()};"
+
+
+def enter_database(session: Session) -> None:
+    """Raise unless the database is there and open to us: otherwise it would just seem to have no tables."""
+    database = session.address.database
+    try:
+        session.rows(f"USE {quoted(database)}")
+    except StatementFailed as error:
+        if error.code == ER.BAD_DB_ERROR:
+            raise SourceRefused(f"The server has no database {database}.", "Correct its name in the url.") from None
+        if error.code == ER.DBACCESS_DENIED_ERROR:
+            raise SourceRefused(
+                f"{session.account()} lacks the SELECT privilege on database {database}, or that does not exist.",
+                f"Check the name in the url. {grant(session, 'SELECT')}",
+            ) from None
+        raise
+
+
+def _setting_problems(variables: dict[str, str]) -> Iterator[TailraceError]:
+    if variables["log_bin"] != "ON":
+        remedy = "Put `log_bin = binlog` in my.cnf, remove any `skip-log-bin`, and restart the server."
+        yield SourceRefused("log_bin is OFF, but must be ON.", remedy)
+    if variables["server_id"] == "0":
+        yield SourceRefused("server_id is 0, but must be 1 or more.", "Run: SET PERSIST server_id = 1;")
+    for name, needed in _NEEDED.items():
+        if variables[name] != needed:
+            yield SourceRefused(
+                f"{name} is {variables[name]}, but must be {needed or 'empty'}.",
+                f"Run: SET PERSIST {name} = '{needed}';"
+                + ("" if name == "binlog_row_metadata" else " Sessions that are open keep the old value."),
+            )
+
+
+def _database_problems(session: Session, variables: dict[str, str]) -> Iterator[TailraceError]:
+    try:
+        enter_database(session)
+    except SourceRefused as error:
+        yield error
+        return
+    readable = "SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() AND privileges LIKE '%select%'"
+    if not allowed(session, f"SELECT 1 FROM {quoted(_NO_TABLE)}") and not session.rows(f"{readable} LIMIT 1"):
+        yield _lacks(session, "SELECT")
+    if variables["gtid_mode"] != "ON" and not may_lock(session):
+        yield _lacks(session, "LOCK TABLES", why=f", which snapshots need while gtid_mode is {variables['gtid_mode']}")
+
+
+def _replication_problems(session: Session, variables: dict[str, str]) -> Iterator[TailraceError]:
+    if not allowed(session, "SHOW BINLOG EVENTS LIMIT 1"):
+        yield _lacks(session, "REPLICATION SLAVE", "*.*")
+    if not allowed(session, "SHOW BINARY LOGS"):
+        yield _lacks(session, "REPLICATION CLIENT", "*.*")
+    elif variables["log_bin"] == "ON":
+        yield from _filter_problems(session)
+        renamed = "log_replica_updates" in variables  # In 8.0.26.
+        name, role = ("log_replica_updates", "REPLICA") if renamed else ("log_slave_updates", "SLAVE")
+        if variables[name] != "ON" and session.rows(f"SHOW {role} STATUS"):
+            yield SourceRefused(
+                f"The server is a replica and {name} is OFF, but must be ON.",
+                f"Put `{name} = ON` in my.cnf and restart the server.",
+            )
+
+
+def _filter_problems(session: Session) -> Iterator[TailraceError]:
+    database = session.address.database
+    _, _, only, ignored = binlog.status(session)
+    if only and database not in only.split(","):
+        remedy = "Remove binlog_do_db from my.cnf and restart the server."
+        yield SourceRefused(f"binlog_do_db is {only}, but must be empty or include {database}.", remedy)
+    elif not only and database in ignored.split(","):
+        remedy = "Remove binlog_ignore_db from my.cnf and restart the server."
+        yield SourceRefused(f"binlog_ignore_db is {ignored}, but must not include {database}.", remedy)
+
+
+def _lacks(session: Session, privilege: str, scope: str | None = None, why: str = "") -> SourceRefused:
+    return SourceRefused(f"{session.account()} lacks the {privilege} privilege{why}.", grant(session, privilege, scope))

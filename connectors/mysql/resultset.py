@@ -1,0 +1,81 @@
+"""A query's rows in the text protocol, streamed into Arrow."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pymysql.constants import COMMAND
+
+from connectors import printed
+from connectors.cells import NULL, Cells
+from connectors.mysql.charsets import utf8_text
+from connectors.mysql.packets import END, ERROR, Packets
+from connectors.mysql.session import Session
+from connectors.mysql.wire import BYTE, Bounds, Words, length_encoded
+from connectors.source import BATCH_BYTES
+from tailrace.kernels import kernel
+
+_NULL_MARK: Final = 0xFB
+_MOST_CELLS = 2**20
+_SILENCE_SECONDS = 600
+"""Long, since a scan that passes over many deleted rows sends nothing meanwhile."""
+
+
+def stream_rows(session: Session, query: str, schema: pa.Schema) -> Iterator[tuple[pa.RecordBatch, dict[str, int]]]:
+    """Yield rows with their counts of adjusted values. Unless it is read to the end, the session must be closed."""
+    packets = Packets(session, session.send(COMMAND.COM_QUERY, query.encode()), BATCH_BYTES, _SILENCE_SECONDS)
+    most_rows = _MOST_CELLS // len(schema)
+    for rows in _row_payloads(session, packets):
+        for first in range(0, len(rows), most_rows):
+            bounds = rows[first : first + most_rows]
+            cells = Cells(packets.buffer.bytes, len(schema), len(bounds))
+            _split_rows(packets.buffer.words, bounds, cells.values, cells.lengths)
+            cells.rows = len(bounds)
+            arrays, counts = zip(*(_finish(cells, *column) for column in enumerate(schema.types)), strict=True)
+            adjusted = {name: count for name, count in zip(schema.names, counts, strict=True) if count}
+            yield pa.RecordBatch.from_arrays(list(arrays), schema=schema), adjusted
+
+
+def _row_payloads(session: Session, packets: Packets) -> Iterator[Bounds]:
+    """The answer is the columns' descriptions, END, the rows and END again; an ERROR can come at any point."""
+    in_rows = False
+    while True:
+        bounds = packets.receive(timeout=1)
+        marks = packets.buffer.bytes[bounds[:, 0]]
+        # A row starts with the same byte as END when its first value takes 16 MiB or more.
+        stops = (marks == ERROR) | (marks == END) & (bounds[:, 1] - bounds[:, 0] < 9)
+        first = 0
+        for stop in np.flatnonzero(stops).tolist():
+            if marks[stop] == ERROR:
+                raise session.failure(*packets.error(*bounds[stop]))
+            if in_rows:
+                yield bounds[first:stop]
+                return
+            in_rows, first = True, stop + 1
+        if in_rows:
+            yield bounds[first:]
+
+
+def _finish(cells: Cells, column: int, kind: pa.DataType) -> tuple[pa.Array, int]:
+    if pa.types.is_binary(kind):
+        return cells.binary(column), 0
+    if pa.types.is_string(kind):
+        return utf8_text(cells.binary(column)), 0
+    return printed.parse(cells.text(column), kind)
+
+
+@kernel
+def _split_rows(words: Words, bounds: Bounds, values: NDArray[np.int64], lengths: NDArray[np.int32]) -> None:
+    for row in range(len(bounds)):
+        at = bounds[row, 0]
+        for column in range(len(values)):
+            if words[at] & BYTE == _NULL_MARK:
+                length, at = NULL, at + 1
+            else:
+                length, at = length_encoded(words, at)
+            values[column, row], lengths[column, row] = at, length
+            at += max(length, 0)
+        if at != bounds[row, 1]:
+            raise ValueError("a row does not fill its packet")

@@ -1,0 +1,95 @@
+"""A source's url: where the server is, who logs in, and how far its certificate is checked."""
+
+import ssl
+from dataclasses import dataclass, field
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
+
+from tailrace.errors import ConfigError
+
+MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+OPTIONS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key")
+_FORM = "Write it as mysql://user:password@host:3306/database, and percent-encode any of @ : / ? # % [ ] within a part."
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    user: str
+    password: bytes = field(repr=False)
+    database: str
+    ssl_mode: str
+    tls: ssl.SSLContext | None
+    tls_optional: bool
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_url(url: str) -> Address:
+    # A badly escaped password ends up in other parts, so none is quoted until the url is known to be well-formed.
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise ConfigError("The source's url has no valid host and port.", _FORM) from None
+    if parts.scheme != "mysql" or "#" in url or "@" in parts.path + parts.query:
+        raise ConfigError("The source's url is not a well-formed MySQL url.", _FORM)
+    user, host, database = unquote(parts.username or ""), parts.hostname or "", unquote(parts.path[1:])
+    for part, value in (("user", user), ("host", host), ("database", database)):
+        if not value:
+            raise ConfigError(f"The source's url names no {part}.", _FORM)
+    options = _options(parts.query)
+    mode = _mode(options)
+    tls_optional = mode == "PREFERRED" and options.keys() <= {"ssl-mode"}
+    password = unquote_to_bytes(parts.password or "")
+    return Address(host, port or 3306, user, password, database, mode, _tls(mode, options), tls_optional)
+
+
+def _options(query: str) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for pair in filter(None, query.split("&")):
+        written, _, value = pair.partition("=")
+        name = unquote(written).lower().replace("_", "-")
+        if name not in OPTIONS:
+            raise ConfigError(f"The source's url has the unknown option `{written}`.", f"Use {', '.join(OPTIONS)}.")
+        if name in options or not value:
+            raise ConfigError(f"The source's url must give `{name}` exactly one value.", f"Write {name}=VALUE once.")
+        options[name] = unquote(value)
+    return options
+
+
+def _mode(options: dict[str, str]) -> str:
+    written = options.get("ssl-mode", "VERIFY_CA" if "ssl-ca" in options else "PREFERRED")
+    mode = written.upper().replace("-", "_")
+    if mode not in MODES:
+        raise ConfigError(f"The source's url has the unknown ssl-mode `{written}`.", f"Use one of {', '.join(MODES)}.")
+    if mode == "DISABLED" and len(options) > 1:
+        raise ConfigError("The source's url names TLS files but has ssl-mode=DISABLED.", "Remove one or the other.")
+    if mode == "VERIFY_CA" and "ssl-ca" not in options:
+        raise ConfigError("ssl-mode=VERIFY_CA needs an authority to trust.", "Add ssl-ca=/path/to/ca.pem to the url.")
+    if "ssl-key" in options and "ssl-cert" not in options:
+        raise ConfigError("The source's url has ssl-key without ssl-cert.", "Add ssl-cert=/path/to/cert.pem to it.")
+    return mode
+
+
+def _tls(mode: str, options: dict[str, str]) -> ssl.SSLContext | None:
+    if mode == "DISABLED":
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = mode == "VERIFY_IDENTITY"
+    try:
+        if "ssl-ca" in options:
+            context.load_verify_locations(options["ssl-ca"])
+        elif mode == "VERIFY_IDENTITY":
+            context.load_default_certs()
+        else:
+            context.verify_mode = ssl.CERT_NONE
+        if "ssl-cert" in options:
+            # Without a passphrase, OpenSSL would prompt for that of an encrypted key.
+            context.load_cert_chain(options["ssl-cert"], options.get("ssl-key"), password="")
+    except (OSError, ValueError) as error:
+        files = ", ".join(f"{name}={value}" for name, value in options.items() if name != "ssl-mode")
+        remedy = "Give the paths of readable PEM files; the key must match the certificate and have no passphrase."
+        raise ConfigError(f"Cannot load {files}: {error}", remedy) from None
+    return context

@@ -1,0 +1,161 @@
+"""For each logged type: how the kernel reads it, and how its cells become the same Arrow values as a snapshot's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pymysql.constants import FIELD_TYPE as TYPE
+
+from connectors.cells import Cells
+from connectors.mysql import images
+from connectors.mysql.binary_json import print_json
+from connectors.mysql.charsets import BINARY, Charsets
+from connectors.mysql.columns import TEMPORAL_TYPES, UNSIGNED_64, bit_type, decimal_type, integer_type
+from connectors.mysql.decimals import packed_size, print_decimals
+from connectors.mysql.table_map import DATETIME2, INTEGER_BYTES, TIME2, TIMESTAMP2, LoggedColumn
+
+Finish = Callable[[Cells, int], pa.Array]
+
+
+@dataclass(frozen=True)
+class Codec:
+    type: pa.DataType
+    plan: tuple[int, int, int, int]
+    finish: Finish
+
+
+def codec(column: LoggedColumn, charsets: Charsets, zero_filled: bool) -> Codec:
+    size = column.size
+    fraction_bytes = (size + 1) // 2
+    match column.type:
+        case kind if kind in INTEGER_BYTES:
+            reading = images.UNSIGNED if column.unsigned else images.SIGNED
+            return _number(integer_type(8 * size, column.unsigned), reading, size)
+        case TYPE.FLOAT:
+            return _number(pa.float32(), images.UNSIGNED, 4)
+        case TYPE.DOUBLE:
+            return _number(pa.float64(), images.UNSIGNED, 8)
+        case TYPE.BIT if 1 <= size <= 64:
+            return _number(bit_type(size), images.BIG_ENDIAN, (size + 7) // 8)
+        case TYPE.NEWDECIMAL if column.scale <= size and 1 <= size <= 65:
+            return _decimal(size, column.scale, zero_filled)
+        case TYPE.YEAR:
+            return _number(pa.int16(), images.YEAR, 1)
+        case TYPE.DATE:
+            return _number(TEMPORAL_TYPES["date"], images.DATE, 3)
+        case kind if kind == DATETIME2 and size <= 6:
+            return _number(TEMPORAL_TYPES["datetime"], images.DATETIME, 5 + fraction_bytes)
+        case kind if kind == TIMESTAMP2 and size <= 6:
+            return _number(TEMPORAL_TYPES["timestamp"], images.TIMESTAMP, 4 + fraction_bytes)
+        case kind if kind == TIME2 and size <= 6:
+            return _string(images.BIG_ENDIAN, 3 + fraction_bytes, partial(_times, size))
+        case TYPE.ENUM | TYPE.SET if 1 <= size <= 8:
+            labels = charsets.decode_each(column.labels, column.collation)
+            if column.type == TYPE.ENUM:
+                return _string(images.UNSIGNED, size, partial(_enums, pa.array(["", *labels], pa.string())))
+            return _string(images.UNSIGNED, size, partial(_sets, labels))
+        case TYPE.JSON if 1 <= size <= 4:
+            return _string(images.PREFIXED, size, _documents)
+        case TYPE.BLOB | TYPE.GEOMETRY if 1 <= size <= 4:
+            return _characters(column, size, charsets)
+        case TYPE.VARCHAR | TYPE.STRING:
+            return _characters(column, 1 if size < 256 else 2, charsets)
+    raise ValueError("a table map holds an impossible type")
+
+
+def _number(kind: pa.DataType, reading: int, size: int) -> Codec:
+    finish: Finish = _unsigned_64 if kind == UNSIGNED_64 else lambda cells, column: cells.numbers(column, kind)
+    return Codec(kind, (reading, size, 0, 0), finish)
+
+
+def _string(reading: int, size: int, finish: Finish) -> Codec:
+    return Codec(pa.string(), (reading, size, 0, 0), finish)
+
+
+def _characters(column: LoggedColumn, prefix: int, charsets: Charsets) -> Codec:
+    collation = column.collation
+    if column.type != TYPE.GEOMETRY and collation != BINARY:
+        return _string(images.PREFIXED, prefix, lambda cells, index: charsets.decode(cells.binary(index), collation))
+    finish: Finish = partial(_padded, column.size) if column.type == TYPE.STRING else Cells.binary
+    return Codec(pa.binary(), (images.PREFIXED, prefix, 0, 0), finish)
+
+
+def _decimal(precision: int, scale: int, zero_filled: bool) -> Codec:
+    kind, size = decimal_type(precision, scale), packed_size(precision, scale)
+    if precision <= 18:
+        plan = (images.DECIMAL, size, precision - scale, scale)
+        return Codec(kind, plan, lambda cells, column: cells.numbers(column, kind))
+
+    def finish(cells: Cells, column: int) -> pa.Array:
+        text = print_decimals(_matrix(cells, column, size), precision, scale, zero_filled)
+        return pc.if_else(_present(cells, column), text, None).cast(kind)
+
+    return Codec(kind, (images.FIXED, size, 0, 0), finish)
+
+
+def _present(cells: Cells, column: int) -> NDArray[np.bool_]:
+    return cells.lengths[column, : cells.rows] >= 0
+
+
+def _matrix(cells: Cells, column: int, width: int) -> NDArray[np.uint8]:
+    """The cells' bytes as rows, filled up with zeros."""
+    used = np.arange(width) < cells.lengths[column, : cells.rows, None]
+    matrix = np.zeros((cells.rows, width), np.uint8)
+    matrix[used] = np.frombuffer(cells.binary(column).buffers()[2], np.uint8)
+    return matrix
+
+
+def _unsigned_64(cells: Cells, column: int) -> pa.Array:
+    return cells.numbers(column, pa.uint64()).cast(UNSIGNED_64)
+
+
+def _padded(width: int, cells: Cells, column: int) -> pa.Array:
+    """The log leaves out the zeros at the end of a BINARY."""
+    buffers = [None, pa.py_buffer(_matrix(cells, column, width).ravel())]
+    whole = pa.Array.from_buffers(pa.binary(width), cells.rows, buffers).cast(pa.binary())
+    return pc.if_else(_present(cells, column), whole, None)
+
+
+def _enums(labels: pa.Array, cells: Cells, column: int) -> pa.Array:
+    return labels.take(cells.numbers(column, pa.int64()))
+
+
+def _sets(labels: list[str], cells: Cells, column: int) -> pa.Array:
+    def printed(members: int) -> str:
+        text = ""
+        for bit, label in enumerate(labels):
+            if members >> bit & 1:
+                text += f",{label}" if text else label  # Like the server, no comma follows an empty first label.
+        return text
+
+    return _each_distinct(cells.numbers(column, pa.uint64()), printed)
+
+
+def _documents(cells: Cells, column: int) -> pa.Array:
+    return _each_distinct(cells.binary(column), print_json)
+
+
+def _each_distinct(values: pa.Array, printed: Callable[..., str]) -> pa.Array:
+    """Most updates leave most columns as they were, so values come in pairs at least."""
+    encoded = values.dictionary_encode()
+    return pa.array(map(printed, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
+
+
+def _times(digits: int, cells: Cells, column: int) -> pa.Array:
+    """Hours, minutes, seconds and the fraction's bytes are one number, stored with an offset that makes it positive."""
+    fraction_bytes = (digits + 1) // 2
+    signed = cells.values[column, : cells.rows] - (0x80_0000 << 8 * fraction_bytes)
+    clock, fraction = np.divmod(np.abs(signed), 256**fraction_bytes)
+
+    def padded(numbers: NDArray[np.int64], width: int) -> pa.Array:
+        return pc.ascii_lpad(pa.array(numbers).cast(pa.string()), width, "0")
+
+    parts = [padded(clock >> 12, 2), ":", padded(clock >> 6 & 63, 2), ":", padded(clock & 63, 2)]
+    if digits:
+        parts += [".", padded(fraction // 10 ** (digits % 2), digits)]
+    text = pc.binary_join_element_wise(pc.if_else(signed < 0, "-", ""), *parts, "")
+    return pc.if_else(_present(cells, column), text, None)

@@ -1,0 +1,87 @@
+"""The tables whose events matter: the mirrored ones, and those from which changes cascade to them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from connectors.mysql.catalog import Definition
+from connectors.mysql.charsets import Charsets
+from connectors.mysql.foreign_keys import ForeignKeys, Name
+from connectors.mysql.layout import Layout
+from connectors.mysql.scanner import UNWATCHED, WATCHED, name_hash
+from connectors.mysql.statements import Effect
+from connectors.mysql.table_map import TableMap, spelling
+from connectors.mysql.wire import Buffer
+from tailrace.changes import SourceTable
+
+
+class Watchlist:
+    def __init__(
+        self, database: str, tables: Sequence[SourceTable], foreign_keys: ForeignKeys, charsets: Charsets
+    ) -> None:
+        self.foreign_keys, self._charsets = foreign_keys, charsets
+        self._tables = {foreign_keys.canonical((database, table.name)): table for table in tables}
+        self._names = set(self._tables).union(*map(foreign_keys.ancestors, self._tables))
+        self.layouts: list[Layout] = []
+        self._learned: dict[bytes, tuple[int, int, int, int]] = {}
+
+        # For the scanner.
+        spellings = self._names | {(database, table.name) for table in tables}
+        hashes = sorted({_hash(name) for name in spellings})
+        self.watched = np.array([(value, 0, 0, UNWATCHED, 0) for value in hashes], WATCHED)
+        self.known, self._known_size = Buffer(4096), 0
+        self.touched = np.zeros(0, np.int64)
+        """For each layout, the serial of the last transaction with rows in it."""
+
+    def learn(self, description: bytes) -> None:
+        """Have the scanner recognise this TABLE_MAP from now on."""
+        table_map = TableMap.parse(description)
+        if description not in self._learned:
+            start, self._known_size = self._known_size, self._known_size + len(description)
+            self.known.reserve(self._known_size, keep=start)
+            self.known.bytes[start : self._known_size] = np.frombuffer(description, np.uint8)
+            self._learned[description] = (start, self._known_size, self._add_layout(table_map), table_map.width)
+        wanted = _hash(table_map.name)
+        (index,) = np.flatnonzero(self.watched["hash"] == wanted)
+        self.watched[index] = (wanted, *self._learned[description])
+
+    def mirrored(self, names: Iterable[Name]) -> set[str]:
+        """The warehouse's names for those of these tables that it has."""
+        found = (self._tables.get(self.foreign_keys.canonical(name)) for name in names)
+        return {table.name for table in found if table}
+
+    def everything(self) -> set[str]:
+        return self.mirrored(self._tables)
+
+    def written_by(self, serial: int) -> set[str]:
+        """The tables that a transaction's rows may have changed."""
+        names = {self.layouts[index].name for index in np.flatnonzero(self.touched == serial)}
+        return self.mirrored(names.union(*map(self.foreign_keys.descendants, names)))
+
+    def concerned_by(self, effect: Effect) -> set[str]:
+        if effect.everything:
+            return self.everything()
+        canonical = self.foreign_keys.canonical
+        dropped = {name for name in self._names if name == canonical((effect.dropped_database, name[1]))}
+        keyed_by_index = {
+            table.name
+            for table in map(self._tables.get, map(canonical, effect.lost_index))
+            if table and table.key and not Definition.of(table).has_primary_key
+        }
+        reached = (self.foreign_keys.descendants(canonical(name)) for name in (*effect.relinked, *dropped))
+        return keyed_by_index | self.mirrored(dropped.union(effect.changed, *reached))
+
+    def _add_layout(self, table_map: TableMap) -> int:
+        name = self.foreign_keys.canonical(table_map.name)
+        if name not in self._names:
+            return UNWATCHED  # Another name with the same hash.
+        self.layouts.append(Layout(name, table_map, self._tables.get(name), self._charsets))
+        self.touched = np.append(self.touched, 0)
+        return len(self.layouts) - 1
+
+
+def _hash(name: Name) -> int:
+    spelt = spelling(name)
+    buffer = Buffer(len(spelt))
+    buffer.bytes[:] = np.frombuffer(spelt, np.uint8)
+    return name_hash(buffer.words, 0, len(spelt))
