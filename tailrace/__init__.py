@@ -1,1 +1,15 @@
 """The table store and its public API."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from tailrace.connection import Connection
+
+
+def connect(config_path: "str | Path" = "tailrace.toml") -> "Connection":
+    """Open the warehouse of a config file, to run SQL and read change feeds."""
+    from tailrace.connection import Connection  # Here, so that importing the package does not load Arrow.
+
+    return Connection.open(config_path)

@@ -1,0 +1,102 @@
+"""The Python API: SQL and change feeds, as Arrow."""
+
+import os
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+
+from tailrace.config import load_config
+from tailrace.delta.feed import Feed
+from tailrace.delta.table import DeltaTable
+from tailrace.errors import MasterKeyError, NotFound, SqlError, UsageError
+from tailrace.keys import MASTER_KEY_VARIABLE, Key, find_master_key
+from tailrace.sql.names import parse_table_name
+from tailrace.sql.points import parse_point
+from tailrace.sql.session import Session
+from tailrace.storage import LocalStorage
+from tailrace.warehouse import Warehouse
+
+GivenPoint = int | datetime | str
+"""A version or a moment, or the text of either."""
+
+
+class Connection:
+    """Owns its warehouse. It remembers USE, so give each thread its own."""
+
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._warehouse, self._session = warehouse, Session(warehouse)
+        self._closed = False
+
+    @classmethod
+    def open(cls, config_path: str | Path) -> Self:
+        return cls(Warehouse(load_config(Path(config_path))))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Also ends the queries whose results were not read to the end."""
+        self._closed = True
+        self._session.close()
+        self._warehouse.close()
+
+    def sql(self, script: str) -> pa.Table:
+        """Run the statements in order, and return the last one's result."""
+        return self.stream(script).read_all()
+
+    def stream(self, script: str) -> pa.RecordBatchReader:
+        """The same as `sql`, but rows are computed as they are read."""
+        self._require_open()
+        return self._session.run(script)
+
+    def changes(self, table: str | Path, start: GivenPoint, end: GivenPoint | None = None) -> pa.RecordBatchReader:
+        """The change feed of a table, given by its name as SQL spells it or by its folder. Both ends are included."""
+        self._require_open()
+        return _read_feed(self._find(table), start, end)
+
+    def _find(self, table: str | Path) -> DeltaTable:
+        """A name wins over a folder of the same spelling, which `./` can still reach."""
+        if isinstance(table, str):
+            try:
+                return self._warehouse.open_table(self._session.find_table(parse_table_name(table)))
+            except (NotFound, SqlError):
+                if not _looks_like_folder(table):
+                    raise
+        return DeltaTable(_storage_at(table), self._warehouse.master_key)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UsageError("The connection is closed.", "Call tailrace.connect again.")
+
+
+def read_changes(path: str | Path, start: GivenPoint, end: GivenPoint | None = None) -> pa.RecordBatchReader:
+    """The change feed of the Delta table in a folder, with no config. An encrypted one needs TAILRACE_MASTER_KEY."""
+
+    def master_key() -> Key:
+        key = find_master_key(Path(os.devnull)) if os.environ.get(MASTER_KEY_VARIABLE) else None
+        if key is None:
+            raise MasterKeyError(
+                f"The table at {path} is encrypted, and there is no master key.",
+                f"Use the config of its warehouse, or set {MASTER_KEY_VARIABLE}.",
+            )
+        return key
+
+    return _read_feed(DeltaTable(_storage_at(path), master_key), start, end)
+
+
+def _read_feed(table: DeltaTable, start: GivenPoint, end: GivenPoint | None) -> pa.RecordBatchReader:
+    feed = Feed(table, parse_point(start), None if end is None else parse_point(end))
+    return pa.RecordBatchReader.from_batches(feed.schema, feed)
+
+
+def _looks_like_folder(text: str) -> bool:
+    return ("/" in text and not text.endswith(('"', "`"))) or Path(text, "_delta_log").is_dir()
+
+
+def _storage_at(path: str | Path) -> LocalStorage:
+    return LocalStorage(Path(str(path).removeprefix("file://")).expanduser())

@@ -1,0 +1,154 @@
+"""The results of SHOW and DESCRIBE. They come from the catalog and the log, so they need no key."""
+
+import itertools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.catalog import TableEntry
+from tailrace.delta.log import Commit
+from tailrace.delta.schema import column_attribute
+from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.table import ENCRYPTION_PROPERTY, DeltaTable
+from tailrace.errors import TailraceError
+
+_TEXT, _COUNT, _MOMENT = pa.string(), pa.int64(), pa.timestamp("us", "UTC")
+_TEXTS, _MAPPING = pa.list_(_TEXT), pa.map_(_TEXT, _TEXT)
+_STATE = {"rows": _COUNT, "bytes": _COUNT, "files": _COUNT, "version": _COUNT, "last_modified": _MOMENT}
+_TABLES = pa.schema({"name": _TEXT, "kind": _TEXT, "database": _TEXT, **_STATE, "error": _TEXT})
+_COLUMNS = pa.schema({"name": _TEXT, "type": _TEXT, "comment": _TEXT})
+_DETAIL = pa.schema(
+    {
+        **dict.fromkeys(("name", "kind", "database", "id", "location", "description"), _TEXT),
+        "partition_columns": _TEXTS,
+        **_STATE,
+        "created_at": _MOMENT,
+        "encrypted": pa.bool_(),
+        "properties": _MAPPING,
+        "min_reader_version": _COUNT,
+        "min_writer_version": _COUNT,
+        "table_features": _TEXTS,
+    }
+)
+_HISTORY = pa.schema(
+    {
+        "version": _COUNT,
+        "timestamp": _MOMENT,
+        **dict.fromkeys(("operation", "user", "description"), _TEXT),
+        "bytes": _COUNT,
+        "parameters": _MAPPING,
+        "metrics": _MAPPING,
+    }
+)
+_TYPE_NAMES = {
+    pa.bool_(): "BOOLEAN",
+    pa.int8(): "TINYINT",
+    pa.int16(): "SMALLINT",
+    pa.int32(): "INT",
+    pa.int64(): "BIGINT",
+    pa.float32(): "FLOAT",
+    pa.float64(): "DOUBLE",
+    pa.string(): "STRING",
+    pa.binary(): "BINARY",
+    pa.date32(): "DATE",
+    pa.timestamp("us"): "TIMESTAMP",
+    pa.timestamp("us", "UTC"): "TIMESTAMPTZ",
+}
+
+
+def databases(names: Sequence[str]) -> pa.Table:
+    return pa.table({"name": pa.array(names, _TEXT)})
+
+
+def tables(found: Iterable[tuple[TableEntry, DeltaTable]]) -> pa.Table:
+    rows = []
+    for entry, table in found:
+        try:
+            state = _state(table.log.snapshot())
+        except TailraceError as error:
+            state = {"error": error.cause}
+        rows.append(_identity(entry) | state)
+    return pa.Table.from_pylist(rows, _TABLES)
+
+
+def columns(table: DeltaTable) -> pa.Table:
+    rows = [
+        {"name": column.name, "type": _type_name(column.type), "comment": column_attribute(column, "comment")}
+        for column in table.log.snapshot().metadata.stored_schema
+    ]
+    return pa.Table.from_pylist(rows, _COLUMNS)
+
+
+def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
+    snapshot = table.log.snapshot()
+    metadata, protocol = snapshot.metadata, snapshot.protocol
+    row = {
+        "id": entry.id,
+        "location": table.storage.location,
+        "description": metadata.description,
+        "partition_columns": metadata.partition_columns,
+        "created_at": metadata.created_at and metadata.created_at * 1000,
+        "encrypted": ENCRYPTION_PROPERTY in metadata.properties,
+        "properties": _as_texts(metadata.properties),
+        "min_reader_version": protocol.reader_version,
+        "min_writer_version": protocol.writer_version,
+        "table_features": sorted(protocol.reader_features | protocol.writer_features),
+    }
+    return pa.Table.from_pylist([_identity(entry) | _state(snapshot) | row], _DETAIL)
+
+
+def history(table: DeltaTable, limit: int | None) -> pa.Table:
+    versions = itertools.islice(reversed(table.log.versions()), limit)
+    return pa.Table.from_pylist([_history_row(table.log.commit(version)) for version in versions], _HISTORY)
+
+
+def _identity(entry: TableEntry) -> dict[str, Any]:
+    return {"name": entry.name, "kind": entry.kind, "database": entry.database}
+
+
+def _state(snapshot: Snapshot) -> dict[str, Any]:
+    try:
+        rows = snapshot.row_count
+    except KeyError:  # Another engine added a file without statistics.
+        rows = None
+    return {
+        "rows": rows,
+        "bytes": sum(file.size for file in snapshot.files.values()),
+        "files": len(snapshot.files),
+        "version": snapshot.version,
+        "last_modified": snapshot.timestamp * 1000,
+    }
+
+
+def _history_row(commit: Commit) -> dict[str, Any]:
+    # A file that is removed and added again only got another deletion vector.
+    kept = {body["path"] for body in commit.bodies("remove")}
+    return {
+        "version": commit.version,
+        "timestamp": commit.timestamp * 1000,
+        "operation": commit.info.get("operation"),
+        "user": commit.info.get("userName"),
+        "description": commit.info.get("userMetadata"),
+        "bytes": sum(body["size"] for body in commit.bodies("add") if body["path"] not in kept),
+        "parameters": _as_texts(commit.info.get("operationParameters") or {}),
+        "metrics": _as_texts(commit.info.get("operationMetrics") or {}),
+    }
+
+
+def _as_texts(mapping: Mapping[str, Any]) -> dict[str, str]:
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in mapping.items()}
+
+
+def _type_name(kind: pa.DataType) -> str:
+    """As a cast in a query would spell it."""
+    if pa.types.is_decimal(kind):
+        return f"DECIMAL({kind.precision},{kind.scale})"
+    if pa.types.is_list(kind):
+        return f"{_type_name(kind.value_type)}[]"
+    if pa.types.is_map(kind):
+        return f"MAP({_type_name(kind.key_type)}, {_type_name(kind.item_type)})"
+    if pa.types.is_struct(kind):
+        return f"STRUCT({', '.join(f'{field.name} {_type_name(field.type)}' for field in kind.fields)})"
+    return _TYPE_NAMES[kind]

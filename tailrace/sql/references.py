@@ -1,0 +1,172 @@
+"""Where a query names tables. DuckDB's own parser finds them, so all of its dialect is understood."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tailrace.errors import SqlError
+from tailrace.sql.names import TableName, parse_table_name, read_table_name
+from tailrace.sql.points import Point, read_moment, read_point
+from tailrace.sql.statements import not_a_query
+from tailrace.sql.tokens import Cursor, Kind, Token, text_of
+
+Node = dict[str, Any]
+_TIME_TRAVEL = "Write `table VERSION AS OF n` or `table TIMESTAMP AS OF '…'`, and any alias after that."
+
+
+@dataclass(frozen=True)
+class Rows:
+    name: TableName
+    at: Point | None
+
+
+@dataclass(frozen=True)
+class Changes:
+    name: TableName
+    start: Point
+    end: Point | None
+
+
+def find_references(tokens: Sequence[Token], parse: Callable[[str], Node]) -> dict[range, Rows | Changes]:
+    """By the tokens that each takes up. `parse` gives DuckDB's syntax tree."""
+    clauses = _time_travel_clauses(tokens)
+    probe = _blanked(tokens, [_explain_prefix(tokens), *(span for span, _ in clauses.values())])
+    tree = parse(text_of(probe))
+    if tree["error"] and tree["error_type"] != "parser":
+        tree = parse(text_of(probe := _without_pivots(probe)))
+    if tree["error"]:
+        raise _refusal(tree, probe)
+    numbers = {offset: number for number, offset in enumerate(_byte_offsets(probe)) if probe[number].text}
+    references: dict[range, Rows | Changes] = {}
+    for node in _table_nodes(tree, frozenset()):
+        start = numbers[node["query_location"]]
+        cursor = Cursor(tokens, start)
+        if node["type"] == "TABLE_FUNCTION":
+            changes = _read_changes(cursor)
+            references[range(start, cursor.position)] = changes
+        elif tokens[start].kind is not Kind.STRING:  # A string is a file's path.
+            if node.get("at_clause"):
+                raise SqlError("AT (…) is not supported.", _TIME_TRAVEL)
+            name = read_table_name(cursor)
+            span, point = clauses.pop(cursor.position, (range(cursor.position), None))
+            references[range(start, span.stop)] = Rows(name, point)
+    if clauses:
+        raise SqlError("AS OF must come right after the name of a stored table.", _TIME_TRAVEL)
+    return references
+
+
+def _time_travel_clauses(tokens: Sequence[Token]) -> dict[int, tuple[range, Point]]:
+    clauses: dict[int, tuple[range, Point]] = {}
+    for start in range(len(tokens)):
+        cursor = Cursor(tokens, start)
+        if cursor.accept("VERSION", "AS", "OF") or cursor.accept("TIMESTAMP", "AS", "OF"):
+            by_version = tokens[start].keyword == "VERSION"
+            if not any(map(cursor.sees, (",", "FROM"))):  # Else `of` is a column's alias.
+                point = cursor.whole_number("a version") if by_version else read_moment(cursor)
+                clauses[start] = range(start, cursor.position), point
+    return clauses
+
+
+def _explain_prefix(tokens: Sequence[Token]) -> range:
+    cursor = Cursor(tokens)
+    if cursor.accept("EXPLAIN"):
+        cursor.accept("ANALYZE")
+        if cursor.sees("(", "FORMAT") or cursor.sees("(", "ANALYZE"):
+            while not (cursor.at_end or cursor.accept(")")):
+                cursor.position += 1
+    return range(cursor.position)
+
+
+def _blanked(tokens: Sequence[Token], spans: Sequence[range]) -> list[Token]:
+    hidden = set(itertools.chain(*spans))
+    return [replace(token, text="") if number in hidden else token for number, token in enumerate(tokens)]
+
+
+def _without_pivots(tokens: Sequence[Token]) -> list[Token]:
+    """`PIVOT t ON a USING b` has no syntax tree until it runs, but `FROM t SELECT a, b` names the same tables."""
+    probe = list(tokens)
+    for start, token in enumerate(tokens):
+        if token.keyword not in ("PIVOT", "PIVOT_WIDER"):
+            continue
+        level = dict(_same_level(tokens, start))
+        # The last one, as any other belongs to a join.
+        on = max((number for number, keyword in level.items() if keyword == "ON"), default=None)
+        if on is not None and not _is_standard_pivot(tokens, start):
+            probe[start], probe[on] = replace(token, text="FROM"), replace(tokens[on], text="SELECT")
+            for number in (number for number, keyword in level.items() if keyword == "USING" and number > on):
+                probe[number] = replace(tokens[number], text=",")
+    return probe
+
+
+def _is_standard_pivot(tokens: Sequence[Token], start: int) -> bool:
+    """`t PIVOT (sum(b) FOR a IN …)`"""
+    return tokens[start + 1].keyword == "(" and "FOR" in dict(_same_level(tokens, start + 2)).values()
+
+
+def _same_level(tokens: Sequence[Token], start: int) -> Iterator[tuple[int, str]]:
+    """The keywords from `start` to the end of its query, but not those in brackets."""
+    depth = 0
+    for number in range(start, len(tokens)):
+        keyword = tokens[number].keyword
+        depth += (keyword == "(") - (keyword == ")")
+        if depth < 0 or (depth == 0 and keyword in ("UNION", "EXCEPT", "INTERSECT")):
+            return
+        if depth == 0:
+            yield number, keyword
+
+
+def _byte_offsets(tokens: Sequence[Token]) -> Iterator[int]:
+    offset = 0
+    for token in tokens:
+        offset += len(token.space.encode())
+        yield offset
+        offset += len(token.text.encode())
+
+
+def _refusal(tree: Node, tokens: Sequence[Token]) -> SqlError:
+    if tree["error_type"] != "parser":
+        return not_a_query(text_of(tokens).split()[0].upper() + " …")
+    return SqlError(f"{tree['error_message']}")
+
+
+def _table_nodes(node: Any, shadowed: frozenset[str]) -> Iterator[Node]:
+    """`shadowed` are the names of the CTEs in scope."""
+    if isinstance(node, list):
+        for item in node:
+            yield from _table_nodes(item, shadowed)
+    if not isinstance(node, dict):
+        return
+    if node.get("type") == "RECURSIVE_CTE_NODE":
+        yield from _table_nodes(node["left"], shadowed | _cte_names(node))
+    for cte in node.get("cte_map", {}).get("map", ()):
+        yield from _table_nodes(cte["value"], shadowed)
+        shadowed |= {cte["key"].lower()}
+    match node:
+        case {"type": "RECURSIVE_CTE_NODE", "cte_name": name}:
+            shadowed |= {name.lower()}
+        case {"type": "BASE_TABLE", "qualified_name": {"path": path}}:
+            if path[-1].lower() not in shadowed or path[:-1] not in ([], ["recurring"]):
+                yield node
+        case {"type": "TABLE_FUNCTION", "function": {"function_name": name}} if name.lower() == "table_changes":
+            yield node
+    yield from _table_nodes([child for key, child in node.items() if key != "cte_map"], shadowed)
+
+
+def _cte_names(node: Node) -> set[str]:
+    return {cte["key"].lower() for cte in node.get("cte_map", {}).get("map", ())}
+
+
+def _read_changes(cursor: Cursor) -> Changes:
+    try:
+        cursor.name("table_changes")
+        cursor.expect("(")
+        table = cursor.take("a table name in single quotes", Kind.STRING)
+        cursor.expect(",")
+        start = read_point(cursor)
+        end = read_point(cursor) if cursor.accept(",") else None
+        cursor.expect(")")
+    except SqlError as error:
+        remedy = "Write table_changes('db.table', from[, to]), with versions or timestamps such as '2024-05-01 12:00'."
+        raise SqlError(error.cause, remedy) from None
+    return Changes(parse_table_name(table), start, end)

@@ -1,0 +1,66 @@
+"""Tables and feeds as DuckDB reads them: only the columns and rows that it asks for, one row group at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+
+from tailrace.delta.feed import Feed
+from tailrace.delta.reader import Reader
+from tailrace.errors import TailraceError
+
+
+@dataclass(frozen=True)
+class _Scanner:
+    """Stands in for Arrow's own, whose threads read ahead however slowly the rows are taken."""
+
+    reader: pa.RecordBatchReader
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        return self.reader
+
+
+class Scan(ds.InMemoryDataset):  # type: ignore[misc]
+    """DuckDB hands its columns and filter to the `scanner` of a dataset, and trusts it to apply them."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        super().__init__([], schema=schema)
+        self.failure: TailraceError | None = None
+        """Kept here because DuckDB passes on only the text of an exception."""
+
+    def scanner(self, columns: Sequence[str] | None = None, filter: pc.Expression | None = None) -> _Scanner:
+        names = self.schema.names if columns is None else columns
+        schema = pa.schema([self.schema.field(name) for name in names])
+        return _Scanner(pa.RecordBatchReader.from_batches(schema, self._batches(names, filter)))
+
+    def _batches(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.RecordBatch]:
+        try:
+            for rows in self._parts(names, condition):
+                yield from (rows if condition is None else rows.filter(condition)).select(names).to_batches()
+        except TailraceError as error:
+            self.failure = error
+            raise
+
+    def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
+        """At least the rows that meet the condition, with at least those columns and the condition's own."""
+        raise NotImplementedError
+
+
+class TableScan(Scan):
+    def __init__(self, reader: Reader) -> None:
+        super().__init__(reader.schema)
+        self._reader = reader
+
+    def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
+        return self._reader.scan(names if condition is None else None)
+
+
+class FeedScan(Scan):
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed.schema)
+        self._feed = feed
+
+    def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
+        return (pa.Table.from_batches([batch]) for batch in self._feed)

@@ -1,0 +1,145 @@
+"""A script as statements, and a statement as tokens that keep their exact text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import ClassVar
+
+from sqlglot.errors import TokenError
+from sqlglot.tokens import Tokenizer, TokenType
+
+from tailrace.errors import SqlError
+
+
+class Kind(Enum):
+    WORD = auto()
+    QUOTED_NAME = auto()
+    STRING = auto()
+    NUMBER = auto()
+    SYMBOL = auto()
+
+
+_KINDS = {
+    TokenType.VAR: Kind.WORD,
+    TokenType.IDENTIFIER: Kind.QUOTED_NAME,
+    TokenType.STRING: Kind.STRING,
+    TokenType.NATIONAL_STRING: Kind.STRING,
+    TokenType.BYTE_STRING: Kind.STRING,
+    TokenType.HEREDOC_STRING: Kind.STRING,
+    TokenType.NUMBER: Kind.NUMBER,
+}
+
+
+class _Lexer(Tokenizer):
+    """DuckDB's literals, with MySQL's backticks and comments. It has no keywords, as any word can be a name."""
+
+    KEYWORDS: ClassVar = {}
+    COMMANDS: ClassVar = set()
+    COMMENTS: ClassVar = ["--", "#", ("/*", "*/")]
+    IDENTIFIERS: ClassVar = ['"', "`"]
+    BYTE_STRINGS: ClassVar = [("e'", "'"), ("E'", "'")]
+    BYTE_STRING_ESCAPES: ClassVar = ["'", "\\"]
+    HEREDOC_STRINGS: ClassVar = ["$"]
+    HEREDOC_TAG_IS_IDENTIFIER = True
+    HEREDOC_STRING_ALTERNATIVE = TokenType.PARAMETER
+    SINGLE_TOKENS: ClassVar = {**Tokenizer.SINGLE_TOKENS, "$": TokenType.PARAMETER}
+    VAR_SINGLE_TOKENS: ClassVar = {"$"}
+
+
+@dataclass(frozen=True)
+class Token:
+    kind: Kind
+    value: str
+    """Without quotes."""
+    text: str
+    """As DuckDB must see it."""
+    space: str
+    """What comes before it, with comments blanked out."""
+
+    @property
+    def keyword(self) -> str:
+        """A word in capitals or a symbol; empty for what is quoted."""
+        return self.value.upper() if self.kind in (Kind.WORD, Kind.SYMBOL) else ""
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def text_of(tokens: Sequence[Token]) -> str:
+    return "".join(token.space + token.text for token in tokens)
+
+
+def tokenize(script: str) -> list[Token]:
+    try:
+        script.encode()
+        found = _Lexer().tokenize(script)
+    except UnicodeEncodeError:
+        raise SqlError("The script is not valid Unicode.", "Write it in UTF-8.") from None
+    except TokenError:
+        raise SqlError("A string, a quoted name or a comment is never closed.", "Add its closing mark.") from None
+    tokens, position = [], 0
+    for token in found:
+        kind, text = _KINDS.get(token.token_type, Kind.SYMBOL), script[token.start : token.end + 1]
+        space = re.sub(r"\S", " ", script[position : token.start])
+        tokens.append(Token(kind, token.text, quoted(token.text) if kind is Kind.QUOTED_NAME else text, space))
+        position = token.end + 1
+    return tokens
+
+
+def split_statements(script: str) -> list[list[Token]]:
+    statements: list[list[Token]] = [[]]
+    for token in tokenize(script.removeprefix("\ufeff")):
+        if token.keyword == ";":
+            statements.append([])
+        else:
+            statements[-1].append(token)
+    return [tokens for tokens in statements if tokens]
+
+
+class Cursor:
+    """Reads tokens from left to right."""
+
+    def __init__(self, tokens: Sequence[Token], position: int = 0) -> None:
+        self.tokens, self.position = tokens, position
+
+    @property
+    def at_end(self) -> bool:
+        return self.position >= len(self.tokens)
+
+    def sees(self, *keywords: str) -> bool:
+        ahead = self.tokens[self.position : self.position + len(keywords)]
+        return tuple(token.keyword for token in ahead) == keywords
+
+    def accept(self, *keywords: str) -> bool:
+        seen = self.sees(*keywords)
+        self.position += len(keywords) if seen else 0
+        return seen
+
+    def expect(self, keyword: str) -> None:
+        if not self.accept(keyword):
+            raise self.unexpected(keyword)
+
+    def expect_end(self) -> None:
+        if not self.at_end:
+            raise self.unexpected("the end of the statement")
+
+    def take(self, expected: str, *kinds: Kind) -> str:
+        if self.at_end or self.tokens[self.position].kind not in kinds:
+            raise self.unexpected(expected)
+        self.position += 1
+        return self.tokens[self.position - 1].value
+
+    def name(self, expected: str) -> str:
+        return self.take(expected, Kind.WORD, Kind.QUOTED_NAME)
+
+    def whole_number(self, expected: str) -> int:
+        if not self.at_end and not self.tokens[self.position].value.isdecimal():
+            raise self.unexpected(expected)
+        return int(self.take(expected, Kind.NUMBER))
+
+    def unexpected(self, expected: str) -> SqlError:
+        before = " ".join(text_of(self.tokens[max(self.position - 6, 0) : self.position]).split())
+        found = "nothing" if self.at_end else self.tokens[self.position].text
+        return SqlError(f"Expected {expected}{f' after `{before}`' if before else ''}, but found {found}.")
