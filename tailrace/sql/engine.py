@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import tempfile
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -11,39 +10,46 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from tailrace.errors import SqlError
+from tailrace.errors import ConfigError, SqlError
 from tailrace.sql.scans import Scan
 from tailrace.sql.tokens import quoted
 
 MEMORY_VARIABLE = "TAILRACE_SQL_MEMORY"
-_DEFAULT_MEMORY = "1GiB"
-_BATCH_ROWS = 32_768
+_BATCH_ROWS = 8192
 _BUILT_IN_CATALOGS = ("memory", "system", "temp")
+_SETTINGS: dict[str, Any] = {
+    # Nothing spills to disk: DuckDB encrypts its temporary files soundly only with an extension, which it downloads.
+    "temp_directory": "",
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
+_OUT_OF_MEMORY = (
+    f"Filter earlier, add a LIMIT, or allow more memory, as with {MEMORY_VARIABLE}=16GB."
+    " Queries never spill to disk, where rows would lie unencrypted."
+)
 
 
 class Engine:
     def __init__(self) -> None:
         self._scans: list[Scan] = []
         self._views: dict[tuple[str, str], list[Scan]] = {}
-        folder = tempfile.TemporaryDirectory(prefix="tailrace-query-")
-        settings: dict[str, Any] = {
-            "memory_limit": os.environ.get(MEMORY_VARIABLE) or _DEFAULT_MEMORY,
-            "temp_directory": folder.name,
-            "temp_file_encryption": True,
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-        }
-        self._database = duckdb.connect(config=settings)
+        self._database = duckdb.connect(config=_SETTINGS)
         # Also at exit, when DuckDB's threads must stop calling into Python before Python goes.
-        self.close = weakref.finalize(self, _shut_down, self._database, folder)
+        self.close = weakref.finalize(self, self._database.close)
+        self._limit_memory()
         self._database.execute("SET TimeZone = 'UTC'; SET python_enable_replacements = false")
         self._database.execute("SET enable_progress_bar = false; SET lock_configuration = true")
 
-    def parse(self, text: str) -> dict[str, Any]:
-        """DuckDB's syntax tree, or its account of why there is none."""
+    def parse(self, text: str) -> dict[str, Any] | None:
+        """DuckDB's syntax tree, which only a query has."""
         with self._explaining():
-            ((tree,),) = self._database.execute("SELECT json_serialize_sql(?)", [text]).fetchall()
-        return dict(json.loads(tree))
+            try:
+                tree: dict[str, Any] = json.loads(self._value("json_serialize_sql(?)", text))
+            except RecursionError:
+                raise SqlError("The query is nested too deeply.", "Use IN lists or VALUES for long chains.") from None
+            if tree.get("error_type") == "parser":
+                self._database.extract_statements(text)  # Raises the same error, with a pointer to its place.
+        return None if tree["error"] else tree
 
     def expose(self, scan: Scan, database: str, table: str) -> str:
         """Make a view of that name, so that columns can be qualified by it, and return how a query reaches it.
@@ -87,9 +93,19 @@ class Engine:
             for scan in self._scans:
                 if scan.failure:
                     raise scan.failure from scan.failure.__cause__
-            raise SqlError(str(error)) from None
+            if "Out of Memory Error" in str(error):
+                limit = self._value("current_setting('memory_limit')")
+                raise SqlError(f"The query needs more than its {limit} of memory.", _OUT_OF_MEMORY) from None
+            raise SqlError(str(error).strip()) from None
 
+    def _limit_memory(self) -> None:
+        # DuckDB's own default is 80% of what the machine or container has.
+        default = self._value("parse_formatted_bytes(current_setting('memory_limit')) // 2")
+        limit = os.environ.get(MEMORY_VARIABLE) or f"{default}B"
+        try:
+            self._database.execute("SET memory_limit = ?", [limit])
+        except duckdb.Error:
+            raise ConfigError(f"{MEMORY_VARIABLE} is {limit}.", "Set it to a size such as 4GB.") from None
 
-def _shut_down(database: duckdb.DuckDBPyConnection, folder: tempfile.TemporaryDirectory[str]) -> None:
-    database.close()
-    folder.cleanup()
+    def _value(self, expression: str, *parameters: str) -> Any:
+        return self._database.execute(f"SELECT {expression}", parameters).fetchall()[0][0]

@@ -28,19 +28,19 @@ class Changes:
     end: Point | None
 
 
-def find_references(tokens: Sequence[Token], parse: Callable[[str], Node]) -> dict[range, Rows | Changes]:
-    """By the tokens that each takes up. `parse` gives DuckDB's syntax tree."""
+def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]) -> dict[range, Rows | Changes]:
+    """By the tokens that each takes up. `parse` gives DuckDB's syntax tree, or None for what is not a query."""
     clauses = _time_travel_clauses(tokens)
     probe = _blanked(tokens, [_explain_prefix(tokens), *(span for span, _ in clauses.values())])
-    tree = parse(text_of(probe))
-    if tree["error"] and tree["error_type"] != "parser":
-        tree = parse(text_of(probe := _without_pivots(probe)))
-    if tree["error"]:
-        raise _refusal(tree, probe)
+    tree = parse(text_of(probe)) or parse(text_of(probe := _without_pivots(probe)))
+    if tree is None:
+        raise not_a_query(f"This {text_of(probe).split()[0].upper()} statement")
     numbers = {offset: number for number, offset in enumerate(_byte_offsets(probe)) if probe[number].text}
     references: dict[range, Rows | Changes] = {}
-    for node in _table_nodes(tree, frozenset()):
-        start = numbers[node["query_location"]]
+    # By place, as the parser copies some expressions.
+    for start, node in {numbers[node["query_location"]]: node for node in _table_nodes(tree)}.items():
+        if Cursor(tokens, start + 1).sees(":"):  # As in `FROM alias: table`.
+            start += 2
         cursor = Cursor(tokens, start)
         if node["type"] == "TABLE_FUNCTION":
             changes = _read_changes(cursor)
@@ -124,37 +124,29 @@ def _byte_offsets(tokens: Sequence[Token]) -> Iterator[int]:
         offset += len(token.text.encode())
 
 
-def _refusal(tree: Node, tokens: Sequence[Token]) -> SqlError:
-    if tree["error_type"] != "parser":
-        return not_a_query(text_of(tokens).split()[0].upper() + " …")
-    return SqlError(f"{tree['error_message']}")
-
-
-def _table_nodes(node: Any, shadowed: frozenset[str]) -> Iterator[Node]:
-    """`shadowed` are the names of the CTEs in scope."""
-    if isinstance(node, list):
-        for item in node:
-            yield from _table_nodes(item, shadowed)
-    if not isinstance(node, dict):
-        return
-    if node.get("type") == "RECURSIVE_CTE_NODE":
-        yield from _table_nodes(node["left"], shadowed | _cte_names(node))
-    for cte in node.get("cte_map", {}).get("map", ()):
-        yield from _table_nodes(cte["value"], shadowed)
-        shadowed |= {cte["key"].lower()}
-    match node:
-        case {"type": "RECURSIVE_CTE_NODE", "cte_name": name}:
-            shadowed |= {name.lower()}
-        case {"type": "BASE_TABLE", "qualified_name": {"path": path}}:
-            if path[-1].lower() not in shadowed or path[:-1] not in ([], ["recurring"]):
+def _table_nodes(tree: Node) -> Iterator[Node]:
+    """Those that name a stored table, and not a CTE that is in scope there."""
+    waiting: list[tuple[Any, frozenset[str]]] = [(tree, frozenset())]
+    while waiting:
+        node, ctes = waiting.pop()
+        if isinstance(node, list):
+            waiting += [(item, ctes) for item in node]
+        if not isinstance(node, dict):
+            continue
+        for cte in node.pop("cte_map", {}).get("map", ()):
+            waiting.append((cte["value"], ctes))
+            ctes |= {cte["key"].lower()}
+        match node:
+            case {"type": "RECURSIVE_CTE_NODE", "cte_name": name}:
+                waiting.append((node.pop("right"), ctes | {name.lower()}))
+            case {"type": "BASE_TABLE", "qualified_name": {"path": [*database, name]}}:
+                if name.lower() not in ctes or database not in ([], ["recurring"]):
+                    yield node
+            case {"type": "TABLE_FUNCTION", "function": {"function_name": name}} if name.lower() == "table_changes":
                 yield node
-        case {"type": "TABLE_FUNCTION", "function": {"function_name": name}} if name.lower() == "table_changes":
-            yield node
-    yield from _table_nodes([child for key, child in node.items() if key != "cte_map"], shadowed)
-
-
-def _cte_names(node: Node) -> set[str]:
-    return {cte["key"].lower() for cte in node.get("cte_map", {}).get("map", ())}
+            case {"type": str(kind)} if kind.endswith("_QUERY_NODE"):
+                raise not_a_query(kind.removesuffix("_QUERY_NODE"))
+        waiting.append((list(node.values()), ctes))
 
 
 def _read_changes(cursor: Cursor) -> Changes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ import pyarrow.dataset as ds
 from tailrace.delta.feed import Feed
 from tailrace.delta.reader import Reader
 from tailrace.errors import TailraceError
+from tailrace.sql.pruning import Pruner, columns_of
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,13 @@ class TableScan(Scan):
         self._reader = reader
 
     def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
-        return self._reader.scan(names if condition is None else None)
+        if condition is None:
+            yield from self._reader.scan(names)
+            return
+        tested = columns_of(condition, self.schema)
+        pruner = Pruner(self._reader, condition, tested)
+        for file in filter(pruner.wants_file, self._reader.snapshot.files.values()):
+            yield from self._reader.live_rows(file, list({*names, *tested}), partial(pruner.wants_row_group, file))
 
 
 class FeedScan(Scan):

@@ -98,6 +98,14 @@ def split_statements(script: str) -> list[list[Token]]:
     return [tokens for tokens in statements if tokens]
 
 
+def is_complete(script: str) -> bool:
+    """Whether no statement has been begun and not ended with `;`."""
+    try:
+        return all(token.keyword == ";" for token in tokenize(script)[-1:])
+    except SqlError:
+        return False
+
+
 class Cursor:
     """Reads tokens from left to right."""
 
