@@ -47,7 +47,8 @@ class MySQLDatabase(Database):
 
         def exact(name: str, declared: str | bytes) -> str:
             kind = (declared.decode() if isinstance(declared, bytes) else declared).split("(")[0].split()[0]
-            return {"float": "CAST({} AS DOUBLE)", "bit": "{} + 0"}.get(kind, "{}").format(quoted(name))
+            in_full = {"float": "CAST({} AS DOUBLE)", "double": "CAST({} AS DOUBLE)", "bit": "{} + 0"}
+            return in_full.get(kind, "{}").format(quoted(name))
 
         columns = self.execute(f"SHOW COLUMNS FROM {quoted(table)}")
         select = f"SELECT {', '.join(exact(*column[:2]) for column in columns)} FROM {quoted(table)}"
