@@ -32,8 +32,7 @@ class Backlog:
         self._marks: list[Mark] = []
         self._split_serial = 0
         """Of the last transaction that went out in part."""
-        self._taken_serial = 0
-        """Of the last transaction that went out whole."""
+        self._handed_out = position
 
     @property
     def transaction(self) -> Transaction:
@@ -41,11 +40,12 @@ class Backlog:
 
     @property
     def is_full(self) -> bool:
-        return bool(self.state["staged"] >= BATCH_BYTES or self._bookkeeping() >= 2 * BATCH_BYTES)
+        bookkeeping = self.state["entries"] * scanner.ENTRY.itemsize + len(self._marks) * _MARK_BYTES
+        return bool(self.state["staged"] >= BATCH_BYTES or bookkeeping >= 2 * BATCH_BYTES)
 
     @property
     def has_news(self) -> bool:
-        return self._committed_serial() > self._taken_serial
+        return self.position() != self._handed_out
 
     def origin(self, name: str) -> int:
         """The index by which the scanner knows an origin."""
@@ -103,10 +103,10 @@ class Backlog:
         self._staged.shift(size, int(state["staged"]), _USUAL_SIZE)
         state["entries"], state["staged"] = len(kept), state["staged"] - size
         state["committed_entries"] = state["committed_staged"] = 0
-        self._taken_serial = self._committed_serial()
-        if self._split_serial > self._taken_serial:
+        if state["phase"] != BETWEEN and state["serial"] == self._split_serial:
             return ChangeBatch(events, None)
-        return ChangeBatch(events, self.position(), timestamp)
+        self._handed_out = self.position()
+        return ChangeBatch(events, self._handed_out, timestamp)
 
     def position(self) -> Position:
         """All whole transactions that were scanned."""
@@ -118,13 +118,6 @@ class Backlog:
             self._position |= Position.of(Span(self._origin_names[origin], *numbers) for origin, *numbers in spans)
             state["spans"] = 0
         return self._position
-
-    def _committed_serial(self) -> int:
-        return int(self.state["serial"] - (self.state["phase"] != BETWEEN))
-
-    def _bookkeeping(self) -> int:
-        arrays = self.state["entries"] * scanner.ENTRY.itemsize + self.state["spans"] * _MARK_BYTES
-        return int(arrays) + len(self._marks) * _MARK_BYTES
 
 
 def _grown(records: Records, size: int) -> Records:

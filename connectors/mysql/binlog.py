@@ -14,6 +14,7 @@ from tailrace.positions import Position
 OFFSETS = "binlog"
 """The origin of all transactions when there are no GTIDs."""
 _OFFSET_BITS = 40
+MODE_REMEDY = "The tables must be re-read once; leave gtid_mode as it is from then on."
 RETENTION_REMEDY = (
     "Keep binlogs for longer than Tailrace may be down, for instance: SET PERSIST binlog_expire_logs_seconds = 604800;"
 )
@@ -52,7 +53,7 @@ class Identity:
         if found.gtids != self.gtids:
             raise PositionLost(
                 f"GTIDs were turned {'on' if found.gtids else 'off'}, so the saved position cannot be found.",
-                "The tables must be re-read once; leave gtid_mode as it is from then on.",
+                MODE_REMEDY,
             )
 
 

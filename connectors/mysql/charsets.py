@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from connectors.cells import as_text
 from connectors.mysql.session import Session
 from tailrace.kernels import kernel
 
@@ -44,7 +45,7 @@ negated row of a longer prefix."""
 def utf8_text(values: pa.Array) -> pa.Array:
     """Bytes that are not UTF-8, such as the lone surrogates that ucs2 allows, become U+FFFD."""
     try:
-        return values.cast(pa.string())
+        return as_text(values)
     except pa.ArrowInvalid:
         return pa.array([value and value.decode(errors="replace") for value in values.to_pylist()], pa.string())
 

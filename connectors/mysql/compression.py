@@ -30,8 +30,8 @@ def inner_events(payload: memoryview) -> Iterator[tuple[Buffer, Bounds]]:
         if not size:
             raise ValueError("a compressed transaction is damaged")
         end, unread = end + size, unread - size
-        bounds = np.empty((end // events.HEADER, 2), np.int64)
-        count, used = _frame(buffer.words, end, min(end + unread, _LARGEST_EVENT + end), bounds)
+        bounds = np.empty((size // events.HEADER + 1, 2), np.int64)
+        count, used = _frame(buffer.words, end, min(end + unread, end + _LARGEST_EVENT), bounds)
         yield buffer, bounds[:count]
         buffer.shift(used, end, usual_size)
         end -= used

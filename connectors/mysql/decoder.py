@@ -6,7 +6,7 @@ from uuid import UUID
 
 from connectors.mysql import events, scanner
 from connectors.mysql.backlog import Backlog
-from connectors.mysql.binlog import offset_number
+from connectors.mysql.binlog import MODE_REMEDY, offset_number
 from connectors.mysql.charsets import Charsets
 from connectors.mysql.compression import inner_events
 from connectors.mysql.events import Cursor, Query
@@ -82,7 +82,7 @@ class Decoder:
                 else:
                     scanner.begin(self._state, 0, int(self._state["offset"]) - len(event), micros)
             case events.ANONYMOUS_GTID:
-                raise PositionLost("The binlog holds a transaction without a GTID.", "Leave gtid_mode ON.")
+                raise PositionLost("The binlog holds a transaction without a GTID.", MODE_REMEDY)
             case events.XA_PREPARE:
                 self._xa_prepare(*events.parse_xa_prepare(body))
             case events.EXECUTE_LOAD_QUERY:

@@ -5,12 +5,12 @@ import struct
 import numpy as np
 from pymysql.constants import COMMAND
 
-from connectors.mysql import binlog
+from connectors.mysql import binlog, events
 from connectors.mysql.gtids import encode_gtids
 from connectors.mysql.packets import ERROR, Packets
 from connectors.mysql.preflight import DENIED, grant
 from connectors.mysql.session import Session
-from connectors.mysql.wire import Bounds
+from connectors.mysql.wire import THREE_BYTES, Bounds
 from connectors.source import BATCH_BYTES
 from tailrace.errors import DifferentServer, PositionLost, SourceRefused, TailraceError, UnreadableLog
 from tailrace.positions import Position
@@ -48,11 +48,20 @@ class Dump:
             if marks[index] == ERROR:
                 raise self._failure(*self.packets.error(*bounds[index]))
             raise self._session.lost("the server ended the binlog stream")
+        self._verify_unfinished()
         bounds[:, 0] += 1
         return bounds
 
     def close(self) -> None:
         self._session.close()
+
+    def _verify_unfinished(self) -> None:
+        """No checksum covers a packet's length. If it were too large, heartbeats would take days to fill the packet."""
+        length, payload = self.packets.unfinished()
+        if len(payload) > events.HEADER and payload[0] == 0:
+            (event_length,) = struct.unpack_from("<I", payload, 1 + events.LENGTH_AT)
+            if length != min(1 + event_length, THREE_BYTES):
+                raise ValueError("an event has the wrong length")
 
     def _failure(self, code: int, message: str) -> TailraceError:
         if code in (*DENIED, _ACCESS_DENIED):
@@ -66,6 +75,8 @@ class Dump:
             return SourceRefused("Another reader of the binlog has connected with this source's replica id.", remedy)
         if "more gtids than" in words or "position > file size" in words:
             return DifferentServer(cause)
-        if any(sign in words for sign in ("purged", "could not find", "could not open log", "gtid_mode")):
+        if "cannot replicate anonymous" in words or "cannot replicate gtid" in words:
+            return PositionLost(cause, binlog.MODE_REMEDY)
+        if any(sign in words for sign in ("purged", "could not find", "could not open log")):
             return PositionLost(cause, binlog.RETENTION_REMEDY)
         return UnreadableLog(cause)

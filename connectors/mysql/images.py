@@ -50,8 +50,8 @@ def decode_images(
     row = 0
     while index < len(entries):
         entry = entries[index]
-        at, images = max(at, entry["start"]), 2 if entry["operation"] == UPDATE else 1
-        while at < entry["end"]:
+        at, end, images = max(at, entry["start"]), entry["end"], 2 if entry["operation"] == UPDATE else 1
+        while at < end:
             if row + images > len(operations):
                 return row, index, at
             for image in range(images):
@@ -80,12 +80,12 @@ def decode_images(
                     else:
                         value = _moment(word, kind, size)
                     at += size + length
-                    if at > entry["end"]:
+                    if at > end:
                         raise ValueError("a value runs past the end of its event")
                     values[column, row] = value
                     lengths[column, row] = IMPOSSIBLE if kind >= DATE and value == NO_SUCH_DAY else length
                 row += 1
-        if at != entry["end"]:
+        if at != end:
             raise ValueError("a row runs past the end of its event")
         index += 1
     return row, index, at

@@ -19,8 +19,10 @@ from connectors.mysql.values import codec
 from connectors.mysql.wire import Buffer
 from tailrace.changes import UPDATE_BEFORE, SourceTable
 
+_MOST_ROWS = 10_000
+"""At a time, so that their cells stay in the processor's cache."""
 _MOST_CELLS = 1_000_000
-"""At a time: rows that are mostly NULL take a hundred times more room as cells than in the log."""
+"""Rows that are mostly NULL take a hundred times more room as cells than in the log."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Layout:
     def decode(self, staged: Buffer, entries: Records) -> Iterator[Images]:
         width = len(self.names)
         most_rows = int((entries["end"] - entries["start"]).sum()) // ((width + 7) // 8)
-        capacity = min(most_rows, _MOST_CELLS // width) + 2
+        capacity = min(most_rows, _MOST_ROWS, _MOST_CELLS // width) + 2
         index = at = 0
         while index < len(entries):
             cells = Cells(staged.bytes, width, capacity)

@@ -18,6 +18,8 @@ _HEADER: Final = 4
 _CONTINUED: Final = THREE_BYTES
 """The length of a packet whose payload goes on in the next one."""
 _LARGEST_BUFFER = 2**31
+_MOST_PACKETS = 8192
+"""For one call of the kernel."""
 _NAP_SECONDS = 0.005
 
 
@@ -43,7 +45,7 @@ class Packets:
         self._fill(timeout)
         found = []
         while True:
-            bounds = np.empty(((self._end - self._start) // _HEADER, 2), np.int64)
+            bounds = np.empty((_MOST_PACKETS, 2), np.int64)
             count, self._start, self._sequence = _frame(
                 self.buffer.words, self._start, self._end, self._sequence, bounds
             )
@@ -51,6 +53,12 @@ class Packets:
             if not (joined := self._join()):
                 return np.concatenate(found)
             found.append(np.array([joined], np.int64))
+
+    def unfinished(self) -> tuple[int, memoryview]:
+        """The length of the packet that is still arriving, and what there is of its payload."""
+        return int(self.buffer.words[self._start]) & THREE_BYTES, self.buffer.bytes.data[
+            self._start + _HEADER : self._end
+        ]
 
     def error(self, start: int, end: int) -> tuple[int, str]:
         """The code and message of an ERROR payload."""
@@ -98,7 +106,7 @@ class Packets:
         self._stream.settimeout(drivers_timeout)
 
     def _join(self) -> tuple[int, int] | None:
-        """If a payload of several packets is next and has arrived, close the gaps between its parts."""
+        """Take the next payload if all its packets have arrived, and close the gaps between them."""
         parts: list[tuple[int, int]] = []
         at, length = self._start, _CONTINUED
         while length == _CONTINUED:
@@ -124,7 +132,7 @@ class Packets:
 def _frame(words: Words, at: int, end: int, sequence: int, bounds: Bounds) -> tuple[int, int, int]:
     """Fill `bounds` up to the first packet that is not whole. Returns their count, and its start and sequence."""
     count = 0
-    while at + _HEADER <= end:
+    while at + _HEADER <= end and count < len(bounds):
         length = words[at] & THREE_BYTES
         if words[at] >> 24 & BYTE != sequence:
             raise ValueError("a packet is out of sequence")

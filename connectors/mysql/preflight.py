@@ -3,7 +3,6 @@
 Grants are tried rather than read, which leaves roles, wildcards and partial revokes to the server.
 """
 
-import re
 from collections.abc import Iterator
 
 from pymysql.constants import ER
@@ -12,7 +11,6 @@ from connectors.mysql import binlog
 from connectors.mysql.session import Session, StatementFailed, quoted
 from tailrace.errors import SourceRefused, TailraceError
 
-OLDEST_VERSION = (8, 0, 17)
 DENIED = (
     ER.DBACCESS_DENIED_ERROR,
     ER.TABLEACCESS_DENIED_ERROR,
@@ -29,8 +27,6 @@ _NO_TABLE = "tailrace: no such table"
 
 
 def problems(session: Session) -> list[TailraceError]:
-    if unsupported := version_problem(session.version):
-        return [unsupported]
     names = (*_NEEDED, "log_bin", "gtid_mode", "server_id", "log_slave_updates", "log_replica_updates")
     variables = dict(session.rows("SHOW GLOBAL VARIABLES WHERE variable_name IN %s", names))
     return [
@@ -38,15 +34,6 @@ def problems(session: Session) -> list[TailraceError]:
         *_database_problems(session, variables),
         *_replication_problems(session, variables),
     ]
-
-
-def version_problem(version: str) -> SourceRefused | None:
-    needed = f"MySQL {'.'.join(map(str, OLDEST_VERSION))} or newer"
-    if "MariaDB" in version:
-        return SourceRefused(f"The server is {version}, and MariaDB is not supported yet.", f"Use {needed}.")
-    if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_VERSION:
-        return SourceRefused(f"The server is MySQL {version}, but must be {needed}.", "Upgrade the server.")
-    return None
 
 
 def allowed(session: Session, statement: str) -> bool:

@@ -1,5 +1,6 @@
 """One logged-in connection, whose every failure is a TailraceError."""
 
+import re
 import socket
 import ssl
 from typing import Any, Self
@@ -10,6 +11,7 @@ from pymysql.constants import ER
 from connectors.mysql.url import Address
 from tailrace.errors import SourceRefused, SourceUnreachable, TailraceError
 
+OLDEST_VERSION = (8, 0, 17)
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 120
 _YEAR = 365 * 86_400
@@ -32,8 +34,8 @@ _TRANSIENT = (
 # Nothing that shapes a value or cuts a read short may depend on the server's defaults.
 _SETTINGS = f"""
     SET sql_mode = '', time_zone = '+00:00', transaction_isolation = 'REPEATABLE-READ', lock_wait_timeout = 30,
-    sql_select_limit = 18446744073709551615, sql_big_selects = ON, net_write_timeout = {_YEAR}, wait_timeout = {_YEAR}
-    /*!80000 , max_execution_time = 0, completion_type = 'NO_CHAIN' */
+    sql_select_limit = 18446744073709551615, sql_big_selects = ON, net_write_timeout = {_YEAR}, wait_timeout = {_YEAR},
+    max_execution_time = 0, completion_type = 'NO_CHAIN'
     /*!80030 , show_gipk_in_create_table_and_information_schema = ON */
 """
 
@@ -61,9 +63,12 @@ class Session:
             raise _login_failure(address, error) from None
         # The driver has one timeout for the handshake and for queries, and no public way to change it.
         self._connection._read_timeout = ANSWER_SECONDS  # type: ignore[attr-defined]
-        self.version: str = self._connection.get_server_info()
-        if "MariaDB" not in self.version:
+        try:
+            _require_supported(self._connection.get_server_info())
             self.rows(_SETTINGS)
+        except TailraceError:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -136,6 +141,14 @@ def _log_in(address: Address, tls: ssl.SSLContext | None) -> "pymysql.Connection
         if not (tls and address.tls_optional and error.args[0] == _TLS_NOT_OFFERED):
             raise
     return _log_in(address, None)
+
+
+def _require_supported(version: str) -> None:
+    needed = f"MySQL {'.'.join(map(str, OLDEST_VERSION))} or newer"
+    if "MariaDB" in version:
+        raise SourceRefused(f"The server is {version}, and MariaDB is not supported yet.", f"Use {needed}.")
+    if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_VERSION:
+        raise SourceRefused(f"The server is MySQL {version}, but must be {needed}.", "Upgrade the server.")
 
 
 def _code_and_message(error: Exception) -> tuple[int, str]:

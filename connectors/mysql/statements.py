@@ -8,11 +8,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from connectors.mysql.foreign_keys import Name
 
 _ANSI_QUOTES, _NO_BACKSLASH_ESCAPES = 1 << 2, 1 << 20
+
+_OPENING = 8
+"""Tokens: enough for DROP INDEX i ON db.t."""
 
 _HARMLESS_VERBS = {"ANALYZE", "OPTIMIZE", "FLUSH", "GRANT", "REVOKE", "INSTALL", "UNINSTALL"}
 _OTHER_OBJECTS = re.compile(
@@ -62,17 +66,19 @@ def effect_of(statement: str, database: str, sql_mode: int = 0) -> Effect:
     """`database` is the session's default. A write can reach any table, through triggers, views and functions."""
     try:
         return _Statement(_tokens(statement, sql_mode), database).effect()
-    except (IndexError, StopIteration):
+    except IndexError:
         return Effect("a statement in the binlog could not be understood", everything=True)
 
 
 class _Statement:
     def __init__(self, tokens: Iterator[_Token], database: str) -> None:
-        first = next(tokens)
-        is_ddl = first.shape in ("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "REPAIR", "SET")
         self._database, self._at = database, 0
         self._words: set[str] = set()
-        self._tokens = [first, *self._outermost(tokens)] if is_ddl else [first]
+        outermost = self._outermost(tokens)
+        self._tokens = list(islice(outermost, _OPENING))
+        # A write or a routine can be huge, and its opening says all that matters.
+        if {token.shape for token in self._tokens[:3]} & {"TABLE", "TABLES"}:
+            self._tokens += outermost
 
     def effect(self) -> Effect:
         if self._skip("TRUNCATE"):

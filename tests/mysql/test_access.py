@@ -1,0 +1,236 @@
+"""Urls, logins, TLS, grants and settings: each problem is one error that names its fix."""
+
+import re
+import socket
+import traceback
+from urllib.parse import quote, urlsplit
+
+import pytest
+
+from connectors.mysql import session
+from connectors.mysql.url import parse_url
+from tailrace.changes import Blocked, SourceTable
+from tailrace.errors import ConfigError, SourceRefused, SourceUnreachable
+from testbed.certificates import Authority
+from testbed.servers import free_port
+from tests.mysql.proxy import Proxy
+from tests.mysql.rig import BOTH, read_until_error, source_at, unexplained
+
+SELECT, LOCK = "SELECT ON DB.*", "LOCK TABLES ON DB.*"
+REPLICATION = ("REPLICATION SLAVE ON *.*", "REPLICATION CLIENT ON *.*")
+TABLES = (
+    "CREATE TABLE parent (id INT PRIMARY KEY, secret INT INVISIBLE)",
+    "CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE)",
+)
+
+
+def only_problem(url, kind=SourceRefused):
+    (problem,) = source_at(url).check()
+    assert isinstance(problem, kind)
+    assert "s3cret" not in "".join(traceback.format_exception(problem))
+    return problem
+
+
+def run_remedy(database, problem):
+    database.execute(re.search(r"Run: (.*?);", problem.remedy)[1])
+
+
+def test_url_parts_are_percent_decoded():
+    address = parse_url("mysql://a%40b:p%2Fss+%C3%A9@[::1]/my%20db?SSL_Mode=verify-identity")
+    assert (address.user, address.password, address.database) == ("a@b", "p/ss+é".encode(), "my db")
+    assert (str(address), address.ssl_mode) == ("[::1]:3306", "VERIFY_IDENTITY")
+    assert "p/ss" not in repr(address)
+
+
+@pytest.mark.parametrize(
+    ("tail", "named"),
+    [
+        ("/x@127.0.0.1/db", "host and port"),
+        ("@x/s3cret@127.0.0.1/db", "well-formed"),
+        ("@x?s3cret@127.0.0.1/db", "well-formed"),
+        ("@127.0.0.1", "database"),
+        ("@127.0.0.1/db?sslmode=require", "`sslmode`"),
+        ("@127.0.0.1/db?password=s3cret", "`password`"),
+        ("@127.0.0.1/db?ssl-mode=strict", "VERIFY_IDENTITY"),
+        ("@127.0.0.1/db?ssl-mode=REQUIRED&ssl_mode=DISABLED", "exactly one"),
+        ("@127.0.0.1/db?ssl-mode=VERIFY_CA", "ssl-ca"),
+        ("@127.0.0.1/db?ssl-mode=DISABLED&ssl-ca=ca.pem", "DISABLED"),
+        ("@127.0.0.1/db?ssl-key=k.pem", "ssl-cert"),
+        ("@127.0.0.1/db?ssl-ca=/no/such.pem", "/no/such.pem"),
+    ],
+)
+def test_bad_urls(tail, named):
+    assert named in str(only_problem(f"mysql://cdc:s3cret{tail}", ConfigError))
+
+
+def test_unreachable_and_mute_hosts(monkeypatch):
+    monkeypatch.setattr(session, "CONNECT_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        for port in (free_port(), mute.getsockname()[1]):
+            assert (
+                f"127.0.0.1:{port}" in only_problem(f"mysql://cdc:s3cret@127.0.0.1:{port}/db", SourceUnreachable).cause
+            )
+
+
+@pytest.mark.parametrize("database", BOTH, indirect=True)
+@pytest.mark.parametrize("mode", ["DISABLED", "REQUIRED"])
+def test_passwords(user, mode):
+    password = "p@:/?#%é"
+    wrong = user(SELECT, LOCK, *REPLICATION, password=password) + f"?ssl-mode={mode}"
+    assert "password" in only_problem(wrong).remedy
+    for _ in ("the full exchange", "the cached one"):
+        assert source_at(wrong.replace("s3cret", quote(password, safe=""))).check() == []
+
+
+def test_unknown_database_and_unusable_accounts(database, user):
+    assert "no database nowhere" in only_problem(database.server.url("nowhere")).cause
+    with pytest.raises(SourceRefused, match="nowhere"):
+        source_at(database.server.url("nowhere")).discover({})
+    assert "UNLOCK" in only_problem(user(options="ACCOUNT LOCK")).remedy
+    assert "new password" in only_problem(user(options="PASSWORD EXPIRE")).remedy
+
+
+def test_certificate_checks(database, tmp_path):
+    trusted, stranger = database.server.authority.certificate, Authority(tmp_path).certificate
+    by_name = database.url.replace("127.0.0.1", "localhost")
+    assert source_at(f"{database.url}?ssl-mode=VERIFY_IDENTITY&ssl-ca={trusted}").check() == []
+    assert source_at(f"{by_name}?ssl-mode=verify_ca&ssl-ca={trusted}").check() == []
+    for url in (
+        f"{by_name}?ssl-mode=VERIFY_IDENTITY&ssl-ca={trusted}",
+        f"{database.url}?ssl-mode=VERIFY_CA&ssl-ca={stranger}",
+        f"{database.url}?ssl-ca={stranger}",
+        f"{database.url}?ssl-mode=VERIFY_IDENTITY",
+    ):
+        assert "certificate" in only_problem(url).cause
+
+
+def test_client_certificates(database, user, follow, tmp_path):
+    url = user(SELECT, *REPLICATION, options="REQUIRE X509")
+    assert "TLS" in only_problem(url).remedy
+    assert "ssl-cert" in only_problem("{}?ssl-cert={}&ssl-key={}".format(url, *Authority(tmp_path).issue("x"))).remedy
+    rig = follow(*TABLES, url="{}?ssl-cert={}&ssl-key={}".format(url, *database.server.authority.issue("client")))
+    assert len(rig.run("INSERT INTO parent VALUES (1)")) == 1
+
+
+@pytest.mark.parametrize("database", BOTH, indirect=True)
+@pytest.mark.parametrize("through_role", [False, True], ids=["direct", "role"])
+def test_the_documented_grants_are_enough(database, user, follow, through_role):
+    url = user(SELECT, *REPLICATION, *[LOCK] * ("--gtid-mode=ON" not in database.server.flags))
+    if through_role:
+        role, url = urlsplit(url).username, user()
+        database.execute(
+            f"GRANT {role} TO {urlsplit(url).username}", f"SET DEFAULT ROLE ALL TO {urlsplit(url).username}"
+        )
+    assert source_at(url).check() == []
+    rig = follow(*TABLES, "INSERT INTO parent VALUES (1)", url=url)
+    rig.source.verify_stream(rig.identity, rig.position)
+    assert rig.copies["parent"].snapshot.to_pydict() == {"id": [1], "secret": [None]}
+    assert unexplained(rig.run("DELETE FROM parent")) == {"child"}
+
+
+@pytest.mark.parametrize("database", ["mysql-8.0-offsets"], indirect=True)
+@pytest.mark.parametrize("missing", [SELECT, LOCK, *REPLICATION])
+def test_each_missing_grant(database, user, missing):
+    database.execute(*TABLES)
+    url = user(*{SELECT, LOCK, *REPLICATION} - {missing})
+    problem = only_problem(url)
+    assert missing.split(" ON ")[0] in problem.cause
+    run_remedy(database, problem)
+    assert source_at(url).check() == []
+
+
+def test_all_missing_grants_are_listed_at_once(user):
+    assert len(source_at(user()).check()) == 3
+
+
+def test_a_refused_dump_names_the_grant(user):
+    source = source_at(user(SELECT))
+    assert "GRANT REPLICATION SLAVE" in read_until_error(source.tail(source.head(), [])).remedy
+
+
+@pytest.mark.parametrize(
+    ("grants", "table"),
+    [
+        (["SELECT (id) ON DB.parent"], "parent"),
+        (["SELECT (id), INSERT ON DB.parent"], "parent"),
+        (["SELECT ON DB.child"], "child"),
+        ([SELECT], "keyless"),
+    ],
+    ids=["hidden column", "unreadable column", "hidden parent", "no lock"],
+)
+def test_a_grant_that_one_table_needs(database, user, grants, table):
+    database.execute(*TABLES, "CREATE TABLE keyless (n INT)")
+    source = source_at(user(*grants, *REPLICATION), selects=lambda name: name == table)
+    assert source.check() == []
+    (blocked,) = source.discover({})
+    assert isinstance(blocked, Blocked)
+    assert list(source.snapshot(source_at(database.url, lambda name: name == table).discover({}))) == [blocked]
+    run_remedy(database, blocked)
+    assert isinstance(source.discover({})[0], SourceTable)
+
+
+def test_foreign_keys_show_through_table_grants(database, user, follow):
+    database.execute(*TABLES, "INSERT INTO parent VALUES (1)")
+    rig = follow(url=user("SELECT ON DB.parent", "SELECT ON DB.child", *REPLICATION))
+    assert unexplained(rig.run("DELETE FROM parent")) == {"child"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("binlog_format", "MIXED"),
+        ("binlog_row_image", "MINIMAL"),
+        ("binlog_row_metadata", "MINIMAL"),
+        ("binlog_row_value_options", "PARTIAL_JSON"),
+        ("server_id", 0),
+    ],
+)
+def test_each_wrong_setting(spare_server, name, value):
+    with spare_server.database() as database:
+        database.execute(f"SET GLOBAL {name} = {value!r}")
+        problem = only_problem(database.url)
+        run_remedy(database, problem)
+        assert f"{name} is {value}" in problem.cause
+        assert source_at(database.url).check() == []
+        database.execute("RESET PERSIST")
+
+
+def test_settings_that_need_a_restart(spare_server):
+    usual = spare_server.flags
+
+    def restart(*flags):
+        spare_server.crash()
+        spare_server.flags = (*usual, *flags)
+        spare_server.start()
+
+    with spare_server.database() as database:
+        try:
+            restart("--skip-log-bin", "--tls-version=")
+            assert "log_bin is OFF" in only_problem(database.url).cause
+            assert "does not offer" in only_problem(database.url + "?ssl-mode=REQUIRED").cause
+            restart("--binlog-do-db=other", "--binlog-do-db=mysql", "--log-replica-updates=OFF")
+            assert "binlog_do_db is other,mysql" in only_problem(database.url).cause
+            # Configured and never started, so it connects to nothing.
+            database.execute(
+                f"CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {spare_server.port}"
+            )
+            assert "log_replica_updates is OFF" in only_problem(spare_server.url("mysql")).cause
+            database.execute("RESET REPLICA ALL")
+        finally:
+            restart(f"--binlog-ignore-db={database.name}")
+        assert "binlog_ignore_db" in only_problem(database.url).cause
+
+
+@pytest.mark.parametrize(
+    ("version", "complaint"), [("5.5.5-10.11.6-MariaDB", "not supported yet"), ("5.7.44-log", "8.0.17 or newer")]
+)
+def test_unsupported_servers(database, version, complaint):
+    def greet(data):
+        if data[3:5] != b"\0\x0a":
+            return data
+        payload = b"\x0a" + version.encode() + data[data.index(b"\0", 5) :]
+        return len(payload).to_bytes(4, "little") + payload
+
+    with Proxy(database) as proxy:
+        proxy.alter = greet
+        assert complaint in only_problem(proxy.url).cause
