@@ -16,6 +16,8 @@ LATEST: Final = 2_932_897 * DAY - 1
 NO_SUCH_DAY: Final = -(2**62)
 
 _MINUS, _PLUS, _DOT, _COLON, _ZERO, _LETTER_C, _LETTER_Y = b"-+.:0Cy"
+# Made once: pyarrow searches the disk for optional modules each time that it infers a Python value's type.
+_NAN, _NO_TEXT = pa.scalar("NaN", pa.string()), pa.scalar(None, pa.string())
 
 
 def parse(printed: pa.Array, kind: pa.DataType) -> tuple[pa.Array, int]:
@@ -23,7 +25,7 @@ def parse(printed: pa.Array, kind: pa.DataType) -> tuple[pa.Array, int]:
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return _moments(printed, kind)
     if pa.types.is_decimal(kind):
-        finite = pc.if_else(pc.equal(printed, "NaN"), None, printed)
+        finite = pc.if_else(pc.equal(printed, _NAN), _NO_TEXT, printed)
         return finite.cast(kind), finite.null_count - printed.null_count
     return printed.cast(kind), 0
 
