@@ -1,7 +1,7 @@
 """What the system catalogs say about tables. Read in one statement, so that it is consistent."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
@@ -39,8 +39,10 @@ SELECT (
         'root', root::int8, 'oid', c.oid::int8, 'schema', nspname, 'name', relname, 'kind', relkind,
         'logged', relpersistence = 'p', 'identity', relreplident, 'file', relfilenode::int8, 'rows', reltuples,
         'attachment', attachment, 'owner', pg_get_userbyid(relowner), 'user', current_user,
-        'owned', pg_has_role(relowner, 'USAGE'), 'schema_usable', has_schema_privilege(n.oid, 'USAGE'),
-        'readable', has_table_privilege(c.oid, 'SELECT'), 'rows_hidden', relrowsecurity AND row_security_active(c.oid),
+        'owned', pg_has_role(relowner, 'USAGE'), 'rows_hidden', relrowsecurity AND row_security_active(c.oid),
+        -- These two are NULL for what has just been dropped.
+        'schema_usable', has_schema_privilege(n.oid, 'USAGE') IS NOT FALSE,
+        'readable', has_table_privilege(c.oid, 'SELECT') IS NOT FALSE,
         'membership', (
             SELECT concat_ws('/', p.xmin, r.oid) FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
             WHERE pubname = $2 AND prrelid = c.oid),
@@ -158,12 +160,20 @@ class Catalog:
     def __init__(self, session: Session, publication: str) -> None:
         self._session, self._publication = session, publication
 
-    def names(self) -> Mapping[str, list[int]]:
-        """The OIDs of all tables, by their name in the warehouse."""
-        names = defaultdict(list)
+    def select(self, selects: Callable[[str], bool]) -> dict[str, list[Relation]]:
+        """The tables behind each selected name in the warehouse. More than one is a clash."""
+        oids = {}
         for oid, schema, table in self._session.rows(_ROOTS):
-            names[warehouse_name(schema, table)].append(oid)
-        return dict(sorted(names.items()))
+            if selects(warehouse_name(schema, table)):
+                oids[oid] = warehouse_name(schema, table)
+        found = defaultdict(list)
+        for oid, root in self.read(oids).items():
+            found[oids[oid]].append(root)
+        return dict(sorted(found.items()))
+
+    def look_up(self, names: Collection[str]) -> dict[str, list[Relation]]:
+        found = self.select(set(names).__contains__)
+        return {name: found.get(name, []) for name in names}
 
     def read(self, oids: Collection[int]) -> dict[int, Relation]:
         """Those of the tables that still exist."""

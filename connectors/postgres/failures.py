@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from typing import Final
 
 import psycopg
 
 from tailrace.errors import Retry, SourceRefused, SourceUnreachable, TailraceError
+
+UNDEFINED_TABLE: Final = ("42P01", "3F000")
+"""The SQLSTATEs for a table, or its schema, that does not exist."""
 
 
 class SourceBusy(TailraceError):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from connectors.postgres.catalog import Catalog, Relation
-from connectors.postgres.failures import StatementFailed, quoted
+from connectors.postgres.failures import UNDEFINED_TABLE, SourceBusy, StatementFailed, quoted
 from connectors.postgres.session import Session
 from connectors.postgres.tables import Unfit, replica_key
 from tailrace.errors import PositionLost
@@ -49,7 +49,12 @@ class Publication:
             list(oids),
         )
         for (table,) in surplus:
-            self._session.rows(f"ALTER PUBLICATION {self.name} DROP TABLE ONLY {table}", patient=True)
+            try:
+                self._session.rows(f"ALTER PUBLICATION {self.name} DROP TABLE ONLY {table}", patient=True)
+            except StatementFailed as failure:
+                if failure.sqlstate in UNDEFINED_TABLE:
+                    raise SourceBusy(f"{table} was dropped or renamed while it left the publication.") from None
+                raise
 
     def add(self, root: Relation) -> None:
         """Publish the table's missing parts, or raise Unfit."""

@@ -1,7 +1,7 @@
 """Exact snapshots: tables as they were at one offset of the log."""
 
 import secrets
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Final
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ from connectors.postgres import copytext, wal
 from connectors.postgres.catalog import Catalog, Relation
 from connectors.postgres.copystream import CopyStream
 from connectors.postgres.definition import Definition
-from connectors.postgres.failures import SourceBusy, StatementFailed, quoted
+from connectors.postgres.failures import UNDEFINED_TABLE, SourceBusy, StatementFailed, quoted
 from connectors.postgres.publication import Publication
 from connectors.postgres.session import Session
 from connectors.postgres.tables import Unfit, array_columns, define, only_one, source_table
@@ -20,7 +20,6 @@ from tailrace.changes import Blocked, SnapshotEnd, SnapshotMessage, SnapshotRows
 from tailrace.errors import SourceRefused
 
 _ATTEMPTS: Final = 5
-_UNDEFINED: Final = ("42P01", "3F000")
 
 
 class _Overtaken(Exception):
@@ -34,7 +33,7 @@ def read_tables(url: str, name: str, tables: Sequence[SourceTable]) -> Generator
             return
         overtaken = []
         with Session(url) as frozen, Session(url) as live:
-            snapshot = _Snapshot(url, name, frozen, live)
+            snapshot = _Snapshot(url, name, frozen, live, [table.name for table in tables])
             for table in tables:
                 try:
                     yield from snapshot.read(table)
@@ -51,9 +50,9 @@ def read_tables(url: str, name: str, tables: Sequence[SourceTable]) -> Generator
 
 
 class _Snapshot:
-    def __init__(self, url: str, name: str, frozen: Session, live: Session) -> None:
+    def __init__(self, url: str, name: str, frozen: Session, live: Session, tables: Sequence[str]) -> None:
         self._session = frozen
-        self._then, self._now = Catalog(frozen, name), Catalog(live, name)
+        self._now = Catalog(live, name)
         self._publication = Publication(live, name)
         slot = f"{name}_{secrets.token_hex(4)}"
         with Session(url, replication=True) as exporter:
@@ -62,7 +61,7 @@ class _Snapshot:
             frozen.rows(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '{exported}'")
             exporter.rows(f"DROP_REPLICATION_SLOT {slot}")
         self._position = wal.position(wal.parse_lsn(consistent_point))
-        self._names: Mapping[str, list[int]] = self._then.names()
+        self._then = Catalog(frozen, name).look_up(tables)
         frozen.rows("SAVEPOINT unlocked")
 
     def unlock(self) -> None:
@@ -88,12 +87,12 @@ class _Snapshot:
 
     def _lock(self, name: str) -> Relation:
         """TRUNCATE and rewrites empty a table even for older snapshots, so none may come before the lock."""
-        root = only_one(name, list(self._then.read(self._names.get(name, [])).values()))
+        root = only_one(name, self._then[name])
         try:
             only = "" if root.kind == "p" else "ONLY "
             self._session.rows(f"LOCK TABLE {only}{root.sql_name} IN ACCESS SHARE MODE", patient=True)
         except StatementFailed as failure:
-            if failure.sqlstate in _UNDEFINED:
+            if failure.sqlstate in UNDEFINED_TABLE:
                 raise _Overtaken from None
             define(root)  # Names a missing grant better than the server does.
             raise

@@ -1,7 +1,7 @@
 """Postgres as a source. Kernels are imported only by the methods that read rows."""
 
 import logging
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 
 from connectors.postgres import preflight, wal
 from connectors.postgres.catalog import Catalog, Relation
@@ -63,8 +63,8 @@ class PostgresSource:
 
     def discover(self, known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
         described: list[SourceTable | Blocked] = []
-        for name, found in self._look_up(None).items():
-            if not found or (name not in known and self._leaves_out(name, found)):
+        for name, found in self._catalog.select(self._settings.selects).items():
+            if name not in known and self._leaves_out(name, found):
                 continue
             try:
                 described.append(self._describe(name, only_one(name, found), known.get(name)))
@@ -75,7 +75,7 @@ class PostgresSource:
     def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
         names, publication = [table.name for table in tables], self._publication
         blocked, fit = [], {}
-        for name, found in self._look_up(names).items():
+        for name, found in self._catalog.look_up(names).items():
             try:
                 define(root := only_one(name, found))
                 fit[name] = root
@@ -84,7 +84,7 @@ class PostgresSource:
         publication.restore_options()
         publication.keep_only([leaf.oid for root in fit.values() for leaf in root.leaves])
         # Read again, because a table with a row filter has just been taken out.
-        for name, found in self._look_up(fit).items():
+        for name, found in self._catalog.look_up(fit).items():
             try:
                 publication.add(only_one(name, found))
             except Unfit as problem:
@@ -116,6 +116,10 @@ class PostgresSource:
         return self._connected
 
     @property
+    def _catalog(self) -> Catalog:
+        return Catalog(self._session, self._name)
+
+    @property
     def _slot(self) -> Slot:
         return Slot(self._session, self._name)
 
@@ -126,15 +130,6 @@ class PostgresSource:
     def _identity(self) -> str:
         query = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
         return "/".join(map(str, self._session.rows(query)[0]))
-
-    def _look_up(self, names: Iterable[str] | None) -> dict[str, list[Relation]]:
-        """The tables behind each warehouse name; by default, behind every selected one."""
-        catalog = Catalog(self._session, self._name)
-        existing = catalog.names()
-        wanted = filter(self._settings.selects, existing) if names is None else names
-        oids = {name: existing.get(name, []) for name in wanted}
-        relations = catalog.read([oid for group in oids.values() for oid in group])
-        return {name: [relations[oid] for oid in group if oid in relations] for name, group in oids.items()}
 
     def _leaves_out(self, name: str, found: Sequence[Relation]) -> bool:
         """An unlogged table is scratch space by its owner's choice, so it does not fail every sync."""

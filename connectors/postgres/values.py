@@ -40,7 +40,7 @@ def finish(cells: Cells, column: int, kind: pa.DataType) -> Values:
         offsets, misshapen = _split_arrays(cells.wire, starts, lengths, items.wire, items.values[0], items.lengths[0])
         items.rows = int(offsets[-1])
         elements = finish(items, 0, kind.value_type)
-        lists = pa.ListArray.from_arrays(offsets, elements.array, kind, mask=pa.array(lengths < 0))
+        lists = pa.ListArray.from_arrays(offsets, elements.array, kind, mask=pa.array(lengths < 0, pa.bool_()))
         return Values(lists, elements.adjusted, misshapen if misshapen.any() else None)
     # Each of the remaining parsers refuses whatever is not ASCII, so a check for UTF-8 would be wasted.
     return Values(*printed.parse(cells.binary(column).view(pa.string()), kind))
