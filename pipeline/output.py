@@ -110,11 +110,8 @@ def _laid_out(names: Sequence[str], rows: Sequence[Sequence[str | None]], to_rig
     lines = _aligned([header, *body], to_right)
     if len(body) == 1 and max(map(len, lines)) > _WIDEST_RECORD:
         return _aligned(list(zip(header, body[0], strict=True)), [False, False])
-    return [
-        lines[0],
-        re.sub("[^│]", "─", " │ ".join(" " * width for width in _widths([header, *body]))).replace("│", "┼"),
-        *lines[1:],
-    ]
+    rule = "─┼─".join("─" * width for width in _widths([header, *body]))
+    return [lines[0], rule, *lines[1:]]
 
 
 def _aligned(rows: Sequence[Sequence[str]], to_right: Sequence[bool]) -> list[str]:

@@ -53,8 +53,9 @@ def _scripts(interactive: bool) -> Iterator[str]:
         if not pending and line.strip().rstrip(";").lower() in _FAREWELLS:
             return
         pending += line + "\n"
-        # Only a line with a `;` can end a statement, which spares a long one from being read again and again.
-        if (";" in line or pending == line + "\n" or "*/" in line) and is_complete(pending):
+        # Not after every line, which would take quadratic time on a long statement.
+        may_be_complete = ";" in line or "*/" in line or pending.count("\n") == 1
+        if may_be_complete and is_complete(pending):
             yield pending
             pending = ""
 

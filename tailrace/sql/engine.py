@@ -9,6 +9,7 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.dataset as ds
 
 from tailrace.errors import ConfigError, SqlError
 from tailrace.sql.scans import Scan
@@ -16,6 +17,7 @@ from tailrace.sql.tokens import quoted
 
 MEMORY_VARIABLE = "TAILRACE_SQL_MEMORY"
 _BATCH_ROWS = 8192
+_LARGE_TABLE_ROWS = 100_000
 _BUILT_IN_CATALOGS = ("memory", "system", "temp")
 _SETTINGS: dict[str, Any] = {
     # Nothing spills to disk: DuckDB encrypts its temporary files soundly only with an extension, which it downloads.
@@ -33,9 +35,10 @@ class Engine:
     def __init__(self) -> None:
         self._scans: list[Scan] = []
         self._views: dict[tuple[str, str], list[Scan]] = {}
-        self._database = duckdb.connect(config=_SETTINGS)
+        self._resources = contextlib.ExitStack()
+        self._database = self._resources.enter_context(duckdb.connect(config=_SETTINGS))
         # Also at exit, when DuckDB's threads must stop calling into Python before Python goes.
-        self.close = weakref.finalize(self, self._database.close)
+        self.close = weakref.finalize(self, self._resources.close)
         self._limit_memory()
         self._database.execute("SET TimeZone = 'UTC'; SET python_enable_replacements = false")
         self._database.execute("SET enable_progress_bar = false; SET lock_configuration = true")
@@ -61,27 +64,43 @@ class Engine:
         catalog, name = f"tailrace_{number}" if number else "memory", f"{quoted(database)}.{quoted(table)}"
         if number == len(namesakes):
             namesakes.append(scan)
-            self._scans.append(scan)
-            source = f"tailrace_scan_{len(self._scans)}"
             with self._explaining():
-                self._database.register(source, scan)
                 self._database.execute(
                     f"ATTACH IF NOT EXISTS ':memory:' AS {catalog};"
                     f"CREATE SCHEMA IF NOT EXISTS {catalog}.{quoted(database)};"
-                    f"CREATE VIEW {catalog}.{name} AS FROM temp.main.{source}"
+                    f"CREATE VIEW {catalog}.{name} AS {self._rows_of(scan)}"
                 )
         return f"{catalog}.{name}" if number or database.lower() in _BUILT_IN_CATALOGS else name
 
     def run(self, text: str) -> pa.RecordBatchReader:
         """The engine closes when the result ends."""
         with self._explaining():
-            result = self._database.sql(text).to_arrow_reader(_BATCH_ROWS)
+            result = self._resources.enter_context(self._database.sql(text).to_arrow_reader(_BATCH_ROWS))
         return pa.RecordBatchReader.from_batches(result.schema, self._batches(result))
+
+    def _rows_of(self, scan: Scan) -> str:
+        """DuckDB takes any dataset for one row, so a join might hold its largest table in memory.
+
+        A second branch corrects that estimate. It yields nothing and costs nothing, as one of its sides is empty.
+        """
+        self._scans.append(scan)
+        source = f"tailrace_scan_{len(self._scans)}"
+        self._database.register(source, scan)
+        if scan.expected_rows < _LARGE_TABLE_ROWS:
+            return f"FROM temp.main.{source}"
+        self._database.register(f"{source}_none", ds.InMemoryDataset([], schema=scan.schema))
+        ballast = f"SELECT empty.* FROM range({scan.expected_rows}), temp.main.{source}_none AS empty"
+        return f"FROM temp.main.{source} UNION ALL {ballast}"
 
     def _batches(self, result: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         try:
-            with self._explaining():
-                yield from result
+            while self.close.alive:
+                with self._explaining():
+                    batch = next(result, None)
+                if batch is None:
+                    return
+                yield batch
+            raise SqlError("The connection was closed before the result was read.", "Read it in the `with` block.")
         finally:
             self.close()
 

@@ -64,8 +64,8 @@ class Pruner:
         for chunk in map(group.column, range(group.num_columns)):
             if chunk.path_in_schema in self._paths and (found := chunk.statistics) is not None:
                 with contextlib.suppress(*_UNUSABLE):
-                    extremes = (found.min, found.max) if found.has_min_max else (None, None)
-                    known[chunk.path_in_schema] = Bounds(*extremes, found.null_count)
+                    lowest, highest = (found.min, found.max) if found.has_min_max else (None, None)
+                    known[chunk.path_in_schema] = Bounds(lowest, highest, found.null_count)
         return self._may_match(file, known, group.num_rows)
 
     def _may_match(self, file: DataFile, known: Mapping[str, Bounds], rows: int | None) -> bool:

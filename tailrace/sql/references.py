@@ -1,7 +1,7 @@
 """Where a query names tables. DuckDB's own parser finds them, so all of its dialect is understood."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,7 +38,8 @@ def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]
     numbers = {offset: number for number, offset in enumerate(_byte_offsets(probe)) if probe[number].text}
     references: dict[range, Rows | Changes] = {}
     # By place, as the parser copies some expressions.
-    for start, node in {numbers[node["query_location"]]: node for node in _table_nodes(tree)}.items():
+    nodes = {start: node for node in _table_nodes(tree) for start in _starts(node, tokens, numbers)}
+    for start, node in nodes.items():
         if Cursor(tokens, start + 1).sees(":"):  # As in `FROM alias: table`.
             start += 2
         cursor = Cursor(tokens, start)
@@ -54,6 +55,18 @@ def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]
     if clauses:
         raise SqlError("AS OF must come right after the name of a stored table.", _TIME_TRAVEL)
     return references
+
+
+def _starts(node: Node, tokens: Sequence[Token], numbers: Mapping[int, int]) -> Iterator[int]:
+    """The number of the node's first token. The parser does not say it for `TABLE t` and the like."""
+    if node["query_location"] in numbers:
+        yield numbers[node["query_location"]]
+        return
+    spelling = [word for part in node["qualified_name"]["path"] for word in (".", part)][1:]
+    for start, before in enumerate(tokens, 1):
+        following = [token.value for token in tokens[start : start + len(spelling)]]
+        if before.keyword in ("TABLE", "SUMMARIZE", "DESCRIBE", "DESC", "SHOW") and following == spelling:
+            yield start
 
 
 def _time_travel_clauses(tokens: Sequence[Token]) -> dict[int, tuple[range, Point]]:

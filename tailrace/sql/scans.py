@@ -1,5 +1,6 @@
 """Tables and feeds as DuckDB reads them: only the columns and rows that it asks for, one row group at a time."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
+from tailrace.delta.actions import DataFile
 from tailrace.delta.feed import Feed
 from tailrace.delta.reader import Reader
 from tailrace.errors import TailraceError
 from tailrace.sql.pruning import Pruner, columns_of
+
+_TYPICAL_ROW_BYTES = 100
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,9 @@ class _Scanner:
 class Scan(ds.InMemoryDataset):  # type: ignore[misc]
     """DuckDB hands its columns and filter to the `scanner` of a dataset, and trusts it to apply them."""
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def __init__(self, schema: pa.Schema, expected_rows: int) -> None:
         super().__init__([], schema=schema)
+        self.expected_rows = expected_rows
         self.failure: TailraceError | None = None
         """Kept here because DuckDB passes on only the text of an exception."""
 
@@ -45,14 +50,14 @@ class Scan(ds.InMemoryDataset):  # type: ignore[misc]
             self.failure = error
             raise
 
+    @abstractmethod
     def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
         """At least the rows that meet the condition, with at least those columns and the condition's own."""
-        raise NotImplementedError
 
 
 class TableScan(Scan):
     def __init__(self, reader: Reader) -> None:
-        super().__init__(reader.schema)
+        super().__init__(reader.schema, sum(map(_expected_rows, reader.snapshot.files.values())))
         self._reader = reader
 
     def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
@@ -67,8 +72,15 @@ class TableScan(Scan):
 
 class FeedScan(Scan):
     def __init__(self, feed: Feed) -> None:
-        super().__init__(feed.schema)
+        super().__init__(feed.schema, expected_rows=0)  # Unknown until its commits are read.
         self._feed = feed
 
     def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
         return (pa.Table.from_batches([batch]) for batch in self._feed)
+
+
+def _expected_rows(file: DataFile) -> int:
+    try:
+        return file.live_rows
+    except KeyError:  # Another engine added it without statistics.
+        return file.size // _TYPICAL_ROW_BYTES

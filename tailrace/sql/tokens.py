@@ -7,7 +7,8 @@ from enum import Enum, auto
 from typing import ClassVar
 
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Tokenizer, TokenType
+from sqlglot.tokenizer_core import TokenType
+from sqlglot.tokens import Tokenizer
 
 from tailrace.errors import SqlError
 
