@@ -1,6 +1,5 @@
 """The results of SHOW and DESCRIBE. They come from the catalog and the log, so they need no key."""
 
-import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -100,7 +99,7 @@ def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
 
 
 def history(table: DeltaTable, limit: int | None) -> pa.Table:
-    versions = itertools.islice(reversed(table.log.versions()), limit)
+    versions = table.log.versions()[::-1][:limit]
     return pa.Table.from_pylist([_history_row(table.log.commit(version)) for version in versions], _HISTORY)
 
 

@@ -4,8 +4,9 @@ import contextlib
 import json
 import os
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -14,6 +15,8 @@ import pyarrow.dataset as ds
 from tailrace.errors import ConfigError, SqlError
 from tailrace.sql.scans import Scan
 from tailrace.sql.tokens import quoted
+
+Result = TypeVar("Result")
 
 MEMORY_VARIABLE = "TAILRACE_SQL_MEMORY"
 _BATCH_ROWS = 8192
@@ -37,6 +40,8 @@ class Engine:
         self._views: dict[tuple[str, str], list[Scan]] = {}
         self._resources = contextlib.ExitStack()
         self._database = self._resources.enter_context(duckdb.connect(config=_SETTINGS))
+        self._worker = futures.ThreadPoolExecutor(1, "query")
+        self._resources.callback(self._worker.shutdown, wait=False)
         # Also at exit, when DuckDB's threads must stop calling into Python before Python goes.
         self.close = weakref.finalize(self, self._resources.close)
         self._limit_memory()
@@ -74,8 +79,8 @@ class Engine:
 
     def run(self, text: str) -> pa.RecordBatchReader:
         """The engine closes when the result ends."""
-        with self._explaining():
-            result = self._resources.enter_context(self._database.sql(text).to_arrow_reader(_BATCH_ROWS))
+        result = self._interruptibly(lambda: self._database.sql(text).to_arrow_reader(_BATCH_ROWS))
+        self._resources.enter_context(result)
         return pa.RecordBatchReader.from_batches(result.schema, self._batches(result))
 
     def _rows_of(self, scan: Scan) -> str:
@@ -95,14 +100,24 @@ class Engine:
     def _batches(self, result: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         try:
             while self.close.alive:
-                with self._explaining():
-                    batch = next(result, None)
+                batch = self._interruptibly(lambda: next(result, None))
                 if batch is None:
                     return
                 yield batch
             raise SqlError("The connection was closed before the result was read.", "Read it in the `with` block.")
         finally:
             self.close()
+
+    def _interruptibly(self, work: Callable[[], Result]) -> Result:
+        """In another thread, as one that waits inside DuckDB does not notice Ctrl-C."""
+        running = self._worker.submit(work)
+        try:
+            with self._explaining():
+                return running.result()
+        finally:
+            while not running.done():
+                self._database.interrupt()
+                futures.wait([running], timeout=0.05)
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -73,6 +73,8 @@ def text_of(tokens: Sequence[Token]) -> str:
 
 
 def tokenize(script: str) -> list[Token]:
+    if "\0" in script:  # DuckDB would take it for the end of the text.
+        raise SqlError("The script holds a NUL character.", "Write it as chr(0), and the script in UTF-8.")
     try:
         script.encode()
         found = _Lexer().tokenize(script)

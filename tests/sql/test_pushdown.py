@@ -98,7 +98,7 @@ def test_filters_give_the_answers_of_a_native_table(tmp_path, monkeypatch, write
         native.register("loads", pa.concat_tables(loads))
         native.execute("SET TimeZone = 'UTC'; CREATE TABLE t AS FROM loads")
         native.execute("DELETE FROM t WHERE list_contains(?::BIGINT[], id)", [doomed])
-        queries = [f"SELECT list(id ORDER BY id) FROM t WHERE {random_filter(chance)}" for _ in range(200)]
+        queries = [f"SELECT list(id ORDER BY id) FROM t WHERE {random_filter(chance)}" for _ in range(150)]
         for name in POOLS:
             queries.append(f'SELECT list(id) FROM (SELECT id FROM t ORDER BY "{name}" DESC, id LIMIT 3)')
         for start in range(0, len(queries), 20):

@@ -202,6 +202,7 @@ def test_extensions_are_never_fetched(shop):
         ("SELECT 1 +* FROM orders", SqlError, r"(?s)syntax error.*\^"),
         ("SELECT 'open", SqlError, "never closed"),
         ("SELECT '\udcff'", SqlError, "UTF-8"),
+        ("SELECT 'a\0'", SqlError, "chr"),
         ("SELECT nope FROM orders", SqlError, "nope"),
         ("SELECT state::INT FROM orders; SELECT 1", SqlError, "Conversion"),
         ("# nothing", SqlError, "no statement"),

@@ -90,6 +90,26 @@ print(kept.read_next_batch()["id"][0])
     assert python(code, large[1]) == "6\n"
 
 
+def test_ctrl_c_cancels_a_query_and_leaves_the_connection_usable(large):
+    code = """
+import os, signal, sys, tailrace
+from tailrace.delta.reader import Reader
+signal.signal(signal.SIGINT, signal.default_int_handler)
+scan = Reader.scan
+def scan_and_interrupt(*arguments):
+    Reader.scan = scan
+    os.kill(os.getpid(), signal.SIGINT)
+    return scan(*arguments)
+Reader.scan = scan_and_interrupt
+connection = tailrace.connect(sys.argv[1])
+try:
+    connection.sql("SELECT max(hash(id, range)) FROM small, range(1000000000000000)")
+except KeyboardInterrupt:
+    print(connection.sql("FROM small")["id"][0])
+"""
+    assert python(code, large[1]) == "5\n"
+
+
 def test_heavy_libraries_load_only_where_needed(large):
     code = """
 import sys, tailrace, tailrace.errors, pipeline.output
