@@ -37,6 +37,7 @@ CHECKPOINTS = sa.Table(
     sa.Column("identity", sa.Text, nullable=False),
     sa.Column("position", sa.JSON, nullable=False),
     sa.Column("complete_at", sa.Double),
+    sa.Column("cursor", sa.JSON),
 )
 STATES = sa.Table(
     "table_states",
@@ -47,6 +48,7 @@ STATES = sa.Table(
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("remedy", sa.Text, nullable=False),
     sa.Column("complete_at", sa.Double),
+    sa.Column("requested_at", sa.Double),
 )
 SOURCE_FAULTS = sa.Table(
     "source_faults",

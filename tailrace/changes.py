@@ -120,5 +120,12 @@ class StreamStart:
     position: Position
 
 
+@dataclass(frozen=True)
+class Inventory:
+    """The selected tables that the source has now. Any other table has left the stream."""
+
+    tables: tuple[str, ...]
+
+
 SnapshotMessage = SnapshotStart | SnapshotRows | SnapshotEnd | Blocked
-Message = StreamStart | SnapshotMessage | ChangeBatch
+Message = StreamStart | Inventory | SnapshotMessage | ChangeBatch

@@ -47,6 +47,7 @@ class MasterKeyError(TailraceError):
 
 
 class StorageError(TailraceError):
+    retry = Retry.BACKOFF
     remedy = "Check the free space and permissions of the warehouse's folder."
 
 

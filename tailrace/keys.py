@@ -38,16 +38,27 @@ class Key:
     def derive(self, purpose: str) -> bytes:
         return HKDFExpand(hashes.SHA256(), _KEY_BYTES, purpose.encode()).derive(self._secret)
 
-    def seal(self, content: bytes, purpose: str) -> str:
+    def encrypt(self, content: bytes | memoryview, purpose: str) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
-        return base64.b64encode(nonce + AESGCM(self.derive(purpose)).encrypt(nonce, content, None)).decode()
+        return nonce + AESGCM(self.derive(purpose)).encrypt(nonce, content, None)
+
+    def decrypt(self, encrypted: bytes | memoryview, purpose: str) -> bytes:
+        view = memoryview(encrypted)
+        try:
+            return AESGCM(self.derive(purpose)).decrypt(view[:_NONCE_BYTES], view[_NONCE_BYTES:], None)
+        except (InvalidTag, ValueError) as error:
+            raise DamagedData(f"Cannot decrypt the {purpose}: it was damaged or altered.") from error
+
+    def seal(self, content: bytes, purpose: str) -> str:
+        """Encrypt, as text for a JSON document."""
+        return base64.b64encode(self.encrypt(content, purpose)).decode()
 
     def unseal(self, sealed: str, purpose: str) -> bytes:
         try:
-            raw = base64.b64decode(sealed)
-            return AESGCM(self.derive(purpose)).decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], None)
-        except (InvalidTag, ValueError) as error:
-            raise DamagedData(f"Cannot decrypt the {purpose}: it was damaged or altered.") from error
+            encrypted = base64.b64decode(sealed)
+        except ValueError:
+            encrypted = b""
+        return self.decrypt(encrypted, purpose)
 
 
 def find_master_key(key_file: Path) -> Key | None:

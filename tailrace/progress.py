@@ -20,13 +20,14 @@ class Checkpoint:
     """Every table that follows the log is complete to here, whether or not it had anything to commit."""
     complete_at: float | None = None
     """The source's time at that position."""
+    cursor: Any = None
+    """Where the transport goes on from, as JSON, if it keeps messages of its own."""
 
 
 class State(StrEnum):
     PENDING = "pending"
     """Waits for a first snapshot or a re-read."""
     SNAPSHOTTING = "snapshotting"
-    """Is being read, or the log has yet to pass the point where that ended."""
     STREAMING = "streaming"
     BLOCKED = "blocked"
 
@@ -38,6 +39,8 @@ class TableStatus:
     remedy: str = ""
     complete_at: float | None = None
     """Where a table that does not stream has stopped; a streaming one is as fresh as the checkpoint."""
+    requested_at: float | None = None
+    """Set to ask the capture for a re-read that it would not start by itself."""
 
 
 class SourceProgress:
@@ -46,7 +49,7 @@ class SourceProgress:
 
     def checkpoint(self) -> Checkpoint | None:
         for row in self._rows(CHECKPOINTS):
-            return Checkpoint(row.stream, row.identity, Position.from_json(row.position), row.complete_at)
+            return Checkpoint(row.stream, row.identity, Position.from_json(row.position), row.complete_at, row.cursor)
         return None
 
     def save_checkpoint(self, checkpoint: Checkpoint | None) -> None:
@@ -56,7 +59,7 @@ class SourceProgress:
 
     def statuses(self) -> dict[str, TableStatus]:
         rows = self._rows(STATES)
-        return {row.name: TableStatus(State(row.state), row.reason, row.remedy, row.complete_at) for row in rows}
+        return {row.name: TableStatus(State(row.state), *row[3:]) for row in rows}
 
     def save_status(self, table: str, status: TableStatus | None) -> None:
         self._replace(STATES, vars(status) if status else None, name=table)

@@ -26,6 +26,7 @@ def read_tables(
     connect: Callable[[], Session], gtids: bool, tables: Sequence[SourceTable]
 ) -> Generator[SnapshotMessage]:
     with connect() as control, connect() as reading:
+        binlog.await_commits_in_flight(control)
         snapshots = _Snapshots(control, reading, gtids)
         for table in tables:
             yield from snapshots.read(table)

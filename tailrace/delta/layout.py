@@ -19,9 +19,12 @@ class Layout:
     partition_columns: tuple[str, ...] = ()
     deletion_vectors: bool = True
 
-    def applied_to(self, metadata: Metadata, properties: Mapping[str, str]) -> Metadata:
+    def check(self) -> None:
         check_column_names(self.schema)
         partitions.check_columns(self.schema, self.partition_columns)
+
+    def applied_to(self, metadata: Metadata, properties: Mapping[str, str]) -> Metadata:
+        self.check()
         merged = {**metadata.properties, **properties, CHANGE_FEED_PROPERTY: "true"}
         merged.pop(DELETION_VECTORS_PROPERTY, None)
         if self.deletion_vectors:

@@ -26,6 +26,9 @@ class Merge:
         self._started = time.monotonic()
         self.inserted = self.updated = self.deleted = 0
 
+    def __str__(self) -> str:
+        return f"{self.inserted:,} rows inserted, {self.updated:,} updated, {self.deleted:,} deleted"
+
     @property
     def is_empty(self) -> bool:
         return not (self.inserted or self.updated or self.deleted)

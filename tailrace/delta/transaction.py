@@ -1,7 +1,8 @@
 """One commit in the making: rows to add, rows to take away, and the change files that explain them."""
 
+import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -85,6 +86,14 @@ class Transaction:
         """Delete the files written so far. Never after `commit`, whose entry may be in the log even if it raised."""
         self.data.discard()
         self.changes.discard()
+
+    @contextlib.contextmanager
+    def discarded_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.discard()
+            raise
 
     def _protocol(self) -> Protocol:
         protocol = protocol_for(self.metadata, self.data.files, self.snapshot.protocol)

@@ -1,0 +1,189 @@
+"""The `tailrace` command. Each command imports what it needs, so that the others start quickly."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline import logs
+from pipeline.output import OutputFormat
+from tailrace.errors import ConfigError, TailraceError
+
+if TYPE_CHECKING:
+    from pipeline.service import Service
+    from tailrace.config import Config
+
+DEFAULT_CONFIG = Path("tailrace.toml")
+ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The config file.")]
+FormatOption = Annotated[OutputFormat, typer.Option("--format", help="arrow is an IPC stream.")]
+
+app = typer.Typer(
+    help="Mirrors MySQL and Postgres into encrypted Delta Lake tables, with a change feed.",
+    epilog="Add --debug to any command for tracebacks and a log line for each commit.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    context: typer.Context,
+    config: Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="The config file.")] = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        from importlib import metadata
+
+        print(f"tailrace {metadata.version('tailrace')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        context.fail("Missing command.")
+    if config:
+        context.default_map = {context.invoked_subcommand: {"config": config}}
+
+
+@app.command()
+def init(url: str, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Write a commented config for the database at URL."""
+    from pipeline.starter_config import write_starter_config
+
+    write_starter_config(config, url)
+    print(f"Wrote {config}. Next: `tailrace check`, then `tailrace sync`.")
+
+
+@app.command()
+def check(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """List every problem with the config, storage and sources. Changes nothing."""
+    from pipeline.preflight import problems_of
+
+    exit_code = 0
+    for subject, problem in problems_of(_load(config)):
+        print(logs.printable_lines(f"{subject}: {problem}\n"))
+        exit_code = max(exit_code, problem.exit_code)
+    if exit_code:
+        raise typer.Exit(exit_code)
+    print("No problems found.")
+
+
+@app.command()
+def sync(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Bring the tables up to the sources' position as of now, and exit."""
+    with _service(config) as service:
+        _exit_for(service.sync())
+
+
+@app.command()
+def run(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Keep the tables current until stopped."""
+    with _service(config) as service:
+        _exit_for(service.run())
+
+
+@app.command()
+def status(config: ConfigOption = DEFAULT_CONFIG, output_format: FormatOption = OutputFormat.TABLE) -> None:
+    """Show each table's state, freshness and rows."""
+    from pipeline.output import write
+    from pipeline.status import status_of
+    from tailrace.warehouse import Warehouse
+
+    with Warehouse(_load(config)) as warehouse:
+        write(status_of(warehouse).to_reader(), output_format, sys.stdout.buffer)
+
+
+@app.command()
+def sql(
+    script: Annotated[str | None, typer.Argument(help="Without it, a shell.")] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    output_format: FormatOption = OutputFormat.TABLE,
+) -> None:
+    """Run SQL statements and print the last result."""
+    from pipeline.output import write
+    from pipeline.shell import run_shell
+    from tailrace.connection import Connection
+
+    with Connection.open(config) as connection:
+        if script is None:
+            raise typer.Exit(run_shell(connection, output_format))
+        write(connection.stream(script), output_format, sys.stdout.buffer)
+
+
+@app.command()
+def changes(
+    table: Annotated[str, typer.Argument(metavar="TABLE|PATH")],
+    start: Annotated[str, typer.Option("--from", metavar="N", help="The first version, or a timestamp.")],
+    end: Annotated[str | None, typer.Option("--to", metavar="N", help="The last; by default the latest.")] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    output_format: FormatOption = OutputFormat.TABLE,
+) -> None:
+    """Print a table's change feed."""
+    from pipeline.output import write
+    from tailrace.connection import Connection, read_changes
+
+    if not config.exists() and Path(table).is_dir():
+        write(read_changes(table, start, end), output_format, sys.stdout.buffer)
+        return
+    with Connection.open(config) as connection:
+        write(connection.changes(table, start, end), output_format, sys.stdout.buffer)
+
+
+@app.command()
+def teardown(source: str, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Remove the slot and publication that Tailrace made for SOURCE. The tables stay."""
+    from pipeline.teardown import tear_down
+    from tailrace.warehouse import Warehouse
+
+    with Warehouse(_load(config)) as warehouse:
+        removed = tear_down(warehouse, source)
+    print("\n".join(f"Removed {thing}." for thing in removed) or "There was nothing to remove from the server.")
+
+
+def _load(path: Path) -> "Config":
+    from tailrace.config import load_config
+
+    return load_config(path)
+
+
+@contextlib.contextmanager
+def _service(path: Path) -> Iterator["Service"]:
+    from pipeline.supervisor import stop_on_signals
+
+    stop, config = stop_on_signals(), _load(path)
+    if not config.sources:
+        raise ConfigError(f"{path} has no source.", "Add a [sources.NAME] section with a url.")
+
+    from pipeline.progress_bars import ProgressBars
+    from pipeline.service import Service
+    from tailrace.warehouse import Warehouse
+
+    with Warehouse(config) as warehouse, ProgressBars() as bars:
+        yield Service(warehouse, stop, bars.watch)
+
+
+def _exit_for(errors: list[TailraceError]) -> None:
+    if errors:
+        raise typer.Exit(max(error.exit_code for error in errors))
+
+
+def main() -> None:
+    words = [word for word in sys.argv[1:] if word != "--debug"]
+    debug = len(words) < len(sys.argv[1:])
+    logs.configure(debug)
+    try:
+        app(words, prog_name="tailrace")
+    except BrokenPipeError:
+        # The reader has what it wanted. Python would complain again when it flushes stdout at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if debug:
+            raise
+        if not isinstance(error, TailraceError):
+            # Not its message: a library's may quote a row or a password.
+            error = TailraceError(f"Unexpected {type(error).__name__}.", "Run again with --debug and report the trace.")
+        print(logs.printable_lines(f"Error: {error}"), file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,65 @@
+"""`check`: every problem that would stop a sync, found without changing anything."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeline.sources import open_source
+from sinks.binlog.layouts import layout_for
+from tailrace.changes import Blocked, SourceTable
+from tailrace.config import Config, matches_any
+from tailrace.errors import ConfigError, StorageError, TailraceError
+from tailrace.home import find_home
+from tailrace.keys import find_master_key
+
+
+def problems_of(config: Config) -> Iterator[tuple[str, TailraceError]]:
+    """Each problem, with the name of what has it."""
+    home, options = None, config.warehouse
+    try:
+        home = find_home(options)
+        _require_writable(options.path)
+        if home is None and find_master_key(options.key_file) is None:
+            _require_writable(options.key_file.parent)
+        if home and options.encryption:
+            home.master_key(options.key_file)
+    except TailraceError as error:
+        yield "warehouse", error
+    for name in config.sources:
+        try:
+            yield from _problems_of_source(config, name, home.id if home else None)
+        except TailraceError as error:
+            yield name, error
+
+
+def _require_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 - never raises
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise StorageError(f"{nearest} is not a folder that this user may write to.", "Choose another path.")
+
+
+def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> Iterator[tuple[str, TailraceError]]:
+    options = config.sources[name]
+    with contextlib.closing(open_source(config, name, warehouse_id)) as source:
+        problems = source.check()
+        yield from ((name, problem) for problem in problems)
+        try:
+            found = source.discover({})
+        except TailraceError:
+            if problems:  # It would only say the same again.
+                return
+            raise
+    for table in found:
+        if isinstance(table, Blocked):
+            yield f"{name}.{table.table}", TailraceError(table.reason, table.remedy)
+            continue
+        try:
+            layout_for(options, table.name, table.schema).check()
+        except TailraceError as error:
+            yield f"{name}.{table.name}", error
+    names = [table.name if isinstance(table, SourceTable) else table.table for table in found]
+    for pattern in (*options.tables, *options.table) if not problems else ():
+        if pattern != "*" and not any(matches_any(table, (pattern,)) for table in names):
+            cause = f"The config names {pattern}, but no selected table of the source matches that."
+            yield name, ConfigError(cause, "Check its spelling, and that the source's user may read it.")

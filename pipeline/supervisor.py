@@ -1,0 +1,71 @@
+"""Running tasks side by side, each tried again for as long as its errors are of a passing kind."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from tailrace.errors import Retry, TailraceError
+
+logger = logging.getLogger(__name__)
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 15.0
+Task = Callable[[], None]
+
+
+def stop_on_signals() -> threading.Event:
+    """The first SIGTERM or SIGINT asks for a clean stop. A second one ends the process, which loses nothing either."""
+    stop = threading.Event()
+
+    def ask_to_stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, ask_to_stop)
+    return stop
+
+
+def run_together(tasks: Mapping[str, Task], stop: threading.Event) -> list[TailraceError]:
+    """Return the errors that ended tasks, having logged them. Any other exception is a bug, and stops them all."""
+    errors: list[TailraceError] = []
+    bugs: list[BaseException] = []
+
+    def run(name: str) -> None:
+        try:
+            tasks[name]()
+        except TailraceError as error:
+            logger.error("%s: %s", name, error, exc_info=logger.isEnabledFor(logging.DEBUG))
+            errors.append(error)
+        except BaseException as bug:
+            bugs.append(bug)
+            stop.set()
+
+    threads = [threading.Thread(target=run, args=[name], name=name, daemon=True) for name in tasks]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if bugs:
+        raise bugs[0]
+    return errors
+
+
+def keep_trying(name: str, task: Task, stop: threading.Event) -> None:
+    pause, last_cause = _FIRST_PAUSE_SECONDS, ""
+    while not stop.is_set():
+        started = time.monotonic()
+        try:
+            task()
+            return
+        except TailraceError as error:
+            if error.retry is not Retry.BACKOFF:
+                raise
+            if time.monotonic() - started > 2 * _LONGEST_PAUSE_SECONDS:
+                pause, last_cause = _FIRST_PAUSE_SECONDS, ""
+            if error.cause != last_cause:
+                logger.warning("%s: %s\nTrying again until it works.", name, error)
+            last_cause = error.cause
+        stop.wait(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,119 @@
+"""Applying a buffer's net changes to a MERGE, a slice at a time, so that memory does not grow with a transaction."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from sinks.binlog.net_changes import Drift, reduce
+from sinks.binlog.row_buffer import RowBuffer
+from tailrace.delta.merge import Merge
+from tailrace.index.fingerprints import same_rows
+from tailrace.index.key_index import KeyIndex
+from tailrace.index.key_map import NONE, Ids
+
+SLICE_BYTES = 32 * 2**20
+
+
+class Application:
+    def __init__(self, buffer: RowBuffer, index: KeyIndex, merge: Merge, exact: bool) -> None:
+        """`exact` says that the table is just what the source held before these changes, with no later row in it."""
+        self._buffer, self._index, self._merge = buffer, index, merge
+        self._exact = exact and not buffer.replaces_table
+        self._net = reduce(buffer)
+
+    def run(self) -> None:
+        net, stored = self._net, self._stored_ids()
+        matched = stored != NONE
+        after = np.where(net.remains, net.last, np.int32(NONE))
+        inserted = after[~matched & net.remains]
+        stored, after = stored[matched], after[matched]
+        # The log's old rows are as good as ours only for an exact table, and reading ours is the costly part.
+        before = net.first[matched] if self._exact and self._buffer.whole_before else None
+        if self._buffer.replaces_table:
+            unclaimed = self._index.all_except(stored)
+            stored, after = np.append(stored, unclaimed), np.append(after, np.full_like(unclaimed, NONE))
+        if not (len(inserted) == 0 and (after == NONE).all() and self._removed_whole_files(stored)):
+            self._change_stored_rows(stored, before, after)
+        for part in _slices(self._final_row_bytes(inserted)):
+            self._merge.insert(self._final_rows(inserted[part]))
+
+    def _stored_ids(self) -> Ids:
+        """The table's row for each net change, or NONE."""
+        net, buffer = self._net, self._buffer
+        # Without a key, a row that arrives is one more, however many equal ones there are.
+        sought = slice(None) if buffer.key or buffer.replaces_table else net.existed
+        stored = np.full_like(net.last, NONE)
+        stored[sought] = self._index.find(buffer.keys[net.last[sought]])
+        if buffer.key and self._index.has_duplicates and not buffer.replaces_table:
+            raise Drift("two stored rows have the same key")
+        if self._exact and ((stored != NONE) != net.existed).any():
+            raise Drift("the log changes a row that the table lacks, or inserts one that it has")
+        return stored
+
+    def _removed_whole_files(self, stored: Ids) -> bool:
+        places = list(self._index.places(stored))
+        if any(len(numbers) < file.live_rows for file, numbers in places):
+            return False
+        self._merge.remove_files(file for file, _ in places)
+        return True
+
+    def _change_stored_rows(self, stored: Ids, before: Ids | None, after: Ids) -> None:
+        """`after` is NONE for a row that goes."""
+        if before is None:
+            # In the table's order, each row group is read about once.
+            order = np.argsort(stored)
+            stored, after = stored[order], after[order]
+        for part in _slices(np.maximum(self._index.row_bytes(stored), self._buffer.row_bytes(after))):
+            old_rows = self._index.take(stored[part]) if before is None else self._buffer.take(before[part])
+            goes = after[part] == NONE
+            if goes.any():
+                self._merge.delete(self._index.places(stored[part][goes]), old_rows.filter(goes))
+            if not goes.all():
+                self._update(stored[part][~goes], _kept(old_rows, ~goes), self._final_rows(after[part][~goes]))
+
+    def _update(self, stored: Ids, old_rows: pa.Table, new_rows: pa.Table) -> None:
+        differs = ~same_rows(old_rows, new_rows)
+        self._merge.update(self._index.places(stored[differs]), _kept(old_rows, differs), _kept(new_rows, differs))
+
+    def _final_rows(self, ids: Ids) -> pa.Table:
+        """The images, with the values that the log left out filled in."""
+        rows = self._buffer.take(ids)
+        for column, all_sources in self._net.value_sources.items():
+            sources, chunks, places = all_sources[ids], rows[column].chunks, np.arange(len(ids))
+            in_buffer, in_table = (sources != ids) & (sources >= 0), sources < 0
+            if in_buffer.any():
+                places[in_buffer] = sum(map(len, chunks)) + np.arange(in_buffer.sum())
+                chunks += self._buffer.take(sources[in_buffer], [column])[0].chunks
+            if in_table.any():
+                places[in_table] = sum(map(len, chunks)) + np.arange(in_table.sum())
+                chunks += self._index.take(self._origins(sources[in_table]), [column])[0].chunks
+            rows = rows.set_column(rows.column_names.index(column), column, pa.chunked_array(chunks).take(places))
+        return rows
+
+    def _final_row_bytes(self, ids: Ids) -> NDArray[np.float32]:
+        sizes = self._buffer.row_bytes(ids)
+        for all_sources in self._net.value_sources.values():
+            in_table = all_sources[ids] < 0
+            inherited = self._index.row_bytes(self._origins(all_sources[ids][in_table]))
+            sizes[in_table] = np.maximum(sizes[in_table], inherited)
+        return sizes
+
+    def _origins(self, sources: Ids) -> Ids:
+        stored = self._index.find(self._buffer.keys[~sources])
+        if (stored == NONE).any():
+            raise Drift("the log leaves out a value of a row that the table lacks")
+        return stored
+
+
+def _slices(row_bytes: NDArray[np.float32]) -> Iterator[slice]:
+    if len(row_bytes):
+        totals = np.cumsum(row_bytes, dtype=np.float64)
+        cuts = np.searchsorted(totals, np.arange(SLICE_BYTES, totals[-1], SLICE_BYTES))
+        yield from (slice(start, stop) for start, stop in pairwise(sorted({0, *cuts.tolist(), len(totals)})))
+
+
+def _kept(rows: pa.Table, mask: NDArray[np.bool_]) -> pa.Table:
+    return rows if mask.all() else rows.filter(mask)

@@ -1,0 +1,234 @@
+"""A source's binlog tables, fed by its stream. Both transports end here."""
+
+import contextlib
+import logging
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from sinks.binlog.layouts import layout_for
+from sinks.binlog.load import Load
+from sinks.binlog.net_changes import Drift
+from sinks.binlog.states import TableStates
+from sinks.binlog.table import BinlogTable
+from tailrace.catalog import TableKind
+from tailrace.changes import (
+    Blocked,
+    ChangeBatch,
+    Inventory,
+    Message,
+    RowChanges,
+    SnapshotEnd,
+    SnapshotRows,
+    SnapshotStart,
+    StreamStart,
+    Unexplained,
+)
+from tailrace.errors import DamagedData, UnsupportedTable
+from tailrace.progress import Checkpoint, SourceProgress, State
+from tailrace.stream_state import KnownTable, StreamState
+from tailrace.warehouse import Warehouse
+
+logger = logging.getLogger(__name__)
+
+COMMIT_BYTES = 96 * 2**20
+"""With this much waiting, a commit comes early; or if a transaction is still open, its rows go to disk."""
+_IDLE_CHECKPOINT_SECONDS = 1.0
+
+
+class Mirror:
+    """After any error, make a new one: it starts again from what is durable."""
+
+    def __init__(self, warehouse: Warehouse, source: str) -> None:
+        self._warehouse, self._source, self._config = warehouse, source, warehouse.config.sources[source]
+        self._progress = SourceProgress(warehouse.catalog, source)
+        self.checkpoint = self._progress.checkpoint()
+        """The last one saved."""
+        self.adjusted_values = Counter[tuple[str, str]]()
+        """By table and column."""
+        self._reached = self.checkpoint
+        self._states = TableStates(self._progress, source)
+        self._entries = {entry.name: entry for entry in warehouse.catalog.tables(source)}
+        self._tables: dict[str, BinlogTable] = {}
+        self._touched: set[str] = set()
+        self._load: Load | None = None
+        self._inside_transaction, self._committed_at = False, time.monotonic()
+        self._states.retry_blocked()
+        for name in self._entries:
+            if self._config.selects(name):
+                with self._guarding(name):
+                    self._open(name)
+
+    def stream_state(self) -> StreamState:
+        """Where a capture must go on from to continue these tables."""
+        if self.checkpoint is None:
+            return StreamState()
+        known = {
+            name: KnownTable(described, table.position, self._states.why_not_streaming(name))
+            for name, table in self._tables.items()
+            if (described := table.source_table)
+        }
+        return StreamState(self.checkpoint.identity, self.checkpoint.position, known)
+
+    def apply(self, message: Message, cursor: Any = None) -> None:
+        """Take in a message, and commit if it is time. `cursor` is where the transport would go on after it."""
+        match message:
+            case StreamStart():
+                self._start_stream(message)
+            case Inventory():
+                self._take_inventory(message)
+            case SnapshotStart() | SnapshotRows() | SnapshotEnd():
+                self._take_snapshot(message)
+            case Blocked():
+                self._stop(message.table)
+                self._states.block(message.table, message.reason, message.remedy)
+            case ChangeBatch():
+                self._take_batch(message)
+        is_full = sum(holder.bytes_in_memory for holder in self._holders()) >= COMMIT_BYTES
+        if not self.is_between_transactions:
+            for holder in self._holders() if is_full else ():
+                holder.spill()
+        elif self._reached:
+            self._reached = replace(self._reached, cursor=cursor)
+            if is_full or self._is_due() or isinstance(message, StreamStart | SnapshotEnd):
+                self.commit()
+
+    @property
+    def is_between_transactions(self) -> bool:
+        return not self._inside_transaction and self._load is None
+
+    def commit(self) -> None:
+        """Make every whole transaction durable: the tables first, and then the checkpoint that speaks for them all."""
+        self.drop_unfinished()
+        self._committed_at = time.monotonic()
+        if self._reached is None:
+            return
+        for name, table in list(self._tables.items()):
+            if self._states.is_streaming(name):
+                with self._guarding(name):
+                    table.commit(self._reached.position, self._config.deletion_vectors)
+        self._touched.clear()
+        if self._reached != self.checkpoint:
+            self._progress.save_checkpoint(self._reached)
+            self.checkpoint = self._reached
+
+    def drop_unfinished(self) -> None:
+        """Forget a transaction or snapshot whose end will not come."""
+        if self._load:
+            self._load.abandon()
+        for name in self._touched:
+            self._tables[name].drop_unfinished()
+        self._load, self._inside_transaction = None, False
+
+    def _is_due(self) -> bool:
+        interval = self._config.commit_interval
+        waited = time.monotonic() - self._committed_at
+        return waited >= (interval if self._touched else max(interval, _IDLE_CHECKPOINT_SECONDS))
+
+    def _holders(self) -> list[BinlogTable | Load]:
+        return [*(self._tables[name] for name in self._touched), *([self._load] if self._load else [])]
+
+    def _open(self, name: str) -> None:
+        table = self._tables[name] = BinlogTable(name, self._warehouse.open_table(self._entries[name]))
+        metadata = table.snapshot.metadata
+        if not self._states.is_streaming(name):
+            return
+        if not (table.origin and self.checkpoint and table.origin.stream == self.checkpoint.stream):
+            raise Drift("it does not follow the log's current stream")
+        if not layout_for(self._config, name, metadata.schema).keeps_files_of(metadata):
+            raise Drift("partition_by changed")
+        table.position |= self.checkpoint.position
+
+    def _start_stream(self, start: StreamStart) -> None:
+        self.commit()
+        for name in self._tables:
+            self._states.await_reading(name, "the log was joined afresh")
+        self._reached = Checkpoint(uuid.uuid4().hex, start.identity, start.position)
+
+    def _take_inventory(self, inventory: Inventory) -> None:
+        self._warehouse.catalog.ensure_database(self._source)
+        for name in set(inventory.tables) - self._states.names():
+            self._states.await_reading(name, "it is new")
+        for name in self._states.names() - set(inventory.tables):
+            self._stop(name)
+            if name in self._entries and self._config.selects(name):
+                self._states.block(
+                    name,
+                    f"The source no longer has a table {name}, or no longer lets this user see it. Its copy is kept.",
+                    f"Bring the table back, or add it to `exclude` under [sources.{self._source}].",
+                )
+            else:
+                self._states.forget(name)
+
+    def _take_snapshot(self, message: SnapshotStart | SnapshotRows | SnapshotEnd) -> None:
+        name = message.table.name if isinstance(message, SnapshotStart) else message.table
+        with self._guarding(name):
+            if isinstance(message, SnapshotStart):
+                self.commit()
+                self._load = self._start_load(name, message)
+            elif self._load and isinstance(message, SnapshotRows):
+                self._count_adjusted(name, message.adjusted)
+                self._load.add(message.rows)
+            elif self._load and self._reached and isinstance(message, SnapshotEnd):
+                load, self._load = self._load, None
+                logger.info("%s.%s: read: %s", self._source, name, load.commit(message, self._reached.stream))
+                self._states.enter(name, State.STREAMING)
+                self._open(name)
+
+    def _start_load(self, name: str, start: SnapshotStart) -> Load:
+        self._states.enter(name, State.SNAPSHOTTING, start.reason)
+        layout = layout_for(self._config, name, start.table.schema)
+        if name not in self._entries:
+            self._warehouse.create_table(self._source, name, TableKind.BINLOG, layout, {})
+            self._entries[name] = self._warehouse.catalog.find_table(self._source, name)
+        return Load(self._warehouse.open_table(self._entries[name]), start, layout)
+
+    def _take_batch(self, batch: ChangeBatch) -> None:
+        for event in batch.events:
+            if not self._states.is_streaming(event.table) or event.table not in self._tables:
+                continue
+            table = self._tables[event.table]
+            if not isinstance(event, Unexplained):
+                self._touched.add(event.table)
+                self._count_adjusted(event.table, event.adjusted if isinstance(event, RowChanges) else {})
+                with self._guarding(event.table):
+                    table.add(event)
+            elif not table.position.covers(event.transaction):
+                self._stop(event.table)
+                self._states.await_reading(event.table, event.reason)
+        self._inside_transaction = batch.position is None
+        if self._reached and batch.position is not None:
+            reached = self._reached
+            complete_at = batch.timestamp or reached.complete_at
+            self._reached = replace(reached, position=reached.position | batch.position, complete_at=complete_at)
+            for name in self._touched:
+                self._tables[name].mark_whole()
+
+    def _count_adjusted(self, table: str, counts: Mapping[str, int]) -> None:
+        for column, count in counts.items():
+            if count and not self.adjusted_values[table, column]:
+                message = "%s.%s: %s has values that do not fit its type, and are clamped or NULL (see docs/types.md)"
+                logger.warning(message, self._source, table, column)
+            self.adjusted_values[table, column] += count
+
+    def _stop(self, name: str) -> None:
+        if name in self._tables:
+            self._tables[name].drop_pending()
+        if self._load and self._load.name == name:
+            self._load.abandon()
+            self._load = None
+
+    @contextlib.contextmanager
+    def _guarding(self, name: str) -> Iterator[None]:
+        """Keep one table's trouble from stopping the others."""
+        try:
+            yield
+        except Drift as drift:
+            self._stop(name)
+            self._states.await_reading(name, str(drift), request=True)
+        except (UnsupportedTable, DamagedData) as error:
+            self._stop(name)
+            self._states.block(name, error.cause, error.remedy)

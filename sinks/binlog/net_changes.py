@@ -1,0 +1,100 @@
+"""Reducing buffered row images to one change for each row of the table."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sinks.binlog.row_buffer import RowBuffer
+from tailrace.changes import INSERT, UPDATE, UPDATE_BEFORE
+from tailrace.index.key_map import NONE, Ids, earlier_twins
+from tailrace.kernels import kernel
+
+Mask = NDArray[np.bool_]
+Operations = NDArray[np.uint8]
+
+
+class Drift(Exception):
+    """The log and the table contradict each other, which only a re-read can settle."""
+
+
+class DuplicateKey(Drift):
+    def __init__(self) -> None:
+        super().__init__("two rows have the same key")
+
+
+@dataclass(frozen=True)
+class NetChanges:
+    """One entry for each row that was touched. `first` and `last` are ids in the buffer."""
+
+    first: Ids
+    """Its first image, which is how it stood before if it `existed`."""
+    last: Ids
+    existed: Mask
+    remains: Mask
+    value_sources: dict[str, Ids] = field(default_factory=dict)
+    """For columns with values left out, by buffer id: the id of the image that has the value, or its complement
+    (~id) if the value is that of the stored row with this image's key."""
+
+
+def reduce(buffer: RowBuffer) -> NetChanges:
+    operations, earlier = buffer.operations(), earlier_twins(buffer.keys)
+    if not buffer.key:
+        last = np.flatnonzero(_uncancelled(operations, earlier)).astype(np.int32)
+        remains = _is_new_image(operations[last])
+        return NetChanges(last, last, ~remains, remains)
+    first_of, is_last, has_duplicate = _histories(operations, earlier)
+    if has_duplicate:
+        raise DuplicateKey
+    last = np.flatnonzero(is_last).astype(np.int32)
+    first = first_of[last]
+    # An update that follows an old image of another key has moved the row here.
+    moved_here = (operations[first] == UPDATE) & (first > 0) & (operations[first - 1] == UPDATE_BEFORE)
+    existed = (operations[first] != INSERT) & ~moved_here
+    sources = {column: _value_sources(operations, earlier, mask) for column, mask in buffer.unchanged().items()}
+    return NetChanges(first, last, existed, _is_new_image(operations[last]), sources)
+
+
+def _is_new_image(operations: Operations) -> Mask:
+    return np.asarray((operations == INSERT) | (operations == UPDATE))
+
+
+@kernel
+def _histories(operations: Operations, earlier: Ids) -> tuple[Ids, Mask, bool]:
+    """For each image, the first of its key and whether it is the last; and whether a row landed on a living key."""
+    first, is_last, has_duplicate = np.empty(len(earlier), np.int32), np.empty(len(earlier), np.bool_), False
+    for row in range(len(earlier)):
+        previous = earlier[row]
+        first[row], is_last[row] = row, True
+        if previous != NONE:
+            first[row], is_last[previous] = first[previous], False
+            arrives = operations[row] == INSERT or (operations[row] == UPDATE and operations[row - 1] == UPDATE_BEFORE)
+            has_duplicate |= arrives and (operations[previous] == INSERT or operations[previous] == UPDATE)
+    return first, is_last, has_duplicate
+
+
+@kernel
+def _value_sources(operations: Operations, earlier: Ids, unchanged: Mask) -> Ids:
+    sources = np.empty(len(earlier), np.int32)
+    for row in range(len(earlier)):
+        sources[row] = row
+        if unchanged[row]:
+            old_key = row - 1 if row > 0 and operations[row - 1] == UPDATE_BEFORE else row
+            sources[row] = ~old_key if earlier[old_key] == NONE else sources[earlier[old_key]]
+    return sources
+
+
+@kernel
+def _uncancelled(operations: Operations, earlier: Ids) -> Mask:
+    """Without a key, an image that comes and an equal one that goes cancel each other. Mark those left over."""
+    left = np.empty(len(earlier), np.bool_)
+    # Equal images that are left over form a stack: `top` is its top after each row, `below` links it.
+    top, below = np.empty(len(earlier), np.int32), np.empty(len(earlier), np.int32)
+    for row in range(len(earlier)):
+        other = NONE if earlier[row] == NONE else top[earlier[row]]
+        comes = operations[row] == INSERT or operations[row] == UPDATE
+        if other != NONE and comes != (operations[other] == INSERT or operations[other] == UPDATE):
+            left[row], left[other], top[row] = False, False, below[other]
+        else:
+            left[row], top[row], below[row] = True, row, other
+    return left

@@ -1,0 +1,50 @@
+"""What a binlog table's own log records about its source: the last snapshot, and the position it is complete to."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tailrace.delta.actions import Metadata
+from tailrace.formats import FORMAT_VERSION, load_document
+from tailrace.positions import Position, Span
+
+_PROPERTY = "tailrace.origin"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Written by each snapshot, as a table property."""
+
+    stream: str
+    key: tuple[str, ...]
+    definition: str
+    ceiling: Position
+    """Empty after an exact snapshot. Until the log has passed it, rows may be from later than the table's position."""
+
+    @classmethod
+    def of(cls, metadata: Metadata) -> "Origin | None":
+        if _PROPERTY not in metadata.properties:
+            return None
+        found = load_document(metadata.properties[_PROPERTY].encode(), f"The property {_PROPERTY} of {metadata.name}")
+        return cls(found["stream"], tuple(found["key"]), found["definition"], Position.from_json(found["ceiling"]))
+
+    def is_exact_at(self, position: Position) -> bool:
+        return position.includes(self.ceiling)
+
+    def properties(self) -> dict[str, str]:
+        document = {"format": FORMAT_VERSION, **vars(self), "ceiling": self.ceiling.to_json()}
+        return {_PROPERTY: json.dumps(document, separators=(",", ":"))}
+
+
+def as_applications(stream: str, position: Position) -> dict[str, int]:
+    """A `txn` action for each span. Those outlive checkpoints and log clean-up, and need no table feature.
+
+    A position only grows, so an action that a later, joined span has overtaken stays true.
+    """
+    return {f"tailrace/{stream}/{first}/{origin}": last for origin, first, last in position.spans}
+
+
+def from_applications(stream: str, applications: Mapping[str, int]) -> Position:
+    prefix = f"tailrace/{stream}/"
+    ours = {name.removeprefix(prefix): last for name, last in applications.items() if name.startswith(prefix)}
+    return Position.of(Span(name.partition("/")[2], int(name.partition("/")[0]), last) for name, last in ours.items())

@@ -1,0 +1,60 @@
+"""The stored state of each table of a source. Every change of state goes through here."""
+
+import logging
+import time
+from dataclasses import replace
+
+from tailrace.progress import SourceProgress, State, TableStatus
+
+logger = logging.getLogger(__name__)
+
+
+class TableStates:
+    """A change is durable on return, so the checkpoint never moves past a table that has stopped unnoticed."""
+
+    def __init__(self, progress: SourceProgress, source: str) -> None:
+        self._progress, self._source, self._statuses = progress, source, progress.statuses()
+
+    def names(self) -> set[str]:
+        return set(self._statuses)
+
+    def is_streaming(self, name: str) -> bool:
+        return name in self._statuses and self._statuses[name].state is State.STREAMING
+
+    def why_not_streaming(self, name: str) -> str | None:
+        status = self._statuses.get(name)
+        if status is None:
+            return "it was left out for a time"
+        return {State.STREAMING: None, State.BLOCKED: "it was blocked"}.get(status.state, status.reason)
+
+    def await_reading(self, name: str, reason: str, request: bool = False) -> None:
+        """`request` a re-read if the capture cannot know that one is needed."""
+        if self.is_streaming(name):
+            logger.warning("%s.%s will be re-read: %s", self._source, name, reason)
+        self.enter(name, State.PENDING, reason, requested_at=time.time() if request else None)
+
+    def block(self, name: str, reason: str, remedy: str) -> None:
+        logger.error("%s.%s is blocked: %s\nFix: %s", self._source, name, reason, remedy)
+        self.enter(name, State.BLOCKED, reason, remedy)
+
+    def retry_blocked(self) -> None:
+        """Ask for another try, as a restart often follows the fix."""
+        for name, status in self._statuses.items():
+            if status.state is State.BLOCKED:
+                self._progress.save_status(name, replace(status, requested_at=time.time()))
+
+    def forget(self, name: str) -> None:
+        self._progress.save_status(name, None)
+        del self._statuses[name]
+
+    def enter(
+        self, name: str, state: State, reason: str = "", remedy: str = "", requested_at: float | None = None
+    ) -> None:
+        old = self._statuses.get(name)
+        if state is State.STREAMING and (old is None or old.state is not State.SNAPSHOTTING):
+            raise AssertionError(f"{name} can start streaming only from a snapshot")
+        complete_at = old.complete_at if old else None
+        if self.is_streaming(name) and (checkpoint := self._progress.checkpoint()):
+            complete_at = checkpoint.complete_at
+        self._statuses[name] = TableStatus(state, reason, remedy, complete_at, requested_at)
+        self._progress.save_status(name, self._statuses[name])

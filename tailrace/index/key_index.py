@@ -1,0 +1,108 @@
+"""Where each key's row lies in a table. Held in memory and only ever derived from the table itself."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from tailrace.delta.actions import DataFile
+from tailrace.delta.deletion_vectors import to_rows
+from tailrace.delta.file_writer import bytes_per_row
+from tailrace.delta.reader import Reader, RowNumbers
+from tailrace.index import parts
+from tailrace.index.fingerprints import Keys, keys_of, width_of
+from tailrace.index.key_map import NONE, Ids, KeyMap
+
+_GONE_ROWS_ALWAYS_ALLOWED = 100_000
+"""The keys of files that left the table stay in memory until they outnumber the others by this many."""
+
+
+@dataclass
+class _IndexedFile:
+    file: DataFile
+    start: int
+    """The id of its first row."""
+    deleted: BitMap64
+
+
+class KeyIndex:
+    """Gives every stored row an id. Without key columns, rows are found by all their values."""
+
+    def __init__(self, reader: Reader, key: Sequence[str]) -> None:
+        self._key = key
+        self._map: KeyMap
+        self._files: list[_IndexedFile]
+        self._rebuild(reader)
+
+    def follow(self, reader: Reader) -> None:
+        """Move to another version with the same columns, reading only the keys of files that are new."""
+        files = reader.snapshot.files
+        if self._map.count > 2 * sum(file.stored_rows for file in files.values()) + _GONE_ROWS_ALWAYS_ALLOWED:
+            self._rebuild(reader)
+            return
+        self._reader = reader
+        self._files = [held for held in self._files if self._follow_file(held, files.get(held.file.path))]
+        indexed = {held.file.path for held in self._files}
+        for file in files.values():
+            if file.path not in indexed:
+                self._add(file)
+
+    def find(self, keys: Keys) -> Ids:
+        return self._map.find(keys, self._alive)
+
+    def all_except(self, ids: Ids) -> Ids:
+        others = self._alive.copy()
+        others[ids] = False
+        return np.flatnonzero(others).astype(np.int32)
+
+    def places(self, ids: Ids) -> Iterator[tuple[DataFile, RowNumbers]]:
+        return ((self._files[part].file, numbers) for part, numbers in parts.by_part(self._starts(), np.sort(ids)))
+
+    def take(self, ids: Ids, columns: Sequence[str] | None = None) -> pa.Table:
+        def read(part: int, numbers: RowNumbers) -> pa.Table:
+            return pa.concat_tables(self._reader.rows_at(self._files[part].file, numbers, columns))
+
+        return parts.take(self._starts(), ids, read)
+
+    def row_bytes(self, ids: Ids) -> NDArray[np.float32]:
+        return parts.value_of_part(self._starts(), [bytes_per_row(held.file) for held in self._files], ids)
+
+    def _starts(self) -> list[int]:
+        return [held.start for held in self._files]
+
+    def _rebuild(self, reader: Reader) -> None:
+        self.has_duplicates = False
+        self._reader, self._files = reader, []
+        self._map = KeyMap(width_of(reader.schema, self._key))  # Frees the old one before the new one is filled.
+        self._map.reserve(sum(file.stored_rows for file in reader.snapshot.files.values()))
+        self._alive = np.zeros(0, np.bool_)
+        for file in reader.snapshot.files.values():
+            self._add(file)
+
+    def _follow_file(self, held: _IndexedFile, file: DataFile | None) -> bool:
+        """Return whether the file is still in the table."""
+        alive = self._alive[held.start : held.start + held.file.stored_rows]
+        if file is None:
+            alive[:] = False
+            return False
+        if file.deletion_vector != held.file.deletion_vector:
+            deleted = self._reader.deleted(file)
+            alive[to_rows(deleted ^ held.deleted)] ^= True
+            held.deleted = deleted
+        held.file = file
+        return True
+
+    def _add(self, file: DataFile) -> None:
+        held = _IndexedFile(file, self._map.count, self._reader.deleted(file))
+        self._files.append(held)
+        self._alive.resize(held.start + file.stored_rows, refcheck=False)
+        self._alive[held.start :] = True
+        self._alive[held.start + to_rows(held.deleted)] = False
+        for rows in self._reader.rows_except(file, np.empty(0, np.int64), self._key or None):
+            start = self._map.count
+            earlier = self._map.append(keys_of(rows, self._key))
+            both_alive = self._alive[start : self._map.count] & self._alive[earlier] & (earlier != NONE)
+            self.has_duplicates |= bool(both_alive.any())

@@ -1,0 +1,94 @@
+"""A hash table over a growing list of keys, in which equal keys form a chain from the latest back to the first."""
+
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.errors import UnsupportedTable
+from tailrace.index.fingerprints import Keys
+from tailrace.kernels import kernel
+
+Ids = NDArray[np.int32]
+"""Places in the list of keys."""
+NONE: Final = -1
+MOST_KEYS = 2**30
+_HIGHEST_LOAD = 0.7
+
+
+class KeyMap:
+    def __init__(self, width: int) -> None:
+        self.count = 0
+        self._keys: Keys = np.empty((0, width), np.uint64)
+        self._earlier: Ids = np.empty(0, np.int32)
+        self._slots: Ids = np.empty(0, np.int32)
+        self.reserve(1)
+
+    def append(self, keys: Keys) -> Ids:
+        """Give the keys the next ids, and return for each the id of the same key before it, or NONE."""
+        start, stop = self.count, self.count + len(keys)
+        self.reserve(stop)
+        self._keys[start:stop] = keys
+        _link(self._slots, self._keys, self._earlier, start, stop)
+        self.count = stop
+        return self._earlier[start:stop].copy()
+
+    def find(self, keys: Keys, alive: NDArray[np.bool_]) -> Ids:
+        """The latest living id of each key, or NONE. A key that is asked for twice gets two different ids."""
+        return _find(self._slots, self._keys, self._earlier, alive, keys, earlier_twins(keys))
+
+    def reserve(self, count: int) -> None:
+        if count > MOST_KEYS:
+            raise UnsupportedTable(f"The key index holds at most {MOST_KEYS:,} rows.", "Exclude the table.")
+        if count > len(self._keys):
+            # In place, so that growing never needs room for two copies.
+            capacity = max(count, len(self._keys) * 9 // 8)
+            self._keys.resize((capacity, self._keys.shape[1]), refcheck=False)
+            self._earlier.resize(capacity, refcheck=False)
+        if count > len(self._slots) * _HIGHEST_LOAD:
+            del self._slots
+            self._slots = np.full(1 << int(count / _HIGHEST_LOAD).bit_length(), NONE, np.int32)
+            _link(self._slots, self._keys, self._earlier, 0, self.count)
+
+
+def earlier_twins(keys: Keys) -> Ids:
+    """For each key, the place of the same key before it, or NONE."""
+    slots = np.full(1 << int(len(keys) / _HIGHEST_LOAD + 1).bit_length(), NONE, np.int32)
+    earlier = np.empty(len(keys), np.int32)
+    _link(slots, keys, earlier, 0, len(keys))
+    return earlier
+
+
+@kernel
+def _slot_of(slots: Ids, keys: Keys, first: np.uint64, last: np.uint64) -> int:
+    """The slot of the key with these words, or the free one where it would go."""
+    mixed = (first ^ (first >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    mask, last_word = len(slots) - 1, keys.shape[1] - 1
+    slot = np.int64(mixed >> np.uint64(32)) & mask
+    while slots[slot] != NONE and (keys[slots[slot], 0] != first or keys[slots[slot], last_word] != last):
+        slot = (slot + 1) & mask
+    return int(slot)
+
+
+@kernel
+def _link(slots: Ids, keys: Keys, earlier: Ids, start: int, stop: int) -> None:
+    for id_ in range(start, stop):
+        slot = _slot_of(slots, keys, keys[id_, 0], keys[id_, -1])
+        earlier[id_] = slots[slot]
+        slots[slot] = id_
+
+
+@kernel
+def _find(slots: Ids, keys: Keys, earlier: Ids, alive: NDArray[np.bool_], wanted: Keys, twins: Ids) -> Ids:
+    found = np.empty(len(wanted), np.int32)
+    for number in range(len(wanted)):
+        if twins[number] == NONE:
+            id_ = slots[_slot_of(slots, keys, wanted[number, 0], wanted[number, -1])]
+        else:
+            taken = found[twins[number]]
+            id_ = taken if taken == NONE else earlier[taken]
+        while id_ != NONE and not alive[id_]:
+            id_ = earlier[id_]
+        found[number] = id_
+    return found
