@@ -11,6 +11,7 @@ import typer
 
 from pipeline import logs
 from pipeline.output import OutputFormat
+from pipeline.roles import Role
 from tailrace.errors import ConfigError, TailraceError
 
 if TYPE_CHECKING:
@@ -79,10 +80,13 @@ def sync(config: ConfigOption = DEFAULT_CONFIG) -> None:
 
 
 @app.command()
-def run(config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Keep the tables current until stopped."""
+def run(
+    config: ConfigOption = DEFAULT_CONFIG,
+    role: Annotated[list[Role] | None, typer.Option(help="May be given more than once; all by default.")] = None,
+) -> None:
+    """Keep the tables and sinks current until stopped."""
     with _service(config) as service:
-        _exit_for(service.run())
+        _exit_for(service.run(frozenset(role or Role)))
 
 
 @app.command()
@@ -154,8 +158,8 @@ def _service(path: Path) -> Iterator["Service"]:
     from pipeline.supervisor import stop_on_signals
 
     stop, config = stop_on_signals(), _load(path)
-    if not config.sources:
-        raise ConfigError(f"{path} has no source.", "Add a [sources.NAME] section with a url.")
+    if not (config.sources or config.sinks):
+        raise ConfigError(f"{path} has no source and no sink.", "Add a [sources.NAME] section with a url.")
 
     from pipeline.progress_bars import ProgressBars
     from pipeline.service import Service

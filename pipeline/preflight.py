@@ -8,7 +8,8 @@ from pathlib import Path
 from pipeline.sources import open_source
 from sinks.binlog.layouts import layout_for
 from tailrace.changes import Blocked, SourceTable
-from tailrace.config import Config, matches_any
+from tailrace.config import Config
+from tailrace.config_values import matches_any
 from tailrace.errors import ConfigError, StorageError, TailraceError
 from tailrace.home import find_home
 from tailrace.keys import find_master_key

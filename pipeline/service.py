@@ -9,6 +9,7 @@ from functools import partial
 from pipeline.capture import Capture
 from pipeline.lease import lease
 from pipeline.local_transport import LocalTransport
+from pipeline.roles import Role
 from pipeline.sources import open_source
 from pipeline.supervisor import keep_trying, run_together
 from sinks.binlog.mirror import Mirror
@@ -41,7 +42,7 @@ class Service:
             errors += [TailraceError(s.reason, s.remedy) for s in statuses if s.state is State.BLOCKED]
         return errors
 
-    def run(self) -> list[TailraceError]:
+    def run(self, roles: frozenset[Role]) -> list[TailraceError]:
         """Until stopped, or until every source has met an error that needs a person."""
         return run_together({name: partial(self._run, name) for name in self._config.sources}, self._stop)
 

@@ -50,6 +50,12 @@ STATES = sa.Table(
     sa.Column("complete_at", sa.Double),
     sa.Column("requested_at", sa.Double),
 )
+OWNERS = sa.Table(
+    "source_owners",
+    _SCHEMA,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("token", sa.Text, nullable=False),
+)
 SOURCE_FAULTS = sa.Table(
     "source_faults",
     _SCHEMA,

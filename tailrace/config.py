@@ -5,53 +5,26 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
+from types import UnionType
+from typing import Annotated, Any, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import AfterValidator, Field, ValidationError
 
+from tailrace.config_values import Duration, LocalPath, Name, Section, matches_any
 from tailrace.errors import ConfigError
+from tailrace.kafka_config import KafkaConfig
+from tailrace.sink_config import SinkConfig
 
 SOURCE_KINDS = {"mysql": "mysql", "postgresql": "postgres", "postgres": "postgres"}
 """By URL scheme."""
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-
-
-def _seconds(text: object) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)", text) if isinstance(text, str) else None
-    if not match or not float(match[1]):
-        raise ValueError('must be a time above zero with its unit, such as "250ms", "5s" or "1m"')
-    return float(match[1]) * _SECONDS[match[2]]
-
-
-def _beside_config(text: object, info: ValidationInfo) -> Path:
-    if not isinstance(text, str) or not text or "://" in text:
-        raise ValueError("must be a path on this machine")
-    folder: Path = (info.context or {}).get("folder", Path())
-    return folder / Path(text).expanduser()
 
 
 def _source_url(url: str) -> str:
     if url.partition("://")[0] not in SOURCE_KINDS:
         raise ValueError("must start with mysql:// or postgresql://")
     return url
-
-
-def _name(text: str) -> str:
-    if not re.fullmatch(r"\w[\w-]{0,62}", text):
-        raise ValueError("must be a name of 1 to 63 letters, digits, _ or -")
-    return text
-
-
-Duration = Annotated[float, BeforeValidator(_seconds)]
-LocalPath = Annotated[Path, BeforeValidator(_beside_config)]
-Name = Annotated[str, AfterValidator(_name)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
 class WarehouseConfig(Section):
@@ -87,12 +60,8 @@ class SourceConfig(Section):
 class Config(Section):
     warehouse: WarehouseConfig
     sources: dict[Name, SourceConfig] = Field(default_factory=dict)
-
-
-def matches_any(name: str, patterns: tuple[str, ...]) -> bool:
-    """A pattern is a name, or has the shell's wildcards. Letter case does not matter."""
-    folded = name.casefold()
-    return any(folded == pattern.casefold() or fnmatchcase(folded, pattern.casefold()) for pattern in patterns)
+    kafka: KafkaConfig | None = None
+    sinks: dict[Name, SinkConfig] = Field(default_factory=dict)
 
 
 def load_config(path: Path) -> Config:
@@ -145,5 +114,7 @@ def _section_at(steps: list[str]) -> Any:
     section: Any = Config
     for step in steps:
         # A step is either a section's key, or a name that the user chose in a dict of sections.
-        section = section.model_fields[step].annotation if hasattr(section, "model_fields") else section.__args__[-1]
+        section = section.model_fields[step].annotation if hasattr(section, "model_fields") else get_args(section)[1]
+        if isinstance(section, UnionType):
+            section = get_args(section)[0]
     return section

@@ -90,3 +90,16 @@ class DifferentServer(TailraceError):
         "Check the source's url. If the tables should follow this server from now on,"
         " run `tailrace teardown SOURCE` and sync again: they are then re-read from it."
     )
+
+
+class KafkaUnreachable(TailraceError):
+    retry = Retry.BACKOFF
+    remedy = "Check that the brokers run, and bootstrap_servers and the TLS and SASL settings under [kafka]."
+
+
+class KafkaRefused(TailraceError):
+    remedy = "Check the user's ACLs and the topic's settings; docs/kafka.md lists what Tailrace needs."
+
+
+class KafkaFenced(TailraceError):
+    remedy = "Another process has taken over this work. Run only one of them."

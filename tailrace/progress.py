@@ -1,13 +1,14 @@
 """What the catalog remembers of each source: how far it is complete, and the state of each of its tables."""
 
+import uuid
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sa
 
-from tailrace.catalog import CHECKPOINTS, SOURCE_FAULTS, STATES, Catalog
-from tailrace.errors import TailraceError
+from tailrace.catalog import CHECKPOINTS, OWNERS, SOURCE_FAULTS, STATES, Catalog
+from tailrace.errors import CommitConflict, TailraceError
 from tailrace.positions import Position
 
 
@@ -46,6 +47,17 @@ class TableStatus:
 class SourceProgress:
     def __init__(self, catalog: Catalog, source: str) -> None:
         self._catalog, self._source = catalog, source
+        self._token: str | None = None
+
+    def claim(self) -> None:
+        """Become the source's writer. Whatever an earlier one still tries to save is refused from now on."""
+        self._token, token = None, uuid.uuid4().hex
+        self._replace(OWNERS, {"token": token})
+        self._token = token
+
+    def require_claim(self) -> None:
+        with self._catalog.transaction() as connection:
+            self._require_claim(connection)
 
     def checkpoint(self) -> Checkpoint | None:
         for row in self._rows(CHECKPOINTS):
@@ -78,5 +90,10 @@ class SourceProgress:
     def _replace(self, table: sa.Table, values: dict[str, Any] | None, **key: str) -> None:
         with self._catalog.transaction() as connection:
             connection.execute(table.delete().filter_by(source=self._source, **key))
+            self._require_claim(connection)  # After the delete, whose lock keeps a new claim waiting.
             if values is not None:
                 connection.execute(table.insert().values(source=self._source, **key, **values))
+
+    def _require_claim(self, connection: sa.Connection) -> None:
+        if self._token and self._token != connection.scalar(sa.select(OWNERS.c.token).filter_by(source=self._source)):
+            raise CommitConflict(f"Another process has taken over the source {self._source}.")

@@ -42,9 +42,12 @@ _IDLE_CHECKPOINT_SECONDS = 1.0
 class Mirror:
     """After any error, make a new one: it starts again from what is durable."""
 
-    def __init__(self, warehouse: Warehouse, source: str) -> None:
+    def __init__(self, warehouse: Warehouse, source: str, shared: bool = False) -> None:
+        """`shared` says that an earlier writer of this source may only be paused, rather than gone."""
+        self._shared = shared
         self._warehouse, self._source, self._config = warehouse, source, warehouse.config.sources[source]
         self._progress = SourceProgress(warehouse.catalog, source)
+        self._progress.claim()
         self.checkpoint = self._progress.checkpoint()
         """The last one saved."""
         self.adjusted_values = Counter[tuple[str, str]]()
@@ -106,6 +109,8 @@ class Mirror:
         self._committed_at = time.monotonic()
         if self._reached is None:
             return
+        if self._touched:
+            self._progress.require_claim()
         for name, table in list(self._tables.items()):
             if self._states.is_streaming(name):
                 with self._guarding(name):
@@ -132,7 +137,7 @@ class Mirror:
         return [*(self._tables[name] for name in self._touched), *([self._load] if self._load else [])]
 
     def _open(self, name: str) -> None:
-        table = self._tables[name] = BinlogTable(name, self._warehouse.open_table(self._entries[name]))
+        table = self._tables[name] = BinlogTable(name, self._warehouse.open_table(self._entries[name]), self._shared)
         metadata = table.snapshot.metadata
         if not self._states.is_streaming(name):
             return

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class BinlogTable:
-    def __init__(self, name: str, table: DeltaTable) -> None:
+    def __init__(self, name: str, table: DeltaTable, shared: bool) -> None:
         self.name, self.table, self.snapshot = name, table, table.log.snapshot()
         self.origin = Origin.of(self.snapshot.metadata)
         self.position = from_applications(self.origin.stream, self.snapshot.applications) if self.origin else Position()
@@ -26,6 +26,9 @@ class BinlogTable:
         self._buffer: RowBuffer | None = None
         self._whole: tuple[RowBuffer | None, int] = None, 0
         self._index: KeyIndex | None = None
+        # A paused writer could still commit the first half of changes that come to nothing for us, and nobody would
+        # commit the second half. Taking the next version shuts it out.
+        self._must_take_version = shared
 
     @property
     def source_table(self) -> SourceTable | None:
@@ -77,7 +80,8 @@ class BinlogTable:
         if self._buffer and self.origin:
             merge = self._merged(self._buffer, self.origin, deletion_vectors)
             self.drop_pending()
-            if not merge.is_empty:
+            if not merge.is_empty or self._must_take_version:
+                self._must_take_version = False
                 applications = as_applications(self.origin.stream, self.position | position)
                 self.snapshot = merge.commit(applications, "Changes from the source's log")
                 logger.debug("%s: version %s: %s", self.snapshot.metadata.name, self.snapshot.version, merge)

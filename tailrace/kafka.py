@@ -1,0 +1,82 @@
+"""What every user of confluent-kafka shares: settings, errors with remedies, and making topics."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from tailrace.errors import KafkaFenced, KafkaRefused, KafkaUnreachable, TailraceError
+from tailrace.kafka_config import KafkaCluster
+
+REQUEST_SECONDS = 15.0
+_LOGIN_ERRORS = {KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED, KafkaError._SSL}
+_FENCED_ERRORS = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED}
+_REFUSALS = (
+    "AUTHORIZATION",
+    "INVALID_CONFIG",
+    "INVALID_ARG",
+    "INVALID_REPLICA",
+    "POLICY",
+    "TOO_LARGE",
+    "TOPIC_EXCEPTION",
+)
+
+
+class Cluster:
+    """Make each client with `settings`, and use it inside `reporting`."""
+
+    def __init__(self, config: KafkaCluster) -> None:
+        self.config = config
+        self._login_error: KafkaError | None = None
+
+    def settings(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        hooks = {"error_cb": self._note_error, "logger": logging.getLogger(__name__), "log_level": 0}
+        return {**self.config.client_settings(), "client.id": "tailrace", **hooks, **own}
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as failure:
+            raise self.explained(failure.args[0]) from failure
+
+    def explained(self, error: KafkaError) -> TailraceError:
+        # A call that could not log in only times out; the reason came through the callback.
+        error, self._login_error = self._login_error or error, None
+        cause = f"Kafka at {self.config.bootstrap_servers}: {error.str()}"
+        if error.code() in _LOGIN_ERRORS:
+            return KafkaRefused(cause, "Check the settings under [kafka.tls] and [kafka.sasl].")
+        if error.code() in _FENCED_ERRORS:
+            return KafkaFenced(cause)
+        return KafkaRefused(cause) if any(word in error.name() for word in _REFUSALS) else KafkaUnreachable(cause)
+
+    def partition_counts(self) -> dict[str, int]:
+        """Of every topic that this user may see."""
+        with self.reporting():
+            admin = AdminClient(self.settings({}))
+            try:
+                topics = admin.list_topics(timeout=REQUEST_SECONDS).topics
+            finally:
+                admin.poll(0)
+        return {name: len(topic.partitions) for name, topic in topics.items()}
+
+    def ensure_topic(self, name: str, partitions: int | None, options: Mapping[str, str]) -> None:
+        """An existing topic is left as it is. Without `partitions`, the cluster's default applies."""
+        if name in self.partition_counts():
+            return
+        topic = NewTopic(name, partitions or -1, self.config.replication_factor or -1, config=dict(options))
+        with self.reporting():
+            admin = AdminClient(self.settings({}))
+            try:
+                admin.create_topics([topic], request_timeout=REQUEST_SECONDS)[name].result()
+            except KafkaException as failure:
+                if failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() in _LOGIN_ERRORS:
+            self._login_error = error
