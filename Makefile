@@ -1,0 +1,47 @@
+PYTHON ?= python3
+PORT ?= 9092
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: demo demo-kafka test quick lint bench kafka constraints clean
+
+demo: $(READY)
+	@$(BIN)/python -m testbed.demo
+
+demo-kafka: $(READY)
+	@$(BIN)/python -m testbed.demo --kafka
+
+test: lint
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+quick: lint
+	$(BIN)/pytest --numprocesses=2 -m "not slow"
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+kafka: $(READY)
+	@exec $(BIN)/python -m testbed.kafka $(PORT)
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet '.[dev]'
+	build/pins/bin/pip freeze --exclude tailrace > constraints.txt
+
+# Also empties the kernels' compile cache.
+clean:
+	rm -rf build dist
+	find . -path ./.venv -prune -o -name __pycache__ -prune -exec rm -rf {} +
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tailrace needs Python 3.11 or newer: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@touch $@
