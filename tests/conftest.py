@@ -4,9 +4,11 @@ import pytest
 
 pytest.register_assert_rewrite("testbed")
 
+from testbed.kafka import Kafka  # noqa: E402
 from testbed.servers import MySQL, Postgres  # noqa: E402
 
 SERVERS = {
+    "kafka": Kafka,
     "mysql": lambda: MySQL("8.4"),
     "mysql-8.0-offsets": lambda: MySQL("8.0", gtids=False),
     "postgres": lambda: Postgres("16"),
@@ -34,6 +36,12 @@ def database(request, servers):
     """A fresh database. Choose the servers with `parametrize("database", [...], indirect=True)`."""
     with servers(request.param).database() as fresh:
         yield fresh
+
+
+@pytest.fixture(scope="session")
+def broker(servers):
+    """The shared Kafka broker. A test that crashes it starts it again."""
+    return servers("kafka")
 
 
 def pytest_collection_modifyitems(items):
