@@ -11,7 +11,7 @@ from pipeline.lease import lease
 from pipeline.local_transport import LocalTransport
 from pipeline.roles import Role
 from pipeline.sources import open_source
-from pipeline.supervisor import keep_trying, run_together
+from pipeline.supervisor import Task, keep_trying, run_together
 from sinks.binlog.mirror import Mirror
 from tailrace.changes import Message
 from tailrace.errors import StorageError, TailraceError
@@ -34,6 +34,7 @@ class Service:
     def sync(self) -> list[TailraceError]:
         """Catch up with every source. Return what stands in the way, having logged it."""
         errors = run_together({name: partial(self._sync, name) for name in self._config.sources}, self._stop)
+        errors += run_together(self._sink_tasks(only_catch_up=True), self._stop)
         if self._stop.is_set():
             logger.error("Stopped before the sync was complete. Nothing is lost; run it again.")
             errors.append(TailraceError("The sync was stopped."))
@@ -44,7 +45,19 @@ class Service:
 
     def run(self, roles: frozenset[Role]) -> list[TailraceError]:
         """Until stopped, or until every source has met an error that needs a person."""
-        return run_together({name: partial(self._run, name) for name in self._config.sources}, self._stop)
+        tasks = self._sink_tasks(only_catch_up=False) if Role.PUBLISH in roles else {}
+        if roles != {Role.PUBLISH}:
+            tasks |= {name: partial(self._run, name) for name in self._config.sources}
+        return run_together(tasks, self._stop)
+
+    def _sink_tasks(self, only_catch_up: bool) -> dict[str, Task]:
+        if not self._config.sinks:
+            return {}
+        from pipeline.publisher import sink_tasks
+
+        tasks = sink_tasks(self._warehouse, self._stop, only_catch_up)
+        # A sink may have the name of a source.
+        return {f"sink {name.removeprefix('sink ')}": task for name, task in tasks.items()}
 
     def _progress(self, source: str) -> SourceProgress:
         return SourceProgress(self._warehouse.catalog, source)
