@@ -40,10 +40,10 @@ class Key:
 
     def encrypt(self, content: bytes | memoryview, purpose: str) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + AESGCM(self.derive(purpose)).encrypt(nonce, content, None)
+        return nonce + AESGCM(self.derive(purpose)).encrypt(nonce, memoryview(content).cast("B"), None)
 
     def decrypt(self, encrypted: bytes | memoryview, purpose: str) -> bytes:
-        view = memoryview(encrypted)
+        view = memoryview(encrypted).cast("B")
         try:
             return AESGCM(self.derive(purpose)).decrypt(view[:_NONCE_BYTES], view[_NONCE_BYTES:], None)
         except (InvalidTag, ValueError) as error:
