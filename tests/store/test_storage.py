@@ -1,0 +1,36 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tailrace.errors import StorageError
+from tailrace.storage import LocalStorage
+
+
+def test_exactly_one_racing_writer_wins(tmp_path):
+    storage = LocalStorage(tmp_path)
+    with ThreadPoolExecutor(8) as pool:
+        for race in range(20):
+            outcomes = list(pool.map(storage.put_if_absent, [f"log/{race}"] * 8, [bytes([n]) * 9999 for n in range(8)]))
+            assert outcomes.count(True) == 1
+            assert storage.get(f"log/{race}") == bytes([outcomes.index(True)]) * 9999
+    assert len(storage.list("log")) == 20
+
+
+@pytest.mark.parametrize("method", ["put", "put_if_absent"])
+def test_content_is_synced_before_it_has_its_name_and_the_name_after(tmp_path, monkeypatch, method):
+    synced, target = [], tmp_path / "new/file"
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append((os.fstat(descriptor).st_ino, target.exists())))
+    getattr(LocalStorage(tmp_path), method)("new/file", b"content")
+    inodes = [path.stat().st_ino for path in (tmp_path, target, target.parent)]
+    assert synced == list(zip(inodes, [False, False, True], strict=True))
+
+
+def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(StorageError, match="No space left"):
+        LocalStorage(tmp_path).put_if_absent("file", b"content")
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,39 @@
+"""The project installs and runs away from its checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from testbed.orders import Orders
+from testbed.product import Product
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = ["tailrace", "connectors", "sinks", "pipeline"]
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_the_wheel_holds_every_module_and_mirrors_a_table(database, tmp_path):
+    source, installed = tmp_path / "source", tmp_path / "installed"
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, source], check=True
+    )
+    modules = [path.relative_to(ROOT) for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    assert [module for module in modules if not (installed / module).exists()] == []
+
+    Orders(database)
+    product = Product(tmp_path / "home", database)
+    # -S leaves out the hook through which an editable install would find the checkout.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed), sysconfig.get_path("platlib")])}
+    subprocess.run(
+        [sys.executable, "-S", installed / "bin/tailrace", "sync"], cwd=product.home, env=environment, check=True
+    )
+    product.assert_mirrors(database)
