@@ -1,6 +1,7 @@
 """The `tailrace` command. Each command imports what it needs, so that the others start quickly."""
 
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -60,7 +61,7 @@ def init(url: str, config: ConfigOption = DEFAULT_CONFIG) -> None:
 
 @app.command()
 def check(config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """List every problem with the config, storage and sources. Changes nothing."""
+    """List every problem with the config, storage, sources and sinks. Changes nothing."""
     from pipeline.preflight import problems_of
 
     exit_code = 0
@@ -74,7 +75,7 @@ def check(config: ConfigOption = DEFAULT_CONFIG) -> None:
 
 @app.command()
 def sync(config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Bring the tables up to the sources' position as of now, and exit."""
+    """Bring the tables and sinks up to the sources' position as of now, and exit."""
     with _service(config) as service:
         _exit_for(service.sync())
 
@@ -91,7 +92,7 @@ def run(
 
 @app.command()
 def status(config: ConfigOption = DEFAULT_CONFIG, output_format: FormatOption = OutputFormat.TABLE) -> None:
-    """Show each table's state, freshness and rows."""
+    """Show each table's state, freshness and rows, and each sink's lag."""
     from pipeline.output import write
     from pipeline.status import status_of
     from tailrace.warehouse import Warehouse
@@ -122,18 +123,29 @@ def changes(
     table: Annotated[str, typer.Argument(metavar="TABLE|PATH")],
     start: Annotated[str, typer.Option("--from", metavar="N", help="The first version, or a timestamp.")],
     end: Annotated[str | None, typer.Option("--to", metavar="N", help="The last; by default the latest.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on printing new versions, until stopped.")] = False,
     config: ConfigOption = DEFAULT_CONFIG,
     output_format: FormatOption = OutputFormat.TABLE,
 ) -> None:
     """Print a table's change feed."""
-    from pipeline.output import write
-    from tailrace.connection import Connection, read_changes
+    from pipeline.supervisor import stop_on_signals
 
-    if not config.exists() and Path(table).is_dir():
-        write(read_changes(table, start, end), output_format, sys.stdout.buffer)
-        return
-    with Connection.open(config) as connection:
-        write(connection.changes(table, start, end), output_format, sys.stdout.buffer)
+    stop = stop_on_signals() if follow else None
+
+    from pipeline.feed_output import print_feed, print_growing_feed
+    from tailrace.connection import Connection, open_folder
+    from tailrace.sql.points import parse_point
+
+    ends = parse_point(start), None if end is None else parse_point(end)
+    with contextlib.ExitStack() as stack:
+        if not config.exists() and Path(table).is_dir():
+            found = open_folder(table)
+        else:
+            found = stack.enter_context(Connection.open(config)).open_table(table)
+        if stop:
+            print_growing_feed(found, *ends, output_format, sys.stdout.buffer, stop)
+        else:
+            print_feed(found, *ends, output_format, sys.stdout.buffer)
 
 
 @app.command()
@@ -175,6 +187,8 @@ def _exit_for(errors: list[TailraceError]) -> None:
 
 
 def main() -> None:
+    # Imports make many objects and no garbage; looking for it takes a fifth of their time.
+    gc.set_threshold(100_000)
     words = [word for word in sys.argv[1:] if word != "--debug"]
     debug = len(words) < len(sys.argv[1:])
     logs.configure(debug)
@@ -191,3 +205,5 @@ def main() -> None:
             error = TailraceError(f"Unexpected {type(error).__name__}.", "Run again with --debug and report the trace.")
         print(logs.printable_lines(f"Error: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # Or Python looks through all of numba for garbage as it exits.

@@ -1,4 +1,4 @@
-"""`status`: each table's state, freshness and rows, from the catalog and the tables' logs alone."""
+"""`status`: each table's state, freshness and rows, and each sink's lag, from the catalog and the logs alone."""
 
 import time
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.sink_status import sink_rows
 from sinks.binlog.origin import Origin
 from tailrace.errors import TailraceError
 from tailrace.progress import SourceProgress, State
@@ -16,11 +17,13 @@ _SCHEMA = pa.schema(
     {
         "source": pa.string(),
         "table": pa.string(),
+        "sink": pa.string(),
         "state": pa.string(),
         "rows": pa.int64(),
         "version": pa.int64(),
         "complete_at": pa.timestamp("s", "UTC"),
         "lag_seconds": pa.float64(),
+        "lag_versions": pa.int64(),
         "reason": pa.string(),
         "remedy": pa.string(),
     }
@@ -29,6 +32,7 @@ _SCHEMA = pa.schema(
 
 def status_of(warehouse: Warehouse) -> pa.Table:
     rows = [row for source in warehouse.config.sources for row in _rows_of(warehouse, source)]
+    rows += [row for sink in warehouse.config.sinks for row in sink_rows(warehouse, sink)]
     return pa.Table.from_pylist(rows, _SCHEMA)
 
 

@@ -63,6 +63,22 @@ SOURCE_FAULTS = sa.Table(
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("remedy", sa.Text, nullable=False),
 )
+SINKS = sa.Table(
+    "sinks",
+    _SCHEMA,
+    sa.Column("sink", sa.Text, primary_key=True),
+    sa.Column("enrolled", sa.Boolean, nullable=False, default=False),
+    sa.Column("fault", sa.JSON),
+)
+SINK_TABLES = sa.Table(
+    "sink_tables",
+    _SCHEMA,
+    sa.Column("sink", sa.Text, primary_key=True),
+    sa.Column("table_id", sa.Text, primary_key=True),
+    sa.Column("version", sa.BigInteger),
+    sa.Column("passed", sa.BigInteger),
+    sa.Column("fault", sa.JSON),
+)
 
 
 class TableKind(StrEnum):

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from tailrace.config_values import Duration, LocalPath, Name, Section, matches_any
 from tailrace.errors import ConfigError
 from tailrace.kafka_config import KafkaConfig
-from tailrace.sink_config import SinkConfig
+from tailrace.sink_config import SINK_SECTIONS, SinkConfig
 
 SOURCE_KINDS = {"mysql": "mysql", "postgresql": "postgres", "postgres": "postgres"}
 """By URL scheme."""
@@ -74,7 +74,7 @@ def load_config(path: Path) -> Config:
     try:
         return Config.model_validate(_expanded(document), context={"folder": path.absolute().parent})
     except ValidationError as error:
-        problems = "\n".join(f"{path}: {_explained(problem)}" for problem in error.errors())
+        problems = "\n".join(f"{path}: {_explained(problem, document)}" for problem in error.errors())
         raise ConfigError(problems) from None
 
 
@@ -96,7 +96,7 @@ def _variable(reference: re.Match[str]) -> str:
     return os.environ[name]
 
 
-def _explained(problem: Mapping[str, Any]) -> str:
+def _explained(problem: Mapping[str, Any], document: Mapping[str, Any]) -> str:
     *parents, key = steps = [str(step) for step in problem["loc"] if step != "[key]"]
     place = ".".join(steps)
     if problem["type"] == "missing":
@@ -105,13 +105,15 @@ def _explained(problem: Mapping[str, Any]) -> str:
         return f'{place} must be a list, such as ["name"].'
     if problem["type"] != "extra_forbidden":
         return f"{place} {problem['msg'].removeprefix('Value error, ').removeprefix('Input ')}."
-    known = list(_section_at(parents).model_fields)
+    known = list(_section_at(parents, document).model_fields)
     near = difflib.get_close_matches(key, known, n=1)
     return f"{place} is not a setting. " + (f"Did you mean {near[0]}?" if near else f"Use {', '.join(known)}.")
 
 
-def _section_at(steps: list[str]) -> Any:
+def _section_at(steps: list[str], document: Mapping[str, Any]) -> Any:
     section: Any = Config
+    if steps[:1] == ["sinks"]:
+        section, steps = SINK_SECTIONS[_expanded(document["sinks"][steps[1]]["type"])], steps[2:]
     for step in steps:
         # A step is either a section's key, or a name that the user chose in a dict of sections.
         section = section.model_fields[step].annotation if hasattr(section, "model_fields") else get_args(section)[1]

@@ -1,6 +1,8 @@
 """The Python API: SQL and change feeds, as Arrow."""
 
 import os
+import threading
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Self
@@ -9,6 +11,8 @@ import pyarrow as pa
 
 from tailrace.config import load_config
 from tailrace.delta.feed import Feed
+from tailrace.delta.feed_cursor import FeedPosition
+from tailrace.delta.following import FeedBatch, follow, position_of
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import MasterKeyError, NotFound, SqlError, UsageError
 from tailrace.keys import MASTER_KEY_VARIABLE, Key, find_master_key
@@ -56,11 +60,34 @@ class Connection:
 
     def changes(self, table: str | Path, start: GivenPoint, end: GivenPoint | None = None) -> pa.RecordBatchReader:
         """The change feed of a table, given by its name as SQL spells it or by its folder. Both ends are included."""
-        self._require_open()
-        return _read_feed(self._find(table), start, end)
+        return _read_feed(self.open_table(table), start, end)
 
-    def _find(self, table: str | Path) -> DeltaTable:
+    def follow(
+        self,
+        table: str | Path,
+        start: GivenPoint = "earliest",
+        *,
+        token: str | None = None,
+        wait: bool = True,
+        stop: threading.Event | None = None,
+    ) -> Iterator[FeedBatch]:
+        """The change feed as it grows, each batch in its own version's schema and with a token to resume after it.
+
+        A `token` overrides `start`. The batches end when `stop` is set, or without `wait` at the latest version.
+        """
+        found = self.open_table(table)
+        if token is not None:
+            position = position_of(token, found)
+        elif start in ("earliest", "latest"):
+            versions = found.log.versions()
+            position = FeedPosition(versions.start if start == "earliest" else versions.stop)
+        else:
+            position = FeedPosition(Feed(found, parse_point(start)).versions.start)
+        return follow(found, position, stop or threading.Event(), wait)
+
+    def open_table(self, table: str | Path) -> DeltaTable:
         """A name wins over a folder of the same spelling, which `./` can still reach."""
+        self._require_open()
         if isinstance(table, str):
             try:
                 return self._warehouse.open_table(self._session.find_table(parse_table_name(table)))
@@ -76,7 +103,10 @@ class Connection:
 
 def read_changes(path: str | Path, start: GivenPoint, end: GivenPoint | None = None) -> pa.RecordBatchReader:
     """The change feed of the Delta table in a folder, with no config. An encrypted one needs TAILRACE_MASTER_KEY."""
+    return _read_feed(open_folder(path), start, end)
 
+
+def open_folder(path: str | Path) -> DeltaTable:
     def master_key() -> Key:
         key = find_master_key(Path(os.devnull)) if os.environ.get(MASTER_KEY_VARIABLE) else None
         if key is None:
@@ -86,7 +116,7 @@ def read_changes(path: str | Path, start: GivenPoint, end: GivenPoint | None = N
             )
         return key
 
-    return _read_feed(DeltaTable(_storage_at(path), master_key), start, end)
+    return DeltaTable(_storage_at(path), master_key)
 
 
 def _read_feed(table: DeltaTable, start: GivenPoint, end: GivenPoint | None) -> pa.RecordBatchReader:

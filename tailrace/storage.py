@@ -84,6 +84,17 @@ class LocalStorage:
         except OSError as error:
             raise StorageError(f"Cannot delete {self._root / path}: {error.strerror}.") from error
 
+    def move(self, path: str, new_path: str) -> None:
+        """At any moment the file has exactly one of the two names."""
+        source, target = self._root / path, self._root / new_path
+        try:
+            _make_folder(target.parent)
+            source.replace(target)
+            _sync_folder(target.parent)
+            _sync_folder(source.parent)
+        except OSError as error:
+            raise StorageError(f"Cannot write {target}: {error.strerror}.") from error
+
     @contextlib.contextmanager
     def _reading(self, path: str) -> Iterator[Path]:
         try:

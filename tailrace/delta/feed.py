@@ -13,7 +13,7 @@ from tailrace.delta.schema import CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import NotFound, UsageError
 
-_TIMESTAMP = pa.timestamp("us", "UTC")
+_STAMPS = pa.schema({COMMIT_VERSION: pa.int64(), COMMIT_TIMESTAMP: pa.timestamp("us", "UTC")})
 
 
 class Feed:
@@ -34,32 +34,37 @@ class Feed:
             raise UsageError(f"The feed cannot start at version {start} and end at {end}.", "Swap the two.")
         self.versions = range(first, snapshot.version + 1)
         self._reader = Reader(table, snapshot)
-        feed_fields = {CHANGE_TYPE: pa.string(), COMMIT_VERSION: pa.int64(), COMMIT_TIMESTAMP: _TIMESTAMP}
-        self.schema = pa.schema([*self._reader.schema, *pa.schema(feed_fields)])
+        self.schema = pa.schema([*self._reader.schema, (CHANGE_TYPE, pa.string()), *_STAMPS])
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for version in self.versions:
             commit = self._reader.table.log.commit(version)
             for rows in changes_of(commit, self._reader):
-                stamps = pa.scalar(version, pa.int64()), pa.scalar(commit.timestamp * 1000, _TIMESTAMP)
-                columns = [*rows.columns, *(pa.repeat(stamp, len(rows)) for stamp in stamps)]
-                yield from pa.Table.from_arrays(columns, schema=self.schema).to_batches()
+                yield from stamped(rows, commit).to_batches()
 
 
-def changes_of(commit: Commit, reader: Reader) -> Iterator[pa.Table]:
-    """One commit's rows in the reader's schema, each with its `_change_type`."""
+def stamped(rows: pa.Table, commit: Commit) -> pa.Table:
+    """With `_commit_version` and `_commit_timestamp`."""
+    for field, value in zip(_STAMPS, (commit.version, commit.timestamp * 1000), strict=True):
+        rows = rows.append_column(field, pa.repeat(pa.scalar(value, field.type), len(rows)))
+    return rows
+
+
+def changes_of(commit: Commit, reader: Reader, earlier: Reader | None = None) -> Iterator[pa.Table]:
+    """One commit's rows in the reader's schema, each with its `_change_type`. `earlier` reads the files it removes."""
     if change_files := commit.bodies("cdc"):
         for body in change_files:
             yield from reader.live_rows(DataFile.from_body(body), [*reader.schema.names, CHANGE_TYPE])
         return
     removed, added = (_changed_files(commit, kind) for kind in ("remove", "add"))
-    for change, files, counterparts in (("delete", removed, added), ("insert", added, removed)):
+    sides = ("delete", earlier or reader, removed, added), ("insert", reader, added, removed)
+    for change, side, files, counterparts in sides:
         for path, file in files.items():
             if path in counterparts:
                 # The file stayed, and only its deletion vector changed.
-                parts = reader.rows_at(file, to_rows(reader.deleted(counterparts[path]) - reader.deleted(file)))
+                parts = side.rows_at(file, to_rows(side.deleted(counterparts[path]) - side.deleted(file)))
             else:
-                parts = reader.live_rows(file)
+                parts = side.live_rows(file)
             for rows in parts:
                 yield rows.append_column(CHANGE_TYPE, pa.repeat(change, len(rows)))
 

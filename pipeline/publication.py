@@ -1,0 +1,101 @@
+"""Publishing to one sink, for the holder of its lease: gather, deliver, record, and try again what fails."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Mapping
+
+from pipeline.sink_tables import BLOCKED_SECONDS, POLL_SECONDS, Delivery, SinkTables
+from sinks.sink import Sink, SinkUnreachable
+from tailrace.delta.feed_cursor import FeedPosition
+from tailrace.errors import KafkaFenced, StorageError, TailraceError
+from tailrace.sink_progress import Fault, SinkProgress
+from tailrace.warehouse import Warehouse
+
+logger = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 30.0
+"""How long a catch-up bears with failures of a passing kind, while nothing is delivered."""
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 15.0
+
+
+def tables_behind(goals: Mapping[str, int], positions: Mapping[str, FeedPosition | None]) -> list[str]:
+    return [id_ for id_, goal in goals.items() if (positions.get(id_) or FeedPosition(-1)).version < goal]
+
+
+class Publication:
+    def __init__(
+        self, warehouse: Warehouse, name: str, sink: Sink, stop: threading.Event, goals: Mapping[str, int] | None
+    ) -> None:
+        """With `goals` it ends when those tables have reached those versions, or cannot."""
+        self._name, self._sink, self._stop, self._goals = name, sink, stop, goals
+        self._progress = SinkProgress(warehouse.catalog, name)
+        self._progress.clear_faults()
+        self._tables = SinkTables(warehouse, name, goals)
+        self._delivery = Delivery()
+        self._is_recovered = False
+        self._fault: Fault | None = None
+        self._pause, self._moved_at = _FIRST_PAUSE_SECONDS, time.monotonic()
+
+    def run(self) -> None:
+        while not self._stop.is_set():
+            try:
+                moved = self._advance()
+            except TailraceError as error:
+                self._is_recovered = False
+                self._stop.wait(self._pause_after(error))
+                continue
+            if self._goals is not None and self._has_caught_up(self._goals):
+                return
+            if not moved:
+                self._stop.wait(POLL_SECONDS)
+
+    def _advance(self) -> bool:
+        if not self._is_recovered:
+            if self._tables.adopt(self._sink.recover()):
+                self._delivery, self._moved_at = Delivery(), time.monotonic()
+            self._is_recovered = True
+        if not self._delivery.positions:
+            self._tables.gather(self._delivery, self._sink.most_events, self._sink.most_bytes)
+        delivery = self._delivery
+        if delivery.parts:
+            self._sink.deliver(delivery.parts)
+            logger.debug("sink %s: delivered %s events", self._name, sum(map(len, delivery.parts)))
+            delivery.parts = []
+        if delivery.positions:
+            self._tables.save(delivery.positions)
+            self._delivery, self._moved_at = Delivery(), time.monotonic()
+        if self._fault:
+            self._progress.save_fault(None)
+            self._fault, self._pause = None, _FIRST_PAUSE_SECONDS
+            logger.info("sink %s: works again", self._name)
+        return bool(delivery.positions)
+
+    def _pause_after(self, error: TailraceError) -> float:
+        """Record the error, and raise it if this publication ends with it."""
+        fault = Fault.of(error)
+        is_new = fault != self._fault
+        if is_new and not isinstance(error, KafkaFenced):  # The catalog is now the other publisher's to write.
+            with contextlib.suppress(StorageError):
+                self._progress.save_fault(fault)
+                self._fault = fault
+        pause = max(self._pause, error.least_pause if isinstance(error, SinkUnreachable) else 0)
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+        out_of_patience = time.monotonic() + pause > self._moved_at + PATIENCE_SECONDS
+        if isinstance(error, KafkaFenced) or (self._goals is not None and (fault.blocks or out_of_patience)):
+            raise error
+        if is_new and fault.blocks:
+            logger.error("sink %s is blocked: %s\nTrying again every %g s.", self._name, error, BLOCKED_SECONDS)
+        elif is_new:
+            logger.warning("sink %s: %s\nTrying again.", self._name, error)
+        return BLOCKED_SECONDS if fault.blocks else pause
+
+    def _has_caught_up(self, goals: Mapping[str, int]) -> bool:
+        """Raises the fault of a table that cannot be read, once all the others are done."""
+        behind, faults = tables_behind(goals, self._tables.saved), self._tables.faults
+        if behind and all(id_ in faults for id_ in behind):
+            out_of_patience = time.monotonic() > self._moved_at + PATIENCE_SECONDS
+            if out_of_patience or all(faults[id_].blocks for id_ in behind):
+                raise faults[behind[0]].error()
+        return not behind

@@ -1,0 +1,128 @@
+"""The publish role: one task for each sink, which one process at a time carries out."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from pipeline.lease import lease
+from pipeline.publication import PATIENCE_SECONDS, Publication, tables_behind
+from pipeline.sink_tables import matching_tables
+from pipeline.supervisor import Task, keep_trying
+from sinks.sink import Sink
+from tailrace.config import Config
+from tailrace.errors import TailraceError
+from tailrace.sink_config import FileSinkConfig, KafkaSinkConfig, WebhookSinkConfig
+from tailrace.sink_progress import SinkProgress
+from tailrace.warehouse import Warehouse
+
+logger = logging.getLogger(__name__)
+
+_LEASE_POLL_SECONDS = 0.25
+_SILENT_OWNER_SECONDS = 300.0
+
+
+def sink_tasks(warehouse: Warehouse, stop: threading.Event, only_catch_up: bool) -> dict[str, Task]:
+    """With `only_catch_up`, a task ends once its sink has the versions that its tables had at its start."""
+    task = _catch_up if only_catch_up else _keep_current
+    return {f"sink {name}": partial(task, warehouse, name, stop) for name in warehouse.config.sinks}
+
+
+def sink_problems(config: Config) -> Iterator[tuple[str, TailraceError]]:
+    """Changes nothing, and sends no event."""
+    for name in config.sinks:
+        try:
+            with contextlib.closing(open_sink(config, name, warehouse_id="")) as sink:
+                problems = list(sink.problems())
+        except TailraceError as error:
+            problems = [error]
+        yield from ((f"sink {name}", problem) for problem in problems)
+
+
+def open_sink(config: Config, name: str, warehouse_id: str) -> Sink:
+    match section := config.sinks[name]:
+        case FileSinkConfig():
+            from sinks.file import FileSink
+
+            return FileSink(section, name, warehouse_id)
+        case WebhookSinkConfig():
+            from sinks.webhook import WebhookSink
+
+            return WebhookSink(section)
+        case KafkaSinkConfig():
+            from sinks.kafka import KafkaSink
+
+            return KafkaSink(section, name, warehouse_id, config.kafka)
+    raise TypeError(f"no sink takes a {type(section).__name__}")
+
+
+def _publish_if_free(warehouse: Warehouse, name: str, stop: threading.Event, goals: Mapping[str, int] | None) -> bool:
+    # No source's name has a dot, so the two kinds of lease cannot meet.
+    with lease(warehouse.config, f"sink.{name}") as acquired:
+        if acquired:
+            with contextlib.closing(open_sink(warehouse.config, name, warehouse.id)) as sink:
+                Publication(warehouse, name, sink, stop, goals).run()
+        return acquired
+
+
+def _keep_current(warehouse: Warehouse, name: str, stop: threading.Event) -> None:
+    def publish_or_stand_by() -> None:
+        if _publish_if_free(warehouse, name, stop, None):
+            return
+        logger.warning("sink %s: another process publishes to it; standing by to take over", name)
+        while not (stop.wait(_LEASE_POLL_SECONDS) or _publish_if_free(warehouse, name, stop, None)):
+            pass
+
+    keep_trying(f"sink {name}", publish_or_stand_by, stop)
+
+
+def _catch_up(warehouse: Warehouse, name: str, stop: threading.Event) -> None:
+    goals, unreadable = _goals(warehouse, name)
+    if not goals and not unreadable:
+        logger.warning("sink %s: no table matches %s", name, ", ".join(warehouse.config.sinks[name].tables))
+    owner = _Owner(SinkProgress(warehouse.catalog, name), goals)
+    while not (stop.is_set() or _publish_if_free(warehouse, name, stop, goals) or owner.has_caught_up()):
+        stop.wait(_LEASE_POLL_SECONDS)
+    if unreadable:
+        raise unreadable[0]
+
+
+def _goals(warehouse: Warehouse, name: str) -> tuple[dict[str, int], list[TailraceError]]:
+    """Each table's next version, by its id, and the errors of those whose logs cannot be listed."""
+    goals, errors = {}, []
+    for entry in matching_tables(warehouse, name):
+        try:
+            goals[entry.id] = warehouse.open_table(entry).log.versions().stop
+        except TailraceError as error:
+            errors.append(error)
+    return goals, errors
+
+
+class _Owner:
+    """The process that holds a sink's lease, as the catalog shows it."""
+
+    def __init__(self, progress: SinkProgress, goals: Mapping[str, int]) -> None:
+        self._progress, self._goals = progress, goals
+        self._last_seen: object = None
+        self._moved_at = time.monotonic()
+
+    def has_caught_up(self) -> bool:
+        """Raises if it cannot."""
+        record = self._progress.read()
+        behind = tables_behind(self._goals, record.positions)
+        if not behind:
+            return True
+        if (seen := [record.positions.get(id_) for id_ in behind]) != self._last_seen:
+            self._last_seen, self._moved_at = seen, time.monotonic()
+        stalled_for = time.monotonic() - self._moved_at
+        faults = [record.fault or record.table_faults.get(id_) for id_ in behind]
+        if faults[0] and all(fault and (fault.blocks or stalled_for > PATIENCE_SECONDS) for fault in faults):
+            raise faults[0].error()
+        if stalled_for > _SILENT_OWNER_SECONDS:
+            raise TailraceError(
+                f"Another process holds this sink, and has published nothing for {stalled_for:.0f} s.",
+                "Check that `tailrace run` is not paused, and restart it if the sink's tables have changed.",
+            )
+        return False

@@ -1,0 +1,180 @@
+"""The tables of one sink: finding them, taking their events in turn, and setting aside those that cannot be read."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pipeline.table_follower import TableFollower
+from sinks.events import Events
+from tailrace.catalog import TableEntry
+from tailrace.delta.feed_cursor import FeedPosition
+from tailrace.errors import TailraceError
+from tailrace.sink_config import Start
+from tailrace.sink_progress import Fault, SinkProgress
+from tailrace.warehouse import Warehouse
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.05
+BLOCKED_SECONDS = 60.0
+"""How often something that needs a person is tried again, so that the repair needs no restart."""
+_IDLE_POLLS_PER_SECOND = 200
+_LONGEST_POLL_SECONDS = 5.0
+_DISCOVERY_SECONDS = 1.0
+_GATHERING_SECONDS = 0.5
+_MOST_OPEN_COMMITS = 3
+
+
+@dataclass
+class Delivery:
+    parts: list[Events] = field(default_factory=list)
+    positions: dict[str, FeedPosition] = field(default_factory=dict)
+    """Where tables stand once it is delivered. A commit without events moves a table too."""
+
+
+@dataclass
+class _Member:
+    entry: TableEntry
+    position: FeedPosition | None
+    """After what has gone into deliveries."""
+    follower: TableFollower | None = None
+    due_at: float = -math.inf
+    active_at: float = -math.inf
+
+
+def matching_tables(warehouse: Warehouse, sink: str) -> list[TableEntry]:
+    return [entry for entry in warehouse.catalog.tables() if warehouse.config.sinks[sink].selects(entry.full_name)]
+
+
+class SinkTables:
+    def __init__(self, warehouse: Warehouse, sink: str, goals: Mapping[str, int] | None) -> None:
+        """With `goals`, only those tables are followed, each up to but not including that version."""
+        self._warehouse, self._sink, self._goals = warehouse, sink, goals
+        self._config, self._progress = warehouse.config.sinks[sink], SinkProgress(warehouse.catalog, sink)
+        if not self._progress.read().enrolled:
+            self._enrol()
+        record = self._progress.read()
+        self.saved, self.faults = record.positions, record.table_faults
+        self._members: dict[str, _Member] = {}
+        """In the order of their next turns."""
+        self._selected: dict[TableEntry, bool] = {}
+        self._discovery_at = -math.inf
+
+    def save(self, positions: Mapping[str, FeedPosition]) -> None:
+        if positions:
+            self._progress.save_positions(positions)
+            self.saved.update(positions)
+
+    def adopt(self, delivered: Mapping[str, FeedPosition]) -> bool:
+        """Take over what the destination knows beyond the catalog. If it does, all gathered so far is void."""
+        ahead = {id_: at for id_, at in delivered.items() if at > (self.saved.get(id_) or FeedPosition(-1))}
+        if ahead:
+            self.save(ahead)
+            self._members, self._discovery_at = {}, -math.inf
+        return bool(ahead)
+
+    def gather(self, delivery: Delivery, most_events: int, most_bytes: int) -> None:
+        """Fill an empty delivery. If this raises, the delivery is still sound."""
+        self._discover()
+        started = time.monotonic()
+        for member in self._turns(started):
+            try:
+                is_full = self._take_from(member, delivery, most_events, most_bytes, started + _GATHERING_SECONDS)
+            except TailraceError as error:
+                self._set_aside(member, error)
+                continue
+            if member.entry.id in self.faults:
+                self._note_fault(member.entry, None)
+            if is_full:
+                self._members[member.entry.id] = self._members.pop(member.entry.id)
+                return
+
+    def _turns(self, now: float) -> list[_Member]:
+        due = [member for member in self._members.values() if member.due_at <= now]
+        # Tables take turns within large commits too, but only a few at a time, as each open commit takes memory.
+        opened = [member for member in due if member.follower and member.follower.holds_rows]
+        return opened if len(opened) >= _MOST_OPEN_COMMITS else due
+
+    def _take_from(self, member: _Member, into: Delivery, most_events: int, most_bytes: int, deadline: float) -> bool:
+        """Return whether the delivery should go now."""
+        follower = member.follower = member.follower or self._follower_of(member)
+        stop_version = math.inf if self._goals is None else self._goals[member.entry.id]
+        room = None
+        while (events := follower.peek(stop_version)) is not None:
+            room = room or (most_events - sum(map(len, into.parts)), most_bytes - sum(p.size for p in into.parts))
+            count = min(room[0], events.count_within(room[1])) or int(not into.parts)
+            if count:
+                into.parts.append(taken := follower.take(count))
+                room = room[0] - count, room[1] - taken.size
+            self._note_position(member, follower.position, into)
+            if count < len(events) or not room[0] or time.monotonic() > deadline:
+                return True
+        self._note_position(member, follower.position, into)
+        # A busy table is looked at often; the idle ones share a fixed number of looks.
+        now, longest = time.monotonic(), min(len(self._members) / _IDLE_POLLS_PER_SECOND, _LONGEST_POLL_SECONDS)
+        member.due_at = now + min((now - member.active_at) / 20, longest)
+        return False
+
+    def _note_position(self, member: _Member, position: FeedPosition, delivery: Delivery) -> None:
+        if position != member.position:
+            member.position = delivery.positions[member.entry.id] = position
+            member.active_at = time.monotonic()
+
+    def _follower_of(self, member: _Member) -> TableFollower:
+        entry = member.entry
+        if member.position is None:
+            # A table that was not there when the sink began is published from its beginning.
+            first = self._resolve(entry, self._config.start if entry.id in self.saved else "earliest")
+            self.save({entry.id: first})
+            member.position = first
+        return TableFollower(entry, self._warehouse.open_table(entry), member.position)
+
+    def _set_aside(self, member: _Member, error: TailraceError) -> None:
+        fault = Fault.of(error)
+        member.follower, member.due_at = None, time.monotonic() + (BLOCKED_SECONDS if fault.blocks else 1.0)
+        if fault != self.faults.get(member.entry.id):
+            logger.error("sink %s: cannot publish %s: %s", self._sink, member.entry.full_name, error)
+            if member.entry.id not in self.saved:
+                # The fault's row alone would read as a table to which `start` still applies.
+                self.save({member.entry.id: FeedPosition(0)})
+                member.position = FeedPosition(0)
+            self._note_fault(member.entry, fault)
+
+    def _note_fault(self, entry: TableEntry, fault: Fault | None) -> None:
+        self._progress.save_table_fault(entry.id, fault)
+        if fault:
+            self.faults[entry.id] = fault
+        else:
+            del self.faults[entry.id]
+
+    def _discover(self) -> None:
+        if time.monotonic() < self._discovery_at:
+            return
+        entries = self._warehouse.catalog.tables()
+        self._selected = {e: self._selected[e] if e in self._selected else self._follows(e) for e in entries}
+        current = {entry.id: entry for entry in entries if self._selected[entry]}
+        self._members = {id_: member for id_, member in self._members.items() if member.entry == current.get(id_)}
+        for id_, entry in current.items():
+            if id_ not in self._members:
+                self._members[id_] = _Member(entry, self.saved.get(id_))
+        self._discovery_at = time.monotonic() + _DISCOVERY_SECONDS
+
+    def _follows(self, entry: TableEntry) -> bool:
+        return self._config.selects(entry.full_name) if self._goals is None else entry.id in self._goals
+
+    def _enrol(self) -> None:
+        positions: dict[str, FeedPosition | None] = {}
+        for entry in matching_tables(self._warehouse, self._sink):
+            positions[entry.id] = None
+            with contextlib.suppress(TailraceError):  # Reported when the table has its turn.
+                positions[entry.id] = self._resolve(entry, self._config.start)
+        self._progress.enrol(positions)
+
+    def _resolve(self, entry: TableEntry, start: Start) -> FeedPosition:
+        if isinstance(start, int):
+            return FeedPosition(start)
+        versions = self._warehouse.open_table(entry).log.versions()
+        return FeedPosition(versions.start if start == "earliest" else versions.stop)

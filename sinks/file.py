@@ -1,0 +1,93 @@
+"""JSON Lines files, each written exactly once.
+
+A delivery is staged in a hidden folder, decided by writing the journal, and then renamed into place. Recovery looks
+only at the hidden folder, so consumers may move or delete finished files at any time.
+"""
+
+import contextlib
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sinks.events import Events
+from sinks.sink import SinkRefused, SinkUnreachable
+from tailrace.delta.feed_cursor import FeedPosition
+from tailrace.errors import StorageError, TailraceError
+from tailrace.formats import dump_document, load_document
+from tailrace.sink_config import FileSinkConfig
+from tailrace.storage import LocalStorage
+
+_JOURNAL = "journal"
+_REMEDY = "Check the free space and permissions of the sink's path."
+
+
+class FileSink:
+    most_events = 1_000_000
+    most_bytes = 32 * 2**20
+
+    def __init__(self, config: FileSinkConfig, name: str, warehouse_id: str) -> None:
+        self._path, self._storage = config.path, LocalStorage(config.path)
+        self._own_folder = f".tailrace/{warehouse_id}-{name}"
+        self._own = self._storage.child(self._own_folder)
+        self._positions: dict[str, FeedPosition] = {}
+
+    def problems(self) -> Iterator[TailraceError]:
+        places = (self._path, *self._path.parents)
+        nearest = next(path for path in places if os.path.exists(path))  # noqa: PTH110 - never raises
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            yield SinkRefused(f"{nearest} is not a folder that this user may write to.", "Choose another path.")
+
+    def recover(self) -> Mapping[str, FeedPosition]:
+        for problem in self.problems():
+            raise problem
+        with _reporting():
+            names = self._own.list("")
+            journal: dict[str, Any] = {"positions": {}, "moves": {}}
+            if _JOURNAL in names:
+                journal = load_document(self._own.get(_JOURNAL), f"{self._own.location}/{_JOURNAL}")
+            for name in names:
+                if name in journal["moves"]:
+                    self._move_into_place(name, journal["moves"][name])
+                elif name != _JOURNAL:
+                    self._own.delete(name)
+        self._positions = {table: FeedPosition(*position) for table, position in journal["positions"].items()}
+        return self._positions
+
+    def deliver(self, parts: Sequence[Events]) -> None:
+        by_table = defaultdict(list)
+        for part in parts:
+            by_table[part.table].append(part)
+        with _reporting():
+            moves = dict(map(self._stage, by_table.values()))
+            self._positions = self._positions | {part.table.id: part.end for part in parts}
+            self._own.put(_JOURNAL, dump_document(positions=self._positions, moves=moves))
+            for staged, target in moves.items():
+                self._move_into_place(staged, target)
+
+    def close(self) -> None:
+        """Nothing stays open between deliveries."""
+
+    def _stage(self, parts: Sequence[Events]) -> tuple[str, str]:
+        # The table's folder in the warehouse has a name that is safe, unique, and outlives a rename.
+        version, passed = parts[0].start
+        staged, target = uuid.uuid4().hex, f"{parts[0].table.folder}/{version:020}-{passed:012}.jsonl"
+        if os.path.exists(self._path / target):  # noqa: PTH110 - never raises
+            raise SinkRefused(
+                f"{self._path / target} exists, but this sink has no record of writing it.",
+                "Give each sink a path of its own, or move the files of the earlier one away.",
+            )
+        self._own.put(staged, b"".join(part.terminated("\n") for part in parts))
+        return staged, target
+
+    def _move_into_place(self, staged: str, target: str) -> None:
+        self._storage.move(f"{self._own_folder}/{staged}", target)
+
+
+@contextlib.contextmanager
+def _reporting() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        raise SinkUnreachable(error.cause, _REMEDY) from error

@@ -1,0 +1,44 @@
+"""What a destination of events must do, and how it says that it cannot."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
+
+from sinks.events import Events
+from tailrace.delta.feed_cursor import FeedPosition
+from tailrace.errors import Retry, TailraceError
+
+
+class Sink(Protocol):
+    """Making one does no I/O. One thread uses it."""
+
+    most_events: int
+    most_bytes: int
+    """Bounds of one delivery, counting a separator for each event. Only a lone event may be larger."""
+
+    def problems(self) -> Iterator[TailraceError]:
+        """What would stop a delivery, found without changing or sending anything."""
+
+    def recover(self) -> Mapping[str, FeedPosition]:
+        """Called first, and after every failure: settle the last delivery, and say how far each table id has come.
+
+        A destination that keeps no progress returns nothing, and gets events at least once.
+        """
+
+    def deliver(self, parts: Sequence[Events]) -> None:
+        """Return only when all is durable. A table's parts are consecutive, and none is empty."""
+
+    def close(self) -> None: ...
+
+
+class SinkUnreachable(TailraceError):
+    retry = Retry.BACKOFF
+    remedy = "See docs/sinks.md."
+
+    def __init__(self, cause: str, remedy: str | None = None, least_pause: float = 0.0) -> None:
+        """`least_pause` is how many seconds the destination has asked to be left alone."""
+        super().__init__(cause, remedy)
+        self.least_pause = least_pause
+
+
+class SinkRefused(TailraceError):
+    remedy = "See docs/sinks.md."

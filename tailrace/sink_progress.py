@@ -1,0 +1,85 @@
+"""What the catalog remembers of each sink: how far it has published each table, and what stands in its way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import sqlalchemy as sa
+
+from tailrace.catalog import SINK_TABLES, SINKS, Catalog
+from tailrace.delta.feed_cursor import FeedPosition
+from tailrace.errors import Retry, TailraceError
+
+
+@dataclass(frozen=True)
+class Fault:
+    reason: str
+    remedy: str
+    blocks: bool
+    """Whether it needs a person."""
+
+    @classmethod
+    def of(cls, error: TailraceError) -> Self:
+        return cls(error.cause, error.remedy, error.retry is Retry.MANUAL)
+
+    def error(self) -> TailraceError:
+        return TailraceError(self.reason, self.remedy)
+
+
+@dataclass(frozen=True)
+class SinkRecord:
+    enrolled: bool
+    """Whether `start` has been applied to the tables that matched at that time."""
+    fault: Fault | None
+    positions: dict[str, FeedPosition | None]
+    """By table id. None for an enrolled table whose log could not be read then, so that `start` still applies."""
+    table_faults: dict[str, Fault]
+
+
+class SinkProgress:
+    """Only the holder of the sink's lease writes."""
+
+    def __init__(self, catalog: Catalog, sink: str) -> None:
+        self._catalog, self._sink = catalog, sink
+
+    def read(self) -> SinkRecord:
+        with self._catalog.transaction() as connection:
+            own = connection.execute(SINKS.select().filter_by(sink=self._sink)).first()
+            tables = list(connection.execute(SINK_TABLES.select().filter_by(sink=self._sink)))
+        return SinkRecord(
+            enrolled=bool(own and own.enrolled),
+            fault=Fault(**own.fault) if own and own.fault else None,
+            positions={r.table_id: None if r.version is None else FeedPosition(r.version, r.passed) for r in tables},
+            table_faults={row.table_id: Fault(**row.fault) for row in tables if row.fault},
+        )
+
+    def enrol(self, positions: Mapping[str, FeedPosition | None]) -> None:
+        with self._catalog.transaction() as connection:
+            self._save_positions(connection, positions)
+            self._upsert(connection, SINKS, {"enrolled": True})
+
+    def save_positions(self, positions: Mapping[str, FeedPosition | None]) -> None:
+        with self._catalog.transaction() as connection:
+            self._save_positions(connection, positions)
+
+    def save_fault(self, fault: Fault | None) -> None:
+        with self._catalog.transaction() as connection:
+            self._upsert(connection, SINKS, {"fault": fault and vars(fault)})
+
+    def save_table_fault(self, table_id: str, fault: Fault | None) -> None:
+        with self._catalog.transaction() as connection:
+            self._upsert(connection, SINK_TABLES, {"fault": fault and vars(fault)}, table_id=table_id)
+
+    def clear_faults(self) -> None:
+        with self._catalog.transaction() as connection:
+            for table in (SINKS, SINK_TABLES):
+                connection.execute(table.update().filter_by(sink=self._sink).values(fault=None))
+
+    def _save_positions(self, connection: sa.Connection, positions: Mapping[str, FeedPosition | None]) -> None:
+        for table_id, position in positions.items():
+            version, passed = position or (None, None)
+            self._upsert(connection, SINK_TABLES, {"version": version, "passed": passed}, table_id=table_id)
+
+    def _upsert(self, connection: sa.Connection, table: sa.Table, values: dict[str, Any], **key: str) -> None:
+        if not connection.execute(table.update().filter_by(sink=self._sink, **key).values(values)).rowcount:
+            connection.execute(table.insert().values(sink=self._sink, **key, **values))
