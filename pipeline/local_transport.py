@@ -10,7 +10,7 @@ from tailrace.changes import Message
 from tailrace.positions import Position
 from tailrace.stream_state import StreamState
 
-_QUEUED_MESSAGES = 16
+_QUEUED_MESSAGES = 10
 
 
 class LocalTransport:

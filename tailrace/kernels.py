@@ -15,3 +15,8 @@ def kernel(function: Function) -> Function:
     files use, run `make clean`.
     """
     return cast(Function, numba.njit(cache=True, nogil=True, boundscheck=True)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that is copied into its callers. A call with arrays counts their references, which is slow per row."""
+    return cast(Function, numba.njit(nogil=True, boundscheck=True, inline="always")(function))

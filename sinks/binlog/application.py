@@ -14,7 +14,7 @@ from tailrace.index.fingerprints import same_rows
 from tailrace.index.key_index import KeyIndex
 from tailrace.index.key_map import NONE, Ids
 
-SLICE_BYTES = 32 * 2**20
+SLICE_BYTES = 16 * 2**20
 
 
 class Application:

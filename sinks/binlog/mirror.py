@@ -34,7 +34,7 @@ from tailrace.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
-COMMIT_BYTES = 96 * 2**20
+COMMIT_BYTES = 64 * 2**20
 """With this much waiting, a commit comes early; or if a transaction is still open, its rows go to disk."""
 _IDLE_CHECKPOINT_SECONDS = 1.0
 

@@ -1,6 +1,8 @@
 """Gathering rows into data files or change files of a good size."""
 
+import contextlib
 import uuid
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pyarrow as pa
 
@@ -8,10 +10,12 @@ from tailrace.delta import parquet, partitions, statistics
 from tailrace.delta.actions import DataFile, Metadata, now_in_milliseconds
 from tailrace.delta.schema import column_id
 from tailrace.delta.table import DeltaTable
+from tailrace.errors import StorageError
 
-FILE_BYTES = 64 * 2**20
+FILE_BYTES = 32 * 2**20
 """Of Arrow memory, which is what bounds the cost of writing a file and of rewriting it."""
 _MEMORY_TAG = "tailrace.arrowBytes"
+_ENCODERS = ThreadPoolExecutor(2, "encoder")
 
 
 def bytes_per_row(file: DataFile) -> float:
@@ -25,7 +29,9 @@ class FileWriter:
         self._metadata, self._change_files = metadata, change_files
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
+        self._writing: Future[None] | None = None
         self.files: list[DataFile] = []
+        """Complete after `wait`."""
         self.row_count = 0
 
     def write(self, rows: pa.Table) -> None:
@@ -39,23 +45,33 @@ class FileWriter:
         self.row_count += len(rows)
 
     def flush(self) -> None:
-        if not self._waiting:
-            return
-        rows = self._with_physical_names(pa.concat_tables(self._waiting))
-        self._waiting, self._waiting_bytes = [], 0
-        partition_columns = [self._metadata.physical_names[name] for name in self._metadata.partition_columns]
-        for values, part in partitions.split(rows, partition_columns):
-            self.files.append(self._write_file(values, part))
+        """Start to write the rows that wait. That goes on in the background, as encoding is a third of a commit."""
+        self.wait()
+        if self._waiting:
+            self._writing = _ENCODERS.submit(self._write_files, pa.concat_tables(self._waiting))
+            self._waiting, self._waiting_bytes = [], 0
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
     def discard(self) -> None:
+        with contextlib.suppress(StorageError):
+            self.wait()
         for file in self.files:
             self._storage.delete(file.path)
+
+    def _write_files(self, rows: pa.Table) -> None:
+        partition_columns = [self._metadata.physical_names[name] for name in self._metadata.partition_columns]
+        for values, part in partitions.split(self._with_physical_names(rows), partition_columns):
+            self.files.append(self._write_file(values, part))
 
     def _write_file(self, values: partitions.PartitionValues, rows: pa.Table) -> DataFile:
         folder = partitions.folder_of(values)
         stem = f"_change_data/{folder}cdc" if self._change_files else f"{folder}part"
         path = f"{stem}-{uuid.uuid4()}.parquet"
-        content = parquet.encode(rows, path, self._key)
+        content = parquet.encode(rows, path, self._key, with_statistics=not self._change_files)
         self._storage.put(path, content)
         if self._change_files:
             return DataFile(path, values, content.size)

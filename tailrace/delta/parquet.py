@@ -16,7 +16,7 @@ ROW_GROUP_BYTES = 16 * 2**20
 _SAMPLE_ROWS = 1024
 
 
-def encode(rows: pa.Table, path: str, key: Key | None) -> pa.Buffer:
+def encode(rows: pa.Table, path: str, key: Key | None, with_statistics: bool) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     pq.write_table(
         rows,
@@ -25,6 +25,7 @@ def encode(rows: pa.Table, path: str, key: Key | None) -> pa.Buffer:
         # LZ4 reads twice as fast, but older engines lack it; they cannot open an encrypted file anyway.
         compression="lz4" if key else "snappy",
         use_dictionary=[name for name in rows.column_names if _repeats_itself(rows[name])],
+        write_statistics=with_statistics,
         data_page_version="1.0",
         store_schema=False,
         store_decimal_as_integer=True,

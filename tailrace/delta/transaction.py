@@ -67,6 +67,8 @@ class Transaction:
                 self.masked.append(replace(file, deletion_vector=vector, stats=statistics.loosened(file.stats)))
         self.data.flush()
         self.changes.flush()
+        self.data.wait()
+        self.changes.wait()
 
     def commit(self, operation: Operation, applications: Mapping[str, int]) -> Snapshot:
         self.finish_files()

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tailrace.errors import UnsupportedTable
 from tailrace.index.fingerprints import Keys
-from tailrace.kernels import kernel
+from tailrace.kernels import inlined, kernel
 
 Ids = NDArray[np.int32]
 """Places in the list of keys."""
@@ -59,15 +59,17 @@ def earlier_twins(keys: Keys) -> Ids:
     return earlier
 
 
-@kernel
+@inlined
 def _slot_of(slots: Ids, keys: Keys, first: np.uint64, last: np.uint64) -> int:
     """The slot of the key with these words, or the free one where it would go."""
-    mixed = (first ^ (first >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    # Sixteen consecutive integers get consecutive slots, which saves most cache misses for serial keys.
+    block = first >> np.uint64(4)
+    mixed = (block ^ (block >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
     mask, last_word = len(slots) - 1, keys.shape[1] - 1
-    slot = np.int64(mixed >> np.uint64(32)) & mask
+    slot = np.int64((mixed >> np.uint64(32)) + (first & np.uint64(15))) & mask
     while slots[slot] != NONE and (keys[slots[slot], 0] != first or keys[slots[slot], last_word] != last):
-        slot = (slot + 1) & mask
+        slot = (slot + 17) & mask  # Past such a run; and odd, so that it reaches every slot.
     return int(slot)
 
 
