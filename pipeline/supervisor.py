@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 
 from tailrace.errors import Retry, TailraceError
 
@@ -64,8 +65,31 @@ def keep_trying(name: str, task: Task, stop: threading.Event) -> None:
                 raise
             if time.monotonic() - started > 2 * _LONGEST_PAUSE_SECONDS:
                 pause, last_cause = _FIRST_PAUSE_SECONDS, ""
-            if error.cause != last_cause:
+            if error.cause != last_cause and not stop.is_set():
                 logger.warning("%s: %s\nTrying again until it works.", name, error)
             last_cause = error.cause
         stop.wait(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def in_background(call: Callable[[], object]) -> Future[object]:
+    """Unlike an executor's, the thread does not keep the process from ending."""
+    outcome = Future[object]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
+
+
+def unless_stopped(task: Task, stop: threading.Event) -> None:
+    """For a task that cannot be interrupted and is safe to abandon."""
+    outcome = in_background(task)
+    while not stop.is_set():
+        if wait([outcome], 0.1).done:
+            outcome.result()
+            return

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from pipeline.kafka.lineage import LineageRecord
 from pipeline.lease import lease
 from pipeline.sources import open_source
 from sinks.binlog.states import TableStates
@@ -11,7 +12,7 @@ from tailrace.warehouse import Warehouse
 
 
 def tear_down(warehouse: Warehouse, name: str) -> list[str]:
-    """Return what was removed from the server."""
+    """Return what was removed from the server and from Kafka."""
     config = warehouse.config
     if name not in config.sources:
         raise UsageError(f"The config has no source {name}.", f"Name one of: {', '.join(config.sources)}.")
@@ -19,10 +20,19 @@ def tear_down(warehouse: Warehouse, name: str) -> list[str]:
         if not acquired:
             raise TailraceError(f"Another process is mirroring {name}.", "Stop it first.")
         removed = source.teardown()
+        LineageRecord(warehouse, name).end()
         progress = SourceProgress(warehouse.catalog, name)
         states = TableStates(progress, name)
         for table in states.names():
             states.await_reading(table, "the source was torn down")
         progress.save_checkpoint(None)
         progress.save_fault(None)
+        progress.processing.save_fault(None)
+        if config.kafka and config.kafka.transport:
+            from pipeline.kafka.topics import SourceTopics
+            from pipeline.kafka.writer import erase_state
+
+            topics = SourceTopics(config.kafka, name)
+            if erase_state(warehouse, topics):
+                removed.append(f"the capture's state from the topic {topics.state}")
     return removed

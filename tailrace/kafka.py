@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -58,11 +59,18 @@ class Cluster:
         """Of every topic that this user may see."""
         with self.reporting():
             admin = AdminClient(self.settings({}))
-            try:
-                topics = admin.list_topics(timeout=REQUEST_SECONDS).topics
-            finally:
-                admin.poll(0)
-        return {name: len(topic.partitions) for name, topic in topics.items()}
+            started, seconds = time.monotonic(), 1.0
+            while True:
+                try:
+                    topics = admin.list_topics(timeout=seconds).topics
+                    return {name: len(topic.partitions) for name, topic in topics.items()}
+                except KafkaException:
+                    # In growing steps, so that a refused login is reported without waiting out the whole time.
+                    admin.poll(0)
+                    left = REQUEST_SECONDS - (time.monotonic() - started)
+                    if self._login_error or left < 1:
+                        raise
+                    seconds = min(2 * seconds, left)
 
     def ensure_topic(self, name: str, partitions: int | None, options: Mapping[str, str]) -> None:
         """An existing topic is left as it is. Without `partitions`, the cluster's default applies."""

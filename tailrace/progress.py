@@ -76,9 +76,15 @@ class SourceProgress:
     def save_status(self, table: str, status: TableStatus | None) -> None:
         self._replace(STATES, vars(status) if status else None, name=table)
 
+    @property
+    def processing(self) -> "SourceProgress":
+        """Holds the fault of a processor behind Kafka, which stops and starts apart from the capture."""
+        return SourceProgress(self._catalog, f"{self._source}/process")
+
     def fault(self) -> TailraceError | None:
         """What last stopped the whole source, unless it has run since."""
-        return next((TailraceError(row.reason, row.remedy) for row in self._rows(SOURCE_FAULTS)), None)
+        rows = self._rows(SOURCE_FAULTS) or self.processing._rows(SOURCE_FAULTS)
+        return next((TailraceError(row.reason, row.remedy) for row in rows), None)
 
     def save_fault(self, error: TailraceError | None) -> None:
         self._replace(SOURCE_FAULTS, {"reason": error.cause, "remedy": error.remedy} if error else None)

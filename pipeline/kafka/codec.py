@@ -1,0 +1,91 @@
+"""The stream's dataclasses as bytes: a JSON outline, then Arrow IPC streams and arrays, compressed as one."""
+
+import dataclasses
+import json
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace import changes, positions, stream_state
+
+_LENGTH = struct.Struct("<Q")
+_ALIGNMENT = 8
+# Sealed bytes do not compress, so Kafka cannot do this for us.
+_COMPRESSION = "lz4"
+_RECORDS: dict[str, Any] = {
+    name: kind
+    for module in (changes, positions, stream_state)
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"))
+}
+"""The only classes that decoding makes."""
+
+
+def encode(value: object) -> bytes:
+    body = pa.BufferOutputStream()
+    outline = json.dumps(_outline(value, body), separators=(",", ":")).encode()
+    body.write(outline + _LENGTH.pack(len(outline)))
+    plain = body.getvalue()
+    return b"".join([_LENGTH.pack(plain.size), pa.compress(plain, _COMPRESSION)])
+
+
+def decode(encoded: bytes) -> Any:
+    """Raises ValueError for what `encode` did not make."""
+    try:
+        (size,) = _LENGTH.unpack_from(encoded)
+        body = pa.decompress(memoryview(encoded)[_LENGTH.size :], size, _COMPRESSION)
+        end = size - _LENGTH.size
+        (length,) = _LENGTH.unpack_from(body, end)
+        return _rebuilt(json.loads(body[end - length : end].to_pybytes()), body)
+    except (struct.error, pa.ArrowException, OSError, LookupError, TypeError) as error:
+        raise ValueError("not an encoded message") from error
+
+
+def _outline(value: Any, body: pa.BufferOutputStream) -> Any:
+    """A JSON scalar, or a list that starts with the value's kind."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if _RECORDS.get(kind := type(value).__name__) is type(value):
+        names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+        return [kind, {name: _outline(getattr(value, name), body) for name in names}]
+    if isinstance(value, Mapping):
+        return ["map", [[_outline(key, body), _outline(item, body)] for key, item in value.items()]]
+    if isinstance(value, tuple | list):
+        return ["tuple" if isinstance(value, tuple) else "list", [_outline(item, body) for item in value]]
+    body.write(bytes(-body.tell() % _ALIGNMENT))
+    start = body.tell()
+    if isinstance(value, pa.RecordBatch):
+        with pa.ipc.new_stream(body, value.schema) as writer:
+            writer.write_batch(value)
+        return ["rows", start, body.tell()]
+    if isinstance(value, pa.Schema):
+        body.write(value.serialize())
+        return ["schema", start, body.tell()]
+    if isinstance(value, np.ndarray):
+        body.write(value.tobytes())
+        return ["array", start, body.tell(), value.dtype.str]
+    raise TypeError(f"A {kind} cannot be sent through Kafka.")
+
+
+def _rebuilt(outline: Any, body: pa.Buffer) -> Any:
+    match outline:
+        case ["map", pairs]:
+            return {_rebuilt(key, body): _rebuilt(item, body) for key, item in pairs}
+        case ["tuple", items]:
+            return tuple(_rebuilt(item, body) for item in items)
+        case ["list", items]:
+            return [_rebuilt(item, body) for item in items]
+        case ["rows", start, end]:
+            return pa.ipc.open_stream(body[start:end]).read_next_batch()
+        case ["schema", start, end]:
+            return pa.ipc.read_schema(body[start:end])
+        case ["array", start, end, dtype]:
+            return np.frombuffer(body[start:end], dtype).copy()
+        case [kind, dict(fields)]:
+            return _RECORDS[kind](**{name: _rebuilt(item, body) for name, item in fields.items()})
+    return outline

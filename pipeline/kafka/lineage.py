@@ -1,0 +1,67 @@
+"""The warehouse's record of which messages in Kafka continue its tables.
+
+A lineage is an unbroken run of frames that begins at a state of the warehouse. Whoever finds or makes a break ends it.
+The capture then begins another from what the tables hold, and all that Kafka has of the old one is void.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tailrace.errors import Retry, TailraceError
+from tailrace.formats import dump_document, load_document
+from tailrace.home import OWN_FOLDER
+from tailrace.progress import Checkpoint
+from tailrace.warehouse import Warehouse
+
+
+class LineageEnded(TailraceError):
+    retry = Retry.BACKOFF
+    remedy = "None is needed: the capture goes back to where the tables are, or else re-reads them."
+
+
+class Cursor(NamedTuple):
+    """The offset and sequence of the next frame, and the epoch of the last."""
+
+    lineage: str
+    offset: int
+    epoch: int
+    sequence: int
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+@dataclass(frozen=True)
+class Lineage:
+    id: str
+    topic: str
+    topic_id: str
+    """Tells the topic from a later one of the same name."""
+    first_offset: int
+
+    def scope(self, source: str) -> str:
+        """What its frames and state are sealed for."""
+        return f"{source}/{self.id}"
+
+    def cursor_at(self, checkpoint: Checkpoint | None) -> Cursor:
+        if checkpoint and checkpoint.cursor and checkpoint.cursor["lineage"] == self.id:
+            return Cursor(**checkpoint.cursor)
+        return Cursor(self.id, self.first_offset, 0, 0)
+
+
+class LineageRecord:
+    def __init__(self, warehouse: Warehouse, source: str) -> None:
+        self._storage, self._path = warehouse.storage, f"{OWN_FOLDER}/kafka/{source}.json"
+
+    def current(self) -> Lineage | None:
+        try:
+            content = self._storage.get(self._path)
+        except FileNotFoundError:
+            return None
+        return Lineage(**load_document(content, f"{self._storage.location}/{self._path}")["lineage"])
+
+    def begin(self, lineage: Lineage) -> None:
+        self._storage.put(self._path, dump_document(lineage=vars(lineage)))
+
+    def end(self) -> None:
+        self._storage.delete(self._path)

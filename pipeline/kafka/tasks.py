@@ -1,0 +1,124 @@
+"""What `sync` and the roles of `run` do when the stream goes through Kafka.
+
+All hold the source's lease shared, which keeps the one-process mode and `teardown` out. A daemon also shares the lease
+of its role, and a `sync` plays a role only if it can have that lease alone.
+"""
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from functools import partial
+
+from pipeline.kafka.follower import follow
+from pipeline.kafka.lineage import LineageEnded
+from pipeline.kafka.lone_feed import LoneFeed
+from pipeline.kafka.topics import SourceTopics
+from pipeline.kafka.transport import KafkaTransport
+from pipeline.lease import POLL_SECONDS, awaited_lease, lease
+from pipeline.roles import Role
+from pipeline.source_work import SourceWork
+from pipeline.supervisor import in_background, keep_trying
+from tailrace.errors import CommitConflict, KafkaFenced, TailraceError
+from tailrace.kafka_config import KafkaConfig
+from tailrace.progress import SourceProgress
+
+_SYNC_ATTEMPTS = 3
+
+
+def sync(work: SourceWork, config: KafkaConfig) -> None:
+    work.catch_up(work.name, partial(_sync, work, config), shared=True)
+
+
+def run_capture(work: SourceWork, config: KafkaConfig) -> None:
+    with contextlib.ExitStack() as leases:
+        if _join(leases, work, Role.CAPTURE):
+            keep_trying(work.name, partial(_Turn(work, config).capture, only_catch_up=False), work.stop)
+
+
+def run_process(works: Sequence[SourceWork], config: KafkaConfig) -> None:
+    from pipeline.kafka.processor import process
+
+    warehouse, stop = works[0].warehouse, works[0].stop
+    with contextlib.ExitStack() as leases:
+        if all(_join(leases, work, Role.PROCESS) for work in works):
+            keep_trying(Role.PROCESS, partial(process, warehouse, config, stop), stop)
+
+
+def _join(leases: contextlib.ExitStack, work: SourceWork, role: Role) -> bool:
+    wanted = (awaited_lease(work.warehouse.config, name, work.stop, True) for name in (work.name, _lease(work, role)))
+    return all(map(leases.enter_context, wanted))
+
+
+def _lease(work: SourceWork, role: Role) -> str:
+    return f"{work.name}.{role}-role"
+
+
+def _sync(work: SourceWork, config: KafkaConfig) -> None:
+    work.progress.processing.save_fault(None)
+    done = threading.Event()
+    applying = in_background(partial(_apply_unless_daemon_does, work, config, done))
+    try:
+        work.catch_up(_lease(work, Role.CAPTURE), partial(_capture_up_to_now, work, config))
+    finally:
+        done.set()
+        applying.result()
+
+
+def _capture_up_to_now(work: SourceWork, config: KafkaConfig) -> None:
+    turn = _Turn(work, config)
+    for _ in range(_SYNC_ATTEMPTS - 1):
+        with contextlib.suppress(LineageEnded):
+            turn.capture(only_catch_up=True)
+            return
+    turn.capture(only_catch_up=True)
+
+
+def _apply_unless_daemon_does(work: SourceWork, config: KafkaConfig, done: threading.Event) -> None:
+    topics = SourceTopics(config, work.name)
+    try:
+        while not done.is_set():
+            with lease(work.warehouse.config, _lease(work, Role.PROCESS)) as acquired:
+                if acquired:
+                    with contextlib.closing(LoneFeed(topics)) as feed:
+                        follow(work.warehouse, work.name, topics.stream, feed, done)
+            done.wait(POLL_SECONDS)
+    except TailraceError as error:
+        # Whoever waits for the tables finds it there.
+        work.progress.processing.save_fault(error)
+    except BaseException:
+        work.stop.set()
+        raise
+
+
+class _Turn:
+    """The latest capture to start has the turn.
+
+    Kafka's fencing alone would let two captures take the source from each other for ever, since it also fences a
+    producer whose transaction merely timed out, which must try again.
+    """
+
+    def __init__(self, work: SourceWork, config: KafkaConfig) -> None:
+        self._work, self._config = work, config
+        self._claim = SourceProgress(work.warehouse.catalog, f"{work.name}/{Role.CAPTURE}")
+        self._claim.claim()
+
+    def capture(self, only_catch_up: bool) -> None:
+        self._work.saving_fault(partial(self._capture, only_catch_up))
+
+    def _capture(self, only_catch_up: bool) -> None:
+        work, topics = self._work, SourceTopics(self._config, self._work.name)
+        self._require()
+        transport = partial(KafkaTransport, work.warehouse, topics, work.stop, self._require, only_catch_up)
+        try:
+            work.capture(transport, only_catch_up)
+        except TailraceError as error:
+            self._require()
+            if isinstance(error, KafkaFenced):
+                raise CommitConflict(error.cause, "None is needed if this passes: a transaction timed out.") from error
+            raise
+
+    def _require(self) -> None:
+        try:
+            self._claim.require_claim()
+        except CommitConflict:
+            raise KafkaFenced(f"A later capture of {self._work.name} has fenced this one.") from None

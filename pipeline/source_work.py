@@ -1,0 +1,75 @@
+"""The work on one source that is the same with either transport."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable
+
+from pipeline.capture import Capture
+from pipeline.lease import POLL_SECONDS, lease
+from pipeline.sources import open_source
+from pipeline.supervisor import Task
+from pipeline.transport import Transport
+from tailrace.changes import Message
+from tailrace.errors import KafkaFenced, Retry, StorageError, TailraceError
+from tailrace.positions import Position
+from tailrace.progress import SourceProgress, State
+from tailrace.warehouse import Warehouse
+
+logger = logging.getLogger(__name__)
+
+
+class SourceWork:
+    def __init__(
+        self, warehouse: Warehouse, name: str, stop: threading.Event, watch: Callable[[Message], None]
+    ) -> None:
+        self.warehouse, self.name, self.stop, self._watch = warehouse, name, stop, watch
+        self.progress = SourceProgress(warehouse.catalog, name)
+
+    def capture(self, open_transport: Callable[[], Transport], only_catch_up: bool) -> None:
+        config = self.warehouse.config
+        interval = config.sources[self.name].commit_interval
+        with (
+            contextlib.closing(open_source(config, self.name, self.warehouse.id)) as source,
+            contextlib.closing(open_transport()) as transport,
+        ):
+            Capture(source, transport, self.progress, interval, self.stop, self._watch).run(only_catch_up)
+
+    def saving_fault(self, task: Task) -> None:
+        try:
+            task()
+        except TailraceError as error:
+            passes = error.retry is Retry.BACKOFF and self.stop.is_set()
+            if not (passes or isinstance(error, KafkaFenced)):
+                with contextlib.suppress(StorageError):
+                    self.progress.save_fault(error)
+            raise
+
+    def catch_up(self, lease_name: str, task: Task, shared: bool = False) -> None:
+        """Run the task under the lease, or wait until its holder has brought the tables up to now."""
+        config, goal = self.warehouse.config, None
+        while not self.stop.is_set():
+            with lease(config, lease_name, shared) as acquired:
+                if acquired:
+                    task()
+                    return
+            if goal is None:
+                logger.info("%s: another process mirrors this source; waiting for it to catch up", self.name)
+                with contextlib.closing(open_source(config, self.name, self.warehouse.id)) as source:
+                    goal = source.head()
+            if self._has_caught_up(goal):
+                return
+            self.stop.wait(POLL_SECONDS)
+
+    def _has_caught_up(self, goal: Position) -> bool:
+        if fault := self.progress.fault():
+            raise fault
+        checkpoint, statuses = self.progress.checkpoint(), self.progress.statuses()
+        if not (checkpoint and checkpoint.position.includes(goal)):
+            return False
+        if any(status.state in (State.PENDING, State.SNAPSHOTTING) for status in statuses.values()):
+            return False
+        for table, status in statuses.items():
+            if status.state is State.BLOCKED:
+                logger.error("%s.%s is blocked: %s\nFix: %s", self.name, table, status.reason, status.remedy)
+        return True
