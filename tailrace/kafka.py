@@ -30,8 +30,9 @@ _REFUSALS = (
 class Cluster:
     """Make each client with `settings`, and use it inside `reporting`."""
 
-    def __init__(self, config: KafkaCluster) -> None:
-        self.config = config
+    def __init__(self, config: KafkaCluster, section: str = "kafka") -> None:
+        """`section` is where the config has these settings."""
+        self.config, self._section = config, section
         self._login_error: KafkaError | None = None
 
     def settings(self, own: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,10 +51,12 @@ class Cluster:
         error, self._login_error = self._login_error or error, None
         cause = f"Kafka at {self.config.bootstrap_servers}: {error.str()}"
         if error.code() in _LOGIN_ERRORS:
-            return KafkaRefused(cause, "Check the settings under [kafka.tls] and [kafka.sasl].")
+            return KafkaRefused(cause, f"Check the settings under [{self._section}.tls] and [{self._section}.sasl].")
         if error.code() in _FENCED_ERRORS:
             return KafkaFenced(cause)
-        return KafkaRefused(cause) if any(word in error.name() for word in _REFUSALS) else KafkaUnreachable(cause)
+        if any(word in error.name() for word in _REFUSALS):
+            return KafkaRefused(cause)
+        return KafkaUnreachable(cause, KafkaUnreachable.remedy.replace("[kafka]", f"[{self._section}]"))
 
     def partition_counts(self) -> dict[str, int]:
         """Of every topic that this user may see."""
