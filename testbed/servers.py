@@ -119,7 +119,8 @@ class MySQL(Server):
     def launch(self, **options: Any) -> subprocess.Popen[bytes]:
         network = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.home}/sock", "--mysqlx=OFF"]
         tls = [f"--ssl-ca={self.authority.certificate}", f"--ssl-cert={self.certificate}", f"--ssl-key={self.key}"]
-        return subprocess.Popen(self._command(*network, *tls, "--binlog-row-metadata=FULL", *self.flags), **options)
+        settings = ["--binlog-row-metadata=FULL", "--character-set-server=utf8mb4"]
+        return subprocess.Popen(self._command(*network, *tls, *settings, *self.flags), **options)
 
     def connect(self, database: str | None = None) -> Any:
         return pymysql.connect(

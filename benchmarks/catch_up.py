@@ -1,0 +1,101 @@
+"""Catching up on one backlog, by Tailrace and by its peers. Every copy is compared with the source afterwards."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
+
+from benchmarks.measure import Result, measure
+from benchmarks.workload import Workload
+from testbed.product import COMMAND, Product
+from testbed.servers import MySQL, Postgres
+
+MYSQL, PYTHON_STACK = "MySQL catch-up", "python-mysql-replication + `deltalake` MERGE"
+POSTGRES, RECVLOGICAL = "Postgres catch-up", "`pg_recvlogical` to /dev/null"
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    rows: int
+    changes: int
+    repeats: int
+    peers: bool
+    one_transaction: bool
+
+
+class Replicas:
+    """A warehouse for each repeat. All take their snapshot before the backlog is written."""
+
+    def __init__(self, plan: Plan, workload: Workload, name: str, url: str) -> None:
+        self._plan = plan
+        self.products = [Product(plan.folder / f"{name}-{number}", url=url) for number in range(plan.repeats)]
+        _compile_kernels(Product(plan.folder / f"{name}-warm-up", url=url), workload)
+        self._snapshots = [measure(product.home, COMMAND, "sync") for product in self.products]
+
+    def snapshots(self, label: str) -> Result:
+        return Result(label, self._plan.rows, self._snapshots)
+
+    def sync(self, label: str, items: int, expected: pa.Table) -> Result:
+        costs = [measure(product.home, COMMAND, "sync") for product in self.products]
+        for product in self.products:
+            _require_equal(product.table("orders"), expected, label)
+        return Result(label, items, costs)
+
+
+def mysql_runs(plan: Plan) -> Iterator[Result]:
+    quick_writes = "--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0", "--innodb-buffer-pool-size=2G"
+    with MySQL("8.4", *quick_writes) as server, server.database() as database:
+        workload = Workload(database, plan.rows)
+        replicas = Replicas(plan, workload, "mysql", f"{database.url}?ssl-mode=DISABLED")
+        yield replicas.snapshots("MySQL first snapshot")
+        start, peer_table = replicas.products[0].table("orders"), str(plan.folder / "peer")
+        log_file, log_offset, *_ = database.execute("SHOW BINARY LOG STATUS")[0]
+        workload.write_backlog(plan.changes, plan.one_transaction)
+        expected = workload.dump(start.schema)
+        yield replicas.sync(MYSQL, plan.changes, expected)
+        yield replicas.sync("MySQL `sync` with nothing to do", 0, expected)
+        if plan.peers:
+            write_deltalake(peer_table, start, configuration={"delta.enableChangeDataFeed": "true"})
+            arguments = str(server.port), log_file, log_offset, peer_table
+            cost = measure(Path(__file__).parents[1], sys.executable, "-m", "benchmarks.python_stack", *arguments)
+            copy = QueryBuilder().register("t", DeltaTable(peer_table)).execute("SELECT * FROM t").read_all()
+            _require_equal(pa.table(copy).cast(expected.schema), expected, PYTHON_STACK)
+            yield Result(PYTHON_STACK, plan.changes, [cost])
+
+
+def postgres_runs(plan: Plan) -> Iterator[Result]:
+    quick_writes = "--fsync=off", "--shared-buffers=1GB", "--max-wal-size=8GB", "--max-replication-slots=50"
+    with Postgres("16", *quick_writes) as server, server.database() as database:
+        workload, url = Workload(database, plan.rows), f"{database.url}?sslmode=disable"
+        database.execute("CREATE PUBLICATION peer FOR TABLE orders")
+        replicas = Replicas(plan, workload, "postgres", url)
+        yield replicas.snapshots("Postgres first snapshot")
+        slots = [f"peer_{number}" for number in range(plan.repeats)]
+        database.execute(*(f"SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')" for slot in slots))
+        workload.write_backlog(plan.changes, plan.one_transaction)
+        ((end,),) = database.execute("SELECT pg_current_wal_lsn()::text")
+        expected = workload.dump(replicas.products[0].sql("SELECT * FROM shop.orders LIMIT 0").schema)
+        yield replicas.sync(POSTGRES, plan.changes, expected)
+        if plan.peers:
+            command = [str(server.bin / "pg_recvlogical"), "-d", url, "--start", f"--endpos={end}", "-f", os.devnull]
+            command += ["--fsync-interval=0", "-o", "proto_version=1", "-o", "publication_names=peer"]
+            yield Result(RECVLOGICAL, plan.changes, [measure(plan.folder, *command, "-S", slot) for slot in slots])
+
+
+def _compile_kernels(product: Product, workload: Workload) -> None:
+    product.run("sync")
+    workload.database.execute("UPDATE orders SET quantity = quantity + 1 WHERE id = 1")
+    product.run("sync")
+    product.run("teardown", "shop")
+    shutil.rmtree(product.home)
+
+
+def _require_equal(copy: pa.Table, expected: pa.Table, label: str) -> None:
+    if not copy.sort_by("id").equals(expected):
+        raise AssertionError(f"{label}: the copy differs from the source")
