@@ -33,7 +33,7 @@ class Publication:
         self._progress = SinkProgress(warehouse.catalog, name)
         self._progress.clear_faults()
         self._tables = SinkTables(warehouse, name, goals)
-        self._delivery = Delivery()
+        self._delivery = self._empty_delivery()
         self._is_recovered = False
         self._fault: Fault | None = None
         self._pause, self._moved_at = _FIRST_PAUSE_SECONDS, time.monotonic()
@@ -54,10 +54,10 @@ class Publication:
     def _advance(self) -> bool:
         if not self._is_recovered:
             if self._tables.adopt(self._sink.recover()):
-                self._delivery, self._moved_at = Delivery(), time.monotonic()
+                self._delivery, self._moved_at = self._empty_delivery(), time.monotonic()
             self._is_recovered = True
         if not self._delivery.positions:
-            self._tables.gather(self._delivery, self._sink.most_events, self._sink.most_bytes)
+            self._tables.gather(self._delivery)
         delivery = self._delivery
         if delivery.parts:
             self._sink.deliver(delivery.parts)
@@ -65,12 +65,15 @@ class Publication:
             delivery.parts = []
         if delivery.positions:
             self._tables.save(delivery.positions)
-            self._delivery, self._moved_at = Delivery(), time.monotonic()
+            self._delivery, self._moved_at = self._empty_delivery(), time.monotonic()
         if self._fault:
             self._progress.save_fault(None)
             self._fault, self._pause = None, _FIRST_PAUSE_SECONDS
             logger.info("sink %s: works again", self._name)
         return bool(delivery.positions)
+
+    def _empty_delivery(self) -> Delivery:
+        return Delivery(self._sink.most_events, self._sink.most_bytes)
 
     def _pause_after(self, error: TailraceError) -> float:
         """Record the error, and raise it if this publication ends with it."""
@@ -93,7 +96,8 @@ class Publication:
 
     def _has_caught_up(self, goals: Mapping[str, int]) -> bool:
         """Raises the fault of a table that cannot be read, once all the others are done."""
-        behind, faults = tables_behind(goals, self._tables.saved), self._tables.faults
+        behind = [id_ for id_ in tables_behind(goals, self._tables.saved) if id_ in self._tables]
+        faults = self._tables.faults
         if behind and all(id_ in faults for id_ in behind):
             out_of_patience = time.monotonic() > self._moved_at + PATIENCE_SECONDS
             if out_of_patience or all(faults[id_].blocks for id_ in behind):

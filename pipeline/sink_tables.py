@@ -30,9 +30,20 @@ _MOST_OPEN_COMMITS = 3
 
 @dataclass
 class Delivery:
+    free_events: int
+    free_bytes: int
     parts: list[Events] = field(default_factory=list)
     positions: dict[str, FeedPosition] = field(default_factory=dict)
     """Where tables stand once it is delivered. A commit without events moves a table too."""
+
+    def room_for(self, events: Events) -> int:
+        """An event that is too large for any delivery goes alone."""
+        return min(self.free_events, events.count_within(self.free_bytes)) or int(not self.parts)
+
+    def add(self, events: Events) -> None:
+        self.parts.append(events)
+        self.free_events -= len(events)
+        self.free_bytes -= events.size
 
 
 @dataclass
@@ -76,13 +87,16 @@ class SinkTables:
             self._members, self._discovery_at = {}, -math.inf
         return bool(ahead)
 
-    def gather(self, delivery: Delivery, most_events: int, most_bytes: int) -> None:
+    def __contains__(self, table_id: str) -> bool:
+        return table_id in self._members
+
+    def gather(self, delivery: Delivery) -> None:
         """Fill an empty delivery. If this raises, the delivery is still sound."""
         self._discover()
         started = time.monotonic()
-        for member in self._turns(started):
+        for member, stop_version in self._turns(started):
             try:
-                is_full = self._take_from(member, delivery, most_events, most_bytes, started + _GATHERING_SECONDS)
+                is_full = self._take_from(member, stop_version, delivery, started + _GATHERING_SECONDS)
             except TailraceError as error:
                 self._set_aside(member, error)
                 continue
@@ -92,27 +106,25 @@ class SinkTables:
                 self._members[member.entry.id] = self._members.pop(member.entry.id)
                 return
 
-    def _turns(self, now: float) -> list[_Member]:
+    def _turns(self, now: float) -> list[tuple[_Member, float]]:
+        """Each table that is due, with the version at which it must stop."""
         due = [member for member in self._members.values() if member.due_at <= now]
         # Tables take turns within large commits too, but only a few at a time, as each open commit takes memory.
-        opened = [member for member in due if member.follower and member.follower.holds_rows]
-        return opened if len(opened) >= _MOST_OPEN_COMMITS else due
+        opened = [(member, member.follower) for member in due if member.follower and member.follower.holds_rows]
+        if len(opened) >= _MOST_OPEN_COMMITS:
+            return [(member, follower.position.version + 1) for member, follower in opened]
+        return [(member, math.inf if self._goals is None else self._goals[member.entry.id]) for member in due]
 
-    def _take_from(self, member: _Member, into: Delivery, most_events: int, most_bytes: int, deadline: float) -> bool:
+    def _take_from(self, member: _Member, stop_version: float, delivery: Delivery, deadline: float) -> bool:
         """Return whether the delivery should go now."""
         follower = member.follower = member.follower or self._follower_of(member)
-        stop_version = math.inf if self._goals is None else self._goals[member.entry.id]
-        room = None
         while (events := follower.peek(stop_version)) is not None:
-            room = room or (most_events - sum(map(len, into.parts)), most_bytes - sum(p.size for p in into.parts))
-            count = min(room[0], events.count_within(room[1])) or int(not into.parts)
-            if count:
-                into.parts.append(taken := follower.take(count))
-                room = room[0] - count, room[1] - taken.size
-            self._note_position(member, follower.position, into)
-            if count < len(events) or not room[0] or time.monotonic() > deadline:
+            if count := delivery.room_for(events):
+                delivery.add(follower.take(count))
+            self._note_position(member, follower.position, delivery)
+            if count < len(events) or not delivery.free_events or time.monotonic() > deadline:
                 return True
-        self._note_position(member, follower.position, into)
+        self._note_position(member, follower.position, delivery)
         # A busy table is looked at often; the idle ones share a fixed number of looks.
         now, longest = time.monotonic(), min(len(self._members) / _IDLE_POLLS_PER_SECOND, _LONGEST_POLL_SECONDS)
         member.due_at = now + min((now - member.active_at) / 20, longest)

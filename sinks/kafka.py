@@ -45,7 +45,8 @@ class KafkaSink:
     most_bytes = 16 * 2**20
 
     def __init__(self, config: KafkaSinkConfig, name: str, warehouse_id: str, shared: KafkaConfig | None) -> None:
-        self._config, self._cluster = config, Cluster(config.cluster(shared))
+        section = f"sinks.{name}" if config.bootstrap_servers else "kafka"
+        self._config, self._cluster = config, Cluster(config.cluster(shared), section)
         prefix = shared.topic_prefix if shared else "tailrace"
         self.progress_topic = f"{prefix}.sink.{legal_part(name)}.{warehouse_id[:12]}"
         """Also the transactional id, and the group id of the consumer that reads it."""
