@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 from pipeline.capture import Capture
+from pipeline.kafka.lineage import LineageEnded
 from pipeline.lease import POLL_SECONDS, lease
 from pipeline.sources import open_source
 from pipeline.supervisor import Task
@@ -40,7 +41,7 @@ class SourceWork:
             task()
         except TailraceError as error:
             passes = error.retry is Retry.BACKOFF and self.stop.is_set()
-            if not (passes or isinstance(error, KafkaFenced)):
+            if not (passes or isinstance(error, KafkaFenced | LineageEnded)):
                 with contextlib.suppress(StorageError):
                     self.progress.save_fault(error)
             raise

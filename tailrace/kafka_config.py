@@ -24,7 +24,7 @@ class KafkaCluster(Section):
     bootstrap_servers: str
     tls: TlsConfig | None = None
     sasl: SaslConfig | None = None
-    replication_factor: int | None = Field(None, ge=1)
+    replication_factor: int | None = Field(default=None, ge=1)
     """Of topics that Tailrace creates; by default the cluster's."""
 
     def client_settings(self) -> dict[str, str]:
@@ -42,6 +42,6 @@ class KafkaCluster(Section):
 
 
 class KafkaConfig(KafkaCluster):
-    topic_prefix: str = Field("tailrace", pattern=r"^[A-Za-z0-9._-]{1,100}$")
+    topic_prefix: str = Field(default="tailrace", pattern=r"^[A-Za-z0-9._-]{1,100}$")
     transport: bool = True
     """False keeps the pipeline in one process, and the cluster serves only sinks and Debezium sources."""

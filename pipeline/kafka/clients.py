@@ -40,6 +40,7 @@ class SourceProducer:
             "transactional.id": f"{topics.stem}.capture.{warehouse_id[:12]}",
             "transaction.timeout.ms": _TRANSACTION_SECONDS * 1000,
             "allow.auto.create.topics": False,
+            "topic.metadata.propagation.max.ms": 3000,  # A topic that stays unknown for this long was deleted.
             "batch.size": self.record_bytes,
             "message.max.bytes": 16 * _LARGEST_BATCH_BYTES,
             "queue.buffering.max.kbytes": _QUEUED_KILOBYTES,

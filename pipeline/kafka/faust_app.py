@@ -1,6 +1,7 @@
 """The Faust app, and the few places where it must differ from a stock one, whose truth is the group's offsets."""
 
 import asyncio
+import contextlib
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
@@ -41,6 +42,17 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
     def on_crash(self, *_: object) -> None:
         """The app's owner reports it, without a traceback."""
+
+    async def on_thread_stop(self) -> None:
+        try:
+            await super().on_thread_stop()
+        except (asyncio.CancelledError, KafkaError):
+            # With the broker dead, aiokafka's stop raises the cancellation of its own fetch before it hangs up.
+            await self._ensure_consumer()._client.close()
+
+    def _start_thread(self) -> None:
+        with contextlib.suppress(KafkaError, OSError):  # Already the app's crash reason.
+            super()._start_thread()
 
     async def reposition(self, topic: str, offset: int) -> None:
         consumer, partition = self._ensure_consumer(), TopicPartition(topic, 0)
@@ -124,6 +136,7 @@ class ProcessApp(faust.App):  # type: ignore[misc]
             broker_max_poll_records=256,
             consumer_max_fetch_size=8 * 2**20,
             consumer_auto_offset_reset="earliest",
+            consumer_metadata_max_age_ms=5000,  # The group learns this way of a topic that was made again.
             stream_buffer_maxsize=16,
             stream_recovery_delay=0,
             stream_wait_empty=False,

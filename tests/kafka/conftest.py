@@ -1,0 +1,14 @@
+import pytest
+
+from testbed.orders import Orders
+from tests.kafka.rig import Rig
+
+
+@pytest.fixture
+def orders(database):
+    return Orders(database, rows=500)
+
+
+@pytest.fixture
+def rig(tmp_path, database, broker, orders):
+    return Rig(tmp_path, database, broker)
