@@ -12,6 +12,7 @@ from benchmarks.measure import HEADER, Result
 SUITES = {"mysql": catch_up.mysql_runs, "postgres": catch_up.postgres_runs}
 RATIOS = [
     (catch_up.MYSQL, catch_up.PYTHON_STACK, 20.0),
+    (catch_up.KAFKA_MODE, catch_up.MYSQL, 0.5),
     (catch_up.POSTGRES, catch_up.RECVLOGICAL, None),
 ]
 MEMORY_TARGET = 2**30
@@ -24,6 +25,7 @@ def main() -> None:
     parser.add_argument("--changes", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--no-kafka", action="store_true")
     parser.add_argument("--one-transaction", action="store_true", help="write the whole backlog as one transaction")
     given = parser.parse_args()
     print(f"{given.rows:,} rows, {given.changes:,} changes, {os.cpu_count()} cores\n\n{HEADER}", flush=True)
@@ -31,7 +33,7 @@ def main() -> None:
     for suite in given.only or SUITES:
         with tempfile.TemporaryDirectory(prefix="tailrace-bench-") as folder:
             sizes = given.rows, given.changes, given.repeats
-            plan = catch_up.Plan(Path(folder), *sizes, not given.no_peers, given.one_transaction)
+            plan = catch_up.Plan(Path(folder), *sizes, not given.no_peers, not given.no_kafka, given.one_transaction)
             for result in SUITES[suite](plan):
                 results[result.label] = result
                 print(result.row(), flush=True)

@@ -1,5 +1,6 @@
 """Catching up on one backlog, by Tailrace and by its peers. Every copy is compared with the source afterwards."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -8,15 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+from confluent_kafka import Consumer, TopicPartition
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
 from benchmarks.measure import Result, measure
 from benchmarks.workload import Workload
+from testbed.kafka import Kafka
 from testbed.product import COMMAND, Product
 from testbed.servers import MySQL, Postgres
 
 MYSQL, PYTHON_STACK = "MySQL catch-up", "python-mysql-replication + `deltalake` MERGE"
+KAFKA_MODE = "MySQL catch-up through Kafka"
 POSTGRES, RECVLOGICAL = "Postgres catch-up", "`pg_recvlogical` to /dev/null"
+_EVENT_COUNT = "SELECT count(*) FROM table_changes('shop.orders', 0) WHERE _change_type <> 'update_preimage'"
 
 
 @dataclass(frozen=True)
@@ -26,16 +31,21 @@ class Plan:
     changes: int
     repeats: int
     peers: bool
+    kafka: bool
     one_transaction: bool
 
 
 class Replicas:
     """A warehouse for each repeat. All take their snapshot before the backlog is written."""
 
-    def __init__(self, plan: Plan, workload: Workload, name: str, url: str) -> None:
+    def __init__(self, plan: Plan, workload: Workload, name: str, url: str, broker: Kafka | None = None) -> None:
+        def product(suffix: object) -> Product:
+            kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "t{suffix}"' if broker else ""
+            return Product(plan.folder / f"{name}-{suffix}", url=url, extra=kafka)
+
         self._plan = plan
-        self.products = [Product(plan.folder / f"{name}-{number}", url=url) for number in range(plan.repeats)]
-        _compile_kernels(Product(plan.folder / f"{name}-warm-up", url=url), workload)
+        self.products = [product(number) for number in range(plan.repeats)]
+        _compile_kernels(product("warm-up"), workload)
         self._snapshots = [measure(product.home, COMMAND, "sync") for product in self.products]
 
     def snapshots(self, label: str) -> Result:
@@ -47,19 +57,38 @@ class Replicas:
             _require_equal(product.table("orders"), expected, label)
         return Result(label, items, costs)
 
+    def publish(self, broker: Kafka) -> Result:
+        """Each whole feed to a Kafka sink, with no source in the config."""
+        ((events,),) = self.products[0].rows(_EVENT_COUNT)
+        costs = []
+        for topic, product in ((product.home.name, product) for product in self.products):
+            sink = f'type = "kafka"\ntables = ["shop.*"]\ntopic = "{topic}"\nbootstrap_servers = "{broker.address}"'
+            Product(product.home, extra=f"[sinks.out]\n{sink}")
+            costs.append(measure(product.home, COMMAND, "sync"))
+            if [(_count_messages(broker, topic),)] != product.rows(_EVENT_COUNT):
+                raise AssertionError("the Kafka sink's topic and the feed differ in length")
+        return Result("Kafka sink, in events", events, costs)
+
 
 def mysql_runs(plan: Plan) -> Iterator[Result]:
     quick_writes = "--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0", "--innodb-buffer-pool-size=2G"
-    with MySQL("8.4", *quick_writes) as server, server.database() as database:
-        workload = Workload(database, plan.rows)
-        replicas = Replicas(plan, workload, "mysql", f"{database.url}?ssl-mode=DISABLED")
+    with MySQL("8.4", *quick_writes) as server, server.database() as database, contextlib.ExitStack() as stack:
+        workload, url = Workload(database, plan.rows), f"{database.url}?ssl-mode=DISABLED"
+        replicas = Replicas(plan, workload, "mysql", url)
         yield replicas.snapshots("MySQL first snapshot")
+        if plan.kafka:
+            broker = stack.enter_context(Kafka())
+            through_kafka = Replicas(plan, workload, "kafka", url, broker)
+            replicas.products[0].run("sync")  # The peer starts from its rows, and the warm-up changed one.
         start, peer_table = replicas.products[0].table("orders"), str(plan.folder / "peer")
         log_file, log_offset, *_ = database.execute("SHOW BINARY LOG STATUS")[0]
         workload.write_backlog(plan.changes, plan.one_transaction)
         expected = workload.dump(start.schema)
         yield replicas.sync(MYSQL, plan.changes, expected)
         yield replicas.sync("MySQL `sync` with nothing to do", 0, expected)
+        if plan.kafka:
+            yield through_kafka.sync(KAFKA_MODE, plan.changes, expected)
+            yield replicas.publish(broker)
         if plan.peers:
             write_deltalake(peer_table, start, configuration={"delta.enableChangeDataFeed": "true"})
             arguments = str(server.port), log_file, log_offset, peer_table
@@ -94,6 +123,18 @@ def _compile_kernels(product: Product, workload: Workload) -> None:
     product.run("sync")
     product.run("teardown", "shop")
     shutil.rmtree(product.home)
+
+
+def _count_messages(broker: Kafka, topic: str) -> int:
+    consumer = Consumer({"bootstrap.servers": broker.address, "group.id": topic, "enable.partition.eof": True})
+    with contextlib.closing(consumer):
+        partitions = consumer.list_topics(topic).topics[topic].partitions
+        consumer.assign([TopicPartition(topic, number, 0) for number in partitions])
+        count, unfinished = 0, len(partitions)
+        while unfinished:
+            ends = [bool(message.error()) for message in consumer.consume(10_000, 1)]
+            count, unfinished = count + ends.count(False), unfinished - ends.count(True)
+    return count
 
 
 def _require_equal(copy: pa.Table, expected: pa.Table, label: str) -> None:

@@ -32,6 +32,14 @@ def problems_of(config: Config) -> Iterator[tuple[str, TailraceError]]:
             yield from _problems_of_source(config, name, home.id if home else None)
         except TailraceError as error:
             yield name, error
+    if config.kafka:
+        from pipeline.kafka.preflight import problems
+
+        yield from (("kafka", problem) for problem in problems(config))
+    if config.sinks:
+        from pipeline.publisher import sink_problems
+
+        yield from sink_problems(config)
 
 
 def _require_writable(folder: Path) -> None:
