@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tailrace.changes import Blocked, ChangeBatch, SnapshotMessage, SourceTable, StreamStart
+from tailrace.changes import Blocked, LogMessage, SnapshotMessage, SourceTable, StreamStart
 from tailrace.errors import TailraceError
 from tailrace.positions import Position
 
@@ -23,10 +23,11 @@ class SourceSettings:
 
 
 class LogReader(Protocol):
-    def read(self, timeout: float) -> ChangeBatch:
+    def read(self, timeout: float) -> LogMessage:
         """Return what has arrived, waiting about `timeout` seconds at most for it; a heartbeat if nothing has.
 
         A batch ends between transactions whenever it can, so only a transaction over BATCH_BYTES is ever split.
+        Only a table with a log of its own is redefined or blocked from here.
         """
 
     def acknowledge(self, position: Position) -> None:
@@ -64,6 +65,7 @@ class Source(Protocol):
         """Read followed tables one after another: a start, rows and an end for each, or Blocked at any point.
 
         The start describes the table as it was read, which may differ from what was discovered.
+        A table with a log of its own cannot be read: it gets a Resume or Blocked alone.
         """
 
     def tail(self, position: Position, tables: Sequence[SourceTable]) -> LogReader:

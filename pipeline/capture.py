@@ -8,7 +8,7 @@ from collections.abc import Callable
 from connectors.source import LogReader, Source
 from pipeline.survey import Survey
 from pipeline.transport import Transport
-from tailrace.changes import Blocked, Inventory, Message, SnapshotEnd, SnapshotStart
+from tailrace.changes import Blocked, ChangeBatch, Inventory, Message, Resume, SnapshotEnd, SnapshotStart
 from tailrace.errors import PositionLost
 from tailrace.positions import Position
 from tailrace.progress import SourceProgress
@@ -78,10 +78,10 @@ class Capture:
                     return
             else:
                 self._reader = self._reader or self._source.tail(self._state.position, self._state.following())
-                batch = self._reader.read(0 if self._has_reached_goal() else self._read_seconds)
-                self._send(batch)
+                message = self._reader.read(0 if self._has_reached_goal() else self._read_seconds)
+                self._pass_on(message)
                 self._acknowledge()
-                between_transactions = batch.position is not None
+                between_transactions = not isinstance(message, ChangeBatch) or message.position is not None
 
     def _has_reached_goal(self) -> bool:
         return self._goal is not None and self._state.position.includes(self._goal)
@@ -105,9 +105,9 @@ class Capture:
                 for message in messages:
                     if self._stop.is_set():
                         return
-                    self._send_snapshot(message)
+                    self._pass_on(message)
 
-    def _send_snapshot(self, message: Message) -> None:
+    def _pass_on(self, message: Message) -> None:
         match message:
             case Blocked():
                 self._survey.note_refusal(message.table)
@@ -116,6 +116,8 @@ class Capture:
             case SnapshotStart(table):
                 self._blocked.pop(table.name, None)
                 message = SnapshotStart(table, message.estimated_rows, self._survey.note_start(table.name))
+            case Resume(table):
+                self._blocked.pop(table.name, None)
             case SnapshotEnd():
                 self._survey.note_end(message.table)
                 if self._goal is not None and message.ceiling != message.position:

@@ -28,11 +28,19 @@ class SourceTable:
     """Columns that are unique after every single row change. Empty if there are none: rows are then counted."""
     definition: str = ""
     """Whatever else the connector must remember to notice that the table changed. Stored in clear."""
+    own_log: str = ""
+    """Set for a table that has a log to itself and nothing else to be read from: how that log's origins begin.
+
+    The log may lack its start and repeat itself, so an UPDATE is an upsert, and a DELETE may find no row.
+    """
+
+    def own_part(self, position: Position) -> Position:
+        return Position(tuple(span for span in position.spans if span.origin.startswith(self.own_log)))
 
 
 @dataclass(frozen=True)
 class RowChanges:
-    """Row images of one table, in log order and in the schema of its last snapshot."""
+    """Row images of one table, in log order and in the schema of its last snapshot or redefinition."""
 
     table: str
     rows: pa.RecordBatch
@@ -103,6 +111,25 @@ class SnapshotEnd:
 
 
 @dataclass(frozen=True)
+class Resume:
+    """In place of a snapshot, for a table with its own log: it keeps its rows, and goes on from where it stopped."""
+
+    table: SourceTable
+    position: Position
+
+    def rewind(self, stream: Position) -> Position:
+        """The stream has passed over the table's log while the table did not follow it."""
+        return Position.of({*stream.spans} - {*self.table.own_part(stream).spans}) | self.position
+
+
+@dataclass(frozen=True)
+class Redefinition:
+    """A table with its own log keeps its rows, and has this definition from now on. Columns only come or widen."""
+
+    table: SourceTable
+
+
+@dataclass(frozen=True)
 class Blocked:
     """The table cannot be mirrored until a person acts. Ends its snapshot, if one is under way."""
 
@@ -127,5 +154,6 @@ class Inventory:
     tables: tuple[str, ...]
 
 
-SnapshotMessage = SnapshotStart | SnapshotRows | SnapshotEnd | Blocked
-Message = StreamStart | Inventory | SnapshotMessage | ChangeBatch
+SnapshotMessage = SnapshotStart | SnapshotRows | SnapshotEnd | Resume | Blocked
+LogMessage = ChangeBatch | Redefinition | Blocked
+Message = StreamStart | Inventory | SnapshotMessage | LogMessage

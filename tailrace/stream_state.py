@@ -7,6 +7,8 @@ from tailrace.changes import (
     ChangeBatch,
     Inventory,
     Message,
+    Redefinition,
+    Resume,
     SnapshotEnd,
     SnapshotStart,
     SourceTable,
@@ -53,6 +55,11 @@ class StreamState:
                 self.tables[table.name] = KnownTable(table, Position(), message.reason)
             case SnapshotEnd(name):
                 self.tables[name] = KnownTable(self.tables[name].table, message.position)
+            case Resume(table):
+                self.position = message.rewind(self.position)
+                self.tables[table.name] = KnownTable(table, message.position)
+            case Redefinition(table):
+                self.tables[table.name] = replace(self.tables[table.name], table=table)
             case Blocked(name):
                 self.needs_reread(name, "it was blocked")
             case ChangeBatch():

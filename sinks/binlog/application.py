@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sinks.binlog.net_changes import Drift, reduce
+from sinks.binlog.net_changes import Drift, reduce, reduce_upserts
 from sinks.binlog.row_buffer import RowBuffer
 from tailrace.delta.merge import Merge
 from tailrace.index.fingerprints import same_rows
@@ -18,11 +18,11 @@ SLICE_BYTES = 16 * 2**20
 
 
 class Application:
-    def __init__(self, buffer: RowBuffer, index: KeyIndex, merge: Merge, exact: bool) -> None:
+    def __init__(self, buffer: RowBuffer, index: KeyIndex, merge: Merge, exact: bool, upserts: bool = False) -> None:
         """`exact` says that the table is just what the source held before these changes, with no later row in it."""
         self._buffer, self._index, self._merge = buffer, index, merge
-        self._exact = exact and not buffer.replaces_table
-        self._net = reduce(buffer)
+        self._exact = exact and not (buffer.replaces_table or upserts)
+        self._net = reduce_upserts(buffer, lambda: index.find(buffer.keys) != NONE) if upserts else reduce(buffer)
 
     def run(self) -> None:
         net, stored = self._net, self._stored_ids()
@@ -39,6 +39,12 @@ class Application:
             self._change_stored_rows(stored, before, after)
         for part in _slices(self._final_row_bytes(inserted)):
             self._merge.insert(self._final_rows(inserted[part]))
+
+    def unknown_values(self) -> dict[str, int]:
+        """By column, the remaining rows whose value was left out and is nowhere to be found."""
+        net, left_out = self._net, self._buffer.unchanged()
+        sources = {column: ids[net.last[net.remains]] for column, ids in net.value_sources.items()}
+        return {column: int(left_out[column][ids[ids >= 0]].sum()) for column, ids in sources.items()}
 
     def _stored_ids(self) -> Ids:
         """The table's row for each net change, or NONE."""

@@ -9,9 +9,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from sinks.binlog.evolution import evolve
 from sinks.binlog.layouts import layout_for
 from sinks.binlog.load import Load
 from sinks.binlog.net_changes import Drift
+from sinks.binlog.origin import Origin
 from sinks.binlog.states import TableStates
 from sinks.binlog.table import BinlogTable
 from tailrace.catalog import TableKind
@@ -20,14 +22,19 @@ from tailrace.changes import (
     ChangeBatch,
     Inventory,
     Message,
+    Redefinition,
+    Resume,
     RowChanges,
     SnapshotEnd,
     SnapshotRows,
     SnapshotStart,
+    SourceTable,
     StreamStart,
     Unexplained,
 )
+from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, UnsupportedTable
+from tailrace.positions import Position
 from tailrace.progress import Checkpoint, SourceProgress, State
 from tailrace.stream_state import KnownTable, StreamState
 from tailrace.warehouse import Warehouse
@@ -85,7 +92,13 @@ class Mirror:
                 self._take_inventory(message)
             case SnapshotStart() | SnapshotRows() | SnapshotEnd():
                 self._take_snapshot(message)
+            case Resume():
+                self._resume(message)
+            case Redefinition():
+                self._redefine(message.table)
             case Blocked():
+                if message.table in self._tables and self._tables[message.table].has_own_log:
+                    self.commit()  # The next try would stop at the same place, so what came before it must be kept.
                 self._stop(message.table)
                 self._states.block(message.table, message.reason, message.remedy)
             case ChangeBatch():
@@ -96,7 +109,7 @@ class Mirror:
                 holder.spill()
         elif self._reached:
             self._reached = replace(self._reached, cursor=cursor)
-            if is_full or self._is_due() or isinstance(message, StreamStart | SnapshotEnd):
+            if is_full or self._is_due() or isinstance(message, StreamStart | SnapshotEnd | Resume | Redefinition):
                 self.commit()
 
     @property
@@ -145,7 +158,8 @@ class Mirror:
             raise Drift("it does not follow the log's current stream")
         if not layout_for(self._config, name, metadata.schema).keeps_files_of(metadata):
             raise Drift("partition_by changed")
-        table.position |= self.checkpoint.position
+        if not table.has_own_log:
+            table.position |= self.checkpoint.position
 
     def _start_stream(self, start: StreamStart) -> None:
         self.commit()
@@ -185,11 +199,45 @@ class Mirror:
 
     def _start_load(self, name: str, start: SnapshotStart) -> Load:
         self._states.enter(name, State.SNAPSHOTTING, start.reason)
-        layout = layout_for(self._config, name, start.table.schema)
+        return Load(self._opened_or_made(start.table), start, layout_for(self._config, name, start.table.schema))
+
+    def _resume(self, resume: Resume) -> None:
+        name = resume.table.name
+        self.commit()
+        with self._guarding(name):
+            self._states.enter(name, State.SNAPSHOTTING, "it goes on from where it stopped")
+            table = BinlogTable(name, self._opened_or_made(resume.table), self._shared)
+            if table.origin and (table.source_table, table.position) != (resume.table, resume.position):
+                raise Drift("it has changed since the capture looked at it")
+            self._evolve(table, resume.table, resume.position)
+            # The checkpoint speaks for every streaming table, so it must go back first.
+            assert self._reached
+            self._reached = replace(self._reached, position=resume.rewind(self._reached.position))
+            self.commit()
+            self._states.enter(name, State.STREAMING)
+            self._open(name)
+
+    def _redefine(self, described: SourceTable) -> None:
+        name = described.name
+        self.commit()
+        if self._states.is_streaming(name) and name in self._tables:
+            with self._guarding(name):
+                self._evolve(self._tables[name], described, self._tables[name].position)
+                self._open(name)
+
+    def _evolve(self, table: BinlogTable, described: SourceTable, position: Position) -> None:
+        assert self._reached
+        self._progress.require_claim()
+        origin = Origin(self._reached.stream, described.key, described.definition, Position(), described.own_log)
+        evolve(table.table, table.snapshot, layout_for(self._config, table.name, described.schema), origin, position)
+
+    def _opened_or_made(self, described: SourceTable) -> DeltaTable:
+        name = described.name
         if name not in self._entries:
+            layout = layout_for(self._config, name, described.schema)
             self._warehouse.create_table(self._source, name, TableKind.BINLOG, layout, {})
             self._entries[name] = self._warehouse.catalog.find_table(self._source, name)
-        return Load(self._warehouse.open_table(self._entries[name]), start, layout)
+        return self._warehouse.open_table(self._entries[name])
 
     def _take_batch(self, batch: ChangeBatch) -> None:
         for event in batch.events:

@@ -1,5 +1,6 @@
 """Reducing buffered row images to one change for each row of the table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,6 +56,19 @@ def reduce(buffer: RowBuffer) -> NetChanges:
     return NetChanges(first, last, existed, _is_new_image(operations[last]), sources)
 
 
+def reduce_upserts(buffer: RowBuffer, is_stored: Callable[[], Mask]) -> NetChanges:
+    """For a log that may repeat itself or lack its start. `is_stored` says whose key the table has, by buffer id.
+
+    A value that was left out, and that no earlier image or stored row has, is its own source and so stays NULL.
+    """
+    operations, earlier, unchanged = buffer.operations(), earlier_twins(buffer.keys), buffer.unchanged()
+    first_of, is_last, _ = _histories(operations, earlier)
+    last = np.flatnonzero(is_last).astype(np.int32)
+    stored = is_stored() if unchanged and not buffer.replaces_table else np.zeros(buffer.count, np.bool_)
+    sources = {column: _upsert_sources(operations, earlier, mask, stored) for column, mask in unchanged.items()}
+    return NetChanges(first_of[last], last, np.ones(len(last), np.bool_), _is_new_image(operations[last]), sources)
+
+
 def _is_new_image(operations: Operations) -> Mask:
     return np.asarray((operations == INSERT) | (operations == UPDATE))
 
@@ -81,6 +95,22 @@ def _value_sources(operations: Operations, earlier: Ids, unchanged: Mask) -> Ids
         if unchanged[row]:
             old_key = row - 1 if row > 0 and operations[row - 1] == UPDATE_BEFORE else row
             sources[row] = ~old_key if earlier[old_key] == NONE else sources[earlier[old_key]]
+    return sources
+
+
+@kernel
+def _upsert_sources(operations: Operations, earlier: Ids, unchanged: Mask, is_stored: Mask) -> Ids:
+    sources = np.empty(len(earlier), np.int32)
+    for row in range(len(earlier)):
+        sources[row] = row
+        if unchanged[row]:
+            # A move onto a living key is a repeat, and the value has already moved.
+            lives = is_stored[row] if earlier[row] == NONE else operations[earlier[row]] == UPDATE
+            donor = row - 1 if row > 0 and operations[row - 1] == UPDATE_BEFORE and not lives else row
+            if earlier[donor] == NONE:
+                sources[row] = ~donor if is_stored[donor] else row
+            elif operations[earlier[donor]] == UPDATE:
+                sources[row] = sources[earlier[donor]]
     return sources
 
 

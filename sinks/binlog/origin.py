@@ -4,9 +4,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tailrace.changes import SourceTable
 from tailrace.delta.actions import Metadata
+from tailrace.delta.snapshot import Snapshot
 from tailrace.formats import FORMAT_VERSION, load_document
 from tailrace.positions import Position, Span
+from tailrace.stream_state import KnownTable
 
 _PROPERTY = "tailrace.origin"
 
@@ -20,13 +23,15 @@ class Origin:
     definition: str
     ceiling: Position
     """Empty after an exact snapshot. Until the log has passed it, rows may be from later than the table's position."""
+    own_log: str = ""
 
     @classmethod
     def of(cls, metadata: Metadata) -> "Origin | None":
         if _PROPERTY not in metadata.properties:
             return None
         found = load_document(metadata.properties[_PROPERTY].encode(), f"The property {_PROPERTY} of {metadata.name}")
-        return cls(found["stream"], tuple(found["key"]), found["definition"], Position.from_json(found["ceiling"]))
+        ceiling = Position.from_json(found["ceiling"])
+        return cls(found["stream"], tuple(found["key"]), found["definition"], ceiling, found.get("own_log", ""))
 
     def is_exact_at(self, position: Position) -> bool:
         return position.includes(self.ceiling)
@@ -34,6 +39,14 @@ class Origin:
     def properties(self) -> dict[str, str]:
         document = {"format": FORMAT_VERSION, **vars(self), "ceiling": self.ceiling.to_json()}
         return {_PROPERTY: json.dumps(document, separators=(",", ":"))}
+
+
+def known_table(name: str, snapshot: Snapshot) -> KnownTable | None:
+    """None before its first snapshot."""
+    if not (origin := Origin.of(snapshot.metadata)):
+        return None
+    table = SourceTable(name, snapshot.metadata.schema, origin.key, origin.definition, origin.own_log)
+    return KnownTable(table, from_applications(origin.stream, snapshot.applications))
 
 
 def as_applications(stream: str, position: Position) -> dict[str, int]:

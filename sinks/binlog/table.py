@@ -4,9 +4,9 @@ import logging
 
 from sinks.binlog.application import Application
 from sinks.binlog.net_changes import Drift
-from sinks.binlog.origin import Origin, as_applications, from_applications
+from sinks.binlog.origin import Origin, as_applications, known_table
 from sinks.binlog.row_buffer import RowBuffer
-from tailrace.changes import RowChanges, SourceTable, Truncate
+from tailrace.changes import RowChanges, Truncate
 from tailrace.delta.layout import Layout
 from tailrace.delta.merge import Merge
 from tailrace.delta.table import DeltaTable
@@ -21,8 +21,11 @@ class BinlogTable:
     def __init__(self, name: str, table: DeltaTable, shared: bool) -> None:
         self.name, self.table, self.snapshot = name, table, table.log.snapshot()
         self.origin = Origin.of(self.snapshot.metadata)
-        self.position = from_applications(self.origin.stream, self.snapshot.applications) if self.origin else Position()
-        """Grows with the source's checkpoint too, when there was nothing to commit."""
+        known = known_table(name, self.snapshot)
+        self.source_table = known.table if known else None
+        """As of the last snapshot or redefinition."""
+        self.position = known.position if known else Position()
+        """Unless the table has its own log, this grows with the source's checkpoint when there is nothing to commit."""
         self._buffer: RowBuffer | None = None
         self._whole: tuple[RowBuffer | None, int] = None, 0
         self._index: KeyIndex | None = None
@@ -31,10 +34,8 @@ class BinlogTable:
         self._must_take_version = shared
 
     @property
-    def source_table(self) -> SourceTable | None:
-        """As of the last snapshot."""
-        schema, origin = self.snapshot.metadata.schema, self.origin
-        return SourceTable(self.name, schema, origin.key, origin.definition) if origin else None
+    def has_own_log(self) -> bool:
+        return bool(self.origin and self.origin.own_log)
 
     @property
     def bytes_in_memory(self) -> int:
@@ -77,26 +78,36 @@ class BinlogTable:
 
     def commit(self, position: Position, deletion_vectors: bool) -> None:
         """Commit all that was added, which is the log up to `position`, unless it comes to nothing."""
-        if self._buffer and self.origin:
+        position = self.source_table.own_part(position) if self.source_table else position
+        # No re-read can make up for a position that only the checkpoint knew.
+        must_record = self.has_own_log and not self.position.includes(position)
+        if (self._buffer or must_record) and self.origin:
             merge = self._merged(self._buffer, self.origin, deletion_vectors)
             self.drop_pending()
-            if not merge.is_empty or self._must_take_version:
+            if not merge.is_empty or must_record or self._must_take_version:
                 self._must_take_version = False
                 applications = as_applications(self.origin.stream, self.position | position)
                 self.snapshot = merge.commit(applications, "Changes from the source's log")
                 logger.debug("%s: version %s: %s", self.snapshot.metadata.name, self.snapshot.version, merge)
         self.position |= position
 
-    def _merged(self, buffer: RowBuffer, origin: Origin, deletion_vectors: bool) -> Merge:
+    def _merged(self, buffer: RowBuffer | None, origin: Origin, deletion_vectors: bool) -> Merge:
         metadata = self.snapshot.metadata
         layout = Layout(metadata.schema, metadata.partition_columns, deletion_vectors)
         transaction = Transaction(self.table, self.snapshot, layout.applied_to(metadata, {}))
-        merge = Merge(transaction, buffer.key)
+        merge = Merge(transaction, origin.key)
+        if buffer is None:
+            return merge
         if self._index is None:
             self._index = KeyIndex(transaction.reader, buffer.key)
         self._index.follow(transaction.reader)
         with transaction.discarded_on_error():
-            Application(buffer, self._index, merge, exact=origin.is_exact_at(self.position)).run()
+            application = Application(buffer, self._index, merge, origin.is_exact_at(self.position), self.has_own_log)
+            application.run()
+        for column, count in application.unknown_values().items():
+            if count:
+                message = "%s: %s is NULL in %s rows: the log left it out as unchanged, and the table never had it"
+                logger.warning(message, metadata.name, column, count)
         return merge
 
     def _new_buffer(self) -> RowBuffer:
