@@ -1,9 +1,13 @@
-"""The connector for each kind of source. A new kind is one more line here."""
+"""The connector for each kind of source. A new kind of database is one more line here."""
 
+from functools import partial
 from importlib import import_module
 
 from connectors.source import Source, SourceSettings
-from tailrace.config import Config
+from sinks.binlog.origin import known_table
+from tailrace.config import Config, DatabaseSourceConfig, DebeziumSourceConfig
+from tailrace.stream_state import KnownTable
+from tailrace.warehouse import Warehouse
 
 # By name, so that a command imports only the drivers it needs.
 _CONNECTORS = {
@@ -14,8 +18,20 @@ _CONNECTORS = {
 
 def open_source(config: Config, name: str, warehouse_id: str | None) -> Source:
     options = config.sources[name]
+    if isinstance(options, DebeziumSourceConfig):
+        from connectors.debezium.source import DebeziumSource
+
+        stored = partial(_stored, config, name) if warehouse_id else lambda _: None
+        return DebeziumSource(name, options, options.cluster(config.kafka), stored)
+    assert isinstance(options, DatabaseSourceConfig)
     module, class_name = _CONNECTORS[options.kind]
     source: Source = getattr(import_module(module), class_name)(
         SourceSettings(name, options.url, options.selects, warehouse_id)
     )
     return source
+
+
+def _stored(config: Config, source: str, table: str) -> KnownTable | None:
+    with Warehouse(config) as warehouse:
+        entry = next((entry for entry in warehouse.catalog.tables(source) if entry.name == table), None)
+        return known_table(table, warehouse.open_table(entry).log.snapshot()) if entry else None

@@ -1,0 +1,1 @@
+"""Debezium's JSON topics as a source."""

@@ -1,0 +1,140 @@
+"""Events as rows of their table, converted a column at a time."""
+
+import base64
+import hashlib
+import json
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from connectors.debezium.encodings import Encoding
+from connectors.debezium.events import Encodings, Event, Kind, Row
+from connectors.debezium.inference import infer
+from connectors.debezium.shape import OPEN, START_ANEW, Column, Shape
+from connectors.debezium.tokens import NULL, tokens_of, without
+from connectors.debezium.values import convert
+from tailrace.changes import DELETE, UPDATE, UPDATE_BEFORE
+from tailrace.errors import UnsupportedTable
+
+
+class Unreadable(Exception):
+    """Says why, and never with a value."""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    shape: Shape
+    rows: pa.RecordBatch
+    operations: NDArray[np.uint8]
+    unchanged: dict[str, NDArray[np.bool_]]
+    adjusted: Counter[str]
+
+
+class Decoder:
+    def __init__(self, declared: Encodings, placeholder: str) -> None:
+        self._declared = {name.casefold(): encoding for name, encoding in declared.items()}
+        self._placeholders = pa.array(_spellings_of(placeholder), pa.string())
+
+    def decode(self, shape: Shape, events: Sequence[Event]) -> Decoded:
+        """Inserts, updates, deletes and tombstones, in a shape grown to hold them.
+
+        Raises Unreadable or UnsupportedTable.
+        """
+        unchanged: dict[str, NDArray[np.bool_]] = {}
+        adjusted, parts, groups = Counter[str](), [], _groups(shape.key, events)
+        for numbers in groups:
+            members = [events[number] for number in numbers]
+            rows: list[Row] = [event.row or event.key or {} for event in members]
+            stated = shape.encodings if members[0].kind is Kind.TOMBSTONE else members[0].encodings or {}
+            may_omit = np.array([event.kind is Kind.UPDATE or event.changes_key for event in members])
+            part = {}
+            for name in dict.fromkeys(chain.from_iterable(dict.fromkeys(map(tuple, rows)))):
+                tokens = tokens_of([row.get(name, NULL) for row in rows])
+                if name not in shape.key and (omitted := self._omitted(tokens) & may_omit).any():
+                    tokens = without(tokens, pa.array(omitted))
+                    unchanged.setdefault(name, np.zeros(len(events), np.bool_))[numbers] = omitted
+                part[name], column, count = self._column(name, tokens, stated.get(name), shape.columns.get(name))
+                shape = shape.with_column(name, column)
+                adjusted[name] += count
+            if any(name not in part or part[name].null_count for name in shape.key):
+                raise Unreadable("its row has no value for a column of the key")
+            parts.append(part)
+        whole = pa.concat_batches([_conformed(part, shape.schema) for part in parts])
+        whole = whole.take(np.argsort(np.concatenate(groups))) if len(groups) > 1 else whole
+        return Decoded(shape, whole, _operations(events), unchanged, +adjusted)
+
+    def _omitted(self, tokens: pa.Array) -> NDArray[np.bool_]:
+        return np.asarray(pc.is_in(tokens, self._placeholders))
+
+    def _column(
+        self, name: str, tokens: pa.Array, stated: Encoding | None, so_far: Column | None
+    ) -> tuple[pa.Array, Column, int]:
+        encoding = self._declared.get(name.casefold(), stated) if stated is None or stated.is_plain else stated
+        try:
+            if encoding:
+                values, adjusted = convert(tokens, encoding)
+                return values, Column(values.type, encoding), adjusted
+            if tokens.null_count == len(tokens):
+                return tokens, OPEN, 0
+            values = infer(tokens, None if so_far is None or so_far.is_open else so_far.kind)
+            return values, Column(values.type, None), 0
+        except ValueError:
+            raise Unreadable(f"its column {name} does not hold a valid {encoding or 'JSON value'}") from None
+
+
+def _groups(key: tuple[str, ...], events: Sequence[Event]) -> list[list[int]]:
+    """The numbers of the events, gathered by schema. Tombstones come last, as they have none of their own."""
+    groups: dict[tuple[bool, int], list[int]] = {}
+    names = set(key)
+    for number, event in enumerate(events):
+        if event.kind is Kind.UNREADABLE:
+            raise Unreadable(event.problem)
+        if not event.key:
+            raise UnsupportedTable(
+                "it has no key, and without one a repeated event cannot be told from a new row",
+                "Give the table a primary key or list it in the connector's message.key.columns, and have Debezium"
+                " take its snapshot into a new topic. Or exclude the table.",
+            )
+        if event.key.keys() != names:
+            raise UnsupportedTable(
+                f"its key has other columns than the table's ({', '.join(key)})",
+                f"Have Debezium take a snapshot into a new topic, and {START_ANEW}.",
+            )
+        groups.setdefault((event.kind is Kind.TOMBSTONE, id(event.encodings)), []).append(number)
+    return [groups[label] for label in sorted(groups, key=lambda label: label[0])]
+
+
+def _conformed(part: dict[str, pa.Array], schema: pa.Schema) -> pa.RecordBatch:
+    size = len(next(iter(part.values())))
+    given = {name: values for name, values in part.items() if values.null_count < size}
+    columns = [given[it.name].cast(it.type) if it.name in given else pa.nulls(size, it.type) for it in schema]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _operations(events: Sequence[Event]) -> NDArray[np.uint8]:
+    operations = np.array([UPDATE if event.row else DELETE for event in events], np.uint8)
+    for number, (first, second) in enumerate(pairwise(events)):
+        if first.changes_key and first.pairs_with(second):
+            operations[number] = UPDATE_BEFORE
+    return operations
+
+
+def _spellings_of(placeholder: str) -> list[str]:
+    """The JSON that stands for an unchanged TOAST value, in each type of column for which Debezium has one."""
+    raw = bytes.fromhex(placeholder[4:]) if placeholder.startswith("hex:") else placeholder.encode()
+    text, name_based = raw.decode(errors="replace"), hashlib.md5(raw, usedforsecurity=False).digest()
+    scalars = [text, base64.b64encode(raw).decode(), base64.urlsafe_b64encode(raw).decode(), raw.hex()]
+    arrays = [[item] for item in (*scalars, str(uuid.UUID(bytes=name_based, version=3)))]
+    numbers = np.frombuffer(raw, np.int8).tolist()
+
+    def compact(value: object) -> str:
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+    return list(map(compact, [*scalars, *arrays, numbers, {text: text}, compact({text: text})]))
