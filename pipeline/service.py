@@ -1,17 +1,13 @@
-"""`sync` and `run`: the parts of the pipeline, put together."""
+"""`sync` and `run`: the parts of the pipeline, put together. Each is imported only by the roles that use it."""
 
 import logging
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from pipeline.kafka.lineage import LineageRecord
-from pipeline.lease import awaited_lease
-from pipeline.local_transport import LocalTransport
 from pipeline.roles import Role
 from pipeline.source_work import SourceWork
-from pipeline.supervisor import Task, keep_trying, run_together
-from sinks.binlog.mirror import Mirror
+from pipeline.supervisor import Task, run_together
 from tailrace.changes import Message
 from tailrace.errors import KafkaFenced, TailraceError, UsageError
 from tailrace.kafka_config import KafkaConfig
@@ -63,15 +59,21 @@ class Service:
 
             tasks.sync(work, self._kafka)
         else:
-            work.catch_up(work.name, partial(_mirror, work, only_catch_up=True))
+            from pipeline import one_process
+
+            one_process.sync(work)
 
     def _one_process_tasks(self, roles: frozenset[Role]) -> dict[str, Task]:
-        if self._works and len(roles & _SOURCE_ROLES) == 1:
+        if not (self._works and roles & _SOURCE_ROLES):
+            return {}
+        if not roles >= _SOURCE_ROLES:
             raise UsageError(
                 "Capture and process can run apart only with Kafka between them.",
                 "Give both roles, or add a [kafka] section that leaves `transport` on.",
             )
-        return {work.name: partial(_keep_mirroring, work) for work in self._works if roles >= _SOURCE_ROLES}
+        from pipeline import one_process
+
+        return {work.name: partial(one_process.run, work) for work in self._works}
 
     def _kafka_tasks(self, config: KafkaConfig, roles: frozenset[Role]) -> dict[str, Task]:
         if not roles & _SOURCE_ROLES:
@@ -110,19 +112,3 @@ class Service:
         tasks = sink_tasks(self._warehouse, self._stop, only_catch_up)
         # A sink may have the name of a source.
         return {f"sink {name.removeprefix('sink ')}": task for name, task in tasks.items()}
-
-
-def _keep_mirroring(work: SourceWork) -> None:
-    with awaited_lease(work.warehouse.config, work.name, work.stop) as acquired:
-        if acquired:
-            keep_trying(work.name, partial(_mirror, work, only_catch_up=False), work.stop)
-
-
-def _mirror(work: SourceWork, only_catch_up: bool) -> None:
-    def open_transport() -> LocalTransport:
-        # The tables now move on without Kafka, so what it holds from an earlier time will never continue them.
-        LineageRecord(work.warehouse, work.name).end()
-        work.progress.processing.save_fault(None)
-        return LocalTransport(Mirror(work.warehouse, work.name))
-
-    work.saving_fault(partial(work.capture, open_transport, only_catch_up))

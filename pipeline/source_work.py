@@ -31,8 +31,9 @@ class SourceWork:
         config = self.warehouse.config
         interval = config.sources[self.name].commit_interval
         with (
-            contextlib.closing(open_source(config, self.name, self.warehouse.id)) as source,
+            # First, so that Kafka's opens while the connector is imported.
             contextlib.closing(open_transport()) as transport,
+            contextlib.closing(open_source(config, self.name, self.warehouse.id)) as source,
         ):
             Capture(source, transport, self.progress, interval, self.stop, self._watch).run(only_catch_up)
 

@@ -126,7 +126,7 @@ class ProcessApp(faust.App):  # type: ignore[misc]
         super().__init__(
             group,
             loop=asyncio.get_running_loop(),
-            broker=[f"kafka://{server.strip()}" for server in cluster.bootstrap_servers.split(",")],
+            broker=[f"kafka://{server.strip().split('://')[-1]}" for server in cluster.bootstrap_servers.split(",")],
             broker_credentials=credentials(cluster),
             broker_client_id="tailrace",
             broker_session_timeout=SESSION_SECONDS,

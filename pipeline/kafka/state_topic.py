@@ -32,6 +32,8 @@ def read_records(topics: SourceTopics, warehouse_id: str | None) -> dict[bytes, 
     records: dict[bytes, bytes] = {}
     cluster, deadline = topics.cluster, time.monotonic() + REQUEST_SECONDS
     with cluster.reporting(), contextlib.closing(lone_consumer(topics, reports_end=True)) as consumer:
+        # Or the consumer, not knowing the leader yet, would wait half a second before it asks for the first offset.
+        consumer.list_topics(topics.state, REQUEST_SECONDS)
         consumer.assign([TopicPartition(topics.state, 0, OFFSET_BEGINNING)])
         while True:
             message = consumer.poll(max(deadline - time.monotonic(), 0))

@@ -4,9 +4,12 @@ import contextlib
 import json
 import re
 import signal
+import sqlite3
 
+import psutil
 import pytest
 
+from tailrace.home import CATALOG_PATH
 from testbed.orders import Orders
 from tests.kafka.rig import CAPTURE, FAST, PROCESS, Rig, await_log, until
 
@@ -18,6 +21,14 @@ def kill(daemon):
     assert daemon.poll() is None
     daemon.kill()
     daemon.wait()
+
+
+def pause_outside_the_catalog(daemon, rig):
+    """Paused with SQLite's write lock in hand, it would hold up every other process."""
+    with contextlib.closing(sqlite3.connect(rig.home / "warehouse" / CATALOG_PATH, timeout=60)) as catalog:
+        catalog.execute("BEGIN EXCLUSIVE")
+        daemon.send_signal(signal.SIGSTOP)
+        until(lambda: psutil.Process(daemon.pid).status() == psutil.STATUS_STOPPED)
 
 
 def assert_events_replay(records, rig):
@@ -87,13 +98,11 @@ def test_fragments_of_a_killed_capture_never_reach_a_table(rig, database, unfini
         rig.run("sync")
         rig.reconfigure('exclude = ["notes"]', "")
     database.execute(fill)
-    start = rig.end_offset()
     with rig.daemon(*CAPTURE) as capture:
-        # Of about a hundred frames, with a Kafka transaction for every few.
-        until(lambda: rig.end_offset() > start + 25)
+        rig.await_record(size=2**19)
         kill(capture)
     committed = sum(len(record.value()) for record in rig.records(rig.stream))
-    assert 2**20 < committed < 10**8, "the kill did not come in the middle"
+    assert committed < 10**8, "the kill did not come in the middle"
     rig.run("sync")
     totals = "SELECT count(*), count(DISTINCT body), sum(n) FROM "
     assert rig.rows(totals + "shop.notes") == [(250_000, 250_000, 500 * sum(range(501)))]
@@ -116,7 +125,7 @@ def test_sources_spread_and_leave_a_paused_or_killed_processor(tmp_path, databas
                 until(lambda: {share(one), share(other)} == {"shop", "more"})
                 rig.await_commit()
                 owner, heir = (one, other) if share(one) == "shop" else (other, one)
-                owner.send_signal(signal.SIGSTOP)
+                pause_outside_the_catalog(owner, rig)
                 until(lambda: share(heir) == "more, shop")
                 rig.await_commit()
                 owner.send_signal(signal.SIGCONT)

@@ -92,6 +92,6 @@ def test_refusals_are_explained(tmp_path, database, broker, authority, orders):
     assert "[kafka.sasl]" in message
     assert PASSWORD not in message
     stranger = secured(tmp_path / "b", database, broker, Authority(tmp_path / "stranger"), "SASL_SSL", "PLAIN")
-    assert "certificate verify failed" in stranger.refusal("check")
+    assert "certificate verify failed" in stranger.problems()
     no_grant = secured(tmp_path / "c", database, broker, authority, "SASL_SSL", "PLAIN", prefix="forbidden")
     assert "ACLs" in no_grant.refusal("sync")

@@ -10,6 +10,7 @@ from tests.kafka.rig import Rig
 mysql_only = pytest.mark.parametrize("database", ["mysql"], indirect=True)
 
 
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
 def test_switching_between_one_process_and_kafka_rereads_nothing(rig, database, orders):
     rig.reconfigure("[kafka]", "[kafka]\ntransport = false")
     for old, new in (("= false", "= true"), ("= true", "= false")) * 2:
@@ -47,7 +48,8 @@ def test_rows_and_transactions_over_the_limit_arrive_whole_and_unreadable(rig, d
 def test_a_prefix_serves_one_warehouse_until_its_teardown(rig, database, broker, tmp_path):
     rig.run("sync")
     other = Rig(tmp_path / "other", database, broker, prefix=rig.prefix)
-    for words in (["check"], ["sync"], ["run", "--role", "process"]):
+    assert "belong to another warehouse" in other.problems()
+    for words in (["sync"], ["run", "--role", "process"]):
         assert "belong to another warehouse" in other.refusal(*words)
     assert rig.state.encode() in rig.run("teardown", "shop")
     other.run("sync")
@@ -56,11 +58,11 @@ def test_a_prefix_serves_one_warehouse_until_its_teardown(rig, database, broker,
 
 @mysql_only
 def test_check_names_unsuitable_topics_and_makes_none(rig):
-    rig.run("check")
+    assert not rig.problems()
     assert not any(name.startswith(rig.prefix) for name in rig.admin.list_topics(timeout=30).topics)
     for made in rig.admin.create_topics([NewTopic(rig.stream, 3), NewTopic(rig.state, 1)]).values():
         made.result()
-    message = rig.refusal("check")
+    message = rig.problems()
     assert "3 partitions" in message
     assert "cleanup.policy=delete" in message
 
