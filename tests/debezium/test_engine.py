@@ -89,12 +89,16 @@ def test_unchanged_toast_values_are_kept(tmp_path, broker, database):
         "CREATE TABLE items (id int PRIMARY KEY, seen int)",
         *(f"ALTER TABLE items ADD {name} {kind} STORAGE EXTERNAL" for name, (kind, _, _) in TOASTED.items()),
         f"INSERT INTO items SELECT generate_series(1, 12), 0, {', '.join(value for _, value, _ in TOASTED.values())}",
+        "CREATE TABLE whole (id int PRIMARY KEY, seen int, reals float8[] STORAGE EXTERNAL)",
+        "ALTER TABLE whole REPLICA IDENTITY FULL",
+        "INSERT INTO whole VALUES (1, 0, array_fill(0.5, ARRAY[1000]))",
     )
     with Debezium(database, broker.address) as engine:
-        declared = declaring(items={name: kind for name, (_, _, kind) in TOASTED.items()})
+        declared = declaring(items={name: kind for name, (_, _, kind) in TOASTED.items()}, whole={"reals": "double[]"})
         typed = Mirrored(tmp_path / "typed", broker, engine.typed_prefix)
         bare = Mirrored(tmp_path / "bare", broker, engine.bare_prefix, declared)
         assert_mirrored(engine, [typed], database)
+        database.execute("UPDATE whole SET seen = 1")
         database.execute("UPDATE items SET seen = 1", "UPDATE items SET id = id + 100", "UPDATE items SET id = -id")
         assert_mirrored(engine, [typed, bare], database)
 

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tailrace.config import load_config
 from testbed.product import Product
 from testbed.servers import eventually
 from tests.debezium.topics import Topic
@@ -185,6 +186,18 @@ def test_kills_lose_and_repeat_nothing(topic, product):
 )
 def test_bad_settings_are_explained(tmp_path, options, complaint):
     assert complaint in Product(tmp_path, extra=f'[sources.shop]\ntype = "debezium"\n{options}').refusal("check")
+
+
+def test_a_cluster_of_its_own_has_its_own_login(tmp_path):
+    section = '[sources.{}]\ntype = "debezium"\ntopics = ["a"]\n'.format
+    own = 'bootstrap_servers = "127.0.0.1:2"\ntls = { ca_file = "ca.pem" }\n'
+    own += 'sasl = { mechanism = "PLAIN", username = "reader", password = "word" }\n'
+    text = '[kafka]\nbootstrap_servers = "127.0.0.1:1"\n' + section("shared") + section("own") + own
+    config = load_config(Product(tmp_path, extra=text).config)
+    shared, own = (source.cluster(config.kafka).client_settings() for source in config.sources.values())
+    assert shared == {"bootstrap.servers": "127.0.0.1:1", "security.protocol": "PLAINTEXT"}
+    assert (own["bootstrap.servers"], own["security.protocol"]) == ("127.0.0.1:2", "SASL_SSL")
+    assert (own["ssl.ca.location"], own["sasl.username"]) == (str(tmp_path / "ca.pem"), "reader")
 
 
 def test_check_names_unknown_types_and_absent_topics_and_makes_nothing(topic, product):
