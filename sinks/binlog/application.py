@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sinks.binlog.net_changes import Drift, reduce, reduce_upserts
 from sinks.binlog.row_buffer import RowBuffer
 from tailrace.delta.merge import Merge
+from tailrace.delta.row_sizes import Sizes
 from tailrace.index.fingerprints import same_rows
 from tailrace.index.key_index import KeyIndex
 from tailrace.index.key_map import NONE, Ids
@@ -37,7 +38,7 @@ class Application:
             stored, after = np.append(stored, unclaimed), np.append(after, np.full_like(unclaimed, NONE))
         if not (len(inserted) == 0 and (after == NONE).all() and self._removed_whole_files(stored)):
             self._change_stored_rows(stored, before, after)
-        for part in _slices(self._final_row_bytes(inserted)):
+        for part in slices(self._final_row_bytes(inserted)):
             self._merge.insert(self._final_rows(inserted[part]))
 
     def unknown_values(self) -> dict[str, int]:
@@ -72,9 +73,12 @@ class Application:
             # In the table's order, each row group is read about once.
             order = np.argsort(stored)
             stored, after = stored[order], after[order]
-        for part in _slices(np.maximum(self._index.row_bytes(stored), self._buffer.row_bytes(after))):
+        sizes = self._index.row_bytes(stored) if before is None else self._buffer.row_bytes(before)
+        stays = after != NONE
+        sizes[stays] = np.maximum(sizes[stays], self._final_row_bytes(after[stays]))
+        for part in slices(sizes):
             old_rows = self._index.take(stored[part]) if before is None else self._buffer.take(before[part])
-            goes = after[part] == NONE
+            goes = ~stays[part]
             if goes.any():
                 self._merge.delete(self._index.places(stored[part][goes]), old_rows.filter(goes))
             if not goes.all():
@@ -99,12 +103,14 @@ class Application:
             rows = rows.set_column(rows.column_names.index(column), column, pa.chunked_array(chunks).take(places))
         return rows
 
-    def _final_row_bytes(self, ids: Ids) -> NDArray[np.float32]:
-        sizes = self._buffer.row_bytes(ids)
+    def _final_row_bytes(self, ids: Ids) -> Sizes:
+        sizes, stored_source = self._buffer.row_bytes(ids), np.zeros_like(ids)
         for all_sources in self._net.value_sources.values():
-            in_table = all_sources[ids] < 0
-            inherited = self._index.row_bytes(self._origins(all_sources[ids][in_table]))
-            sizes[in_table] = np.maximum(sizes[in_table], inherited)
+            sources = all_sources[ids]
+            sizes = np.maximum(sizes, self._buffer.row_bytes(np.maximum(sources, NONE)))
+            stored_source = np.minimum(stored_source, sources)  # A row inherits from one stored row at most.
+        in_table = stored_source < 0
+        sizes[in_table] = np.maximum(sizes[in_table], self._index.row_bytes(self._origins(stored_source[in_table])))
         return sizes
 
     def _origins(self, sources: Ids) -> Ids:
@@ -114,7 +120,7 @@ class Application:
         return stored
 
 
-def _slices(row_bytes: NDArray[np.float32]) -> Iterator[slice]:
+def slices(row_bytes: Sizes) -> Iterator[slice]:
     if len(row_bytes):
         totals = np.cumsum(row_bytes, dtype=np.float64)
         cuts = np.searchsorted(totals, np.arange(SLICE_BYTES, totals[-1], SLICE_BYTES))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sinks.binlog.spill import Spilled, SpillFile
 from tailrace.delta.reader import RowNumbers
+from tailrace.delta.row_sizes import Sizes, row_sizes
 from tailrace.index import parts
 from tailrace.index.fingerprints import Keys, keys_of, width_of
 from tailrace.index.key_map import Ids
@@ -17,7 +18,8 @@ from tailrace.index.key_map import Ids
 @dataclass
 class _Piece:
     rows: pa.RecordBatch | Spilled
-    row_bytes: float
+    row_bytes: Sizes | float
+    """The average will do until it is spilled, as all that is in memory fits there."""
     operations: NDArray[np.uint8]
     unchanged: Mapping[str, NDArray[np.bool_]]
 
@@ -61,6 +63,7 @@ class RowBuffer:
         for piece in self._pieces:
             if not isinstance(piece.rows, Spilled):
                 self._spill = self._spill or SpillFile()
+                piece.row_bytes = row_sizes(pa.table(piece.rows))
                 piece.rows = self._spill.write(piece.rows)
         self.bytes_in_memory = 0
 
@@ -90,5 +93,9 @@ class RowBuffer:
 
         return parts.take(self._starts, ids, read)
 
-    def row_bytes(self, ids: Ids) -> NDArray[np.float32]:
-        return parts.value_of_part(self._starts, [piece.row_bytes for piece in self._pieces], ids)
+    def row_bytes(self, ids: Ids) -> Sizes:
+        def measure(part: int, numbers: RowNumbers) -> Sizes | float:
+            sizes = self._pieces[part].row_bytes
+            return sizes[numbers] if isinstance(sizes, np.ndarray) else sizes
+
+        return parts.sizes(self._starts, ids, measure)

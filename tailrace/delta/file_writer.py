@@ -8,19 +8,20 @@ import pyarrow as pa
 
 from tailrace.delta import parquet, partitions, statistics
 from tailrace.delta.actions import DataFile, Metadata, now_in_milliseconds
+from tailrace.delta.row_sizes import row_sizes
 from tailrace.delta.schema import column_id
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import StorageError
 
 FILE_BYTES = 32 * 2**20
 """Of Arrow memory, which is what bounds the cost of writing a file and of rewriting it."""
-_MEMORY_TAG = "tailrace.arrowBytes"
+_LARGEST_ROW_TAG = "tailrace.largestRowBytes"
 _ENCODERS = ThreadPoolExecutor(2, "encoder")
 
 
-def bytes_per_row(file: DataFile) -> float:
-    """About how much memory one of the file's rows takes once read."""
-    return int(file.tags.get(_MEMORY_TAG, 4 * file.size)) / max(file.stored_rows, 1)
+def largest_row_bytes(file: DataFile) -> float:
+    """No row of the file takes more memory than this."""
+    return float(file.tags.get(_LARGEST_ROW_TAG, "inf"))
 
 
 class FileWriter:
@@ -76,9 +77,9 @@ class FileWriter:
         if self._change_files:
             return DataFile(path, values, content.size)
         stats, tags = statistics.collect(rows, path, self._key)
-        return DataFile(
-            path, values, content.size, now_in_milliseconds(), stats, tags | {_MEMORY_TAG: str(rows.nbytes)}
-        )
+        # Rounded up, as the exact figure would tell a value's length.
+        tags[_LARGEST_ROW_TAG] = str(1 << int(row_sizes(rows).max()).bit_length())
+        return DataFile(path, values, content.size, now_in_milliseconds(), stats, tags)
 
     def _with_physical_names(self, rows: pa.Table) -> pa.Table:
         fields = []

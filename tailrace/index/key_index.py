@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyroaring import BitMap64
 
 from tailrace.delta.actions import DataFile
 from tailrace.delta.deletion_vectors import to_rows
-from tailrace.delta.file_writer import bytes_per_row
+from tailrace.delta.file_writer import largest_row_bytes
 from tailrace.delta.reader import Reader, RowNumbers
+from tailrace.delta.row_sizes import Sizes, row_sizes
 from tailrace.index import parts
 from tailrace.index.fingerprints import Keys, keys_of, width_of
 from tailrace.index.key_map import NONE, Ids, KeyMap
 
+_SMALL_ROW_BYTES, _FEW_BYTES = 2**10, 2**22
 _GONE_ROWS_ALWAYS_ALLOWED = 100_000
 """The keys of files that left the table stay in memory until they outnumber the others by this many."""
 
@@ -67,8 +68,17 @@ class KeyIndex:
 
         return parts.take(self._starts(), ids, read)
 
-    def row_bytes(self, ids: Ids) -> NDArray[np.float32]:
-        return parts.value_of_part(self._starts(), [bytes_per_row(held.file) for held in self._files], ids)
+    def row_bytes(self, ids: Ids) -> Sizes:
+        """At least each row's size. Reads the rows only where their file's largest would be too loose a bound."""
+
+        def measure(part: int, numbers: RowNumbers) -> Sizes | float:
+            file = self._files[part].file
+            largest = largest_row_bytes(file)
+            if largest <= _SMALL_ROW_BYTES or largest * len(numbers) <= _FEW_BYTES:
+                return largest
+            return np.concatenate([row_sizes(rows) for rows in self._reader.rows_at(file, numbers)])
+
+        return parts.sizes(self._starts(), ids, measure)
 
     def _starts(self) -> list[int]:
         return [held.start for held in self._files]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tailrace.delta.reader import RowNumbers
-from tailrace.index.key_map import Ids
+from tailrace.delta.row_sizes import Sizes
+from tailrace.index.key_map import NONE, Ids
 
 
 def by_part(starts: Sequence[int], ascending: Ids) -> Iterator[tuple[int, RowNumbers]]:
@@ -27,6 +27,11 @@ def take(starts: Sequence[int], ids: Ids, read: Callable[[int, RowNumbers], pa.T
     return take(starts, ids[order], read).take(places)
 
 
-def value_of_part(starts: Sequence[int], values: Sequence[float], ids: Ids) -> NDArray[np.float32]:
-    """For each id, the value of its part; 0 for NONE."""
-    return np.array([0, *values], np.float32)[np.searchsorted(np.array(starts, np.int32), ids, "right")]
+def sizes(starts: Sequence[int], ids: Ids, measure: Callable[[int, RowNumbers], Sizes | float]) -> Sizes:
+    """The size of each row, in the order of `ids`; 0 for NONE."""
+    order, found = np.argsort(ids), np.zeros(len(ids), np.float32)
+    done = int((ids == NONE).sum())
+    for part, numbers in by_part(starts, ids[order]):
+        found[order[done : done + len(numbers)]] = measure(part, numbers)
+        done += len(numbers)
+    return found
