@@ -47,6 +47,8 @@ class Capture:
             self._progress.save_fault(None)
             self._follow()
             self._flush()
+            if self._has_reached_goal():
+                logger.info("%s: caught up", self._progress.source)
         finally:
             self._close_reader()
 

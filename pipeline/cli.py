@@ -76,7 +76,7 @@ def check(config: ConfigOption = DEFAULT_CONFIG) -> None:
 @app.command()
 def sync(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Bring the tables and sinks up to the sources' position as of now, and exit."""
-    with _service(config) as service:
+    with _service(config, exit_code_if_cut_short=1) as service:
         _exit_for(service.sync())
 
 
@@ -86,7 +86,7 @@ def run(
     role: Annotated[list[Role] | None, typer.Option(help="May be given more than once; all by default.")] = None,
 ) -> None:
     """Keep the tables and sinks current until stopped."""
-    with _service(config) as service:
+    with _service(config, exit_code_if_cut_short=0) as service:
         _exit_for(service.run(frozenset(role or Role)))
 
 
@@ -94,11 +94,11 @@ def run(
 def status(config: ConfigOption = DEFAULT_CONFIG, output_format: FormatOption = OutputFormat.TABLE) -> None:
     """Show each table's state, freshness and rows, and each sink's lag."""
     from pipeline.output import write
-    from pipeline.status import status_of
-    from tailrace.warehouse import Warehouse
+    from pipeline.status import status_of, without_gaps
 
-    with Warehouse(_load(config)) as warehouse:
-        write(status_of(warehouse).to_reader(), output_format, sys.stdout.buffer)
+    found = status_of(_load(config))
+    shown = without_gaps(found) if output_format is OutputFormat.TABLE else found
+    write(shown.to_reader(), output_format, sys.stdout.buffer)
 
 
 @app.command()
@@ -152,10 +152,8 @@ def changes(
 def teardown(source: str, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Remove the slot and publication that Tailrace made for SOURCE. The tables stay."""
     from pipeline.teardown import tear_down
-    from tailrace.warehouse import Warehouse
 
-    with Warehouse(_load(config)) as warehouse:
-        removed = tear_down(warehouse, source)
+    removed = tear_down(_load(config), source)
     print("\n".join(f"Removed {thing}." for thing in removed) or "There was nothing to remove from the server.")
 
 
@@ -166,10 +164,10 @@ def _load(path: Path) -> "Config":
 
 
 @contextlib.contextmanager
-def _service(path: Path) -> Iterator["Service"]:
+def _service(path: Path, exit_code_if_cut_short: int) -> Iterator["Service"]:
     from pipeline.supervisor import stop_on_signals
 
-    stop, config = stop_on_signals(), _load(path)
+    stop, config = stop_on_signals(exit_code_if_cut_short), _load(path)
     if not (config.sources or config.sinks):
         raise ConfigError(f"{path} has no source and no sink.", "Add a [sources.NAME] section with a url.")
 
@@ -200,7 +198,11 @@ def main() -> None:
     except Exception as error:
         if debug:
             raise
-        if not isinstance(error, TailraceError):
+        if isinstance(error, OSError) and error.strerror:
+            error = TailraceError(
+                f"{error.filename or 'Output'}: {error.strerror}.", "Check its space and permissions."
+            )
+        elif not isinstance(error, TailraceError):
             # Not its message: a library's may quote a row or a password.
             error = TailraceError(f"Unexpected {type(error).__name__}.", "Run again with --debug and report the trace.")
         print(logs.printable_lines(f"Error: {error}"), file=sys.stderr)

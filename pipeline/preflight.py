@@ -5,14 +5,17 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from connectors.source import Source
 from pipeline.sources import open_source
 from sinks.binlog.layouts import layout_for
 from tailrace.changes import Blocked, SourceTable
 from tailrace.config import Config
 from tailrace.config_values import matches_any
-from tailrace.errors import ConfigError, StorageError, TailraceError
+from tailrace.errors import ConfigError, PositionLost, StorageError, TailraceError
 from tailrace.home import find_home
 from tailrace.keys import find_master_key
+from tailrace.progress import SourceProgress
+from tailrace.warehouse import Warehouse
 
 
 def problems_of(config: Config) -> Iterator[tuple[str, TailraceError]]:
@@ -54,6 +57,8 @@ def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> 
         problems = source.check()
         yield from ((name, problem) for problem in problems)
         try:
+            if warehouse_id and not problems:
+                _verify_stream(config, name, source)
             found = source.discover({})
         except TailraceError:
             if problems:  # It would only say the same again.
@@ -72,3 +77,12 @@ def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> 
         if pattern != "*" and not any(matches_any(table, (pattern,)) for table in names):
             cause = f"The config names {pattern}, but no selected table of the source matches that."
             yield name, ConfigError(cause, "Check its spelling, and that the source's user may read it.")
+
+
+def _verify_stream(config: Config, name: str, source: Source) -> None:
+    with Warehouse(config) as warehouse:
+        checkpoint = SourceProgress(warehouse.catalog, name).checkpoint()
+    # A lost position mends itself; and a running capture is always ahead of the checkpoint.
+    with contextlib.suppress(PositionLost):
+        if checkpoint:
+            source.verify_stream(checkpoint.identity, checkpoint.position)

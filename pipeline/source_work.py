@@ -1,10 +1,10 @@
 """The work on one source that is the same with either transport."""
 
 import contextlib
-import logging
 import threading
 from collections.abc import Callable
 
+from pipeline.bystander import Bystander
 from pipeline.capture import Capture
 from pipeline.kafka.lineage import LineageEnded
 from pipeline.lease import POLL_SECONDS, lease
@@ -13,11 +13,8 @@ from pipeline.supervisor import Task
 from pipeline.transport import Transport
 from tailrace.changes import Message
 from tailrace.errors import KafkaFenced, Retry, StorageError, TailraceError
-from tailrace.positions import Position
-from tailrace.progress import SourceProgress, State
+from tailrace.progress import SourceProgress
 from tailrace.warehouse import Warehouse
-
-logger = logging.getLogger(__name__)
 
 
 class SourceWork:
@@ -49,29 +46,13 @@ class SourceWork:
 
     def catch_up(self, lease_name: str, task: Task, shared: bool = False) -> None:
         """Run the task under the lease, or wait until its holder has brought the tables up to now."""
-        config, goal = self.warehouse.config, None
+        bystander = None
         while not self.stop.is_set():
-            with lease(config, lease_name, shared) as acquired:
+            with lease(self.warehouse.config, lease_name, shared) as acquired:
                 if acquired:
                     task()
                     return
-            if goal is None:
-                logger.info("%s: another process mirrors this source; waiting for it to catch up", self.name)
-                with contextlib.closing(open_source(config, self.name, self.warehouse.id)) as source:
-                    goal = source.head()
-            if self._has_caught_up(goal):
+            bystander = bystander or Bystander(self.warehouse, self.name)
+            if bystander.has_caught_up():
                 return
             self.stop.wait(POLL_SECONDS)
-
-    def _has_caught_up(self, goal: Position) -> bool:
-        if fault := self.progress.fault():
-            raise fault
-        checkpoint, statuses = self.progress.checkpoint(), self.progress.statuses()
-        if not (checkpoint and checkpoint.position.includes(goal)):
-            return False
-        if any(status.state in (State.PENDING, State.SNAPSHOTTING) for status in statuses.values()):
-            return False
-        for table, status in statuses.items():
-            if status.state is State.BLOCKED:
-                logger.error("%s.%s is blocked: %s\nFix: %s", self.name, table, status.reason, status.remedy)
-        return True

@@ -5,6 +5,7 @@ from importlib import import_module
 
 from connectors.source import Source, SourceSettings
 from sinks.binlog.origin import known_table
+from tailrace.catalog import TableEntry
 from tailrace.config import Config, DatabaseSourceConfig, DebeziumSourceConfig
 from tailrace.stream_state import KnownTable
 from tailrace.warehouse import Warehouse
@@ -31,7 +32,11 @@ def open_source(config: Config, name: str, warehouse_id: str | None) -> Source:
     return source
 
 
+def stored_table(warehouse: Warehouse, entry: TableEntry) -> KnownTable | None:
+    return known_table(entry.name, warehouse.open_table(entry).log.snapshot())
+
+
 def _stored(config: Config, source: str, table: str) -> KnownTable | None:
     with Warehouse(config) as warehouse:
         entry = next((entry for entry in warehouse.catalog.tables(source) if entry.name == table), None)
-        return known_table(table, warehouse.open_table(entry).log.snapshot()) if entry else None
+        return stored_table(warehouse, entry) if entry else None

@@ -36,10 +36,12 @@ def write_starter_config(path: Path, url: str) -> None:
         database = unquote(parts.path.lstrip("/")) if parts.scheme in SOURCE_KINDS else ""
     except ValueError:
         database = ""
-    if not database:
+    # A bare / in a password would put the rest of it into the source's name.
+    if not database or "@" in parts.path + parts.fragment:
         raise UsageError(
             "That is not the URL of a MySQL or Postgres database.",
-            "Write mysql://user:password@host:3306/database or postgresql://user:password@host:5432/database.",
+            "Write mysql://user:password@host:3306/database or postgresql://user:password@host:5432/database,"
+            " and percent-encode any of @ : / ? # % in the password.",
         )
     name = re.sub(r"[^A-Za-z0-9_]+", "_", database).strip("_")[:63] or "source"
     text = _TEMPLATE.format(name=name, url=json.dumps(url, ensure_ascii=False))

@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from pipeline.sink_status import sink_rows
 from sinks.binlog.origin import Origin
+from tailrace.config import Config
 from tailrace.errors import TailraceError
-from tailrace.progress import SourceProgress, State
+from tailrace.home import find_home
+from tailrace.progress import SourceProgress, State, sources_with_progress
 from tailrace.warehouse import Warehouse
 
 _SCHEMA = pa.schema(
@@ -30,10 +32,37 @@ _SCHEMA = pa.schema(
 )
 
 
-def status_of(warehouse: Warehouse) -> pa.Table:
-    rows = [row for source in warehouse.config.sources for row in _rows_of(warehouse, source)]
-    rows += [row for sink in warehouse.config.sinks for row in sink_rows(warehouse, sink)]
+def status_of(config: Config) -> pa.Table:
+    """Makes no warehouse where there is none."""
+    if find_home(config.warehouse) is None:
+        waiting = {"state": State.PENDING, "reason": f"there is no warehouse at {config.warehouse.path} yet"}
+        named = [{"source": name} for name in config.sources] + [{"sink": name} for name in config.sinks]
+        return pa.Table.from_pylist([row | waiting for row in named], _SCHEMA)
+    with Warehouse(config) as warehouse:
+        rows = [row for source in config.sources for row in _rows_of(warehouse, source)]
+        rows += [_left_behind(name) for name in sources_with_progress(warehouse.catalog) if name not in config.sources]
+        rows += [row for sink in config.sinks for row in sink_rows(warehouse, sink)]
     return pa.Table.from_pylist(rows, _SCHEMA)
+
+
+def without_gaps(status: pa.Table) -> pa.Table:
+    """For people: no empty columns, and blanks in place of NULL."""
+    filled = [name for name in status.column_names if status[name].null_count < len(status)] or ["source", "state"]
+    return pa.table(
+        {
+            name: status[name].cast(pa.string()).fill_null("") if status[name].null_count else status[name]
+            for name in filled
+        }
+    )
+
+
+def _left_behind(source: str) -> dict[str, Any]:
+    return {
+        "source": source,
+        "state": State.BLOCKED,
+        "reason": "It is no longer in the config. If it is Postgres, its slot still holds the server's log.",
+        "remedy": f"Put it back, and run `tailrace teardown {source}` before you take it out.",
+    }
 
 
 def _rows_of(warehouse: Warehouse, source: str) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Running tasks side by side, each tried again for as long as its errors are of a passing kind."""
 
 import logging
+import os
 import signal
 import threading
 import time
@@ -11,17 +12,24 @@ from tailrace.errors import Retry, TailraceError
 
 logger = logging.getLogger(__name__)
 
+STOP_SECONDS = 18
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 15.0
 Task = Callable[[], None]
 
 
-def stop_on_signals() -> threading.Event:
-    """The first SIGTERM or SIGINT asks for a clean stop. A second one ends the process, which loses nothing either."""
+def stop_on_signals(exit_code_if_cut_short: int = 0) -> threading.Event:
+    """SIGTERM or SIGINT asks for a clean stop. A second one, or a long wait, ends the process, losing nothing."""
     stop = threading.Event()
+
+    def cut_short() -> None:
+        time.sleep(STOP_SECONDS)
+        logger.warning("Still busy after %s s; leaving the rest to the next start.", STOP_SECONDS)
+        os._exit(exit_code_if_cut_short)
 
     def ask_to_stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)
         stop.set()
+        in_background(cut_short)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, ask_to_stop)

@@ -53,7 +53,8 @@ class Survey:
         usable = [table for table in found if isinstance(table, SourceTable)]
         blocked = [table for table in found if isinstance(table, Blocked)]
         for table in usable:
-            if table != known.get(table.name):
+            # Only when it can be read at once: until then the tables' side takes it to be following the log.
+            if table != known.get(table.name) and not self._is_paused(table.name):
                 self._state.needs_reread(table.name, "its definition changed at the source")
         names, before = {table.name for table in usable}, self._usable
         self._usable, self._looked_at = names, time.monotonic()
@@ -80,4 +81,7 @@ class Survey:
     def _should_read(self, name: str) -> bool:
         known = self._state.tables.get(name)
         follows_log = known is not None and known.reread_reason is None
-        return not follows_log and self._paused_until.get(name, 0) <= time.monotonic()
+        return not (follows_log or self._is_paused(name))
+
+    def _is_paused(self, name: str) -> bool:
+        return time.monotonic() < self._paused_until.get(name, -math.inf)

@@ -6,17 +6,25 @@ from pipeline.kafka.lineage import LineageRecord
 from pipeline.lease import lease
 from pipeline.sources import open_source
 from sinks.binlog.states import TableStates
-from tailrace.errors import TailraceError, UsageError
+from tailrace.config import Config
+from tailrace.errors import NotFound, TailraceError, UsageError
+from tailrace.home import find_home
 from tailrace.progress import SourceProgress
 from tailrace.warehouse import Warehouse
 
 
-def tear_down(warehouse: Warehouse, name: str) -> list[str]:
+def tear_down(config: Config, name: str) -> list[str]:
     """Return what was removed from the server and from Kafka."""
-    config = warehouse.config
     if name not in config.sources:
         raise UsageError(f"The config has no source {name}.", f"Name one of: {', '.join(config.sources)}.")
-    with lease(config, name) as acquired, contextlib.closing(open_source(config, name, warehouse.id)) as source:
+    if find_home(config.warehouse) is None:
+        remedy = "Correct `path`: only the warehouse knows which slot is its own."
+        raise NotFound(f"There is no warehouse at {config.warehouse.path}.", remedy)
+    with (
+        Warehouse(config) as warehouse,
+        lease(config, name) as acquired,
+        contextlib.closing(open_source(config, name, warehouse.id)) as source,
+    ):
         if not acquired:
             raise TailraceError(f"Another process is mirroring {name}.", "Stop it first.")
         removed = source.teardown()

@@ -38,6 +38,7 @@ CHECKPOINTS = sa.Table(
     sa.Column("position", sa.JSON, nullable=False),
     sa.Column("complete_at", sa.Double),
     sa.Column("cursor", sa.JSON),
+    sa.Column("versions", sa.JSON, nullable=False),
 )
 STATES = sa.Table(
     "table_states",

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+from urllib.parse import quote
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationError, ValidationInfo
 
@@ -19,13 +20,16 @@ from tailrace.sink_config import SINK_SECTIONS, SinkConfig
 SOURCE_KINDS = {"mysql": "mysql", "postgresql": "postgres", "postgres": "postgres"}
 """By URL scheme."""
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_RELATIVE_FILE_OPTION = re.compile(r"[?&](ssl[-_]?(ca|cert|key|rootcert|crl)|passfile)=(?!/|%2F|(system)?(&|$))", re.I)
 Options = TypeVar("Options")
 
 
-def _source_url(url: str) -> str:
+def _source_url(url: str, info: ValidationInfo) -> str:
     if url.partition("://")[0] not in SOURCE_KINDS:
         raise ValueError("must start with mysql:// or postgresql://")
-    return url
+    address, mark, query = url.partition("?")
+    folder = quote(str((info.context or {}).get("folder", ".")))
+    return address + _RELATIVE_FILE_OPTION.sub(lambda option: f"{option[0]}{folder}/", mark + query)
 
 
 def _placeholder(text: str) -> str:

@@ -1,7 +1,8 @@
 """What the catalog remembers of each source: how far it is complete, and the state of each of its tables."""
 
 import uuid
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -23,6 +24,8 @@ class Checkpoint:
     """The source's time at that position."""
     cursor: Any = None
     """Where the transport goes on from, as JSON, if it keeps messages of its own."""
+    versions: Mapping[str, int] = field(default_factory=dict)
+    """By table, the version that it speaks for. A table that was put back to an earlier one lacks changes."""
 
 
 class State(StrEnum):
@@ -44,9 +47,14 @@ class TableStatus:
     """Set to ask the capture for a re-read that it would not start by itself."""
 
 
+def sources_with_progress(catalog: Catalog) -> list[str]:
+    with catalog.transaction() as connection:
+        return sorted(connection.scalars(sa.select(CHECKPOINTS.c.source)))
+
+
 class SourceProgress:
     def __init__(self, catalog: Catalog, source: str) -> None:
-        self._catalog, self._source = catalog, source
+        self._catalog, self.source = catalog, source
         self._token: str | None = None
 
     def claim(self) -> None:
@@ -61,7 +69,7 @@ class SourceProgress:
 
     def checkpoint(self) -> Checkpoint | None:
         for row in self._rows(CHECKPOINTS):
-            return Checkpoint(row.stream, row.identity, Position.from_json(row.position), row.complete_at, row.cursor)
+            return Checkpoint(row.stream, row.identity, Position.from_json(row.position), *row[4:])
         return None
 
     def save_checkpoint(self, checkpoint: Checkpoint | None) -> None:
@@ -79,7 +87,7 @@ class SourceProgress:
     @property
     def processing(self) -> "SourceProgress":
         """Holds the fault of a processor behind Kafka, which stops and starts apart from the capture."""
-        return SourceProgress(self._catalog, f"{self._source}/process")
+        return SourceProgress(self._catalog, f"{self.source}/process")
 
     def fault(self) -> TailraceError | None:
         """What last stopped the whole source, unless it has run since."""
@@ -91,15 +99,15 @@ class SourceProgress:
 
     def _rows(self, table: sa.Table) -> list[Any]:
         with self._catalog.transaction() as connection:
-            return list(connection.execute(table.select().filter_by(source=self._source)))
+            return list(connection.execute(table.select().filter_by(source=self.source)))
 
     def _replace(self, table: sa.Table, values: dict[str, Any] | None, **key: str) -> None:
         with self._catalog.transaction() as connection:
-            connection.execute(table.delete().filter_by(source=self._source, **key))
+            connection.execute(table.delete().filter_by(source=self.source, **key))
             self._require_claim(connection)  # After the delete, whose lock keeps a new claim waiting.
             if values is not None:
-                connection.execute(table.insert().values(source=self._source, **key, **values))
+                connection.execute(table.insert().values(source=self.source, **key, **values))
 
     def _require_claim(self, connection: sa.Connection) -> None:
-        if self._token and self._token != connection.scalar(sa.select(OWNERS.c.token).filter_by(source=self._source)):
-            raise CommitConflict(f"Another process has taken over the source {self._source}.")
+        if self._token and self._token != connection.scalar(sa.select(OWNERS.c.token).filter_by(source=self.source)):
+            raise CommitConflict(f"Another process has taken over the source {self.source}.")

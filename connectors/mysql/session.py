@@ -188,6 +188,6 @@ def _login_remedy(code: int) -> str:
     if code in _PASSWORD_EXPIRED:
         return "Set a new password with ALTER USER ... IDENTIFIED BY, and put it in the url."
     return (
-        "Check the user and password in the url, that the account may log in from this host,"
+        "Check the user and percent-encoded password in the url, that the account may log in from this host,"
         " and that the url has the TLS options which the account requires."
     )

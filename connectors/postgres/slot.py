@@ -66,6 +66,21 @@ class Slot:
             time.sleep(0.02)
         return state
 
+    def warn_of_idle_siblings(self) -> None:
+        """A warehouse that was deleted, or a source that was renamed, leaves its slot to fill the server's disk."""
+        idle = self._session.rows(
+            "SELECT slot_name, pg_size_pretty(pg_current_wal_lsn() - restart_lsn) FROM pg_replication_slots"
+            " WHERE starts_with(slot_name, 'tailrace_') AND slot_name <> $1 AND database = current_database()"
+            " AND NOT active AND NOT pg_is_in_recovery() AND restart_lsn IS NOT NULL",
+            self.name,
+        )
+        for name, held in idle:
+            log.warning(
+                "The slot %s of another warehouse or source is idle and holds %s of the server's log. If nothing will"
+                " use it again, run: SELECT pg_drop_replication_slot('%s'); DROP PUBLICATION %s;",
+                *(name, held, name, name),
+            )
+
     def verify(self, offset: int) -> None:
         """Raise PositionLost unless the slot still has every commit from `offset` on."""
         state = self.state()

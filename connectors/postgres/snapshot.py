@@ -19,21 +19,34 @@ from connectors.source import BATCH_BYTES
 from tailrace.changes import Blocked, SnapshotEnd, SnapshotMessage, SnapshotRows, SnapshotStart, SourceTable
 from tailrace.errors import SourceRefused
 
+WAIT_SECONDS = 10
 _ATTEMPTS: Final = 5
+_OLDEST_WRITER: Final = (
+    "SELECT coalesce(pid::text, 'that prepared it') FROM pg_locks"
+    " WHERE locktype = 'transactionid' AND granted ORDER BY age(transactionid) DESC LIMIT 1"
+)
 
 
 class _Overtaken(Exception):
     """The table changed after the snapshot was taken, in a way that the snapshot does not hide."""
 
 
-def read_tables(url: str, name: str, tables: Sequence[SourceTable]) -> Generator[SnapshotMessage]:
-    """`name` is that of the slot and the publication."""
+def read_tables(url: str, name: str, tables: Sequence[SourceTable], others_wait: bool) -> Generator[SnapshotMessage]:
+    """`name` is that of the slot and the publication. If `others_wait`, open transactions are not waited out."""
     for _ in range(_ATTEMPTS):
         if not tables:
             return
         overtaken = []
         with Session(url) as frozen, Session(url) as live:
-            snapshot = _Snapshot(url, name, frozen, live, [table.name for table in tables])
+            try:
+                snapshot = _Snapshot(url, name, frozen, live, [table.name for table in tables], others_wait)
+            except SourceBusy:
+                if not (others_wait and (oldest := live.rows(_OLDEST_WRITER))):
+                    raise
+                reason = f"Its snapshot must wait for an open write transaction, of the server process {oldest[0][0]}."
+                remedy = "End that transaction, or wait: the daemon tries again every minute."
+                yield from (Blocked(table.name, reason, remedy) for table in tables)
+                return
             for table in tables:
                 try:
                     yield from snapshot.read(table)
@@ -50,12 +63,16 @@ def read_tables(url: str, name: str, tables: Sequence[SourceTable]) -> Generator
 
 
 class _Snapshot:
-    def __init__(self, url: str, name: str, frozen: Session, live: Session, tables: Sequence[str]) -> None:
+    def __init__(
+        self, url: str, name: str, frozen: Session, live: Session, tables: Sequence[str], hurried: bool
+    ) -> None:
         self._session = frozen
         self._now = Catalog(live, name)
         self._publication = Publication(live, name)
         slot = f"{name}_{secrets.token_hex(4)}"
         with Session(url, replication=True) as exporter:
+            if hurried:
+                exporter.rows(f"SET lock_timeout = '{WAIT_SECONDS}s'")
             create = f"CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput (SNAPSHOT 'export')"
             _, consistent_point, exported, _ = exporter.rows(create, patient=True)[0]
             frozen.rows(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '{exported}'")

@@ -26,9 +26,11 @@ class PostgresSource:
         self._head: wal.Mark | None = None
         self._last_seen: dict[str, tuple[SourceTable, Definition]] = {}
         self._reported_unlogged: set[str] = set()
+        self._followed: set[str] = set()
 
     def check(self) -> list[TailraceError]:
         try:
+            self._slot.warn_of_idle_siblings()
             return preflight.check(self._session, self._settings.url, self._name)
         except TailraceError as problem:
             return [problem]
@@ -36,7 +38,7 @@ class PostgresSource:
     def start_stream(self) -> StreamStart:
         if self._settings.warehouse_id is None:
             raise UsageError("A stream cannot start before its warehouse exists.", "Run `tailrace sync`.")
-        self.teardown()
+        self._drop_objects()
         # pgoutput looks the publication up as of each change, so it must be older than all that the slot holds.
         self._publication.create()
         self._head = None
@@ -81,6 +83,7 @@ class PostgresSource:
                 fit[name] = root
             except Unfit as problem:
                 blocked.append(problem.blocking(name))
+        self._followed = set(fit)
         publication.restore_options()
         publication.keep_only([leaf.oid for root in fit.values() for leaf in root.leaves])
         # Read again, because a table with a row filter has just been taken out.
@@ -94,7 +97,8 @@ class PostgresSource:
     def snapshot(self, tables: Sequence[SourceTable]) -> Generator[SnapshotMessage]:
         from connectors.postgres.snapshot import read_tables
 
-        return read_tables(self._settings.url, self._name, tables)
+        others_wait = bool(self._followed - {table.name for table in tables})
+        return read_tables(self._settings.url, self._name, tables, others_wait)
 
     def tail(self, position: Position, tables: Sequence[SourceTable]) -> LogReader:
         from connectors.postgres.reader import PostgresReader
@@ -102,6 +106,10 @@ class PostgresSource:
         return PostgresReader(self._settings.url, self._name, position.next_offset(wal.ORIGIN), tables, self._head)
 
     def teardown(self) -> list[str]:
+        self._slot.warn_of_idle_siblings()
+        return self._drop_objects()
+
+    def _drop_objects(self) -> list[str]:
         removed = [f"replication slot {self._name}"] if self._slot.drop() else []
         return [*removed, f"publication {self._name}"] if self._publication.drop() else removed
 

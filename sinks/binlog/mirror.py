@@ -33,7 +33,7 @@ from tailrace.changes import (
     Unexplained,
 )
 from tailrace.delta.table import DeltaTable
-from tailrace.errors import DamagedData, UnsupportedTable
+from tailrace.errors import DamagedData, NotFound, UnsupportedTable
 from tailrace.positions import Position
 from tailrace.progress import Checkpoint, SourceProgress, State
 from tailrace.stream_state import KnownTable, StreamState
@@ -129,6 +129,8 @@ class Mirror:
                 with self._guarding(name):
                     table.commit(self._reached.position, self._config.deletion_vectors)
         self._touched.clear()
+        versions = {name: table.snapshot.version for name, table in self._tables.items()}
+        self._reached = replace(self._reached, versions=versions)
         if self._reached != self.checkpoint:
             self._progress.save_checkpoint(self._reached)
             self.checkpoint = self._reached
@@ -156,6 +158,8 @@ class Mirror:
             return
         if not (table.origin and self.checkpoint and table.origin.stream == self.checkpoint.stream):
             raise Drift("it does not follow the log's current stream")
+        if table.snapshot.version < self.checkpoint.versions.get(name, 0):
+            raise Drift("its folder was put back to an earlier version")
         if not layout_for(self._config, name, metadata.schema).keeps_files_of(metadata):
             raise Drift("partition_by changed")
         if not table.has_own_log:
@@ -285,3 +289,6 @@ class Mirror:
         except (UnsupportedTable, DamagedData) as error:
             self._stop(name)
             self._states.block(name, error.cause, error.remedy)
+        except NotFound as error:
+            self._stop(name)
+            self._states.block(name, error.cause, "Restore its folder from a backup, or exclude the table.")

@@ -95,7 +95,8 @@ class Reader:
             # Arrow's own message would quote the value.
             raise UnsupportedTable(
                 f"The column {name} changed its type to {kind}, and not all of its values in {file.path} fit that.",
-                "Read the versions before and after that change apart; DESCRIBE HISTORY shows it.",
+                "Find the version N of that change in DESCRIBE HISTORY. Read the feed up to N - 1, the rows with"
+                " VERSION AS OF N, and the feed again from N + 1.",
             ) from None
         return pa.nulls(size, kind) if value is None else pa.repeat(value, size)
 

@@ -1,5 +1,6 @@
 """When a table stops following the log, what it says, and how it comes back."""
 
+import shutil
 from dataclasses import replace
 
 import pyarrow as pa
@@ -169,3 +170,31 @@ def test_a_writer_paused_past_its_last_check_loses_the_next_version(rig, model):
     with pytest.raises(CommitConflict):
         paused.commit(there.position, deletion_vectors=True)
     rig.assert_holds(ROWS)
+
+
+def test_a_folder_that_was_put_back_from_a_backup_is_reread(rig, model, tmp_path):
+    folder = rig.location("shop.t")
+    shutil.copytree(folder, tmp_path / "backup")
+    for number in (3, 4, 5):
+        rig.commit(model.batch((INSERT, {"id": number})))
+    shutil.rmtree(folder)
+    shutil.copytree(tmp_path / "backup", folder)
+    assert not follows_log(rig)
+    rig.send(*model.snapshot())
+    assert follows_log(rig)
+
+
+def test_a_missing_folder_blocks_only_its_table(rig):
+    shutil.rmtree(rig.location("shop.t"))
+    assert not follows_log(rig)
+    assert (rig.state.state, "backup" in rig.state.remedy) == (State.BLOCKED, True)
+
+
+def test_a_reread_rebuilds_a_table_that_lost_a_file(rig, model):
+    next(rig.location("shop.t").glob("part-*")).unlink()
+    rig.commit(model.batch((DELETE, ROWS[0])))
+    assert rig.state.state is State.BLOCKED
+    model.rows = ROWS[1:]
+    rig.send(*model.snapshot())
+    assert follows_log(rig)
+    assert rig.rows("SELECT id, code FROM shop.t") == [(2, "b")]

@@ -86,6 +86,7 @@ def test_check_lists_every_problem_with_the_tables(database, tmp_path):
         ["sync", "-c", "none.toml"],
         ["-c", "none.toml", "status"],
         ["init", "db:3306"],
+        ["init", "mysql://cdc:pass/word@db/shop", "-c", "new.toml"],
         ["teardown", "x"],
     ],
 )

@@ -72,10 +72,12 @@ def test_the_daemon_outlives_a_source_crash_takes_in_new_tables_and_stops_cleanl
         product.assert_mirrors(database)
         assert "Another process" in product.refusal("teardown", "shop")
         database.execute("CREATE TABLE later (id INT PRIMARY KEY)", "INSERT INTO later VALUES (1)")
-        eventually(lambda: product.assert_mirrors(database))
+        assert_never_reread(product)
+        database.execute("ALTER TABLE orders ADD COLUMN added INT DEFAULT 7")
+        product.run("sync")
+        product.assert_mirrors(database)
         daemon.send_signal(signal.SIGTERM)
         assert daemon.wait(timeout=60) == 0
-    assert_never_reread(product)
 
 
 def test_a_transaction_larger_than_memory_allows_is_one_commit(database, sync, tmp_path, monkeypatch):
@@ -118,6 +120,7 @@ def test_another_database_behind_the_url_never_touches_the_tables(database, sync
     with database.server.database() as other:
         Orders(other, rows=1)
         product = Product(tmp_path, other)
+        assert "teardown" in product.refusal("check")
         assert "teardown" in product.refusal("sync")
         assert product.status()[0]["state"] == "blocked"
         assert_equals_source(product.table("orders"), database, "orders")
@@ -168,3 +171,58 @@ def test_a_keyless_postgres_table_joins_once_it_is_fixed_and_teardown_leaves_not
     assert len(database.execute(ours)) == 2
     product.run("teardown", "shop")
     assert database.execute(ours) == []
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_an_open_transaction_holds_up_a_new_table_but_not_the_others(database, sync, tmp_path, monkeypatch):
+    monkeypatch.setattr("connectors.postgres.snapshot.WAIT_SECONDS", 1)
+    product, orders = Product(tmp_path, database), Orders(database)
+    sync(product)
+    database.execute("CREATE TABLE later (id INT PRIMARY KEY)")
+    with database.connect() as forgotten, forgotten.transaction():
+        forgotten.execute("INSERT INTO orders (id, customer) VALUES (-1, 1)")
+        orders.write(10)
+        with pytest.raises(AssertionError):
+            sync(product)
+        assert f"server process {forgotten.info.backend_pid}" in product.status()[0]["reason"]
+        assert_equals_source(product.table("orders"), database, "orders")
+    sync(product)
+    product.assert_mirrors(database)
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_slot_that_was_left_behind_is_pointed_out(database, sync, tmp_path):
+    product = Product(tmp_path, database)
+    Orders(database, rows=1)
+    sync(product)
+    ((slot,),) = database.execute("SELECT slot_name FROM pg_replication_slots WHERE database = current_database()")
+    product.config.write_text(product.config.read_text().replace("sources.shop", "sources.store"))
+    assert "teardown shop" in product.status()[-1]["remedy"]
+    assert f"pg_drop_replication_slot('{slot}')" in product.attempt("check").stderr.decode()
+    (tmp_path / "warehouse").rename(tmp_path / "moved")
+    assert "no warehouse" in product.refusal("teardown", "store")
+    assert b"no warehouse" in product.run("status")
+    assert not (tmp_path / "warehouse").exists()
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_stop_does_not_wait_for_ever_and_a_second_daemon_takes_over(database, tmp_path):
+    product = Product(tmp_path, database, source_options=FAST)
+    Orders(database, rows=5)
+
+    def has_logged(words):
+        assert words in product.log.read_text()
+
+    with database.connect() as forgotten, forgotten.transaction():
+        forgotten.execute("DELETE FROM orders WHERE id = 1")
+        with product.background("run") as first:
+            eventually(lambda: has_logged("Making the slot"))
+            first.terminate()
+            assert first.wait(timeout=60) == 0
+    with product.background("run") as first:
+        eventually(lambda: product.assert_mirrors(database))
+        with product.background("run"):
+            eventually(lambda: has_logged("standing by"))
+            first.kill()
+            database.execute("DELETE FROM orders WHERE id = 2")
+            eventually(lambda: product.assert_mirrors(database))

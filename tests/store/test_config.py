@@ -48,3 +48,9 @@ def test_a_mistake_is_named_without_the_password(tmp_path, text, words):
     with pytest.raises(ConfigError, match=words) as caught:
         loaded(tmp_path, text)
     assert "hunter2" not in str(caught.value)
+
+
+def test_files_in_a_url_are_relative_to_the_config(tmp_path):
+    query = "?SSL_CA={}ca.pem&sslcert=/abs.pem&sslrootcert=system&ssl-mode=REQUIRED&sslkey={}keys/a.key"
+    url = loaded(tmp_path, BASE.replace('/shop"', f'/shop{query.format("", "")}"')).sources["shop"].url
+    assert url.endswith(query.format(f"{tmp_path}/", f"{tmp_path}/"))
