@@ -6,7 +6,8 @@ from importlib import import_module
 from connectors.source import Source, SourceSettings
 from sinks.binlog.origin import known_table
 from tailrace.catalog import TableEntry
-from tailrace.config import Config, DatabaseSourceConfig, DebeziumSourceConfig
+from tailrace.config import Config
+from tailrace.source_config import DatabaseSourceConfig, DebeziumSourceConfig
 from tailrace.stream_state import KnownTable
 from tailrace.warehouse import Warehouse
 

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tailrace.config import SOURCE_KINDS
 from tailrace.errors import UsageError
+from tailrace.source_config import SOURCE_KINDS
 
 _TEMPLATE = """\
 # Paths are relative to this file. ${{NAME}} reads the environment. Commented values are defaults or examples.

@@ -10,7 +10,6 @@ from connectors.debezium.subscription import Subscription, declared_encodings
 from connectors.debezium.topics import Topic, Topics, own_log_of, topic_of
 from connectors.source import LogReader
 from tailrace.changes import Blocked, Resume, SnapshotMessage, SourceTable, StreamStart
-from tailrace.config import DebeziumSourceConfig
 from tailrace.errors import (
     ConfigError,
     DamagedData,
@@ -21,6 +20,7 @@ from tailrace.errors import (
 )
 from tailrace.kafka_config import KafkaCluster
 from tailrace.positions import Position
+from tailrace.source_config import DebeziumSourceConfig
 from tailrace.stream_state import KnownTable
 
 _IDENTITY: Final = "debezium"

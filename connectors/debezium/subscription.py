@@ -8,9 +8,9 @@ from connectors.debezium.events import Kind, Parser
 from connectors.debezium.shape import Shape
 from connectors.debezium.topics import Topic, Topics, own_log_of
 from tailrace.changes import Blocked, SourceTable
-from tailrace.config import DebeziumSourceConfig
 from tailrace.errors import ConfigError, UnsupportedTable
 from tailrace.positions import Position
+from tailrace.source_config import DebeziumSourceConfig
 
 _THEN_SNAPSHOT = "then have Debezium take an incremental snapshot of the table. Deletes that were missed stay missed."
 

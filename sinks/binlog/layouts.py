@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from tailrace.config import SourceConfig
 from tailrace.delta.layout import Layout
+from tailrace.source_config import SourceConfig
 
 
 def layout_for(config: SourceConfig, table: str, schema: pa.Schema) -> Layout:
