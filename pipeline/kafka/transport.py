@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from pipeline.handover import Handover
 from pipeline.kafka.heartbeats import Heartbeats
 from pipeline.kafka.topics import SourceTopics
 from pipeline.kafka.writer import StreamWriter
@@ -17,7 +18,6 @@ from tailrace.progress import SourceProgress
 from tailrace.stream_state import StreamState
 from tailrace.warehouse import Warehouse
 
-_QUEUED_MESSAGES = 8
 _LONGEST_TRANSACTION_SECONDS = 0.25
 _CHECK_SECONDS = 0.5
 _GRACE_SECONDS = 2.0
@@ -41,65 +41,35 @@ class KafkaTransport:
         self._progress = SourceProgress(warehouse.catalog, topics.source)
         interval = warehouse.config.sources[topics.source].commit_interval
         self._transaction_seconds = min(interval / 4, _LONGEST_TRANSACTION_SECONDS)
-        self._queue = queue.Queue[Message | threading.Event | None](_QUEUED_MESSAGES)
-        self._opened, self._closing = threading.Event(), False
-        self._flushed: threading.Event | None = None
-        self._failure: BaseException | None = None
+        self._opened, self._handover = threading.Event(), Handover("producer", self._run)
         self._stopping_since: float | None = None
-        self._thread = threading.Thread(target=self._run, name="producer", daemon=True)
-        self._thread.start()
+        self._handover.start()
 
     def stream_state(self) -> StreamState:
-        while not self._wait(self._opened):
+        while not self._unless_stopping(self._handover.wait(self._opened)):
             pass
         return self._writer.state()
 
     def offer(self, message: Message) -> bool:
-        self._flushed = None
-        return self._put(message)
+        return self._unless_stopping(self._handover.offer(message))
 
     def flush(self) -> bool:
-        if self._flushed is None:
-            flushed = threading.Event()
-            if not self._put(flushed):
-                return False
-            self._flushed = flushed
-        return self._wait(self._flushed) and (not self._awaits_tables or self._stop.is_set() or self._is_applied())
+        is_in_kafka = self._unless_stopping(self._handover.flush())
+        return is_in_kafka and (not self._awaits_tables or self._stop.is_set() or self._is_applied())
 
     def durable_position(self) -> Position | None:
         return self._writer.durable_position
 
     def close(self) -> None:
-        self._closing = True
-        with contextlib.suppress(queue.Full):
-            self._queue.put_nowait(None)
-        self._thread.join(PATIENCE_SECONDS)
+        self._handover.close(PATIENCE_SECONDS)
 
-    def _put(self, item: Message | threading.Event) -> bool:
-        self._raise_failure()
-        try:
-            self._queue.put(item, timeout=PATIENCE_SECONDS)
-        except queue.Full:
-            self._give_up_if_stopping()
-            return False
-        return True
-
-    def _wait(self, event: threading.Event) -> bool:
-        is_set = event.wait(PATIENCE_SECONDS)
-        self._raise_failure()
-        if not is_set:
-            self._give_up_if_stopping()
-        return is_set
-
-    def _raise_failure(self) -> None:
-        if self._failure:
-            raise self._failure
-
-    def _give_up_if_stopping(self) -> None:
-        if self._stop.is_set():
+    def _unless_stopping(self, is_done: bool) -> bool:
+        """Pass the outcome of a wait on, or give the waiting up."""
+        if not is_done and self._stop.is_set():
             self._stopping_since = self._stopping_since or time.monotonic()
             if time.monotonic() - self._stopping_since >= _GRACE_SECONDS:
                 raise KafkaUnreachable("Kafka did not answer before the stop.")
+        return is_done
 
     def _is_applied(self) -> bool:
         if self._writer.lineage.cursor_at(self._progress.checkpoint()).sequence >= self._writer.messages_end:
@@ -110,22 +80,19 @@ class KafkaTransport:
         return False
 
     def _run(self) -> None:
-        try:
-            with self._topics.cluster.reporting():
-                self._writer = StreamWriter(self._warehouse, self._topics)
-                self._opened.set()
-                with contextlib.closing(self._writer):
-                    self._produce(self._writer)
-        except BaseException as error:
-            self._failure = error
+        with self._topics.cluster.reporting():
+            self._writer = StreamWriter(self._warehouse, self._topics)
             self._opened.set()
+            with contextlib.closing(self._writer):
+                self._produce(self._writer)
 
     def _produce(self, writer: StreamWriter) -> None:
         heartbeats, checked_at = Heartbeats(), time.monotonic()
         commit_at: float | None = None
-        while not self._closing:
+        while not self._handover.closing:
             try:
-                item = self._queue.get(timeout=max(commit_at - time.monotonic(), 0) if commit_at else _CHECK_SECONDS)
+                patience = max(commit_at - time.monotonic(), 0) if commit_at else _CHECK_SECONDS
+                item = self._handover.queue.get(timeout=patience)
             except queue.Empty:
                 item = None
             now = time.monotonic()
