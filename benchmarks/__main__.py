@@ -13,6 +13,7 @@ SUITES = {"mysql": catch_up.mysql_runs, "postgres": catch_up.postgres_runs}
 RATIOS = [
     (catch_up.MYSQL, catch_up.PYTHON_STACK, 20.0),
     (catch_up.KAFKA_MODE, catch_up.MYSQL, 0.5),
+    (catch_up.FAUST_MODE, catch_up.MYSQL, 0.5),
     (catch_up.POSTGRES, catch_up.RECVLOGICAL, None),
 ]
 MEMORY_TARGET = 2**30
@@ -48,8 +49,9 @@ def _judge(results: dict[str, Result]) -> bool:
             ratio = results[ours].rate / results[theirs].rate
             met.append(target is None or ratio >= target)
             print(f"{ours}: {ratio:.2f} times the rate of {theirs}" + (f" (target {target:g})" if target else ""))
-    peers = catch_up.PYTHON_STACK, catch_up.RECVLOGICAL
-    peak = max(result.peak_bytes for label, result in results.items() if label not in peers)
+    # The target is for one process of ours.
+    others = catch_up.PYTHON_STACK, catch_up.RECVLOGICAL, catch_up.FAUST_MODE
+    peak = max(result.peak_bytes for label, result in results.items() if label not in others)
     print(f"Peak memory: {peak / 2**20:.0f} MiB (target under {MEMORY_TARGET // 2**20})")
     return all(met) and peak < MEMORY_TARGET
 

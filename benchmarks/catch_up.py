@@ -4,22 +4,23 @@ import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pyarrow as pa
 from confluent_kafka import Consumer, TopicPartition
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
-from benchmarks.measure import Result, measure
+from benchmarks.measure import Cost, Result, measure
 from benchmarks.workload import Workload
 from testbed.kafka import Kafka
 from testbed.product import COMMAND, Product
-from testbed.servers import MySQL, Postgres
+from testbed.servers import MySQL, Postgres, eventually
 
 MYSQL, PYTHON_STACK = "MySQL catch-up", "python-mysql-replication + `deltalake` MERGE"
-KAFKA_MODE = "MySQL catch-up through Kafka"
+KAFKA_MODE, FAUST_MODE = "MySQL catch-up through Kafka", "MySQL catch-up through Kafka, capture and Faust apart"
 POSTGRES, RECVLOGICAL = "Postgres catch-up", "`pg_recvlogical` to /dev/null"
 _EVENT_COUNT = "SELECT count(*) FROM table_changes('shop.orders', 0) WHERE _change_type <> 'update_preimage'"
 
@@ -35,24 +36,44 @@ class Plan:
     one_transaction: bool
 
 
+def _sync(product: Product) -> Cost:
+    return measure(product.home, COMMAND, "sync")
+
+
+def _sync_beside_processor(product: Product) -> Cost:
+    """`sync` plays only the capture, and waits for a Faust processor that is up already. Both are counted."""
+
+    def require_start() -> None:
+        assert "applying" in product.log.read_text()
+
+    with product.background("run", "--role", "process") as daemon:
+        eventually(require_start)
+        processor = psutil.Process(daemon.pid)
+        cpu_at_start = sum(processor.cpu_times()[:2])
+        capture = _sync(product)
+        cpu_seconds = capture.cpu_seconds + sum(processor.cpu_times()[:2]) - cpu_at_start
+        peak_kib = Path(f"/proc/{daemon.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+    return Cost(capture.wall_seconds, cpu_seconds, capture.peak_bytes + int(peak_kib) * 1024)
+
+
 class Replicas:
     """A warehouse for each repeat. All take their snapshot before the backlog is written."""
 
     def __init__(self, plan: Plan, workload: Workload, name: str, url: str, broker: Kafka | None = None) -> None:
-        def product(suffix: object) -> Product:
-            kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "t{suffix}"' if broker else ""
-            return Product(plan.folder / f"{name}-{suffix}", url=url, extra=kafka)
+        def product(label: str) -> Product:
+            kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "{label}"' if broker else ""
+            return Product(plan.folder / label, url=url, extra=kafka)
 
         self._plan = plan
-        self.products = [product(number) for number in range(plan.repeats)]
-        _compile_kernels(product("warm-up"), workload)
-        self._snapshots = [measure(product.home, COMMAND, "sync") for product in self.products]
+        self.products = [product(f"{name}-{number}") for number in range(plan.repeats)]
+        _compile_kernels(product(f"{name}-warm-up"), workload)
+        self._snapshots = [_sync(product) for product in self.products]
 
     def snapshots(self, label: str) -> Result:
         return Result(label, self._plan.rows, self._snapshots)
 
-    def sync(self, label: str, items: int, expected: pa.Table) -> Result:
-        costs = [measure(product.home, COMMAND, "sync") for product in self.products]
+    def sync(self, label: str, items: int, expected: pa.Table, run: Callable[[Product], Cost] = _sync) -> Result:
+        costs = [run(product) for product in self.products]
         for product in self.products:
             _require_equal(product.table("orders"), expected, label)
         return Result(label, items, costs)
@@ -64,7 +85,7 @@ class Replicas:
         for topic, product in ((product.home.name, product) for product in self.products):
             sink = f'type = "kafka"\ntables = ["shop.*"]\ntopic = "{topic}"\nbootstrap_servers = "{broker.address}"'
             Product(product.home, extra=f"[sinks.out]\n{sink}")
-            costs.append(measure(product.home, COMMAND, "sync"))
+            costs.append(_sync(product))
             if [(_count_messages(broker, topic),)] != product.rows(_EVENT_COUNT):
                 raise AssertionError("the Kafka sink's topic and the feed differ in length")
         return Result("Kafka sink, in events", events, costs)
@@ -78,7 +99,7 @@ def mysql_runs(plan: Plan) -> Iterator[Result]:
         yield replicas.snapshots("MySQL first snapshot")
         if plan.kafka:
             broker = stack.enter_context(Kafka())
-            through_kafka = Replicas(plan, workload, "kafka", url, broker)
+            through_kafka, through_faust = (Replicas(plan, workload, name, url, broker) for name in ("kafka", "faust"))
             replicas.products[0].run("sync")  # The peer starts from its rows, and the warm-up changed one.
         start, peer_table = replicas.products[0].table("orders"), str(plan.folder / "peer")
         log_file, log_offset, *_ = database.execute("SHOW BINARY LOG STATUS")[0]
@@ -88,6 +109,7 @@ def mysql_runs(plan: Plan) -> Iterator[Result]:
         yield replicas.sync("MySQL `sync` with nothing to do", 0, expected)
         if plan.kafka:
             yield through_kafka.sync(KAFKA_MODE, plan.changes, expected)
+            yield through_faust.sync(FAUST_MODE, plan.changes, expected, _sync_beside_processor)
             yield replicas.publish(broker)
         if plan.peers:
             write_deltalake(peer_table, start, configuration={"delta.enableChangeDataFeed": "true"})
