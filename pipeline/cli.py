@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -190,22 +191,33 @@ def main() -> None:
     words = [word for word in sys.argv[1:] if word != "--debug"]
     debug = len(words) < len(sys.argv[1:])
     logs.configure(debug)
+    exit_code = _run(words, debug)
+    # Not the interpreter's own exit, which can crash on threads that are still inside a Kafka client.
+    sys.stderr.flush()
+    os._exit(exit_code)
+
+
+def _run(words: list[str], debug: bool) -> int:
     try:
-        app(words, prog_name="tailrace")
+        try:
+            app(words, prog_name="tailrace")
+        finally:
+            sys.stdout.flush()
+    except SystemExit as end:
+        return int(end.code or 0)
     except BrokenPipeError:
-        # The reader has what it wanted. Python would complain again when it flushes stdout at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass  # The reader has what it wanted.
     except Exception as error:
-        if debug:
-            raise
-        if isinstance(error, OSError) and error.strerror:
-            error = TailraceError(
-                f"{error.filename or 'Output'}: {error.strerror}.", "Check its space and permissions."
-            )
-        elif not isinstance(error, TailraceError):
-            # Not its message: a library's may quote a row or a password.
-            error = TailraceError(f"Unexpected {type(error).__name__}.", "Run again with --debug and report the trace.")
-        print(logs.printable_lines(f"Error: {error}"), file=sys.stderr)
-        sys.exit(error.exit_code)
-    finally:
-        gc.freeze()  # Or Python looks through all of numba for garbage as it exits.
+        explained = _explained(error)
+        print(traceback.format_exc() if debug else logs.printable_lines(f"Error: {explained}"), file=sys.stderr)
+        return explained.exit_code
+    return 0
+
+
+def _explained(error: Exception) -> TailraceError:
+    if isinstance(error, TailraceError):
+        return error
+    if isinstance(error, OSError) and error.strerror:
+        return TailraceError(f"{error.filename or 'Output'}: {error.strerror}.", "Check its space and permissions.")
+    # Not its message: a library's may quote a row or a password.
+    return TailraceError(f"Unexpected {type(error).__name__}.", "Run again with --debug and report the trace.")
