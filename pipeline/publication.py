@@ -96,8 +96,8 @@ class Publication:
 
     def _has_caught_up(self, goals: Mapping[str, int]) -> bool:
         """Raises the fault of a table that cannot be read, once all the others are done."""
-        behind = [id_ for id_ in tables_behind(goals, self._tables.saved) if id_ in self._tables]
         faults = self._tables.faults
+        behind = [id_ for id_ in (*tables_behind(goals, self._tables.saved), *faults) if id_ in self._tables]
         if behind and all(id_ in faults for id_ in behind):
             out_of_patience = time.monotonic() > self._moved_at + PATIENCE_SECONDS
             if out_of_patience or all(faults[id_].blocks for id_ in behind):

@@ -13,7 +13,13 @@ from tailrace.errors import DamagedData
 
 class TableFollower:
     def __init__(self, entry: TableEntry, table: DeltaTable, position: FeedPosition) -> None:
-        self.entry, self.position = entry, position
+        if position.is_foreign_to(table.log):
+            raise DamagedData(
+                f"This sink has published versions of {entry.full_name} that the table no longer has:"
+                " it was restored from a backup.",
+                "Rename the sink, which publishes the tables again from `start`, and give it an empty topic or path.",
+            )
+        self.entry, self.position, self._stamp = entry, position, position.stamp
         """After the last event that was taken, which may not be delivered yet."""
         self._cursor = FeedCursor(table, position.version)
         self._rest_of_commit: Iterator[Events] = iter(())
@@ -41,10 +47,11 @@ class TableFollower:
                 step = self._cursor.advance()
                 if step is None:
                     return None
+                self._stamp = step.commit.timestamp
                 self._rest_of_commit = events_of(self.entry, step, self.position.passed)
             self._next = next(self._rest_of_commit, None)
             if self._next is None:
-                self.position = FeedPosition(self._cursor.version)
+                self.position = FeedPosition(self._cursor.version, 0, self._stamp)
         return self._next
 
     def take(self, count: int) -> Events:

@@ -35,8 +35,8 @@ class Events:
 
     @property
     def end(self) -> FeedPosition:
-        version, passed = self.start
-        return FeedPosition(version + 1) if self.ends_commit else FeedPosition(version, passed + len(self))
+        version, passed, stamp = self.start
+        return FeedPosition(*((version + 1, 0) if self.ends_commit else (version, passed + len(self))), stamp)
 
     @property
     def size(self) -> int:
@@ -69,7 +69,8 @@ def events_of(table: TableEntry, step: Step, passed: int) -> Iterator[Events]:
     while upcoming:
         (number, images), upcoming = upcoming, next(slices, None)
         op = "c" if images.before is None else "d" if images.after is None else "u"
-        start, values = FeedPosition(step.commit.version, number), _envelopes(table, step, number, op, images)
+        start = FeedPosition(step.commit.version, number, step.commit.timestamp)
+        values = _envelopes(table, step, number, op, images)
         key_columns = images.latest.select(images.key) if images.key else None
         yield Events(table, start, op, values, key_columns, ends_commit=upcoming is None)
 
@@ -91,7 +92,7 @@ def _envelopes(table: TableEntry, step: Step, first: int, op: str, images: Image
     source = {"db": table.database, "table": table.name, "version": commit.version}
     before, after = ("null" if rows is None else json_rows(rows) for rows in (images.before, images.after))
     return pc.binary_join_element_wise(
-        f'{{"id":"{table.id}:{commit.version}:',
+        f'{{"id":"{table.id}:{commit.version}:{commit.timestamp}:',
         pa.array(np.arange(first, first + len(images))).cast(pa.string()),
         f'","op":"{op}","before":',
         before,

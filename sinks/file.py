@@ -71,7 +71,7 @@ class FileSink:
 
     def _stage(self, parts: Sequence[Events]) -> tuple[str, str]:
         # The table's folder in the warehouse has a name that is safe, unique, and outlives a rename.
-        version, passed = parts[0].start
+        version, passed, _ = parts[0].start
         staged, target = uuid.uuid4().hex, f"{parts[0].table.folder}/{version:020}-{passed:012}.jsonl"
         if os.path.exists(self._path / target):  # noqa: PTH110 - never raises
             raise SinkRefused(

@@ -3,6 +3,7 @@
 Messages name only the URL's host and port, and quote nothing that the receiver wrote: any of the rest may be secret.
 """
 
+import contextlib
 import hmac
 import socket
 import ssl
@@ -94,7 +95,8 @@ class WebhookSink:
         headers = config.headers | ({SIGNATURE_HEADER: _signature(config.secret, body)} if config.secret else {})
         try:
             with self._client.stream("POST", self._url, content=body, headers=headers) as response:
-                _drain(response, config.timeout)
+                with contextlib.suppress(httpx.HTTPError):  # The status has said all that matters.
+                    _drain(response, config.timeout)
                 return response
         except httpx.TimeoutException:
             trouble = f"gave no answer within {config.timeout:g} s"
@@ -105,12 +107,11 @@ class WebhookSink:
         raise SinkUnreachable(f"{self._receiver} {trouble}.", _UNREACHABLE_REMEDY)
 
     def _tls_context(self) -> ssl.SSLContext:
-        if self._config.ca_file is None:
-            return httpx.create_ssl_context()
+        ca_file = self._config.ca_file
         try:
-            return ssl.create_default_context(cafile=self._config.ca_file)
+            return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
         except OSError as error:
-            cause = f"Cannot use {self._config.ca_file}: {error.strerror}."
+            cause = f"Cannot use {ca_file or 'SSL_CERT_FILE'}: {error.strerror}."
             raise ConfigError(cause, "Set ca_file to a file of PEM certificates.") from None
 
 

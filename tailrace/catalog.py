@@ -78,6 +78,7 @@ SINK_TABLES = sa.Table(
     sa.Column("table_id", sa.Text, primary_key=True),
     sa.Column("version", sa.BigInteger),
     sa.Column("passed", sa.BigInteger),
+    sa.Column("stamp", sa.BigInteger),
     sa.Column("fault", sa.JSON),
 )
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,7 +11,7 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from tailrace.errors import KafkaFenced, KafkaRefused, KafkaUnreachable, TailraceError
+from tailrace.errors import ConfigError, KafkaFenced, KafkaRefused, KafkaUnreachable, TailraceError
 from tailrace.kafka_config import KafkaCluster
 
 REQUEST_SECONDS = 15.0
@@ -36,6 +37,9 @@ class Cluster:
         self._login_error: KafkaError | None = None
 
     def settings(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        for key, path in self.config.tls or ():
+            if path and not os.access(path, os.R_OK):
+                raise ConfigError(f"Cannot read {path}.", f"Correct {key} under [{self._section}.tls].")
         hooks = {"error_cb": self._note_error, "logger": logging.getLogger(__name__), "log_level": 0}
         return {**self.config.client_settings(), "client.id": "tailrace", **hooks, **own}
 

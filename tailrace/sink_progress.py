@@ -49,7 +49,9 @@ class SinkProgress:
         return SinkRecord(
             enrolled=bool(own and own.enrolled),
             fault=Fault(**own.fault) if own and own.fault else None,
-            positions={r.table_id: None if r.version is None else FeedPosition(r.version, r.passed) for r in tables},
+            positions={
+                r.table_id: None if r.version is None else FeedPosition(r.version, r.passed, r.stamp) for r in tables
+            },
             table_faults={row.table_id: Fault(**row.fault) for row in tables if row.fault},
         )
 
@@ -77,8 +79,8 @@ class SinkProgress:
 
     def _save_positions(self, connection: sa.Connection, positions: Mapping[str, FeedPosition | None]) -> None:
         for table_id, position in positions.items():
-            version, passed = position or (None, None)
-            self._upsert(connection, SINK_TABLES, {"version": version, "passed": passed}, table_id=table_id)
+            values = FeedPosition(*position)._asdict() if position else dict.fromkeys(FeedPosition._fields)
+            self._upsert(connection, SINK_TABLES, values, table_id=table_id)
 
     def _upsert(self, connection: sa.Connection, table: sa.Table, values: dict[str, Any], **key: str) -> None:
         if not connection.execute(table.update().filter_by(sink=self._sink, **key).values(values)).rowcount:

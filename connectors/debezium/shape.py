@@ -10,6 +10,7 @@ from connectors.debezium.encodings import Encoding
 from connectors.debezium.events import Emitted, Encodings
 from connectors.debezium.inference import common_type
 from tailrace.changes import SourceTable
+from tailrace.delta.schema import FEED_COLUMNS
 from tailrace.errors import UnsupportedTable
 
 START_ANEW = "mirror the topic into a new table, by a source of another name"
@@ -85,6 +86,11 @@ class Shape:
 
     def with_column(self, name: str, new: Column) -> Self:
         old = self.columns.get(name)
+        if old is None and name.lower() in {taken.lower() for taken in (*self.columns, *FEED_COLUMNS)}:
+            raise UnsupportedTable(
+                f"Delta cannot hold its column {name} beside the table's and the change feed's own",
+                f"Rename the column at the source and add its messages to `skip`, or {START_ANEW}.",
+            )
         joined = new if old is None else old.joined(new)
         if old and joined and name in self.key and not _prints_alike(old, new, joined.kind):
             joined = None

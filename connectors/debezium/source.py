@@ -33,7 +33,7 @@ class DebeziumSource:
     ) -> None:
         """`stored` gives a table as its own commits describe it."""
         self._name, self._config, self._stored = name, config, stored
-        self._topics = Topics(cluster)
+        self._topics = Topics(cluster, f"sources.{name}" if config.bootstrap_servers else "kafka")
         self._ends: dict[str, Position] = {}
         self._subscriptions: dict[str, Subscription] = {}
         self._without_rows: dict[str, Position] = {}

@@ -66,8 +66,8 @@ Offsets = dict[str, dict[int, int]]
 
 
 class Topics:
-    def __init__(self, config: KafkaCluster) -> None:
-        self.cluster = Cluster(config)
+    def __init__(self, config: KafkaCluster, section: str) -> None:
+        self.cluster = Cluster(config, section)
         self._scanner: Consumer | None = None
 
     def names(self) -> set[str]:

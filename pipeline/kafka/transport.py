@@ -1,6 +1,7 @@
 """The capture's side of Kafka: a bounded queue to a thread that seals and produces while the capture decodes."""
 
 import contextlib
+import logging
 import queue
 import threading
 import time
@@ -18,11 +19,14 @@ from tailrace.progress import SourceProgress
 from tailrace.stream_state import StreamState
 from tailrace.warehouse import Warehouse
 
+logger = logging.getLogger(__name__)
+
 _LONGEST_TRANSACTION_SECONDS = 0.25
 _CHECK_SECONDS = 0.5
 _GRACE_SECONDS = 2.0
 """How long a stop waits for Kafka. What is left behind is read from the source again."""
 _APPLIED_POLL_SECONDS = 0.02
+_REMINDER_SECONDS = 30.0
 
 
 class KafkaTransport:
@@ -43,6 +47,7 @@ class KafkaTransport:
         self._transaction_seconds = min(interval / 4, _LONGEST_TRANSACTION_SECONDS)
         self._opened, self._handover = threading.Event(), Handover("producer", self._run)
         self._stopping_since: float | None = None
+        self._remind_at: float | None = None
         self._handover.start()
 
     def stream_state(self) -> StreamState:
@@ -73,7 +78,14 @@ class KafkaTransport:
 
     def _is_applied(self) -> bool:
         if self._writer.lineage.cursor_at(self._progress.checkpoint()).sequence >= self._writer.messages_end:
+            self._remind_at = None
             return True
+        if self._remind_at is None or time.monotonic() > self._remind_at:
+            if self._remind_at:
+                logger.warning(
+                    "%s: all is in Kafka; still waiting for the processor. Is it paused?", self._topics.source
+                )
+            self._remind_at = time.monotonic() + _REMINDER_SECONDS
         if fault := self._progress.processing.fault():
             raise fault
         time.sleep(_APPLIED_POLL_SECONDS)

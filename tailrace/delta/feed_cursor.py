@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tailrace.delta.log import Commit
+from tailrace.delta.log import Commit, Log
 from tailrace.delta.reader import Reader
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
@@ -18,6 +18,16 @@ class FeedPosition(NamedTuple):
 
     version: int
     passed: int = 0
+    stamp: int = 0
+    """The time of the last commit that was read, or 0. A table restored from a backup uses its versions again."""
+
+    def is_foreign_to(self, log: Log) -> bool:
+        """Whether the commit before this position is not the one that was read."""
+        if not self.stamp:
+            return False
+        last_read = self.version if self.passed else self.version - 1
+        commit = log.find_commit(last_read)
+        return commit.timestamp != self.stamp if commit else last_read >= log.versions().stop
 
 
 @dataclass(frozen=True)

@@ -208,3 +208,10 @@ def test_check_names_unknown_types_and_absent_topics_and_makes_nothing(topic, pr
     product.configure(ITEMS + 'columns = { value = "decimal(4)" }')
     assert "columns.value: decimal(4) is not a type" in product.refusal("check")
     assert not (product.home / "warehouse").exists()
+
+
+def test_a_column_that_delta_cannot_hold_names_its_message(topic, product):
+    topic.put(1, "a")
+    topic.send("c", {"id": 2, "Value": "b"})
+    assert "partition 0, offset 1" in product.sync()
+    assert product.items() == [(1, "a")]

@@ -134,6 +134,7 @@ def test_sources_spread_and_leave_a_paused_or_killed_processor(tmp_path, databas
                 owner, heir = (one, other) if share(one) == "shop" else (other, one)
                 kill(owner)
                 until(lambda: share(heir) == "more, shop")
+                rig.await_commit()
             rig.await_mirror()
             assert rig.rereads() == 0
 

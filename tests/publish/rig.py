@@ -143,7 +143,7 @@ class Rig(Product):
             self._thread.join()
 
     def sink_status(self, name="out"):
-        return next(found for found in status_of(self.warehouse).to_pylist() if found["sink"] == name)
+        return next(found for found in status_of(self.warehouse.config).to_pylist() if found["sink"] == name)
 
     def files(self, folder="out"):
         return sorted((self.home / folder).rglob("*.jsonl"))

@@ -35,7 +35,7 @@ def test_the_envelope(rig):
     found = rig.file_events()
     assert changes(found[2:]) == [("d", row(1), None), ("u", row(2), row(2, note="changed")), ("c", None, row(3))]
     assert found[3] == {
-        "id": f"{table.entry.id}:2:1",
+        "id": f"{table.entry.id}:2:{table.delta.log.commit(2).timestamp}:1",
         "op": "u",
         "before": row(2),
         "after": row(2, note="changed"),
@@ -130,7 +130,7 @@ def test_a_commit_can_be_resumed_at_every_event(rig):
     for passed in range(8):
         parts = list(slices(table, 2, passed))
         assert [value for part in parts for value in part.values.to_pylist()] == whole[passed:]
-        assert (parts[0].start, parts[-1].end) == ((2, passed), (3, 0))
+        assert (parts[0].start[:2], parts[-1].end[:2]) == ((2, passed), (3, 0))
 
 
 def test_memory_does_not_grow_with_a_commit(rig, monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -173,3 +174,22 @@ def test_config_errors(make_rig, text, words):
     with pytest.raises(ConfigError, match=words) as raised:
         make_rig(text)
     assert "canary" not in str(raised.value)
+
+
+@pytest.mark.parametrize("regrowth", [0, 3])
+def test_a_table_restored_from_a_backup_blocks_its_sink_rather_than_lose_events(make_rig, tmp_path, regrowth):
+    rig = make_rig(section("file", path="out"))
+    table = rig.create()
+    table.commit(insert=rows([1]))
+    folder = table.delta.storage.location
+    shutil.copytree(folder, tmp_path / "backup")
+    for id_ in (2, 3):
+        table.commit(insert=rows([id_]))
+    rig.publish()
+    shutil.rmtree(folder)
+    shutil.copytree(tmp_path / "backup", folder)
+    for id_ in range(regrowth):
+        table.commit(insert=rows([10 + id_]))
+    (error,) = rig.catch_up()
+    assert "restored from a backup" in error.cause
+    assert [event["after"]["id"] for event in rig.file_events()] == [1, 2, 3]
