@@ -21,15 +21,16 @@ def stop_on_signals(exit_code_if_cut_short: int = 0) -> threading.Event:
     """SIGTERM or SIGINT asks for a clean stop. A second one, or a long wait, ends the process, losing nothing."""
     stop = threading.Event()
 
-    def cut_short() -> None:
+    def stop_in_time() -> None:
+        stop.set()
         time.sleep(STOP_SECONDS)
         logger.warning("Still busy after %s s; leaving the rest to the next start.", STOP_SECONDS)
         os._exit(exit_code_if_cut_short)
 
     def ask_to_stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)
-        stop.set()
-        in_background(cut_short)
+        # Not from here: the code that this handler interrupts may hold the event's lock.
+        in_background(stop_in_time)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, ask_to_stop)
