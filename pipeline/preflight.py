@@ -1,7 +1,6 @@
 """`check`: every problem that would stop a sync, found without changing anything."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from tailrace.errors import ConfigError, PositionLost, StorageError, TailraceErr
 from tailrace.home import find_home
 from tailrace.keys import find_master_key
 from tailrace.progress import SourceProgress
+from tailrace.storage import why_not_writable
 from tailrace.warehouse import Warehouse
 
 
@@ -46,9 +46,8 @@ def problems_of(config: Config) -> Iterator[tuple[str, TailraceError]]:
 
 
 def _require_writable(folder: Path) -> None:
-    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 - never raises
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise StorageError(f"{nearest} is not a folder that this user may write to.", "Choose another path.")
+    if cause := why_not_writable(folder):
+        raise StorageError(cause, "Choose another path.")
 
 
 def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> Iterator[tuple[str, TailraceError]]:

@@ -17,7 +17,7 @@ from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.errors import StorageError, TailraceError
 from tailrace.formats import dump_document, load_document
 from tailrace.sink_config import FileSinkConfig
-from tailrace.storage import LocalStorage
+from tailrace.storage import LocalStorage, why_not_writable
 
 _JOURNAL = "journal"
 _REMEDY = "Check the free space and permissions of the sink's path."
@@ -34,10 +34,8 @@ class FileSink:
         self._positions: dict[str, FeedPosition] = {}
 
     def problems(self) -> Iterator[TailraceError]:
-        places = (self._path, *self._path.parents)
-        nearest = next(path for path in places if os.path.exists(path))  # noqa: PTH110 - never raises
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            yield SinkRefused(f"{nearest} is not a folder that this user may write to.", "Choose another path.")
+        if cause := why_not_writable(self._path):
+            yield SinkRefused(cause, "Choose another path.")
 
     def recover(self) -> Mapping[str, FeedPosition]:
         for problem in self.problems():

@@ -29,6 +29,10 @@ class Home:
         return key
 
 
+def holds_tables(warehouse: Path) -> bool:
+    return any(warehouse.glob("*/*/_delta_log"))
+
+
 def find_home(config: WarehouseConfig) -> Home | None:
     """None if the warehouse has yet to be made. Changes nothing."""
     if config.path.resolve() in config.key_file.resolve().parents:
@@ -38,7 +42,7 @@ def find_home(config: WarehouseConfig) -> Home | None:
         )
     storage = LocalStorage(config.path)
     # Before the record is read: a process that is making the warehouse writes the record first.
-    has_content = (config.path / CATALOG_PATH).exists() or any(config.path.glob("*/*/_delta_log"))
+    has_content = (config.path / CATALOG_PATH).exists() or holds_tables(config.path)
     try:
         record = load_document(storage.get(_RECORD_PATH), f"{config.path / _RECORD_PATH}")
     except FileNotFoundError:

@@ -124,6 +124,14 @@ class LocalStorage:
             raise StorageError(f"Cannot write {target}: {error.strerror}.") from error
 
 
+def why_not_writable(folder: Path) -> str | None:
+    """None if this user could write to the folder, or make it. Changes nothing."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 - never raises
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return None
+    return f"{nearest} is not a folder that this user may write to."
+
+
 def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)

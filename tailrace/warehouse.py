@@ -9,7 +9,7 @@ from tailrace.config import Config
 from tailrace.delta.layout import Layout
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData
-from tailrace.home import CATALOG_PATH, ensure_home
+from tailrace.home import CATALOG_PATH, ensure_home, holds_tables
 from tailrace.keys import Key
 from tailrace.storage import LocalStorage, Storage
 
@@ -22,7 +22,7 @@ class Warehouse:
         self._home = ensure_home(config.warehouse)
         self.id = self._home.id
         self.storage: Storage = LocalStorage(path)
-        if not (path / CATALOG_PATH).exists() and any(path.glob("*/*/_delta_log")):
+        if not (path / CATALOG_PATH).exists() and holds_tables(path):
             raise DamagedData(f"{path} holds tables, but its catalog {CATALOG_PATH} is missing.")
         self.catalog = Catalog(path / CATALOG_PATH)
 
