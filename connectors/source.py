@@ -4,12 +4,23 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tailrace.changes import Blocked, LogMessage, SnapshotMessage, SourceTable, StreamStart
+from tailrace.changes import (
+    Alteration,
+    Blocked,
+    ChunkMessage,
+    LogMessage,
+    ScanStart,
+    SnapshotMessage,
+    SourceTable,
+    StreamStart,
+)
 from tailrace.errors import TailraceError
 from tailrace.positions import Position
 
 BATCH_BYTES = 4 * 2**20
 """About how much of the wire a connector decodes into one message; a larger row still arrives whole."""
+CHUNK_BYTES = 32 * 2**20
+"""About how much of a table is read in one transaction."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,8 @@ class LogReader(Protocol):
         """Return what has arrived, waiting about `timeout` seconds at most for it; a heartbeat if nothing has.
 
         A batch ends between transactions whenever it can, so only a transaction over BATCH_BYTES is ever split.
-        Only a table with a log of its own is redefined or blocked from here.
+        Only a table with a log of its own is redefined or blocked from here. After an Alteration, which follows a
+        batch that ended between transactions, the reader goes on with the new definition.
         """
 
     def acknowledge(self, position: Position) -> None:
@@ -52,10 +64,12 @@ class Source(Protocol):
     def head(self) -> Position:
         """A position that covers every transaction committed so far, and that a reader will reach unaided."""
 
-    def discover(self, known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
+    def discover(self, known: Mapping[str, SourceTable]) -> Sequence[SourceTable | Alteration | Blocked]:
         """Describe each selected table. Changes nothing, and is cheap enough to call every few seconds.
 
-        A table in `known` comes back as that very value for as long as its copy can go on without a re-read.
+        A table in `known` comes back as that very value for as long as its copy can go on without a re-read, or as an
+        Alteration that may be applied at once, wherever the stream is. Any other difference counts only once the
+        stream has got to the present and has not explained it. A known table that is left out has been dropped.
         """
 
     def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
@@ -68,8 +82,27 @@ class Source(Protocol):
         A table with a log of its own cannot be read: it gets a Resume or Blocked alone.
         """
 
-    def tail(self, position: Position, tables: Sequence[SourceTable]) -> LogReader:
-        """Read the log after `position`. Rows that do not fit their entry in `tables` become Unexplained."""
+    def begin_scan(self, table: SourceTable, rows: int) -> ScanStart | Blocked | None:
+        """Prepare to read a followed table in chunks. The start describes the table as it is now.
+
+        None for a table that is to be read whole: one without a key to go by, or that fits in one chunk of `rows`.
+        """
+
+    def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
+        """Read on from a cursor, in one short transaction: at most `rows` rows or about CHUNK_BYTES, then an end.
+
+        The log's reader stays open meanwhile, and will reach the end's ceiling unaided. Yields nothing if the table
+        is locked just now or is no longer as described; the log or `discover` must then bring the change to light.
+        The scan may have been begun by another process.
+        """
+
+    def tail(
+        self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
+    ) -> LogReader:
+        """Read the log after `position`. Rows that do not fit their entry in `tables` become Unexplained.
+
+        `copied` has, by table, transactions that its copy and its definition already reflect.
+        """
 
     def teardown(self) -> list[str]:
         """Remove what this warehouse made on the server, and name each thing removed."""

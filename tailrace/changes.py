@@ -86,9 +86,13 @@ class ChangeBatch:
 
 @dataclass(frozen=True)
 class SnapshotStart:
+    """A table is read whole, in one transaction. Batches of the log may come between its rows."""
+
     table: SourceTable
     estimated_rows: int | None = None
     reason: str = ""
+    position: Position = field(default_factory=Position)
+    """That of its end. It covers all that the stream has carried so far."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,62 @@ class SnapshotEnd:
     table: str
     position: Position
     ceiling: Position
+
+
+@dataclass(frozen=True)
+class ScanStart:
+    """A keyed table is read in chunks, and follows the log after `position` meanwhile.
+
+    `table` describes it as of `position`, which covers all that the stream has carried so far.
+    """
+
+    table: SourceTable
+    position: Position
+    estimated_rows: int | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class ChunkEnd:
+    """Ends the SnapshotRows of one chunk. They hold every transaction before them in the stream, and none outside
+    `ceiling`; those between are replayed over them."""
+
+    table: str
+    cursor: str | None
+    """Where the next chunk starts, in a form that only the connector reads. None after the last. Holds row values."""
+    ceiling: Position
+
+
+@dataclass(frozen=True)
+class ScanEnd:
+    """The stream has passed the last ceiling. A stored row that neither a chunk nor the log has shown is gone."""
+
+    table: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """Part of a reading that is only compared with the table. One of a whole table also ends with a ScanEnd."""
+
+    request: str
+    part: SnapshotStart | ScanStart | SnapshotRows | SnapshotEnd | ChunkEnd | ScanEnd
+
+
+@dataclass(frozen=True)
+class Alteration:
+    """A table has another definition or name from here on, and its rows follow from those that it had.
+
+    It comes between transactions. The key's columns stay the same ones.
+    """
+
+    earlier: SourceTable
+    table: SourceTable
+    """With another name only if the source now has no table of the earlier name."""
+    columns: Mapping[str, str]
+    """For each column that keeps its values, its earlier name; `conversions.keeps_values` holds for the two types.
+    Any other column is NULL in every row."""
+    position: Position = field(default_factory=Position)
+    """The stream's, up to and with the DDL. Empty if the log does not hold DDL."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +205,7 @@ class StreamStart:
     identity: str
     """Tells this database from any other, in a form that only the connector reads."""
     position: Position
+    reason: str = "the log was joined afresh"
 
 
 @dataclass(frozen=True)
@@ -152,8 +213,11 @@ class Inventory:
     """The selected tables that the source has now. Any other table has left the stream."""
 
     tables: tuple[str, ...]
+    dropped: tuple[str, ...] = ()
+    """Those that are still selected, and left because the source no longer has them."""
 
 
 SnapshotMessage = SnapshotStart | SnapshotRows | SnapshotEnd | Resume | Blocked
-LogMessage = ChangeBatch | Redefinition | Blocked
-Message = StreamStart | Inventory | SnapshotMessage | LogMessage
+ChunkMessage = SnapshotRows | ChunkEnd | Blocked
+LogMessage = ChangeBatch | Alteration | Redefinition | Blocked
+Message = StreamStart | Inventory | SnapshotMessage | ScanStart | ChunkEnd | ScanEnd | Check | LogMessage

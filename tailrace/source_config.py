@@ -32,6 +32,7 @@ def _placeholder(text: str) -> str:
 
 class TableConfig(Section):
     partition_by: tuple[str, ...] = ()
+    exclude_columns: tuple[str, ...] = ()
 
 
 class SourceConfig(Section):
@@ -41,6 +42,9 @@ class SourceConfig(Section):
     exclude: tuple[str, ...] = ()
     commit_interval: Duration = 5.0
     deletion_vectors: bool = True
+    on_drop: Literal["drop", "keep"] = "drop"
+    snapshot_chunk_rows: int = Field(250_000, ge=1)
+    snapshot_rows_per_second: int | None = Field(None, ge=1)
     table: Mapping[str, TableConfig] = Field(default_factory=dict)
 
     def selects(self, table: str) -> bool:

@@ -9,7 +9,7 @@ from connectors.debezium.shape import START_ANEW
 from connectors.debezium.subscription import Subscription, declared_encodings
 from connectors.debezium.topics import Topic, Topics, own_log_of, topic_of
 from connectors.source import LogReader
-from tailrace.changes import Blocked, Resume, SnapshotMessage, SourceTable, StreamStart
+from tailrace.changes import Blocked, ChunkMessage, Resume, ScanStart, SnapshotMessage, SourceTable, StreamStart
 from tailrace.errors import (
     ConfigError,
     DamagedData,
@@ -102,7 +102,15 @@ class DebeziumSource:
             else:
                 yield subscription.obstacle(stored.position, earliest) or Resume(stored.table, stored.position)
 
-    def tail(self, position: Position, tables: Sequence[SourceTable]) -> LogReader:
+    def begin_scan(self, table: SourceTable, rows: int) -> ScanStart | Blocked | None:
+        return None
+
+    def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
+        raise AssertionError("no scan was begun")
+
+    def tail(
+        self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
+    ) -> LogReader:
         followers = []
         for table in tables:
             # After a crash a table may be ahead of the stream. Read again, its partitions could interleave otherwise.

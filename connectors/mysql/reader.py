@@ -1,7 +1,7 @@
 """The binlog as a stream of batches."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from connectors.mysql import binlog
 from connectors.mysql.charsets import Charsets
@@ -26,7 +26,10 @@ class BinlogReader:
         replica_id: int,
         position: Position,
         tables: Sequence[SourceTable],
+        copied: Mapping[str, Position],
         charsets: Charsets,
+        connect: Callable[[], Session],
+        selects: Callable[[str], bool],
     ) -> None:
         watchlist = Watchlist(session.address.database, tables, ForeignKeys.load(session), charsets)
         self._decoder = Decoder(watchlist, charsets, gtids, position)

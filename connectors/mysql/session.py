@@ -19,6 +19,7 @@ _YEAR = 365 * 86_400
 _TLS_NOT_OFFERED, _TLS_DEMANDED, _ACCOUNT_LOCKED, _IDLE_TOO_LONG = 2026, 3159, 3118, 4031
 _PASSWORD_EXPIRED = (1820, 1862)
 _CLIENT_ERRORS = range(2000, 3000)
+_HUNG_UP = (2006, 2013)
 _TRANSIENT = (
     ER.CON_COUNT_ERROR,
     ER.SERVER_SHUTDOWN,
@@ -172,6 +173,10 @@ def _login_failure(address: Address, error: Exception) -> TailraceError:
             f"TLS with MySQL at {address} failed: {cause.reason}",
             "Check that the server allows TLS 1.2 or newer, and trusts the url's ssl-cert.",
         )
+    if address.has_client_certificate and (isinstance(cause, ssl.SSLError) or code in _HUNG_UP):
+        # TLS 1.3 refuses a certificate after the handshake, and the hang-up can overtake the alert that says so.
+        remedy = "Check that the server runs, and trusts the url's ssl-cert."
+        return SourceUnreachable(f"MySQL at {address} hung up during the login.", remedy)
     if code == _TLS_NOT_OFFERED:
         remedy = "Give the server a certificate, or set ssl-mode=DISABLED in the url."
         return SourceRefused(f"The url asks for TLS, but MySQL at {address} does not offer it.", remedy)

@@ -11,7 +11,7 @@ from connectors.mysql.catalog import Catalog
 from connectors.mysql.session import Session
 from connectors.mysql.url import Address, parse_url
 from connectors.source import LogReader, SourceSettings
-from tailrace.changes import Blocked, SnapshotMessage, SourceTable, StreamStart
+from tailrace.changes import Blocked, ChunkMessage, ScanStart, SnapshotMessage, SourceTable, StreamStart
 from tailrace.errors import TailraceError
 from tailrace.positions import Position
 
@@ -60,12 +60,30 @@ class MySQLSource:
 
         return read_tables(self._connect, self._server().gtids, tables)
 
-    def tail(self, position: Position, tables: Sequence[SourceTable]) -> LogReader:
+    def begin_scan(self, table: SourceTable, rows: int) -> ScanStart | Blocked | None:
+        return None
+
+    def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
+        raise AssertionError("no scan was begun")
+
+    def tail(
+        self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
+    ) -> LogReader:
         from connectors.mysql.reader import BinlogReader
 
         gtids, session = self._server().gtids, self._connect()
         try:
-            return BinlogReader(session, gtids, self._replica_id(), position, tables, self._charsets)
+            return BinlogReader(
+                session,
+                gtids,
+                self._replica_id(),
+                position,
+                tables,
+                copied or {},
+                self._charsets,
+                self._connect,
+                self._settings.selects,
+            )
         except BaseException:
             session.close()
             raise

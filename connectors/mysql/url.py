@@ -21,6 +21,7 @@ class Address:
     ssl_mode: str
     tls: ssl.SSLContext | None
     tls_optional: bool
+    has_client_certificate: bool
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -43,7 +44,8 @@ def parse_url(url: str) -> Address:
     mode = _mode(options)
     tls_optional = mode == "PREFERRED" and options.keys() <= {"ssl-mode"}
     password = unquote_to_bytes(parts.password or "")
-    return Address(host, port or 3306, user, password, database, mode, _tls(mode, options), tls_optional)
+    tls = _tls(mode, options)
+    return Address(host, port or 3306, user, password, database, mode, tls, tls_optional, "ssl-cert" in options)
 
 
 def _options(query: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from connectors.postgres.session import Session
 from connectors.postgres.slot import Slot, object_name
 from connectors.postgres.tables import Unfit, define, only_one, source_table
 from connectors.source import LogReader, SourceSettings
-from tailrace.changes import Blocked, SnapshotMessage, SourceTable, StreamStart
+from tailrace.changes import Blocked, ChunkMessage, ScanStart, SnapshotMessage, SourceTable, StreamStart
 from tailrace.errors import DifferentServer, TailraceError, UsageError
 from tailrace.positions import Position
 
@@ -100,7 +100,15 @@ class PostgresSource:
         others_wait = bool(self._followed - {table.name for table in tables})
         return read_tables(self._settings.url, self._name, tables, others_wait)
 
-    def tail(self, position: Position, tables: Sequence[SourceTable]) -> LogReader:
+    def begin_scan(self, table: SourceTable, rows: int) -> ScanStart | Blocked | None:
+        return None
+
+    def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
+        raise AssertionError("no scan was begun")
+
+    def tail(
+        self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
+    ) -> LogReader:
         from connectors.postgres.reader import PostgresReader
 
         return PostgresReader(self._settings.url, self._name, position.next_offset(wal.ORIGIN), tables, self._head)

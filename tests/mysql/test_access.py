@@ -107,7 +107,9 @@ def test_certificate_checks(database, tmp_path):
 def test_client_certificates(database, user, follow, tmp_path):
     url = user(SELECT, *REPLICATION, options="REQUIRE X509")
     assert "TLS" in only_problem(url).remedy
-    assert "ssl-cert" in only_problem("{}?ssl-cert={}&ssl-key={}".format(url, *Authority(tmp_path).issue("x"))).remedy
+    untrusted = "{}?ssl-cert={}&ssl-key={}".format(url, *Authority(tmp_path).issue("x"))
+    for _ in range(30):  # The server's alert and its hang-up race each other.
+        assert "ssl-cert" in only_problem(untrusted, (SourceRefused, SourceUnreachable)).remedy
     rig = follow(*TABLES, url="{}?ssl-cert={}&ssl-key={}".format(url, *database.server.authority.issue("client")))
     assert len(rig.run("INSERT INTO parent VALUES (1)")) == 1
 
