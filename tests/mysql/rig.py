@@ -11,6 +11,7 @@ from connectors.source import SourceSettings
 from tailrace.changes import (
     DELETE,
     UPDATE_BEFORE,
+    Alteration,
     Blocked,
     RowChanges,
     SnapshotEnd,
@@ -19,6 +20,7 @@ from tailrace.changes import (
     Truncate,
     Unexplained,
 )
+from tailrace.conversions import keeps_values
 from tailrace.errors import TailraceError
 from testbed.compare import assert_same_rows, bag, comparable, rows_of
 
@@ -66,6 +68,25 @@ class Copy:
             if not removes:
                 self.rows[row] += 1
 
+    def alter(self, alteration):
+        assert alteration.earlier == self.table
+        assert tuple(alteration.columns[name] for name in alteration.table.key) == self.table.key
+        rows, old = list(self.rows.elements()), self.table.schema
+
+        def values(field):
+            if field.name not in alteration.columns:
+                return [None] * len(rows)
+            index = old.names.index(alteration.columns[field.name])
+            kept, kind = [row[index] for row in rows], old.types[index]
+            assert keeps_values(kind, field.type)
+            if kind == field.type:
+                return kept
+            printed = pa.types.is_floating(kind) or pa.types.is_temporal(kind)
+            stored = pa.array(kept, pa.string() if printed else kind).cast(kind)
+            return stored.cast(field.type).to_pylist()
+
+        self.table, self.rows = alteration.table, bag(zip(*map(values, alteration.table.schema), strict=True))
+
 
 class Rig:
     def __init__(self, database, url=None, selects=lambda name: True):
@@ -92,25 +113,39 @@ class Rig:
     def reopen(self):
         if self.reader:
             self.reader.close()
-        self.reader = self.source.tail(self.position, [copy.table for copy in self.copies.values()])
+        copied = {name: copy.position for name, copy in self.copies.items()}
+        self.reader = self.source.tail(self.position, [copy.table for copy in self.copies.values()], copied)
 
     def drain(self):
-        """The events up to the server's head."""
+        """The events and alterations up to the server's head."""
         head, deadline, self.batches = self.source.head(), time.monotonic() + 120, []
+        events = []
         while not self.position.includes(head):
             assert time.monotonic() < deadline, f"stuck at {self.position}, short of {head}"
-            self.batches.append(self.reader.read(0.5))
-            self.position = self.batches[-1].position or self.position
-        return [event for batch in self.batches for event in batch.events]
+            message = self.reader.read(0.5)
+            if isinstance(message, Alteration):
+                events.append(message)
+            else:
+                self.batches.append(message)
+                events += message.events
+                self.position = message.position or self.position
+        return events
 
     def run(self, *statements):
         self.database.execute(*statements)
         return self.drain()
 
     def catch_up(self):
-        for event in self.drain():
+        self.apply(self.drain())
+
+    def apply(self, events):
+        for event in events:
             assert not isinstance(event, Unexplained), event
-            self.copies[event.table].apply(event)
+            if isinstance(event, Alteration):
+                self.copies[event.table.name] = self.copies.pop(event.earlier.name)
+                self.copies[event.table.name].alter(event)
+            else:
+                self.copies[event.table].apply(event)
 
     def assert_log_equals_snapshot(self):
         """Returns the fresh snapshots."""
