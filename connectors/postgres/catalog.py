@@ -51,9 +51,9 @@ SELECT (
                 ARRAY(SELECT attname FROM generate_series(0, indnkeyatts - 1) place
                       JOIN pg_attribute ON attrelid = c.oid AND attnum = indkey[place] ORDER BY place),
                 (SELECT oid::int8 FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p' AND indisprimary),
-                indisreplident)
+                indisreplident, indexrelid::int8, concat_ws('/', indclass, indcollation, indoption))
             FROM pg_index WHERE indrelid = c.oid AND indisunique AND indimmediate AND indisvalid
-                AND indpred IS NULL AND indexprs IS NULL),
+                AND indpred IS NULL AND indexprs IS NULL ORDER BY indexrelid),
         'attributes', ARRAY(
             SELECT json_build_array(
                 attnum, attname, atttypid::int8, atttypmod, a.xmin::text, attgenerated,
@@ -110,6 +110,9 @@ class UniqueIndex(NamedTuple):
     primary_key: int | None
     """The constraint's OID."""
     replica_identity: bool
+    oid: int
+    order: str
+    """Its operator classes, collations and directions."""
 
 
 @dataclass
@@ -143,6 +146,15 @@ class Relation:
         return quoted(self.schema, self.name)
 
     @property
+    def sql_rows(self) -> str:
+        return _sql_rows(self.kind, self.schema, self.name)
+
+    @property
+    def estimated_rows(self) -> int | None:
+        estimates = [leaf.rows for leaf in self.leaves if leaf.rows >= 0]
+        return int(sum(estimates)) if estimates else None
+
+    @property
     def leaves(self) -> Sequence["Relation"]:
         """The relations that hold the rows."""
         return [part for part in (self, *self.partitions) if part.kind != "p"]
@@ -150,6 +162,11 @@ class Relation:
     @property
     def primary_key(self) -> UniqueIndex | None:
         return next((index for index in self.indexes if index.primary_key), None)
+
+
+def _sql_rows(kind: str, schema: str, table: str) -> str:
+    """For FROM and LOCK: with partitions, and without tables that merely inherit."""
+    return quoted(schema, table) if kind == "p" else f"ONLY {quoted(schema, table)}"
 
 
 def warehouse_name(schema: str, table: str) -> str:
@@ -174,6 +191,11 @@ class Catalog:
     def look_up(self, names: Collection[str]) -> dict[str, list[Relation]]:
         found = self.select(set(names).__contains__)
         return {name: found.get(name, []) for name in names}
+
+    def sql_rows(self, oid: int) -> str | None:
+        query = "SELECT relkind, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+        found = self._session.rows(f"{query} WHERE c.oid = $1::oid", oid)
+        return _sql_rows(*found[0]) if found else None
 
     def read(self, oids: Collection[int]) -> dict[int, Relation]:
         """Those of the tables that still exist."""

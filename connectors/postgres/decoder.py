@@ -42,6 +42,8 @@ class Decoder:
         self.committed_at: float | None = None
         self.open_transaction = 0
         """The commit LSN of a transaction of which only a part has been decoded."""
+        self.xids: list[int] = []
+        """Of the transactions that began in the last call of `decode`."""
         self._tables = [RowDecoder(table, evaluate) for table in tables]
         self._leaves = {
             leaf.oid: (number, leaf.shape)
@@ -55,6 +57,7 @@ class Decoder:
 
     def decode(self, messages: Messages) -> list[Event]:
         """Take out the whole transactions; or, if there is none and the buffer is full, a part of one."""
+        self.xids = []
         if not messages.sizes:
             return []
         wire = np.frombuffer(messages.data, np.uint8)
@@ -69,6 +72,7 @@ class Decoder:
             events = list(self._events(wire, bounds, frames, count))
         except (*MALFORMED, struct.error):
             raise self._unreadable("a damaged message") from None
+        self.xids = pgoutput.transaction_ids(wire, bounds, frames.kinds[:count])
         messages.drop(count)
         if count:
             self.open_transaction = 0 if frames.whole else frames.open_transaction

@@ -62,6 +62,8 @@ class Definition(BaseModel, frozen=True):
     printed_arrays: tuple[str, ...]
     """Array columns that are kept as strings, because they once held more than a plain list."""
     key: tuple[str, ...]
+    key_order: str = ""
+    """Of the key's index, by which a scan's cursor goes."""
     full_identity: bool
     key_constraint: int | None
     """Only with a full identity, where the log does not show that the primary key was away for a while."""

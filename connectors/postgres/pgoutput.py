@@ -70,6 +70,13 @@ def parse_truncate(message: bytes) -> tuple[int, ...]:
     return struct.unpack(f">{count}I", message[DATA_HEADER + 6 :])
 
 
+def transaction_ids(wire: NDArray[np.uint8], bounds: NDArray[np.int64], kinds: NDArray[np.uint8]) -> list[int]:
+    """Each BEGIN ends with one."""
+    ends = bounds[1:][np.flatnonzero(kinds == BEGIN)]
+    xids: list[int] = wire[ends[:, None] + np.arange(-4, 0)].view(">u4").ravel().tolist()
+    return xids
+
+
 def frame(wire: NDArray[np.uint8], bounds: NDArray[np.int64], open_transaction: int) -> Frames:
     """Message `n` is `wire[bounds[n]:bounds[n + 1]]`."""
     count = len(bounds) - 1

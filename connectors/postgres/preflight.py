@@ -8,7 +8,7 @@ from tailrace.errors import SourceRefused, TailraceError
 
 OLDEST_VERSION: Final = 15
 SLOTS_NEEDED: Final = 2
-"""One for the log, and a temporary one while a snapshot starts."""
+"""One for the log, and a temporary one while a snapshot starts. Each has a sender."""
 
 _FACTS: Final = """
 SELECT current_setting('server_version_num')::int / 10000, pg_is_in_recovery(), current_setting('wal_level'),
@@ -70,7 +70,7 @@ def setting_problems(facts: Facts) -> list[TailraceError]:
         problems.append(_wrong_setting("wal_level", facts.wal_level, "logical"))
     for name, limit, taken, needed in (
         ("max_replication_slots", facts.max_slots, facts.slots_of_others, SLOTS_NEEDED),
-        ("max_wal_senders", facts.max_senders, facts.senders_of_others, 1),
+        ("max_wal_senders", facts.max_senders, facts.senders_of_others, SLOTS_NEEDED),
     ):
         if limit < taken + needed:
             problems.append(_wrong_setting(name, f"{limit}, with {taken} in use by others", str(taken + needed)))

@@ -11,6 +11,7 @@ from connectors.postgres.decoder import Decoder
 from connectors.postgres.failures import StatementFailed
 from connectors.postgres.session import Session
 from connectors.postgres.slot import Slot
+from connectors.postgres.writers import Carried
 from connectors.source import BATCH_BYTES
 from tailrace.changes import ChangeBatch, SourceTable
 from tailrace.errors import PositionLost, SourceUnreachable, TailraceError, UnreadableLog
@@ -25,7 +26,9 @@ _MISSING: Final = ("42704", "55000", "58P01")
 
 
 class PostgresReader:
-    def __init__(self, url: str, name: str, offset: int, tables: Sequence[SourceTable], head: wal.Mark | None) -> None:
+    def __init__(
+        self, url: str, name: str, offset: int, tables: Sequence[SourceTable], head: wal.Mark | None, carried: Carried
+    ) -> None:
         """`name` is that of the slot and the publication."""
         with contextlib.ExitStack() as stack, self._log_errors():
             # A replication connection answers no queries while it streams.
@@ -44,6 +47,7 @@ class PostgresReader:
             self._decoder = Decoder(tables, offset, self._queries.printed)
             self._marks = [head] if head else []
             self._sessions = stack.pop_all()
+        self._carried = carried
         self._acknowledged = 0
         self._timestamp: float | None = None
         self._asked_at = self._marked_at = float("-inf")
@@ -54,6 +58,8 @@ class PostgresReader:
         with self._log_errors():
             self._gather(timeout)
             events = self._decoder.decode(self._stream.messages)
+            self._carried.add(self._decoder.xids, self._queries)
+            self._carried.offset = self._decoder.offset
             if self._decoder.open_transaction:
                 return ChangeBatch(events, None)
             self._advance_timestamp(idle=not events)

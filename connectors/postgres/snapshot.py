@@ -4,20 +4,17 @@ import secrets
 from collections.abc import Generator, Iterator, Sequence
 from typing import Final
 
-import pyarrow as pa
-
-from connectors.postgres import copytext, wal
+from connectors.postgres import wal
 from connectors.postgres.catalog import Catalog, Relation
+from connectors.postgres.copyrows import take_rows
 from connectors.postgres.copystream import CopyStream
 from connectors.postgres.definition import Definition
 from connectors.postgres.failures import UNDEFINED_TABLE, SourceBusy, StatementFailed, quoted
 from connectors.postgres.publication import Publication
 from connectors.postgres.session import Session
 from connectors.postgres.tables import Unfit, array_columns, define, only_one, source_table
-from connectors.postgres.values import MALFORMED, finish
 from connectors.source import BATCH_BYTES
-from tailrace.changes import Blocked, SnapshotEnd, SnapshotMessage, SnapshotRows, SnapshotStart, SourceTable
-from tailrace.errors import SourceRefused
+from tailrace.changes import Blocked, SnapshotEnd, SnapshotMessage, SnapshotStart, SourceTable
 
 WAIT_SECONDS = 10
 _ATTEMPTS: Final = 5
@@ -55,7 +52,7 @@ def read_tables(url: str, name: str, tables: Sequence[SourceTable], others_wait:
                 except Unfit as problem:
                     yield problem.blocking(table.name)
                 except StatementFailed as failure:
-                    yield Blocked(table.name, f"The table cannot be read. {failure.cause}", failure.remedy)
+                    yield unreadable(table.name, failure)
                 snapshot.unlock()
         tables = overtaken
     if tables:
@@ -87,27 +84,25 @@ class _Snapshot:
 
     def read(self, wanted: SourceTable) -> Iterator[SnapshotMessage]:
         root = self._lock(wanted.name)
-        source = root.sql_name if root.kind == "p" else f"ONLY {root.sql_name}"
         printed_arrays = Definition.of(wanted).printed_arrays
         lists = [name for name in array_columns(root) if name not in printed_arrays]
-        table = source_table(wanted.name, root, define(root, [*printed_arrays, *self._misshapen(source, lists)]))
-        estimates = [leaf.rows for leaf in root.leaves if leaf.rows >= 0]
-        yield SnapshotStart(table, int(sum(estimates)) if estimates else None)
+        misshapen = misshapen_columns(self._session, root.sql_rows, lists)
+        table = source_table(wanted.name, root, define(root, [*printed_arrays, *misshapen]))
+        yield SnapshotStart(table, root.estimated_rows, position=self._position)
 
         columns = ", ".join(map(quoted, table.schema.names))
-        stream = CopyStream(self._session, f"COPY (SELECT {columns} FROM {source}) TO STDOUT")
+        stream = CopyStream(self._session, f"COPY (SELECT {columns} FROM {root.sql_rows}) TO STDOUT")
         while not stream.ended:
             stream.fill(BATCH_BYTES)
             if stream.messages.sizes:
-                yield _decode(stream, table)
+                yield take_rows(stream.messages, table).message
         yield SnapshotEnd(table.name, self._position, self._position)
 
     def _lock(self, name: str) -> Relation:
         """TRUNCATE and rewrites empty a table even for older snapshots, so none may come before the lock."""
         root = only_one(name, self._then[name])
         try:
-            only = "" if root.kind == "p" else "ONLY "
-            self._session.rows(f"LOCK TABLE {only}{root.sql_name} IN ACCESS SHARE MODE", patient=True)
+            self._session.rows(f"LOCK TABLE {root.sql_rows} IN ACCESS SHARE MODE", patient=True)
         except StatementFailed as failure:
             if failure.sqlstate in UNDEFINED_TABLE:
                 raise _Overtaken from None
@@ -122,26 +117,14 @@ class _Snapshot:
             raise _Overtaken
         return root
 
-    def _misshapen(self, source: str, lists: Sequence[str]) -> list[str]:
-        if not lists:
-            return []
-        tests = (f"bool_or(array_ndims({name}) > 1 OR array_lower({name}, 1) <> 1)" for name in map(quoted, lists))
-        found = self._session.rows(f"SELECT {', '.join(tests)} FROM {source}", patient=True)[0]
-        return [name for name, misshapen in zip(lists, found, strict=True) if misshapen]
+
+def misshapen_columns(session: Session, source: str, lists: Sequence[str]) -> list[str]:
+    if not lists:
+        return []
+    tests = (f"bool_or(array_ndims({name}) > 1 OR array_lower({name}, 1) <> 1)" for name in map(quoted, lists))
+    found = session.rows(f"SELECT {', '.join(tests)} FROM {source}", patient=True)[0]
+    return [name for name, misshapen in zip(lists, found, strict=True) if misshapen]
 
 
-def _decode(stream: CopyStream, table: SourceTable) -> SnapshotRows:
-    try:
-        cells = copytext.split(stream.messages, len(table.schema))
-        columns = [finish(cells, index, kind) for index, kind in enumerate(table.schema.types)]
-    except MALFORMED:
-        cause = f"Postgres sent a row of {quoted(table.name)} that does not match the table's types."
-        raise SourceRefused(
-            cause, "Sync again; if it happens again, add the table to the source's `exclude`."
-        ) from None
-    stream.messages.drop(cells.rows)
-    rows = pa.RecordBatch.from_arrays([column.array for column in columns], schema=table.schema)
-    adjusted = {
-        name: column.adjusted for name, column in zip(rows.schema.names, columns, strict=True) if column.adjusted
-    }
-    return SnapshotRows(table.name, rows, adjusted)
+def unreadable(table: str, failure: StatementFailed) -> Blocked:
+    return Blocked(table, f"The table cannot be read. {failure.cause}", failure.remedy)

@@ -2,18 +2,24 @@
 
 import logging
 from collections.abc import Generator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from connectors.postgres import preflight, wal
 from connectors.postgres.catalog import Catalog, Relation
-from connectors.postgres.definition import Definition
 from connectors.postgres.publication import Publication
 from connectors.postgres.session import Session
 from connectors.postgres.slot import Slot, object_name
-from connectors.postgres.tables import Unfit, define, only_one, source_table
+from connectors.postgres.tables import Unfit, define, only_one
+from connectors.postgres.watch import Watch
+from connectors.postgres.writers import Carried
 from connectors.source import LogReader, SourceSettings
 from tailrace.changes import Blocked, ChunkMessage, ScanStart, SnapshotMessage, SourceTable, StreamStart
 from tailrace.errors import DifferentServer, TailraceError, UsageError
 from tailrace.positions import Position
+
+if TYPE_CHECKING:
+    from connectors.postgres.scan import Scanner
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +30,7 @@ class PostgresSource:
         self._name = object_name(settings.warehouse_id or "", settings.name)
         self._connected: Session | None = None
         self._head: wal.Mark | None = None
-        self._last_seen: dict[str, tuple[SourceTable, Definition]] = {}
+        self._watch, self._carried = Watch(), Carried()
         self._reported_unlogged: set[str] = set()
         self._followed: set[str] = set()
 
@@ -101,17 +107,19 @@ class PostgresSource:
         return read_tables(self._settings.url, self._name, tables, others_wait)
 
     def begin_scan(self, table: SourceTable, rows: int) -> ScanStart | Blocked | None:
-        return None
+        return self._scanner.begin(table, rows)
 
     def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
-        raise AssertionError("no scan was begun")
+        yield from self._scanner.chunk(table, after, rows)
 
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
     ) -> LogReader:
         from connectors.postgres.reader import PostgresReader
 
-        return PostgresReader(self._settings.url, self._name, position.next_offset(wal.ORIGIN), tables, self._head)
+        return PostgresReader(
+            self._settings.url, self._name, position.next_offset(wal.ORIGIN), tables, self._head, self._carried
+        )
 
     def teardown(self) -> list[str]:
         self._slot.warn_of_idle_siblings()
@@ -143,6 +151,12 @@ class PostgresSource:
     def _publication(self) -> Publication:
         return Publication(self._session, self._name)
 
+    @cached_property
+    def _scanner(self) -> "Scanner":
+        from connectors.postgres.scan import Scanner
+
+        return Scanner(self._settings.url, self._name, lambda: self._session, self._watch, self._carried)
+
     def _identity(self) -> str:
         query = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
         return "/".join(map(str, self._session.rows(query)[0]))
@@ -156,14 +170,4 @@ class PostgresSource:
         return unlogged
 
     def _describe(self, name: str, root: Relation, known: SourceTable | None) -> SourceTable:
-        if known is None:
-            return source_table(name, root, define(root))
-        # Comparing with the last look keeps a new default today and a TRUNCATE tomorrow from passing for a rewrite.
-        seen, earlier = self._last_seen.get(name, (None, None))
-        if earlier is None or seen != known:
-            earlier = Definition.of(known)
-        definition = define(root, earlier.printed_arrays)
-        if not definition.continues(earlier):
-            return source_table(name, root, definition)
-        self._last_seen[name] = known, definition
-        return known
+        return self._watch.compare(name, root, known) if known else self._watch.describe(name, root, None)

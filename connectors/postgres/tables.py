@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import pyarrow as pa
 
-from connectors.postgres.catalog import Attribute, Relation
+from connectors.postgres.catalog import Attribute, Relation, UniqueIndex
 from connectors.postgres.definition import Column, Definition, Generated, Leaf, LoggedColumn, digest, shape
 from connectors.postgres.failures import quoted
 from tailrace.changes import Blocked, SourceTable
@@ -48,6 +48,7 @@ def define(root: Relation, printed_arrays: Collection[str] = ()) -> Definition:
         generated=generated,
         printed_arrays=tuple(name for name in array_columns(root) if name in printed_arrays),
         key=key,
+        key_order=index.order if (index := key_index(root)) else "",
         full_identity=full,
         key_constraint=root.primary_key.primary_key if full and root.primary_key else None,
         leaves=tuple(map(_leaf, root.leaves)),
@@ -93,6 +94,12 @@ def replica_key(root: Relation) -> tuple[str, ...]:
             f"Run: {_make_full(keyed)} Or add a primary key to {root.sql_name}.",
         )
     return key
+
+
+def key_index(root: Relation) -> UniqueIndex | None:
+    key = set(replica_key(root))
+    fitting = [index for index in root.indexes if set(index.columns) == key]
+    return max(fitting, key=lambda index: (bool(index.primary_key), index.replica_identity), default=None)
 
 
 def _identity_columns(leaf: Relation) -> tuple[str, ...]:

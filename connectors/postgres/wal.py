@@ -31,6 +31,16 @@ class Mark(NamedTuple):
     timestamp: float
 
 
+class End(NamedTuple):
+    """Where the server was writing, on disk or not."""
+
+    timestamp: float
+    offset: int
+    page: int
+    segment: int
+    writer_delay: float
+
+
 def position(offset: int) -> Position:
     return Position.before(ORIGIN, offset)
 
@@ -49,22 +59,30 @@ def flushed(session: Session) -> Mark:
     return Mark(*session.rows(query)[0])
 
 
+def inserted(session: Session) -> End:
+    return End(*session.rows(_END)[0])
+
+
 def head(session: Session, url: str, slot: str) -> Mark:
-    """An end of the log that is past every commit so far, and that a sender reaches with no further write.
+    return reachable(session, url, slot, inserted(session))
+
+
+def reachable(session: Session, url: str, slot: str, end: End) -> Mark:
+    """An end of the log that is past every commit before `end`, and that a sender reaches with no further write.
 
     A sender stops at the last whole record on disk. Asynchronous commits get there within three times
     wal_writer_delay; records that commit nothing may stay in memory for much longer.
     """
-    now, inserted, page, segment, writer_delay = session.rows(_END)[0]
+    now, offset, page, segment, writer_delay = end
     # On a fresh page the insert position is past the header, while the last record ends before it.
-    if inserted % segment == _LONG_PAGE_HEADER or inserted % page == _SHORT_PAGE_HEADER:
-        inserted -= inserted % page
+    if offset % segment == _LONG_PAGE_HEADER or offset % page == _SHORT_PAGE_HEADER:
+        offset -= offset % page
     deadline = time.monotonic() + 3 * writer_delay + 0.4
-    while (on_disk := flushed(session).offset) < inserted:
+    while (on_disk := flushed(session).offset) < offset:
         if time.monotonic() > deadline:
             return Mark(on_disk if on_disk % page else _whole_records_end(session, url, slot, on_disk, page), now)
         time.sleep(0.01)
-    return Mark(inserted, now)
+    return Mark(offset, now)
 
 
 def _whole_records_end(session: Session, url: str, slot: str, end: int, page: int) -> int:

@@ -35,6 +35,11 @@ class Copy:
         assert not (twins and self.table.key), "a key came twice"
         twins.append(row)
 
+    def add_all(self, rows):
+        assert rows.schema == self.table.schema
+        for row in rows_of(rows):
+            self.add(row)
+
     def apply(self, changes):
         assert changes.rows.schema == self.table.schema
         assert changes.whole_before or self.table.key

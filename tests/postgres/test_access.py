@@ -173,17 +173,18 @@ def test_every_wrong_setting_is_listed(own_server, own):
     assert [(re.search(r" is (\w+)", problem.cause)[1], statements(problem.remedy)) for problem in problems] == [
         ("replica", "ALTER SYSTEM SET wal_level = logical;"),
         ("2", "ALTER SYSTEM SET max_replication_slots = 3;"),
-        ("0", "ALTER SYSTEM SET max_wal_senders = 1;"),
+        ("0", "ALTER SYSTEM SET max_wal_senders = 2;"),
     ]
 
 
 def test_the_least_settings_that_pass_the_check_suffice(own_server, own):
-    with restarted(own_server, "--max-replication-slots=2", "--max-wal-senders=1"):
+    with restarted(own_server, "--max-replication-slots=2", "--max-wal-senders=2"):
         own.database.execute(TABLE, ROW.format(1))
         own.sync()
         own.assert_equal()
         with contextlib.closing(own.tail()):
             assert own.source.check() == []
+            own.load(own.source.snapshot(list(own.known.values())))
 
 
 def test_a_standby_is_refused(own_server, own):
