@@ -1,8 +1,6 @@
 """Where a server's binlog begins and ends, by GTID or by file and offset."""
 
 import json
-import time
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -10,13 +8,12 @@ from pymysql.constants import ER
 
 from connectors.mysql.gtids import parse_gtids
 from connectors.mysql.session import Session, StatementFailed
-from tailrace.errors import DifferentServer, PositionLost, SourceUnreachable
-from tailrace.positions import Position, Transaction
+from tailrace.errors import DifferentServer, PositionLost
+from tailrace.positions import Position
 
 OFFSETS = "binlog"
 """The origin of all transactions when there are no GTIDs."""
 _OFFSET_BITS = 40
-_COMMIT_WAIT_SECONDS = 60
 MODE_REMEDY = "The tables must be re-read once; leave gtid_mode as it is from then on."
 RETENTION_REMEDY = (
     "Keep binlogs for longer than Tailrace may be down, for instance: SET PERSIST binlog_expire_logs_seconds = 604800;"
@@ -92,24 +89,8 @@ def gtid_ceiling(session: Session) -> Position:
     return _committing(session) | head(session, gtids=True)
 
 
-def await_commits_in_flight(session: Session) -> None:
-    """The binlog sends a transaction before InnoDB shows it. One that was read already must be in a new snapshot."""
-    waiting, deadline = set(_each(_committing(session))), time.monotonic() + _COMMIT_WAIT_SECONDS
-    while waiting := waiting.intersection(_each(_committing(session))):
-        if time.monotonic() > deadline:
-            raise SourceUnreachable(
-                f"A transaction has been committing for over {_COMMIT_WAIT_SECONDS} s, which holds up a snapshot.",
-                "See @@GLOBAL.gtid_owned, and whether the server waits for a semi-synchronous replica.",
-            )
-        time.sleep(0.01)
-
-
 def _committing(session: Session) -> Position:
     return parse_gtids(session.value("SELECT @@GLOBAL.gtid_owned"))
-
-
-def _each(position: Position) -> Iterator[Transaction]:
-    return (Transaction(origin, number) for origin, first, last in position.spans for number in range(first, last + 1))
 
 
 def verify_gtids(session: Session, position: Position) -> None:

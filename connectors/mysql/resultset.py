@@ -19,23 +19,34 @@ from tailrace.kernels import kernel
 
 _NULL_MARK: Final = 0xFB
 _MOST_CELLS = 2**20
-_SILENCE_SECONDS = 600
+SILENCE_SECONDS = 600
 """Long, since a scan that passes over many deleted rows sends nothing meanwhile."""
 
 
 def stream_rows(session: Session, query: str, schema: pa.Schema) -> Iterator[tuple[pa.RecordBatch, dict[str, int]]]:
     """Yield rows with their counts of adjusted values. Unless it is read to the end, the session must be closed."""
-    packets = Packets(session, session.send(COMMAND.COM_QUERY, query.encode()), BATCH_BYTES, _SILENCE_SECONDS)
-    most_rows = _MOST_CELLS // len(schema)
+    for cells in stream_cells(session, query, len(schema), SILENCE_SECONDS):
+        yield finish(cells, schema)
+
+
+def stream_cells(session: Session, query: str, columns: int, silence_seconds: float) -> Iterator[Cells]:
+    """Each holds at least one row, and lasts until the next is asked for."""
+    packets = Packets(session, session.send(COMMAND.COM_QUERY, query.encode()), BATCH_BYTES, silence_seconds)
+    most_rows = _MOST_CELLS // columns
     for rows in _row_payloads(session, packets):
         for first in range(0, len(rows), most_rows):
             bounds = rows[first : first + most_rows]
-            cells = Cells(packets.buffer.bytes, len(schema), len(bounds))
+            cells = Cells(packets.buffer.bytes, columns, len(bounds))
             _split_rows(packets.buffer.words, bounds, cells.values, cells.lengths)
             cells.rows = len(bounds)
-            arrays, counts = zip(*(_finish(cells, *column) for column in enumerate(schema.types)), strict=True)
-            adjusted = {name: count for name, count in zip(schema.names, counts, strict=True) if count}
-            yield pa.RecordBatch.from_arrays(list(arrays), schema=schema), adjusted
+            yield cells
+
+
+def finish(cells: Cells, schema: pa.Schema) -> tuple[pa.RecordBatch, dict[str, int]]:
+    """Columns beyond the schema's are left out."""
+    arrays, counts = zip(*(_finish_column(cells, *column) for column in enumerate(schema.types)), strict=True)
+    adjusted = {name: count for name, count in zip(schema.names, counts, strict=True) if count}
+    return pa.RecordBatch.from_arrays(list(arrays), schema=schema), adjusted
 
 
 def _row_payloads(session: Session, packets: Packets) -> Iterator[Bounds]:
@@ -58,7 +69,7 @@ def _row_payloads(session: Session, packets: Packets) -> Iterator[Bounds]:
             yield bounds[first:]
 
 
-def _finish(cells: Cells, column: int, kind: pa.DataType) -> tuple[pa.Array, int]:
+def _finish_column(cells: Cells, column: int, kind: pa.DataType) -> tuple[pa.Array, int]:
     if pa.types.is_binary(kind):
         return cells.binary(column), 0
     if pa.types.is_string(kind):

@@ -14,7 +14,7 @@ from tailrace.errors import SourceRefused, SourceUnreachable, TailraceError
 OLDEST_VERSION = (8, 0, 17)
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 120
-_YEAR = 365 * 86_400
+YEAR_SECONDS = 365 * 86_400
 
 _TLS_NOT_OFFERED, _TLS_DEMANDED, _ACCOUNT_LOCKED, _IDLE_TOO_LONG = 2026, 3159, 3118, 4031
 _PASSWORD_EXPIRED = (1820, 1862)
@@ -35,8 +35,8 @@ _TRANSIENT = (
 # Nothing that shapes a value or cuts a read short may depend on the server's defaults.
 _SETTINGS = f"""
     SET sql_mode = '', time_zone = '+00:00', transaction_isolation = 'REPEATABLE-READ', lock_wait_timeout = 30,
-    sql_select_limit = 18446744073709551615, sql_big_selects = ON, net_write_timeout = {_YEAR}, wait_timeout = {_YEAR},
-    max_execution_time = 0, completion_type = 'NO_CHAIN'
+    sql_select_limit = 18446744073709551615, sql_big_selects = ON, max_execution_time = 0,
+    net_write_timeout = {YEAR_SECONDS}, wait_timeout = {YEAR_SECONDS}, completion_type = 'NO_CHAIN'
     /*!80030 , show_gipk_in_create_table_and_information_schema = ON */
 """
 

@@ -17,6 +17,7 @@ from tailrace.positions import Position
 
 if TYPE_CHECKING:
     from connectors.mysql.charsets import Charsets
+    from connectors.mysql.scan import Scans
 
 
 class MySQLSource:
@@ -24,6 +25,7 @@ class MySQLSource:
         self._settings = settings
         self._session: Session | None = None
         self._identity: Identity | None = None
+        self._scans: Scans | None = None
 
     def check(self) -> list[TailraceError]:
         try:
@@ -61,10 +63,10 @@ class MySQLSource:
         return read_tables(self._connect, self._server().gtids, tables)
 
     def begin_scan(self, table: SourceTable, rows: int) -> ScanStart | Blocked | None:
-        return None
+        return self._scanning().begin(table, rows)
 
     def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
-        raise AssertionError("no scan was begun")
+        yield from self._scanning().chunk(table, after, rows)
 
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
@@ -95,6 +97,9 @@ class MySQLSource:
     def close(self) -> None:
         if self._session:
             self._session.close()
+        if self._scans:
+            self._scans.close()
+            self._scans = None
 
     @cached_property
     def _address(self) -> Address:
@@ -105,6 +110,12 @@ class MySQLSource:
         from connectors.mysql.charsets import Charsets
 
         return Charsets(self._connect)
+
+    def _scanning(self) -> "Scans":
+        from connectors.mysql.scan import Scans
+
+        self._scans = self._scans or Scans(self._connect, self._control, self._server().gtids)
+        return self._scans
 
     def _replica_id(self) -> int:
         """The server hangs up on a replica when another comes with its id. High, as people number theirs from 1."""

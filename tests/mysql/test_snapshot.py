@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from connectors.mysql import snapshot
+from connectors.mysql import opening
 from connectors.source import BATCH_BYTES
 from tailrace.changes import Blocked, SnapshotEnd, SnapshotRows, SnapshotStart
 from testbed.servers import eventually
@@ -77,6 +77,7 @@ def test_rows_stream_in_batches_while_writes_go_on(database):
     assert (type(start), type(end)) == (SnapshotStart, SnapshotEnd)
     assert sum(len(part.rows) for part in (first, *rest)) == 500
     assert max(part.rows.nbytes for part in (first, *rest)) < 1.1 * BATCH_BYTES
+    assert start.position == end.position
     assert not end.ceiling.includes(source.head())
 
 
@@ -90,7 +91,7 @@ def test_an_abandoned_snapshot_lets_go_of_its_table(database):
 
 
 def test_a_busy_or_vanished_table_blocks_only_itself(database, monkeypatch):
-    monkeypatch.setattr(snapshot, "PAUSES", (0,))
+    monkeypatch.setattr(opening, "PAUSES", (0,))
     database.execute("CREATE TABLE busy (n INT)", "CREATE TABLE gone (n INT)", "CREATE TABLE keyed (n INT PRIMARY KEY)")
     source = source_at(database.url)
     tables = source.discover({})
