@@ -19,7 +19,6 @@ from tailrace.positions import Transaction
 Event = RowChanges | Truncate | Unexplained
 Indexes = NDArray[np.int64]
 
-_PARTIAL = "a write was logged without whole rows (binlog_row_image or binlog_row_value_options)"
 _MISFIT = "rows were logged with other columns than the table was read with"
 _UNNAMED = "rows were logged without binlog_row_metadata=FULL, or with an unknown type"
 
@@ -47,23 +46,25 @@ class _Assembly:
             self._add(mark)
         readable: dict[str, list[Indexes]] = defaultdict(list)
         for layout, indexes in self._runs(np.argsort(self._entries["layout"], kind="stable")):
-            whole = self._entries["whole"][indexes] == 1
             if self._watchlist.foreign_keys.has_children(layout.name):
                 self._mark_cascades(layout, indexes)
             if layout.table and layout.fits:
-                self._unexplained([layout.table.name], indexes[~whole], _PARTIAL)
-                readable[layout.table.name].append(indexes[whole])
+                readable[layout.table.name].append(indexes)
             elif layout.table:
                 self._unexplained([layout.table.name], indexes, _MISFIT if layout.names else _UNNAMED)
         for name in sorted({*readable, *self._marks}):
-            # Last first, so that each is popped when its turn comes.
-            waiting = sorted(self._marks[name], key=lambda mark: mark.entry)[::-1]
+            waiting: list[Mark] = []
+            self._line_up(name, waiting)
             if name in readable:
                 for layout, indexes in self._runs(np.sort(np.concatenate(readable[name]), kind="stable")):
                     assert layout.table
                     for decoded in layout.decode(self._staged, self._entries.take(indexes)):
                         yield from self._interleave(layout, layout.table, decoded, indexes[decoded.entries], waiting)
             yield from (mark.event for mark in reversed(waiting))
+
+    def _line_up(self, table: str, waiting: list[Mark]) -> None:
+        """Add the table's new marks. Last first, so that each is popped when its turn comes."""
+        waiting[:] = sorted([*reversed(waiting), *self._marks.pop(table, ())], key=lambda mark: mark.entry)[::-1]
 
     def _runs(self, indexes: Indexes) -> Iterator[tuple[Layout, Indexes]]:
         """Cut wherever the layout changes."""
@@ -75,15 +76,24 @@ class _Assembly:
     def _interleave(
         self, layout: Layout, table: SourceTable, decoded: Images, row_entries: Indexes, waiting: list[Mark]
     ) -> Iterator[Event]:
-        """Cut the rows wherever the origin changes or a mark falls."""
-        rows, impossible = layout.rows(decoded.cells, table.schema), layout.impossible(decoded.cells)
+        """Cut the rows wherever the origin changes or a mark falls, and leave out the entries that cannot be applied."""
+        (rows, gaps), impossible = layout.rows(decoded, table), layout.impossible(decoded.cells)
         origins, numbers = self._entries["origin"][row_entries], self._entries["number"][row_entries]
         cuts = {0, len(rows), *_changes(origins)}
+        skipped = np.zeros(len(rows), np.bool_)
+        for reason, unknown in gaps.unknown.items():
+            causes = np.unique(row_entries[unknown])
+            self._unexplained([table.name], causes, reason)
+            self._line_up(table.name, waiting)
+            skipped |= np.isin(row_entries, causes)
+            cuts.update(_changes(skipped))
         if waiting:
             cuts.update(np.searchsorted(row_entries, [mark.entry for mark in waiting]).tolist())
         for start, end in pairwise(sorted(cuts)):
             while waiting and waiting[-1].entry <= row_entries[start]:
                 yield waiting.pop().event
+            if skipped[start]:
+                continue
             counts = ((name, int(marked[start:end].sum())) for name, marked in impossible.items())
             yield RowChanges(
                 table.name,
@@ -91,7 +101,8 @@ class _Assembly:
                 decoded.operations[start:end],
                 self._origins[origins[start]],
                 numbers[start:end],
-                whole_before=True,
+                whole_before=gaps.partial_before is None or not gaps.partial_before[start:end].any(),
+                unchanged={name: mask[start:end] for name, mask in gaps.unchanged.items() if mask[start:end].any()},
                 adjusted={name: count for name, count in counts if count},
             )
 
@@ -109,10 +120,9 @@ class _Assembly:
         if not (referenced and len(updates)):
             return
         names = [name.lower() for name in layout.names]
-        comparable = (self._entries["whole"][updates] == 1) & referenced.issubset(names)
-        reach(foreign_keys.reached_by_update(parent), updates[~comparable])
-        if comparable.any():
-            updates = updates[comparable]
+        if not referenced.issubset(names):
+            reach(foreign_keys.reached_by_update(parent), updates)
+        else:
             for decoded in layout.decode(self._staged, self._entries.take(updates)):
                 for name in referenced:
                     changing = updates[layout.entries_that_change(names.index(name), decoded)]
@@ -134,7 +144,7 @@ class _Assembly:
             self._explained.add(subject)
 
 
-def _changes(values: NDArray[np.int64]) -> list[int]:
+def _changes(values: NDArray[np.int64] | NDArray[np.bool_]) -> list[int]:
     """The indexes of the values that differ from the one before."""
     indexes: list[int] = ((values[1:] != values[:-1]).nonzero()[0] + 1).tolist()
     return indexes

@@ -3,8 +3,10 @@
 import base64
 import math
 import struct
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from json.encoder import encode_basestring
+from typing import Generic, TypeAlias, TypeVar
 
 from pymysql.constants import FIELD_TYPE as TYPE
 
@@ -14,32 +16,64 @@ _SMALL_OBJECT, _LARGE_OBJECT, _SMALL_ARRAY, _LARGE_ARRAY, _LITERAL = range(5)
 _DOUBLE, _STRING, _OPAQUE = 11, 12, 15
 _INTEGERS = {kind: struct.Struct(f"<{code}") for kind, code in enumerate("hHiIqQ", 5)}
 _LITERALS = ("null", "true", "false")
-_DEEPEST = 110
+DEEPEST = 110
 """The server stops at 100."""
+
+Tree: TypeAlias = str | list["Tree"] | dict[bytes, "Tree"]
+"""A document whose scalars are already printed."""
+Container = TypeVar("Container")
 
 
 def print_json(data: bytes) -> str:
     """Raises ValueError if it is damaged."""
-    if not data:
-        return "null"  # What a NOT NULL column holds when it was given no value.
-    try:
-        return _Document(data).value(data[0], 1, depth=0)
-    except (IndexError, KeyError, struct.error):
-        raise ValueError("a JSON value is damaged") from None
+    return _Document(data, _print_array, _print_object).root()
 
 
-class _Document:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+def parse_json(data: bytes) -> Tree:
+    """Raises ValueError if it is damaged."""
+    document: _Document[Tree] = _Document(data, list, dict)
+    return document.root()
+
+
+def print_tree(tree: Tree) -> str:
+    if isinstance(tree, dict):
+        return _print_object((key, print_tree(tree[key])) for key in sorted(tree, key=lambda key: (len(key), key)))
+    return tree if isinstance(tree, str) else _print_array(map(print_tree, tree))
+
+
+def _print_array(items: Iterable[str]) -> str:
+    return f"[{', '.join(items)}]"
+
+
+def _print_object(members: Iterable[tuple[bytes, str]]) -> str:
+    return "{" + ", ".join(f"{_quoted(key)}: {item}" for key, item in members) + "}"
+
+
+class _Document(Generic[Container]):
+    def __init__(
+        self,
+        data: bytes,
+        as_array: Callable[[Iterable[str | Container]], Container],
+        as_object: Callable[[Iterable[tuple[bytes, str | Container]]], Container],
+    ) -> None:
+        self._data, self._as_array, self._as_object = data, as_array, as_object
         self._unread = len(data)
 
-    def value(self, kind: int, at: int, depth: int) -> str:
+    def root(self) -> str | Container:
+        if not self._data:
+            return "null"  # What a NOT NULL column holds when it was given no value.
+        try:
+            return self._value(self._data[0], 1, depth=0)
+        except (IndexError, KeyError, struct.error):
+            raise ValueError("a JSON value is damaged") from None
+
+    def _value(self, kind: int, at: int, depth: int) -> str | Container:
         data = self._data
         if kind == _STRING:
             return _quoted(self._counted(at))
         if kind in _INTEGERS:
             return str(_INTEGERS[kind].unpack_from(data, at)[0])
-        if kind <= _LARGE_ARRAY and depth < _DEEPEST:
+        if kind <= _LARGE_ARRAY and depth < DEEPEST:
             return self._container(kind, at, depth + 1)
         if kind == _LITERAL:
             return _LITERALS[data[at]]
@@ -49,7 +83,7 @@ class _Document:
             return _opaque(data[at], self._counted(at + 1))
         raise KeyError(kind)
 
-    def _container(self, kind: int, start: int, depth: int) -> str:
+    def _container(self, kind: int, start: int, depth: int) -> Container:
         """A count and a size, an entry for each key and then for each value, and what the entries point to."""
         is_object = kind in (_SMALL_OBJECT, _LARGE_OBJECT)
         code, width = ("I", 4) if kind in (_LARGE_OBJECT, _LARGE_ARRAY) else ("H", 2)
@@ -59,13 +93,13 @@ class _Document:
         items = []
         for item, offset in struct.iter_unpack(f"<B{code}", self._take(at, count * (1 + width))):
             inline = item == _LITERAL or (item in _INTEGERS and _INTEGERS[item].size <= width)
-            items.append(self.value(item, at + 1 if inline else start + offset, depth))
+            items.append(self._value(item, at + 1 if inline else start + offset, depth))
             at += 1 + width
         if not is_object:
-            return f"[{', '.join(items)}]"
+            return self._as_array(items)
         places = struct.iter_unpack(f"<{code}H", self._take(keys_at, count * (width + 2)))
-        keys = (_quoted(self._take(start + offset, length)) for offset, length in places)
-        return "{" + ", ".join(f"{key}: {item}" for key, item in zip(keys, items, strict=True)) + "}"
+        keys = (self._take(start + offset, length) for offset, length in places)
+        return self._as_object(zip(keys, items, strict=True))
 
     def _counted(self, at: int) -> bytes:
         length = 0

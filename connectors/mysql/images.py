@@ -5,12 +5,12 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from connectors.cells import IMPOSSIBLE, NULL
+from connectors.cells import IMPOSSIBLE, NULL, UNCHANGED
 from connectors.mysql.scanner import Records
 from connectors.mysql.wire import BYTE, FOUR_BYTES, THREE_BYTES, Words, low_bytes
 from connectors.printed import DAY, NO_SUCH_DAY, days_since_1970
 from tailrace.changes import UPDATE, UPDATE_BEFORE
-from tailrace.kernels import kernel
+from tailrace.kernels import inlined, kernel
 
 # How a column is read. A plan has a row for each: one of these, its size in bytes, and its two details.
 SIGNED: Final = 0
@@ -29,6 +29,7 @@ TIMESTAMP: Final = 9
 GROUP_BYTES: Final = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)
 """What a group of so many decimal digits takes."""
 
+_PARTIAL_JSON: Final = 1
 _GROUP_BYTES = np.array(GROUP_BYTES)
 _POWERS_OF_TEN = 10 ** np.arange(10)
 _MICROS_BY_FRACTION_BYTES = np.array([0, 10_000, 100, 1])
@@ -41,25 +42,43 @@ def decode_images(
     index: int,
     at: int,
     plan: NDArray[np.int64],
+    documents: NDArray[np.int64],
     values: NDArray[np.int64],
     lengths: NDArray[np.int32],
+    diffs: NDArray[np.bool_],
     operations: NDArray[np.uint8],
     row_entries: NDArray[np.int64],
 ) -> tuple[int, int, int]:
-    """Decode from byte `at` of entry `index` until the cells are full. Returns the rows, and where to go on."""
-    row = 0
+    """Decode from byte `at` of entry `index` until the cells are full. Returns the rows, and where to go on.
+
+    A column that an image lacks is UNCHANGED. For each JSON column in `documents`, `diffs` marks the rows with diffs.
+    """
+    row, width = 0, len(plan)
+    bitmap_size = (width + 7) // 8
     while index < len(entries):
         entry = entries[index]
-        at, end, images = max(at, entry["start"]), entry["end"], 2 if entry["operation"] == UPDATE else 1
-        while at < end:
+        whole, end, images = entry["whole"] == 1, entry["end"], 2 if entry["operation"] == UPDATE else 1
+        at = max(at, entry["start"] + (0 if whole else images * bitmap_size))
+        is_blank = at == end and not whole  # An insert of nothing but defaults is a row of no bytes.
+        while at < end or is_blank:
             if row + images > len(operations):
                 return row, index, at
+            row_start, is_blank = at, False
             for image in range(images):
                 operations[row] = UPDATE_BEFORE if image < images - 1 else entry["operation"]
                 row_entries[row] = index
-                nulls, at = at, at + (len(plan) + 7) // 8
-                for column in range(len(plan)):
-                    if words[nulls + (column >> 3)] >> (column & 7) & 1:
+                bitmap, diff_bits, logged = entry["start"] + image * bitmap_size, 0, width
+                if not whole:
+                    logged = _count_bits(words, bitmap, width)
+                    if image and entry["diffs"]:
+                        diff_bits, at = _value_options(words, at, len(documents))
+                nulls, at, place = at, at + (logged + 7) // 8, -1
+                for column in range(width):
+                    if not (whole or _bit(words, bitmap, column)):
+                        values[column, row], lengths[column, row] = 0, UNCHANGED
+                        continue
+                    place += 1
+                    if _bit(words, nulls, place):
                         values[column, row], lengths[column, row] = 0, NULL
                         continue
                     kind, size, word, length = plan[column, 0], plan[column, 1], words[at], 0
@@ -84,11 +103,48 @@ def decode_images(
                         raise ValueError("a value runs past the end of its event")
                     values[column, row] = value
                     lengths[column, row] = IMPOSSIBLE if kind >= DATE and value == NO_SUCH_DAY else length
+                if diff_bits:
+                    _mark_diffs(words, diff_bits, documents, lengths[:, row], diffs[:, row])
                 row += 1
+            if at == row_start < end:
+                raise ValueError("a row has no columns")
         if at != end:
             raise ValueError("a row runs past the end of its event")
         index += 1
     return row, index, at
+
+
+@inlined
+def _bit(words: Words, bitmap: int, index: int) -> int:
+    return int(words[bitmap + (index >> 3)] >> (index & 7) & 1)
+
+
+@kernel
+def _count_bits(words: Words, bitmap: int, width: int) -> int:
+    count = 0
+    for index in range(width):
+        count += _bit(words, bitmap, index)
+    return count
+
+
+@kernel
+def _value_options(words: Words, at: int, documents: int) -> tuple[int, int]:
+    """Where the bits are that say which JSON columns hold diffs, or 0 if none does; and where the image starts."""
+    options = words[at] & BYTE
+    if options > _PARTIAL_JSON:
+        raise ValueError("a row has unknown value options")
+    return (at + 1, at + 1 + (documents + 7) // 8) if options else (0, at + 1)
+
+
+@kernel
+def _mark_diffs(
+    words: Words, bits: int, documents: NDArray[np.int64], lengths: NDArray[np.int32], diffs: NDArray[np.bool_]
+) -> None:
+    for index, column in enumerate(documents):
+        if _bit(words, bits, index):
+            diffs[index] = lengths[column] > 0
+            if lengths[column] == 0:
+                lengths[column] = UNCHANGED
 
 
 @kernel

@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pymysql.constants import FIELD_TYPE as TYPE
 
 from connectors.cells import IMPOSSIBLE, Cells
 from connectors.mysql import images
 from connectors.mysql.catalog import Definition
 from connectors.mysql.charsets import Charsets
 from connectors.mysql.foreign_keys import Name
+from connectors.mysql.gaps import Edits, Gaps, Mask, carry_over, find_gaps
 from connectors.mysql.scanner import Records
 from connectors.mysql.table_map import TableMap
 from connectors.mysql.values import codec
@@ -31,6 +33,10 @@ class Images:
     operations: NDArray[np.uint8]
     entries: NDArray[np.int64]
     """For each row, the index of its entry."""
+    whole: bool
+    """Whether all were logged with every value."""
+    diffs: dict[int, Mask]
+    """By JSON column, the rows whose cells hold diffs."""
 
 
 class Layout:
@@ -42,26 +48,39 @@ class Layout:
         self._codecs = [codec(column, charsets, column.name in zero_filled) for column in table_map.columns]
         self._plan = np.array([each.plan for each in self._codecs], np.int64)
         self._dates = [column for column, each in enumerate(self._codecs) if each.plan[0] >= images.DATE]
+        self._documents = np.flatnonzero([column.type == TYPE.JSON for column in table_map.columns])
         types = [each.type for each in self._codecs]
         self.fits = table is not None and (self.names, types) == (table.schema.names, table.schema.types)
 
     def decode(self, staged: Buffer, entries: Records) -> Iterator[Images]:
-        width = len(self.names)
-        most_rows = int((entries["end"] - entries["start"]).sum()) // ((width + 7) // 8)
+        width, whole = len(self.names), bool(entries["whole"].all())
+        most_rows = int((entries["end"] - entries["start"]).sum()) // ((width + 7) // 8 if whole else 1)
         capacity = min(most_rows, _MOST_ROWS, _MOST_CELLS // width) + 2
         index = at = 0
         while index < len(entries):
             cells = Cells(staged.bytes, width, capacity)
             operations, row_entries = np.empty(capacity, np.uint8), np.empty(capacity, np.int64)
+            marks = np.zeros((len(self._documents), capacity), np.bool_)
             cells.rows, index, at = images.decode_images(
-                staged.words, entries, index, at, self._plan, cells.values, cells.lengths, operations, row_entries
+                *(staged.words, entries, index, at, self._plan, self._documents),
+                *(cells.values, cells.lengths, marks, operations, row_entries),
             )
-            if cells.rows:
-                yield Images(cells, operations[: cells.rows].copy(), row_entries[: cells.rows])
+            if not cells.rows:
+                continue
+            operations, diffs = operations[: cells.rows].copy(), {}
+            if not whole:
+                carry_over(cells, operations)
+                marked = zip(self._documents.tolist(), marks[:, : cells.rows], strict=True)
+                diffs = {column: rows for column, rows in marked if rows.any()}
+            yield Images(cells, operations, row_entries[: cells.rows], whole, diffs)
 
-    def rows(self, cells: Cells, schema: pa.Schema) -> pa.RecordBatch:
-        arrays = [each.finish(cells, column) for column, each in enumerate(self._codecs)]
-        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+    def rows(self, decoded: Images, table: SourceTable) -> tuple[pa.RecordBatch, Gaps]:
+        cells, edits = decoded.cells, None if decoded.whole else Edits(decoded.cells, decoded.diffs)
+        arrays, gaps = [each.finish(cells, column) for column, each in enumerate(self._codecs)], Gaps()
+        if edits:
+            edits.put_into(arrays)
+            gaps = find_gaps(table, self.names, cells, decoded.operations, edits)
+        return pa.RecordBatch.from_arrays(arrays, schema=table.schema), gaps
 
     def impossible(self, cells: Cells) -> dict[str, NDArray[np.bool_]]:
         """By column, the rows whose date was made NULL."""
@@ -69,7 +88,7 @@ class Layout:
         return {name: marked for name, marked in marks if marked.any()}
 
     def entries_that_change(self, column: int, decoded: Images) -> NDArray[np.int64]:
-        """Compared as stored, which is how InnoDB decides whether to cascade."""
+        """Compared as stored, which is how InnoDB decides whether to cascade. An unknown old value differs."""
         before, cells = np.flatnonzero(decoded.operations == UPDATE_BEFORE), decoded.cells
         lengths, values = cells.lengths[column], cells.values[column]
         # Two impossible dates may differ, though their cells do not.

@@ -42,8 +42,9 @@ WATCHED = _record("hash", "start", "end", "layout", "columns")
 """By the hash of its name, a table's last TABLE_MAP and the layout that Python made of it."""
 MAPPED = _record("table_id", "layout", "columns")
 """A table of the current statement."""
-ENTRY = _record("layout", "operation", "origin", "number", "start", "end", "whole", "cascades")
-"""A rows event. Its images are staged if they are `whole`; `cascades` is off with foreign_key_checks."""
+ENTRY = _record("layout", "operation", "origin", "number", "start", "end", "whole", "diffs", "cascades")
+"""A rows event. Unless its staged images are `whole`, bitmaps of their columns come first, and they may hold JSON
+`diffs`. `cascades` is off with foreign_key_checks."""
 
 UNWATCHED: Final = -1
 
@@ -239,8 +240,8 @@ def _stage_rows(
     else:
         order, at = kind - events.WRITE_ROWS, body + 8 + (words[body + 8] & TWO_BYTES)
     operation = INSERT if order == 0 else DELETE if order == 2 else UPDATE
-    columns, at = length_encoded(words, at)
-    whole = kind != events.PARTIAL_UPDATE_ROWS
+    columns, bitmaps = length_encoded(words, at)
+    at, whole = bitmaps, kind != events.PARTIAL_UPDATE_ROWS
     for _ in range(2 if operation == UPDATE else 1):
         for column in range(0, columns, 8):
             whole &= ~words[at] & ((1 << min(columns - column, 8)) - 1) == 0
@@ -248,10 +249,12 @@ def _stage_rows(
     if columns != table["columns"] or at > end:
         raise ValueError("rows do not fit their table map")
 
-    entry, size = entries[state["entries"]], end - at if whole else 0
+    at = at if whole else bitmaps
+    entry, size = entries[state["entries"]], end - at
     entry["layout"], entry["operation"], entry["whole"] = table["layout"], operation, whole
     entry["origin"], entry["number"] = state["origin"], state["number"]
     entry["start"], entry["end"] = state["staged"], state["staged"] + size
+    entry["diffs"] = kind == events.PARTIAL_UPDATE_ROWS
     entry["cascades"] = flags & _NO_FOREIGN_KEY_CHECKS == 0
     for offset in range(0, size, 8):
         staged[entry["start"] + offset] = words[at + offset]

@@ -72,19 +72,8 @@ def test_statement_format_concerns_all_and_quotes_nothing(follow):
     assert [(type(event), event.table) for event in rig.run(*shadowed)] == [(Unexplained, "t")]
 
 
-def test_partial_rows(database, follow):
-    rig = follow(
-        *TABLES,
-        "CREATE TABLE docs (id INT PRIMARY KEY, doc JSON)",
-        "INSERT INTO docs VALUES (1, JSON_OBJECT('a', 1, 'pad', REPEAT('p', 500)))",
-    )
-    for setting, statement, table in (
-        ("binlog_row_image = MINIMAL", "UPDATE t SET v = 'b'", "t"),
-        ("binlog_row_image = NOBLOB", "DELETE FROM t", "t"),
-        ("binlog_row_value_options = PARTIAL_JSON", "UPDATE docs SET doc = JSON_SET(doc, '$.a', 2)", "docs"),
-    ):
-        events = rig.run(f"SET {setting}", statement)
-        assert [(type(event), event.table) for event in events] == [(Unexplained, table)]
+def test_rows_without_names(database, follow):
+    rig = follow(*TABLES)
     try:
         (event,) = rig.run("SET GLOBAL binlog_row_metadata = MINIMAL", "INSERT INTO t VALUES (5, 'e')")
     finally:
