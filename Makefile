@@ -1,9 +1,10 @@
 PYTHON ?= python3
 PORT ?= 9092
+SEEDS ?= 200
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo demo-kafka test quick lint bench kafka constraints clean
+.PHONY: demo demo-kafka test quick lint generated scenarios-kafka bench kafka constraints clean
 
 demo: $(READY)
 	@$(BIN)/python -m testbed.demo
@@ -22,6 +23,13 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# SEEDS is a count or a range such as 17-17. ARGS may hold --kafka or --database.
+generated: $(READY)
+	$(BIN)/python -m testbed.generator --seeds $(SEEDS) $(ARGS)
+
+scenarios-kafka: $(READY)
+	ALL_THROUGH_KAFKA=1 $(BIN)/pytest tests/pipeline/test_scenarios.py::test_through_kafka
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,15 +1,20 @@
-"""SQL scenarios of kinds that break CDC tools. After each `-- sync` line the tables must equal the source."""
+"""SQL scenarios of kinds that break CDC tools. After each `-- sync` line the tables must equal the source.
 
+A line `-- no re-read` says that the next sync must need none. `-- source: KEY = VALUE` adds to the source's config.
+"""
+
+import os
 import re
 from pathlib import Path
 
 import pytest
 
-from testbed.compare import assert_equals_source, assert_feed_replays
-from testbed.product import Product, quoted
+from testbed.proof import Proof
 
-SCENARIOS = sorted((Path(__file__).parents[1] / "scenarios").glob("*/*.sql"))
-RESHAPES = re.compile(r"^\s*(ALTER|DROP|RENAME)\b", re.I | re.M)
+FOLDER = Path(__file__).parents[1] / "scenarios"
+SCENARIOS = sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*.sql"))
+# `make scenarios-kafka` takes them all.
+THROUGH_KAFKA = [name for name in SCENARIOS if os.environ.get("ALL_THROUGH_KAFKA") or "/several-changes" in name]
 
 
 def statements(phase):
@@ -17,19 +22,24 @@ def statements(phase):
     return [statement for statement in re.split(r";[ \t]*$", text, flags=re.M) if statement.strip()]
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_scenario(scenario, servers, sync, tmp_path):
-    *phases, _ = re.split(r"^-- sync$", scenario.read_text(), flags=re.M)
-    with servers(scenario.parent.name).database() as database:
-        seen = set()
-        for phase in phases:
+def play(scenario, servers, home, broker=None):
+    text = (FOLDER / f"{scenario}.sql").read_text()
+    *phases, rest = re.split(r"^-- sync$", text, flags=re.M)
+    assert phases, "the scenario never syncs"
+    assert not statements(rest), "statements after the last sync prove nothing"
+    with servers(scenario.partition("/")[0]).database() as database:
+        proof = Proof(home, database, broker, re.findall(r"^-- source: (.*)$", text, flags=re.M))
+        for number, phase in enumerate(phases, 1):
+            print(f"Phase {number}")
             database.execute(*statements(phase))
-            tables = database.tables()
-            seen.update(tables)
-            # A table that is gone from the source blocks until it is excluded.
-            product = Product(tmp_path, database, source_options=f"exclude = {sorted(seen - set(tables))}")
-            sync(product)
-            for name in tables:
-                assert_equals_source(product.table(name), database, name)
-        for name in tables if not RESHAPES.search("".join(phases[1:])) else ():
-            assert_feed_replays(product.changes(f"shop.{quoted(name)}"), product.table(name))
+            proof.check(may_reread="-- no re-read" not in phase.split("\n"))
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_scenario(scenario, servers, tmp_path):
+    play(scenario, servers, tmp_path)
+
+
+@pytest.mark.parametrize("scenario", THROUGH_KAFKA)
+def test_through_kafka(scenario, servers, broker, tmp_path):
+    play(scenario, servers, tmp_path, broker)

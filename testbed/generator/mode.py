@@ -1,0 +1,18 @@
+"""What a seed may do. A re-read hides faults in decoding, so some seeds do only what must need none."""
+
+from enum import StrEnum
+
+
+class Mode(StrEnum):
+    PLAIN = "plain writes"
+    CHEAP = "cheap column changes"
+    DISGUISED = "writes that the log disguises"
+    ANYTHING = "anything"
+
+    @classmethod
+    def of(cls, seed: int) -> "Mode":
+        return (cls.ANYTHING, cls.CHEAP, cls.DISGUISED, cls.ANYTHING, cls.PLAIN, cls.ANYTHING)[seed % 6]
+
+    @property
+    def may_reread(self) -> bool:
+        return self in (Mode.DISGUISED, Mode.ANYTHING)

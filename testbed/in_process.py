@@ -1,0 +1,23 @@
+"""`tailrace sync` in the caller's process, which saves its start-up time."""
+
+import threading
+
+from pipeline.service import Service
+from tailrace.config import load_config
+from tailrace.warehouse import Warehouse
+from testbed.product import Product
+
+SYNC_SECONDS = 300
+
+
+def sync(product: Product) -> None:
+    """Fails if the sync does, or never ends."""
+    stop = threading.Event()
+    watchdog = threading.Timer(SYNC_SECONDS, stop.set)
+    watchdog.start()
+    try:
+        with Warehouse(load_config(product.config)) as warehouse:
+            errors = Service(warehouse, stop, lambda *_: None).sync()
+    finally:
+        watchdog.cancel()
+    assert not errors, f"the sync failed: {'; '.join(map(str, errors))}"
