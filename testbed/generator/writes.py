@@ -32,7 +32,8 @@ class Writes(ABC):
         return self.dice.choice(self.kinds())(table)
 
     def kinds(self) -> list[Write]:
-        return [self.insert, self.update] * 3 + [self.delete, self.change_key] * 2 + [self.upsert, self.delete_one]
+        common: list[Write] = [self.insert, self.update, self.delete, self.change_key]
+        return [*common, *common, self.insert, self.update, self.upsert, self.delete_one]
 
     def transaction(self, tables: list[Table]) -> None:
         self.session.control("BEGIN")
@@ -128,10 +129,11 @@ class Writes(ABC):
         return self._last_key
 
     def _parents(self, table: Table) -> dict[str, str]:
-        values = {}
+        values: dict[str, str] = {}
         for reference in table.references:
             literals = ", ".join(map(self.dialect.as_literal, reference.parent_columns))
-            keys = sorted(self.session.rows(f"SELECT {literals} FROM {self.dialect.quoted(reference.parent)}"))
+            query = f"SELECT {literals} FROM {self.dialect.quoted(reference.parent)}"
+            keys = sorted(map(list, self.session.rows(query)))
             key = self.dice.choice(keys) if keys and self.dialect.chance(0.9) else ["NULL"] * len(reference.columns)
             values.update(zip(reference.columns, key, strict=True))
         return values

@@ -32,8 +32,11 @@ class MySQLWrites(Writes):
         self.session.control(f"SET sql_mode = '{strict}ALLOW_INVALID_DATES', time_zone = '+00:00'")
 
     def end_round(self, tables: list[Table]) -> None:
-        if self.dialect.mode.may_reread and self.dialect.chance(0.1):
-            self._prepare(tables)
+        # A table without a key is read under a lock, which a prepared transaction rightly blocks.
+        related = {reference.parent for table in tables for reference in table.references}
+        keyed = [table for table in tables if table.key and table.name not in related]
+        if keyed and self.dialect.mode.may_reread and self.dialect.chance(0.12):
+            self._prepare(keyed)
 
     def step(self, tables: list[Table]) -> None:
         disguised = self.dialect.mode.may_reread
