@@ -1,19 +1,18 @@
 """The source's tables, from information_schema."""
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
 
-import pyarrow as pa
+from pymysql.constants import ER
 
+from connectors.mysql.column_types import modern_name
 from connectors.mysql.columns import Column
+from connectors.mysql.definition import Definition
 from connectors.mysql.foreign_keys import ForeignKeys
-from connectors.mysql.preflight import allowed, enter_database, grant, may_lock
-from connectors.mysql.session import Session, quoted
+from connectors.mysql.preflight import DENIED, allowed, enter_database, grant, may_lock
+from connectors.mysql.session import Session, StatementFailed, quoted
 from tailrace.changes import Blocked, SourceTable
 
 EXCLUDE = "add the table to the source's `exclude`"
@@ -21,25 +20,11 @@ _PRIMARY = "PRIMARY"
 _ENGINES_WITHOUT_OWN_ROWS = ("BLACKHOLE", "FEDERATED", "MRG_MYISAM")
 
 
-@dataclass(frozen=True)
-class Definition:
-    """The contents of `SourceTable.definition`."""
-
-    digest: str
-    """Of the declared columns. Not the columns themselves, since ENUM and SET labels are row values."""
-    has_primary_key: bool
-    zero_filled: list[str]
-    """The ZEROFILL decimals, which the binlog does not mark."""
-
-    @classmethod
-    def of(cls, table: SourceTable) -> Self:
-        return cls(**json.loads(table.definition))
-
-
 @dataclass
 class Table:
     name: str
     engine: str
+    collation: str
     columns: list[Column] = field(default_factory=list)
     keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By name, the indexes that tell all rows apart."""
@@ -55,14 +40,14 @@ class Table:
 
     def described(self, known: SourceTable | None) -> SourceTable:
         """`known` itself, if it still describes the table."""
-        digest = hashlib.sha256(json.dumps([astuple(column) for column in self.columns]).encode()).hexdigest()[:32]
-        zero_filled = [column.name for column in self.columns if column.zero_filled]
-        definition = json.dumps(asdict(Definition(digest, _PRIMARY in self.keys, zero_filled)))
-        candidates = [self.keys[_PRIMARY]] if _PRIMARY in self.keys else sorted(self.keys.values(), key=len) or [()]
-        if known and known.definition == definition and known.key in candidates:
-            return known
-        schema = pa.schema([(column.name, column.arrow_type) for column in self.columns])
-        return SourceTable(self.name, schema, candidates[0], definition)
+        fields = tuple(column.field(self.columns) for column in self.columns)
+        indexes = [_PRIMARY] if _PRIMARY in self.keys else sorted(self.keys, key=lambda index: len(self.keys[index]))
+        if known:  # Of several unique indexes, the one in use stays.
+            in_use = Definition.of(known).key_index
+            indexes.sort(key=lambda index: index.lower() != in_use)
+        index = indexes[0] if indexes else ""
+        described = Definition(fields, self.collation, index.lower()).table(self.name, self.keys.get(index, ()))
+        return known if known and known == described else described
 
 
 class Catalog:
@@ -74,26 +59,37 @@ class Catalog:
     def discover(self, selects: Callable[[str], bool], known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
         enter_database(self._session)
         found: list[SourceTable | Blocked] = []
-        for table in self.tables():
+        # One without columns may have gone between two queries.
+        tables = [table for table in self.tables() if table.columns or table.name not in known]
+        for table in tables:
             if selects(table.name):
                 described = self.fault(table) or table.described(known.get(table.name))
                 if isinstance(described, SourceTable) and described is not known.get(table.name):
                     described = self.missing_grant(table) or described
                 found.append(described)
+        for name in sorted(known.keys() - {table.name for table in tables}):
+            if selects(name) and (unlisted := self._unlisted(known[name])):
+                found.append(unlisted)
         return found
 
     def tables(self, only: str | None = None) -> list[Table]:
         where = "WHERE table_schema = %s" + (" AND table_name = %s" if only else "")
         scope = (self._database, only) if only else (self._database,)
-        listed = f"SELECT table_name, engine FROM information_schema.tables {where} AND table_type = 'BASE TABLE'"
-        tables = {name: Table(name, engine) for name, engine in sorted(self._session.rows(listed, *scope))}
-        for table, name, base, declared, precision, scale, charset, privileges in self._session.rows(
-            "SELECT table_name, column_name, data_type, column_type, numeric_precision, numeric_scale,"
-            f" character_set_name, privileges FROM information_schema.columns {where} ORDER BY ordinal_position",
+        listed = self._session.rows(
+            "SELECT table_name, engine, IFNULL(table_collation, '')"
+            f" FROM information_schema.tables {where} AND table_type = 'BASE TABLE'",
+            *scope,
+        )
+        tables = {name: Table(name, engine, modern_name(collation)) for name, engine, collation in sorted(listed)}
+        for table, name, base, declared, charset, collation, nullable, extra, formula, privileges in self._session.rows(
+            "SELECT table_name, column_name, data_type, column_type, character_set_name, collation_name, is_nullable,"
+            " IFNULL(extra, ''), IFNULL(generation_expression, ''), privileges"
+            f" FROM information_schema.columns {where} ORDER BY ordinal_position",
             *scope,
         ):
             if table in tables:
-                tables[table].columns.append(Column(name, _text(base), _text(declared), precision, scale, charset))
+                traits = (nullable == "YES", "auto_increment" in _text(extra), _text(formula))
+                tables[table].columns.append(Column(name, _text(base), _text(declared), charset, collation, *traits))
                 tables[table].readable &= "select" in privileges
         parts: dict[tuple[str, str], list[str]] = defaultdict(list)
         for table, index, column, prefix, nullable in self._session.rows(
@@ -141,6 +137,23 @@ class Catalog:
     def unreadable(self, name: str) -> Blocked:
         remedy = grant(self._session, "SELECT", quoted(self._database, name))
         return Blocked(name, "The user lacks the SELECT privilege on the whole table.", remedy)
+
+    def _unlisted(self, known: SourceTable) -> SourceTable | Blocked | None:
+        """None if it is gone. The server says so only to a user who would be allowed to see it."""
+        query = "SELECT table_type FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
+        if ("VIEW",) in self._session.rows(query, self._database, known.name):
+            reason = "It is a view now, and the binlog does not show what a view holds."
+            return Blocked(known.name, reason, f"Make it a table again, drop the view, or {EXCLUDE}.")
+        try:
+            self._session.rows(f"SHOW CREATE TABLE {quoted(self._database, known.name)}")
+        except StatementFailed as error:
+            if error.code in DENIED:
+                return self.unreadable(known.name)
+            enter_database(self._session)
+            if error.code == ER.NO_SUCH_TABLE:
+                return None
+            raise
+        return known  # It came back just now, and the log will tell how.
 
     def _sees_whole(self, database: str, name: str) -> bool:
         # Refused to a user with only column-level grants; and unlike SELECT, it does not queue behind an ALTER.

@@ -1,40 +1,14 @@
-"""A column as the catalog declares it, and its Arrow type."""
+"""A column as the catalog declares it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import pyarrow as pa
 
+from connectors.mysql.column_types import ColumnType, digest_of, modern_name, parse_type
+from connectors.mysql.definition import Field, has_plain_name
 from connectors.mysql.session import quoted
-
-UNSIGNED_64 = pa.decimal128(20, 0)
-TEMPORAL_TYPES = {"date": pa.date32(), "datetime": pa.timestamp("us"), "timestamp": pa.timestamp("us", "UTC")}
-
-_INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
-_SIZES = ("tiny", "", "medium", "long")
-_TEXTS = ("char", "varchar", *(f"{size}text" for size in _SIZES), "enum", "set", "json", "time")
-_SHAPES = ("point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geomcollection")
-_BINARIES = ("binary", "varbinary", *(f"{size}blob" for size in _SIZES), "geometry", *_SHAPES)
-_PLAIN_TYPES = {
-    "year": pa.int16(),
-    "float": pa.float32(),
-    "double": pa.float64(),
-    **TEMPORAL_TYPES,
-    **dict.fromkeys(_TEXTS, pa.string()),
-    **dict.fromkeys(_BINARIES, pa.binary()),
-}
-
-
-def integer_type(bits: int, unsigned: bool) -> pa.DataType:
-    fitting = (kind for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64()) if kind.bit_width >= bits + unsigned)
-    return next(fitting, UNSIGNED_64)
-
-
-def bit_type(bits: int) -> pa.DataType:
-    return pa.bool_() if bits == 1 else integer_type(bits, unsigned=True)
-
-
-def decimal_type(precision: int, scale: int) -> pa.DataType:
-    return pa.decimal128(precision, scale) if precision <= 38 else pa.string()
+from connectors.mysql.tokens import NotUnderstood, Tokens, tokenize
 
 
 @dataclass(frozen=True)
@@ -44,24 +18,17 @@ class Column:
     """The type's name alone, such as `int`."""
     declared: str
     """The whole type, such as `int(6) unsigned zerofill`."""
-    precision: int
-    scale: int
     charset: str | None
+    collation: str | None
+    nullable: bool
+    auto_increment: bool
+    expression: str
+    """Empty unless the column is generated."""
 
     @property
     def arrow_type(self) -> pa.DataType | None:
         """None for a type that this connector does not know."""
-        if self.base in _INTEGER_BITS:
-            return integer_type(_INTEGER_BITS[self.base], "unsigned" in self.declared)
-        if self.base == "bit":
-            return bit_type(self.precision)
-        if self.base == "decimal":
-            return decimal_type(self.precision, self.scale)
-        return _PLAIN_TYPES.get(self.base)
-
-    @property
-    def zero_filled(self) -> bool:
-        return self.base == "decimal" and "zerofill" in self.declared
+        return _type(self.base, self.declared, self.collation).arrow_type
 
     @property
     def selected(self) -> str:
@@ -69,3 +36,20 @@ class Column:
         if self.base in ("float", "double"):
             return f"CAST({quoted(self.name)} AS DOUBLE)"
         return f"{quoted(self.name)} + 0" if self.base == "bit" else quoted(self.name)
+
+    def field(self, neighbours: list["Column"]) -> Field:
+        names = (column.name.lower() for column in neighbours if has_plain_name(column.name))
+        inputs = (
+            tuple(sorted(name for name in names if quoted(name) in self.expression.lower())) if self.expression else ()
+        )
+        kind = _type(self.base, self.declared, self.collation)
+        return Field(self.name, kind, self.nullable, self.auto_increment, bool(self.expression), inputs)
+
+
+@lru_cache(maxsize=4096)
+def _type(base: str, declared: str, collation: str | None) -> ColumnType:
+    try:
+        kind = parse_type(Tokens(tokenize(declared)))
+    except NotUnderstood:  # Such as labels in hexadecimal.
+        kind = ColumnType(base, digest=digest_of([declared]))
+    return replace(kind, collation=modern_name(collation)) if collation else kind

@@ -2,48 +2,55 @@
 
 import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 from uuid import UUID
 
 from connectors.mysql import events, scanner
 from connectors.mysql.backlog import Backlog
 from connectors.mysql.binlog import MODE_REMEDY, offset_number
-from connectors.mysql.charsets import Charsets
 from connectors.mysql.compression import inner_events
 from connectors.mysql.events import Cursor, Query
-from connectors.mysql.statements import effect_of
-from connectors.mysql.watchlist import Watchlist
+from connectors.mysql.interpreter import Interpreter, Outcome
+from connectors.mysql.triggers import DROPPED
 from connectors.mysql.wire import Bounds, Buffer
+from connectors.mysql.xa import XaTransactions
 from tailrace.changes import Truncate, Unexplained
 from tailrace.errors import PositionLost
 from tailrace.positions import Position
 
 _CRC32_SIZE = 4
-_MOST_PREPARED = 10_000
-"""Forgetting an XA transaction is safe: its commit then concerns every table."""
+
+
+class Turn(NamedTuple):
+    """DDL after which the log is read differently."""
+
+    before: Position
+    outcome: Outcome
 
 
 class Decoder:
     """Raises ValueError, IndexError or OverflowError for an event that is damaged or unknown."""
 
-    def __init__(self, watchlist: Watchlist, charsets: Charsets, gtids: bool, position: Position) -> None:
-        self._watchlist, self._charsets = watchlist, charsets
-        self.backlog = Backlog(watchlist, gtids, position)
+    def __init__(self, interpreter: Interpreter, gtids: bool, position: Position) -> None:
+        self._interpreter, self._watchlist = interpreter, interpreter.watchlist
+        self._triggers = interpreter.triggers
+        self.backlog = Backlog(self._watchlist, self._triggers, gtids, position)
+        self.turn: Turn | None = None
+        """The backlog must be emptied and the outcome settled before `feed` goes on."""
         self._state = self.backlog.state
         self.ended_on_heartbeat = False
         self._checksum_size = _CRC32_SIZE
-        self._prepared: dict[str, set[str]] = {}
-        """By XID, the tables that a prepared transaction changes if it commits."""
-        self._held: set[str] = set()
-        """Those that statements of the open XA transaction may change."""
+        self._xa = XaTransactions(self.backlog, self._watchlist)
 
     def feed(self, buffer: Buffer, bounds: Bounds, compressed: bool = False) -> Iterator[None]:
-        """Add events to the backlog. Pauses within compressed transactions, so that the backlog can be emptied."""
+        """Add events to the backlog. Pauses at a turn and within compressed transactions, for it to be emptied."""
         index, has_room = 0, False
         while index < len(bounds):
             if not has_room:
                 self.backlog.make_room(bounds[index:])
             checksum_size, has_room = 0 if compressed else self._checksum_size, True
             index, self.ended_on_heartbeat = self.backlog.scan(buffer, bounds, index, checksum_size), False
+            self._xa.set_aside()
             if index == len(bounds):
                 return
             event = buffer.bytes.data[bounds[index, 0] : bounds[index, 1]]
@@ -61,6 +68,12 @@ class Decoder:
                 has_room = False
             else:
                 self._handle(kind, event, Cursor(body))
+                if self.turn:
+                    yield
+                    has_room = False
+            if self._xa.committing:
+                yield from self._xa.finish_commit()
+                has_room = False
             index += 1
 
     def _handle(self, kind: int, event: memoryview, body: Cursor) -> None:
@@ -84,7 +97,7 @@ class Decoder:
             case events.ANONYMOUS_GTID:
                 raise PositionLost("The binlog holds a transaction without a GTID.", MODE_REMEDY)
             case events.XA_PREPARE:
-                self._xa_prepare(*events.parse_xa_prepare(body))
+                self._xa.prepare(*events.parse_xa_prepare(body))
             case events.EXECUTE_LOAD_QUERY:
                 self._unexplained(self._watchlist.everything(), "LOAD DATA was logged as a statement")
             case events.INCIDENT:
@@ -108,44 +121,32 @@ class Decoder:
         text, stands_alone = query.statement, self._state["phase"] == scanner.ANNOUNCED
         if text.startswith(b"XA START "):
             self._state["phase"], stands_alone = scanner.IN_XA, False
-        elif text.startswith((b"XA COMMIT ", b"XA ROLLBACK ")):
-            tables = self._prepared.pop(text.split()[2].decode(), None)
-            if text.startswith(b"XA COMMIT "):
-                self._xa_commit(self._watchlist.everything() if tables is None else tables)
+        elif text.startswith(b"XA COMMIT "):
+            self._xa.commit(text.split()[2].decode())
+            stands_alone = False
+        elif text.startswith(b"XA ROLLBACK "):
+            self._xa.roll_back(text.split()[2].decode())
         elif text == b"ROLLBACK" or text.startswith(b"ROLLBACK TO "):
             self._unexplained(self._written(), "a transaction was logged although all or part of it was rolled back")
             self.backlog.drop_open_rows()
             stands_alone = text == b"ROLLBACK"
         elif not text.startswith(b"XA END "):
+            self._unexplained(self._watchlist.mirrored(self._triggers.note_statement(text)), DROPPED)
             self._statement(query, is_certain=not (query.failed or uses_temporary_table))
         if stands_alone:
             self.backlog.commit()
 
     def _statement(self, query: Query, is_certain: bool) -> None:
-        if query.statement.isascii() or query.collation is None:
-            text = query.statement.decode(errors="replace")
-        else:
-            (text,) = self._charsets.decode_each([query.statement], query.collation)
-        effect = effect_of(text, query.database, query.sql_mode)
-        if effect.truncated and is_certain:
-            for table in self._watchlist.mirrored([effect.truncated]):
-                self.backlog.mark(Truncate(table, self.backlog.transaction))
-        else:
-            self._unexplained(self._watchlist.concerned_by(effect), effect.reason)
-
-    def _xa_prepare(self, one_phase: bool, xid: str) -> None:
-        tables, self._held = self._written() | self._held, set()
-        self._state["phase"] = scanner.BEGUN
-        if one_phase:
-            self._xa_commit(tables)
-        else:
-            self._prepared[xid] = tables
-            if len(self._prepared) > _MOST_PREPARED:
-                del self._prepared[next(iter(self._prepared))]
-        self.backlog.commit()
-
-    def _xa_commit(self, tables: set[str]) -> None:
-        self._unexplained(tables, "an XA transaction committed")
+        phase, transaction = self._open_phase(), self.backlog.transaction
+        outcome = self._interpreter.outcome(query, transaction, is_certain)
+        for table in outcome.truncated:
+            self.backlog.mark(Truncate(table, transaction))
+        for table, reason in outcome.unexplained.items():
+            self._unexplained({table}, reason)
+        if outcome.needs_settling:
+            if phase != scanner.ANNOUNCED:
+                raise ValueError("DDL is inside a transaction")
+            self.turn = Turn(self.backlog.position(), outcome)
 
     def _incident(self) -> None:
         if self._state["phase"] == scanner.BETWEEN:
@@ -157,11 +158,14 @@ class Decoder:
     def _written(self) -> set[str]:
         return self._watchlist.written_by(int(self._state["serial"]))
 
-    def _unexplained(self, tables: set[str], reason: str) -> None:
+    def _open_phase(self) -> int:
         if self._state["phase"] == scanner.BETWEEN:
             raise ValueError("a change is outside any transaction")
-        if self._state["phase"] == scanner.IN_XA:
-            self._held |= tables
+        return int(self._state["phase"])
+
+    def _unexplained(self, tables: set[str], reason: str) -> None:
+        if self._open_phase() == scanner.IN_XA:
+            self._xa.doubt(tables, reason)
         else:
             for table in tables:
                 self.backlog.mark(Unexplained(table, self.backlog.transaction, reason))

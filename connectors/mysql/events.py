@@ -51,7 +51,11 @@ HEADER: Final = 19
 
 USES_TEMPORARY_TABLE: Final = 0x4
 
-_FLAGS, _SQL_MODE, _AUTO_INCREMENT, _CHARSETS, _CATALOG = 0, 1, 3, 4, 6
+# A statement's status variables.
+_SQL_MODE, _CHARSETS, _TIME_ZONE, _CATALOG, _INVOKER, _DATABASES = 1, 4, 5, 6, 11, 12
+_EXPLICIT_TIMESTAMP_DEFAULTS, _UTF8MB4_COLLATION = 16, 18
+_VARIABLE_SIZES = {0: 4, 1: 8, 3: 4, 4: 6, 7: 2, 8: 2, 9: 8, 10: 4, 13: 3, 16: 1, 17: 8, 18: 2}
+_UNLISTED_DATABASES = 254
 
 
 class Cursor:
@@ -82,6 +86,9 @@ class Cursor:
     def counted(self) -> bytes:
         return self.take(self.packed())
 
+    def terminated(self) -> bytes:
+        return b"".join(iter(lambda: self.take(1), b"\0"))
+
     def serialized(self) -> int:
         """An integer of the format that came with tags: the first byte's trailing ones count the bytes after it."""
         first = self.number(1)
@@ -97,6 +104,11 @@ class Query:
     collation: int | None
     """Of the client, and so of `statement`."""
     failed: bool
+    time_zone: str = ""
+    databases: tuple[str, ...] = ()
+    """Of all tables that it used, also through triggers, views and functions. Empty if the server does not say."""
+    explicit_timestamp_defaults: bool = False
+    utf8mb4_collation: int = 0
 
     @classmethod
     def parse(cls, body: Cursor) -> Self:
@@ -104,21 +116,34 @@ class Query:
         database_length, error_code = body.number(1), body.number(2)
         variables = Cursor(body.take(body.number(2)))
         database = body.take(database_length + 1)[:-1].decode()
-        sql_mode, collation = 0, None
-        # The server writes them in a fixed order, in which no other comes before the character sets.
-        while variables and collation is None:
+        values: dict[int, bytes] = {}
+        databases: tuple[str, ...] = ()
+        # The server writes them in a fixed order, in which those that matter come before any unknown one.
+        while variables:
             code = variables.number(1)
-            if code == _SQL_MODE:
-                sql_mode = variables.number(8)
-            elif code == _CHARSETS:
-                collation = variables.number(2)
-            elif code in (_FLAGS, _AUTO_INCREMENT):
-                variables.take(4)
-            elif code == _CATALOG:
-                variables.take(variables.number(1))
+            if code in _VARIABLE_SIZES:
+                values[code] = variables.take(_VARIABLE_SIZES[code])
+            elif code in (_TIME_ZONE, _CATALOG):
+                values[code] = variables.take(variables.number(1))
+            elif code == _INVOKER:
+                for _ in ("user", "host"):
+                    variables.take(variables.number(1))
+            elif code == _DATABASES:
+                count = variables.number(1)
+                databases = tuple(variables.terminated().decode() for _ in range(count % _UNLISTED_DATABASES))
             else:
                 break
-        return cls(database, body.rest(), sql_mode, collation, error_code != 0)
+        return cls(
+            database,
+            body.rest(),
+            sql_mode=int.from_bytes(values.get(_SQL_MODE, b""), "little"),
+            collation=int.from_bytes(values[_CHARSETS][:2], "little") if _CHARSETS in values else None,
+            failed=error_code != 0,
+            time_zone=values.get(_TIME_ZONE, b"").decode(),
+            databases=databases,
+            explicit_timestamp_defaults=values.get(_EXPLICIT_TIMESTAMP_DEFAULTS) == b"\1",
+            utf8mb4_collation=int.from_bytes(values.get(_UTF8MB4_COLLATION, b""), "little"),
+        )
 
 
 def parse_tagged_gtid(body: Cursor) -> tuple[str, int, int]:

@@ -11,8 +11,8 @@ from pymysql.constants import FIELD_TYPE as TYPE
 
 from connectors.cells import IMPOSSIBLE, Cells
 from connectors.mysql import images
-from connectors.mysql.catalog import Definition
 from connectors.mysql.charsets import Charsets
+from connectors.mysql.definition import Definition
 from connectors.mysql.foreign_keys import Name
 from connectors.mysql.gaps import Edits, Gaps, Mask, carry_over, find_gaps
 from connectors.mysql.scanner import Records

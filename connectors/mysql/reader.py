@@ -1,16 +1,17 @@
 """The binlog as a stream of batches."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from connectors.mysql import binlog
 from connectors.mysql.charsets import Charsets
 from connectors.mysql.decoder import Decoder
 from connectors.mysql.dump import Dump
-from connectors.mysql.foreign_keys import ForeignKeys
+from connectors.mysql.interpreter import Interpreter
 from connectors.mysql.session import Session
-from connectors.mysql.watchlist import Watchlist
-from tailrace.changes import ChangeBatch, SourceTable
+from tailrace.changes import Alteration, ChangeBatch, SourceTable, Unexplained
 from tailrace.errors import SourceUnreachable, TailraceError, UnreadableLog
 from tailrace.positions import Position
 
@@ -31,8 +32,9 @@ class BinlogReader:
         connect: Callable[[], Session],
         selects: Callable[[str], bool],
     ) -> None:
-        watchlist = Watchlist(session.address.database, tables, ForeignKeys.load(session), charsets)
-        self._decoder = Decoder(watchlist, charsets, gtids, position)
+        self._interpreter = Interpreter(session, gtids, tables, copied, charsets, connect, selects)
+        self._decoder = Decoder(self._interpreter, gtids, position)
+        self._ready: deque[ChangeBatch | Alteration] = deque()
         self._backlog = self._decoder.backlog
         now = float(session.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
         self._clock_offset = now - time.monotonic()
@@ -42,13 +44,14 @@ class BinlogReader:
         self._feeding: Iterator[None] | None = None
         self._failure: TailraceError | None = None
 
-    def read(self, timeout: float) -> ChangeBatch:
+    def read(self, timeout: float) -> ChangeBatch | Alteration:
         if self._failure:
             raise self._failure
         try:
-            self._gather(time.monotonic() + timeout)
-            self._timestamp = max(self._timestamp or 0, int(self._backlog.state["committed_micros"]) / 1e6) or None
-            return self._backlog.take(self._timestamp)
+            if not self._ready:
+                self._gather(time.monotonic() + timeout)
+                self._ready.extend(self._take())
+            return self._ready.popleft()
         except TailraceError as error:
             self._failure = error
         except (ValueError, IndexError, OverflowError) as error:
@@ -65,6 +68,23 @@ class BinlogReader:
         self._failure = self._failure or SourceUnreachable("The binlog reader is closed.")
         self._dump.close()
 
+    def _take(self) -> list[ChangeBatch | Alteration]:
+        self._timestamp = max(self._timestamp or 0, int(self._backlog.state["committed_micros"]) / 1e6) or None
+        batch, is_copied = self._backlog.take(self._timestamp), self._interpreter.is_copied
+        events = [
+            event
+            for event in batch.events
+            if not (isinstance(event, Unexplained) and is_copied(event.table, event.transaction))
+        ]
+        turn, self._decoder.turn = self._decoder.turn, None
+        if not turn:
+            return [replace(batch, events=events)]
+        assert batch.position is not None
+        self._interpreter.settle(turn.outcome)
+        alterations = (replace(alteration, position=batch.position) for alteration in turn.outcome.alterations)
+        # No position holds the DDL before its alterations are out, or a crash could lose them.
+        return [replace(batch, events=events, position=turn.before), *alterations, replace(batch, events=[])]
+
     def _gather(self, deadline: float) -> None:
         backlog, packets = self._backlog, self._dump.packets
         while not backlog.is_full:
@@ -73,7 +93,7 @@ class BinlogReader:
                 bounds = self._dump.receive(min(waiting, _LINGER_SECONDS) if backlog.has_news else waiting)
                 self._feeding = self._decoder.feed(packets.buffer, bounds)
             for _ in self._feeding:
-                if backlog.is_full:
+                if backlog.is_full or self._decoder.turn:
                     return
             self._feeding = None
             if packets.drained:

@@ -14,7 +14,7 @@ from connectors.cells import Cells
 from connectors.mysql import images
 from connectors.mysql.binary_json import print_json
 from connectors.mysql.charsets import BINARY, Charsets
-from connectors.mysql.columns import TEMPORAL_TYPES, UNSIGNED_64, bit_type, decimal_type, integer_type
+from connectors.mysql.column_types import TEMPORAL_TYPES, UNSIGNED_64, bit_type, decimal_type, integer_type
 from connectors.mysql.decimals import packed_size, print_decimals
 from connectors.mysql.table_map import DATETIME2, INTEGER_BYTES, TIME2, TIMESTAMP2, LoggedColumn
 

@@ -1,10 +1,9 @@
 """The tables whose events matter: the mirrored ones, and those from which changes cascade to them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from connectors.mysql.catalog import Definition
 from connectors.mysql.charsets import Charsets
 from connectors.mysql.foreign_keys import ForeignKeys, Name
 from connectors.mysql.layout import Layout
@@ -12,23 +11,20 @@ from connectors.mysql.scanner import UNWATCHED, WATCHED, name_hash
 from connectors.mysql.statements import Effect
 from connectors.mysql.table_map import TableMap, spelling
 from connectors.mysql.wire import Buffer
-from tailrace.changes import SourceTable
+from tailrace.changes import Alteration, SourceTable
 
 
 class Watchlist:
     def __init__(
-        self, database: str, tables: Sequence[SourceTable], foreign_keys: ForeignKeys, charsets: Charsets
+        self, database: str, tables: Iterable[SourceTable], foreign_keys: ForeignKeys, charsets: Charsets
     ) -> None:
-        self.foreign_keys, self._charsets = foreign_keys, charsets
+        self._database, self._charsets = database, charsets
         self._tables = {foreign_keys.canonical((database, table.name)): table for table in tables}
-        self._names = set(self._tables).union(*map(foreign_keys.ancestors, self._tables))
         self.layouts: list[Layout] = []
         self._learned: dict[bytes, tuple[int, int, int, int]] = {}
+        self._watch(foreign_keys)
 
-        # For the scanner.
-        spellings = self._names | {(database, table.name) for table in tables}
-        hashes = sorted({_hash(name) for name in spellings})
-        self.watched = np.array([(value, 0, 0, UNWATCHED, 0) for value in hashes], WATCHED)
+        # For the scanner, like `watched`.
         self.known, self._known_size = Buffer(4096), 0
         self.touched = np.zeros(0, np.int64)
         """For each layout, the serial of the last transaction with rows in it."""
@@ -45,10 +41,32 @@ class Watchlist:
         (index,) = np.flatnonzero(self.watched["hash"] == wanted)
         self.watched[index] = (wanted, *self._learned[description])
 
+    def revise(self, alterations: Iterable[Alteration], foreign_keys: ForeignKeys) -> None:
+        """Between transactions, with no rows set aside."""
+        for alteration in alterations:
+            del self._tables[foreign_keys.canonical((self._database, alteration.earlier.name))]
+            self._tables[foreign_keys.canonical((self._database, alteration.table.name))] = alteration.table
+        current = {index for index, each in enumerate(self.layouts) if each.table is self._tables.get(each.name)}
+        self._learned = {key: learned for key, learned in self._learned.items() if learned[2] in current}
+        self._watch(foreign_keys)
+
+    def table(self, name: Name) -> SourceTable | None:
+        return self._tables.get(self.foreign_keys.canonical(name))
+
+    def watches(self, name: Name) -> bool:
+        return self.foreign_keys.canonical(name) in self._names
+
+    def watches_database(self, database: str) -> bool:
+        return self.foreign_keys.canonical((database, ""))[0] in self._databases
+
     def mirrored(self, names: Iterable[Name]) -> set[str]:
         """The warehouse's names for those of these tables that it has."""
-        found = (self._tables.get(self.foreign_keys.canonical(name)) for name in names)
-        return {table.name for table in found if table}
+        return {table.name for table in map(self.table, names) if table}
+
+    def downstream(self, names: Iterable[Name]) -> set[str]:
+        """The mirrored tables that foreign-key actions reach from these."""
+        keys = self.foreign_keys
+        return self.mirrored(child for name in names for child in keys.descendants(keys.canonical(name)))
 
     def everything(self) -> set[str]:
         return self.mirrored(self._tables)
@@ -56,20 +74,22 @@ class Watchlist:
     def written_by(self, serial: int) -> set[str]:
         """The tables that a transaction's rows may have changed."""
         names = {self.layouts[index].name for index in np.flatnonzero(self.touched == serial)}
-        return self.mirrored(names.union(*map(self.foreign_keys.descendants, names)))
+        return self.mirrored(names) | self.downstream(names)
 
-    def concerned_by(self, effect: Effect) -> set[str]:
+    def changed_by(self, effect: Effect) -> set[str]:
         if effect.everything:
             return self.everything()
         canonical = self.foreign_keys.canonical
         dropped = {name for name in self._names if name == canonical((effect.dropped_database, name[1]))}
-        keyed_by_index = {
-            table.name
-            for table in map(self._tables.get, map(canonical, effect.lost_index))
-            if table and table.key and not Definition.of(table).has_primary_key
-        }
-        reached = (self.foreign_keys.descendants(canonical(name)) for name in (*effect.relinked, *dropped))
-        return keyed_by_index | self.mirrored(dropped.union(effect.changed, *reached))
+        return self.mirrored(dropped.union(effect.changed)) | self.downstream(dropped)
+
+    def _watch(self, foreign_keys: ForeignKeys) -> None:
+        self.foreign_keys = foreign_keys
+        self._names = set(self._tables).union(*map(foreign_keys.ancestors, self._tables))
+        self._databases = {database for database, _ in self._names}
+        spellings = self._names | {(self._database, table.name) for table in self._tables.values()}
+        hashes = sorted({_hash(name) for name in spellings})
+        self.watched = np.array([(value, 0, 0, UNWATCHED, 0) for value in hashes], WATCHED)
 
     def _add_layout(self, table_map: TableMap) -> int:
         name = self.foreign_keys.canonical(table_map.name)

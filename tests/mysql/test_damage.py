@@ -12,10 +12,9 @@ from connectors.mysql.binary_json import print_json
 from connectors.mysql.charsets import Charsets
 from connectors.mysql.checksum import crc32
 from connectors.mysql.decoder import Decoder
-from connectors.mysql.foreign_keys import ForeignKeys
+from connectors.mysql.interpreter import Interpreter
 from connectors.mysql.session import Session
 from connectors.mysql.url import parse_url
-from connectors.mysql.watchlist import Watchlist
 from connectors.mysql.wire import Buffer
 from tailrace.errors import PositionLost, SourceUnreachable, UnreadableLog
 from tailrace.positions import Position
@@ -58,12 +57,12 @@ class Recording:
             (length,) = struct.unpack_from("<I", data, events.LENGTH_AT)
             self.events.append(data[:length])
             data = data[length:]
-        self._database, self._tables = address.database, [copy.table for copy in rig.copies.values()]
-        self._charsets = Charsets(lambda: Session(address))
+        tables, connect = [copy.table for copy in rig.copies.values()], lambda: Session(address)
+        with connect() as session:
+            self._interpreter = Interpreter(session, True, tables, {}, Charsets(connect), connect, lambda name: True)
 
     def decode(self, edited):
-        watchlist = Watchlist(self._database, self._tables, ForeignKeys([], False), self._charsets)
-        decoder = Decoder(watchlist, self._charsets, True, Position())
+        decoder = Decoder(self._interpreter, True, Position())
         ends = np.cumsum([len(event) for event in edited])
         for _ in decoder.feed(buffer_of(b"".join(edited)), np.column_stack((np.append(0, ends[:-1]), ends))):
             pass

@@ -1,0 +1,245 @@
+"""A table's next definition, from its last one and the clauses of an ALTER TABLE alone."""
+
+import re
+from dataclasses import replace
+
+from connectors.mysql.column_types import LABELLED, TEXT_BYTES, charset_of, modern_name
+from connectors.mysql.declarations import CHARSET, Declaration, parse_declaration, text_for
+from connectors.mysql.definition import PRIMARY, Definition, Field
+from connectors.mysql.dialect import Dialect
+from connectors.mysql.tokens import GROUP, NotUnderstood, Token, Tokens, split, words
+from connectors.mysql.widening import widens
+from tailrace.changes import Alteration, SourceTable
+
+_KEY_CHANGED = "changed the key"
+_WITHOUT_EFFECT = re.compile(
+    r"(ADD (INDEX|KEY|FULLTEXT|SPATIAL|(CONSTRAINT (\S+ )?)?(UNIQUE|CHECK))|DROP CHECK|ALTER (INDEX|CHECK|CONSTRAINT)"
+    r"|ORDER BY)( .*)?|(ENABLE|DISABLE) KEYS|FORCE|WITH(OUT)? VALIDATION"
+)
+_NEUTRAL_OPTIONS = re.compile(
+    r"ALGORITHM|LOCK|COMMENT|AUTO_INCREMENT|STATS_\w+|ROW_FORMAT|KEY_BLOCK_SIZE|AVG_ROW_LENGTH|(MAX|MIN)_ROWS|CHECKSUM"
+    r"|PACK_KEYS|DELAY_KEY_WRITE|COMPRESSION|ENCRYPTION|TABLESPACE|AUTOEXTEND_SIZE"
+)
+_KEEP_PARTITIONED_ROWS = ("ADD", "COALESCE", "REORGANIZE", "REBUILD", "OPTIMIZE", "ANALYZE", "CHECK")
+
+
+class NeedsReread(Exception):
+    """Its message holds nothing from the statement but keywords."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"ALTER TABLE {what}")
+
+
+def altered(table: SourceTable, clauses: tuple[Token, ...], dialect: Dialect) -> Alteration:
+    """Raises NeedsReread unless the rows follow from those that the table had. Leaves the table's name alone."""
+    try:
+        change = _Change(table, dialect)
+        for clause in split(_without_partitioning(clauses)):
+            change.add_clause(clause)
+        return change.result()
+    except NotUnderstood:
+        raise NeedsReread("ran with a clause whose effect on the rows is not known") from None
+
+
+def _without_partitioning(clauses: tuple[Token, ...]) -> tuple[Token, ...]:
+    """It comes last, and not always after a comma."""
+    shapes = [token.shape for token in clauses]
+    if shapes[-2:] == ["REMOVE", "PARTITIONING"]:
+        return clauses[:-2]
+    if "PARTITION" not in shapes:
+        return clauses
+    at = shapes.index("PARTITION")
+    if shapes[at + 1 : at + 2] == ["BY"]:
+        return clauses[:at]
+    verb = shapes[at - 1]
+    if verb in ("DROP", "TRUNCATE", "EXCHANGE", "REPAIR", "DISCARD", "IMPORT"):
+        raise NeedsReread(f"ran {verb} PARTITION")
+    if verb not in _KEEP_PARTITIONED_ROWS:
+        raise NotUnderstood
+    if verb == "REORGANIZE" and "IN" in words(clauses):
+        raise NeedsReread("reorganised LIST partitions, which deletes the rows that no new list holds")
+    return clauses[: at - 1]
+
+
+class _Change:
+    """As in the server, every clause names columns as they were before the statement, except after AFTER."""
+
+    def __init__(self, table: SourceTable, dialect: Dialect) -> None:
+        self._table, self._dialect, self._old = table, dialect, Definition.of(table)
+        self._fields = {field.name.lower(): field for field in self._old.fields}
+        self._key_index = self._old.key_index
+        self._charset = self._collation = ""
+        self._converts = False
+        self._touched: set[str] = set()
+        self._dropped: set[str] = set()
+        self._renamed: dict[str, str] = {}
+        self._declared: list[tuple[str | None, Declaration]] = []
+        """With the earlier name, unless the column is new."""
+        self._given_defaults: set[str] = set()
+
+    def add_clause(self, clause: Tokens) -> None:
+        if _WITHOUT_EFFECT.fullmatch(clause.shape):
+            return
+        if words(clause.rest) & {"FOREIGN", "REFERENCES"} or clause.skip("DROP CONSTRAINT"):
+            raise NeedsReread("may have changed a foreign key")
+        if clause.peek() in ("ADD", "DROP") and "PRIMARY" in words(clause.rest):
+            raise NeedsReread(_KEY_CHANGED)
+        if clause.skip("DROP INDEX", "DROP KEY"):
+            if clause.next().text.lower() in (self._old.key_index, PRIMARY):
+                raise NeedsReread(_KEY_CHANGED)
+        elif clause.skip("RENAME INDEX", "RENAME KEY"):
+            old, new = _renaming(clause)
+            self._key_index = new.lower() if old.lower() == self._old.key_index else self._key_index
+        elif clause.skip("RENAME COLUMN"):
+            old, new = _renaming(clause)
+            self._renamed[self._touch(old)] = new
+        elif clause.skip("RENAME TO", "RENAME AS", "RENAME =", "RENAME"):
+            clause.table("")
+        elif clause.skip("DROP COLUMN", "DROP"):
+            self._dropped.add(self._touch(clause.next().text))
+            clause.skip("RESTRICT", "CASCADE")
+        elif clause.skip("ADD COLUMN", "ADD"):
+            self._add(clause)
+        elif clause.skip("CHANGE COLUMN", "CHANGE"):
+            self._declared.append((self._touch(clause.next().text), parse_declaration(clause, self._dialect)))
+        elif clause.skip("MODIFY COLUMN", "MODIFY"):
+            column = parse_declaration(clause, self._dialect)
+            self._declared.append((self._touch(column.name), column))
+        elif clause.skip("ALTER COLUMN", "ALTER"):
+            name = clause.next().text.lower()
+            if not clause.skip("SET VISIBLE", "SET INVISIBLE"):
+                clause.expect("SET DEFAULT", "DROP DEFAULT")
+                self._given_defaults.add(name)
+                return
+        else:
+            self._converts |= clause.skip("CONVERT TO")
+            while clause:
+                self._option(clause)
+        clause.end()
+
+    def result(self) -> Alteration:
+        collation = self._collation or (self._charset and self._dialect.default_collation(self._charset))
+        collation = collation or self._old.collation
+        if self._converts and self._declared:
+            raise NeedsReread("converted the character set while it declared columns")
+        columns = self._columns(collation)
+        kept = {field.name: self._fields[old].name for old, field in columns if old}
+        new_names = {old: new for new, old in kept.items()}
+        if not new_names.keys() >= set(self._table.key):
+            raise NeedsReread(_KEY_CHANGED)
+        if not kept or len({field.name.lower() for _, field in columns}) < len(columns):
+            raise NotUnderstood
+        definition = Definition(tuple(field for _, field in columns), collation, self._key_index)
+        key = tuple(new_names[name] for name in self._table.key)
+        return Alteration(self._table, definition.table(self._table.name, key), kept)
+
+    def _touch(self, name: str) -> str:
+        if name.lower() not in self._fields.keys() - self._touched:
+            raise NotUnderstood
+        self._touched.add(name.lower())
+        return name.lower()
+
+    def _add(self, clause: Tokens) -> None:
+        for part in split(clause.next().inner) if clause.peek() == GROUP else [clause]:
+            if not _WITHOUT_EFFECT.fullmatch(f"ADD {part.shape}"):
+                self._declared.append((None, parse_declaration(part, self._dialect)))
+
+    def _option(self, clause: Tokens) -> None:
+        clause.skip("DEFAULT")
+        option = "CHARSET" if clause.skip(*CHARSET) else clause.next().shape
+        clause.skip("=")
+        value = clause.next().text.lower()
+        if option == "CHARSET" and value != "default":
+            self._charset = modern_name(value)
+        elif option == "COLLATE" and value != "default":
+            self._collation = modern_name(value)
+        elif option == "ENGINE":
+            if value != "innodb":
+                raise NeedsReread("named an engine other than InnoDB")
+        elif not _NEUTRAL_OPTIONS.fullmatch(option):
+            raise NotUnderstood
+
+    def _columns(self, collation: str) -> list[tuple[str | None, Field]]:
+        """In their new order, each with its earlier name."""
+        redeclared = {old: self._redeclared(old, column, collation) for old, column in self._declared if old}
+        columns: list[tuple[str | None, Field]] = []
+        for old, field in self._fields.items():
+            if old not in self._dropped:
+                field = self._converted(field, collation) if self._converts else field
+                columns.append((old, redeclared.get(old) or replace(field, name=self._renamed.get(old, field.name))))
+        for earlier, column in self._declared:
+            entry = (earlier, redeclared[earlier] if earlier else self._added(column, collation))
+            if not earlier:
+                columns.append(entry)
+            if column.first or column.after is not None:
+                columns.remove(entry)
+                columns.insert(_place_after(column.after, [field for _, field in columns]), entry)
+        return columns
+
+    def _added(self, column: Declaration, collation: str) -> Field:
+        field = column.field(collation, self._dialect)
+        if field.generated:
+            raise NeedsReread("added a generated column")
+        if column.primary:
+            raise NeedsReread(_KEY_CHANGED)
+        if column.has_default or column.name.lower() in self._given_defaults:
+            raise NeedsReread("added a column with a default")
+        if field.auto_increment or not field.nullable:
+            raise NeedsReread("added a NOT NULL column")
+        if field.type.arrow_type is None:
+            raise NotUnderstood
+        return field
+
+    def _redeclared(self, name: str, column: Declaration, collation: str) -> Field:
+        old, new = self._fields[name], column.field(collation, self._dialect)
+        if old.name in self._table.key and self._old.key_index == PRIMARY:
+            new = replace(new, nullable=False)
+        if column.primary or (old.name in self._table.key and new.nullable):
+            raise NeedsReread(_KEY_CHANGED)
+        if old.nullable and not new.nullable:
+            raise NeedsReread("made a column NOT NULL, which may replace its NULLs")
+        if new.auto_increment and not old.auto_increment:
+            raise NeedsReread("made a column AUTO_INCREMENT, which numbers its zeros")
+        self._check_retyping(old, new)
+        return new
+
+    def _converted(self, old: Field, collation: str) -> Field:
+        kind = old.type
+        if kind.collation in ("", "binary", collation):
+            return old
+        base = kind.base
+        if base in LABELLED:
+            raise NeedsReread("converted the character set of an ENUM or SET")
+        if base in TEXT_BYTES and kind.charset != charset_of(collation):
+            characters = TEXT_BYTES[base] // self._dialect.longest(kind.charset)
+            base = text_for(characters * self._dialect.longest(charset_of(collation)))
+        new = replace(old, type=replace(kind, base=base, collation=collation))
+        self._check_retyping(old, new)
+        return new
+
+    def _check_retyping(self, old: Field, new: Field) -> None:
+        remaining = (field for name, field in self._fields.items() if name not in self._dropped)
+        if old.generated or new.generated or any(field.may_read(old.name) for field in remaining):
+            raise NeedsReread("redeclared a generated column, or one from which another is generated")
+        if not widens(old.type, new.type, self._dialect):
+            what = (
+                "character set" if old.type.charset != new.type.charset and old.type.base == new.type.base else "type"
+            )
+            raise NeedsReread(f"gave a column a {what} that may not keep every value")
+        if old.name in self._table.key and old.type.collation != new.type.collation:
+            raise NeedsReread("changed the collation of the key, and so the order in which the table is read")
+
+
+def _renaming(clause: Tokens) -> tuple[str, str]:
+    old = clause.next().text
+    clause.expect("TO")
+    return old, clause.next().text
+
+
+def _place_after(name: str | None, fields: list[Field]) -> int:
+    if name is None:
+        return 0
+    names = [field.name.lower() for field in fields]
+    if name.lower() not in names:
+        raise NotUnderstood
+    return names.index(name.lower()) + 1

@@ -1,0 +1,69 @@
+"""What is remembered of a table: just enough to work out what a later ALTER TABLE does to it."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, Final, Self
+
+import pyarrow as pa
+
+from connectors.mysql.column_types import ColumnType
+from tailrace.changes import SourceTable
+
+PRIMARY: Final = "primary"
+
+_PLAIN_NAME = re.compile(r"[\w $]+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: ColumnType
+    nullable: bool = True
+    auto_increment: bool = False
+    generated: bool = False
+    inputs: tuple[str, ...] = ()
+    """Of a generated column: those with plain names, in lower case."""
+
+    def may_read(self, name: str) -> bool:
+        return self.generated and (name.lower() in self.inputs or not has_plain_name(name))
+
+
+@dataclass(frozen=True)
+class Definition:
+    """The contents of `SourceTable.definition`."""
+
+    fields: tuple[Field, ...]
+    collation: str
+    """That of a new column which names none."""
+    key_index: str
+    """The name of the index behind the key, in lower case."""
+
+    @classmethod
+    def of(cls, table: SourceTable) -> Self:
+        document = json.loads(table.definition)
+        fields = (Field(**{**each, **_nested(each)}) for each in document.get("fields", ()))
+        return cls(tuple(fields), document.get("collation", ""), document.get("key_index", ""))
+
+    @property
+    def zero_filled(self) -> list[str]:
+        """The ZEROFILL decimals, which the binlog does not mark."""
+        return [field.name for field in self.fields if field.type.zero_filled]
+
+    def table(self, name: str, key: tuple[str, ...]) -> SourceTable:
+        schema = pa.schema([(field.name, field.type.arrow_type) for field in self.fields])
+        return SourceTable(name, schema, key, json.dumps(self, default=_stored, separators=(",", ":")))
+
+
+def has_plain_name(name: str) -> bool:
+    """Whether the catalog is sure to spell it the same within an expression."""
+    return bool(_PLAIN_NAME.fullmatch(name))
+
+
+def _stored(part: Definition | Field | ColumnType) -> dict[str, Any]:
+    defaults = vars(type(part))
+    return {name: value for name, value in vars(part).items() if name != "labels" and value != defaults.get(name)}
+
+
+def _nested(stored: dict[str, Any]) -> dict[str, Any]:
+    return {"type": ColumnType(**stored["type"]), "inputs": tuple(stored.get("inputs", ()))}

@@ -1,0 +1,67 @@
+"""What the catalog says now about the ways from one table to another. The log may be far behind it."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from connectors.mysql import binlog, commits
+from connectors.mysql.column_types import modern_name
+from connectors.mysql.dialect import Charset
+from connectors.mysql.foreign_keys import ForeignKeys, Name
+from connectors.mysql.session import Session, quoted
+from tailrace.positions import Position
+
+
+@dataclass(frozen=True)
+class Outlook:
+    floor: Position
+    ceiling: Position
+    """It reflects every transaction of `floor`, and none outside `ceiling`."""
+    foreign_keys: ForeignKeys
+    without_triggers: frozenset[Name]
+    """Tables of the source's database. Empty unless the user would see their triggers."""
+    views: frozenset[str]
+    """In lower case."""
+    charsets: dict[str, Charset]
+    system_zone: str
+    lowers_names: bool
+
+    @classmethod
+    def load(cls, session: Session, gtids: bool) -> Self:
+        floor, database = binlog.head(session, gtids), session.address.database
+        foreign_keys = ForeignKeys.load(session)
+        tables, views = _plain_tables_and_views(session) if _sees_triggers(session) else (set(), set())
+        charsets = session.rows(
+            "SELECT character_set_name, default_collate_name, maxlen FROM information_schema.character_sets"
+        )
+        ((system_zone, letter_case),) = session.rows("SELECT @@system_time_zone, @@lower_case_table_names")
+        return cls(
+            floor,
+            commits.ceiling(session, gtids),
+            foreign_keys,
+            frozenset(foreign_keys.canonical((database, name)) for name in tables),
+            frozenset(name.lower() for name in views),
+            {modern_name(name): Charset(modern_name(collation), longest) for name, collation, longest in charsets},
+            system_zone,
+            letter_case == 1,
+        )
+
+
+def _plain_tables_and_views(session: Session) -> tuple[set[str], set[str]]:
+    database = session.address.database
+    listed = "SELECT table_name, engine FROM information_schema.tables WHERE table_schema = %s"
+    triggered = "SELECT event_object_table FROM information_schema.triggers WHERE event_object_schema = %s"
+    engines = dict(session.rows(listed, database))
+    # A MERGE or FEDERATED table writes to others.
+    plain = {name for name, engine in engines.items() if engine in ("InnoDB", "MyISAM")}
+    views = {name for name, engine in engines.items() if engine is None}
+    return plain - {name for (name,) in session.rows(triggered, database)}, views
+
+
+def _sees_triggers(session: Session) -> bool:
+    """Without the TRIGGER privilege the catalog shows none, and nothing harmless can be tried to find out."""
+    grants = [line for (line,) in session.rows("SHOW GRANTS")]
+    database = quoted(session.address.database)
+    scopes = "|".join(map(re.escape, ("*", database, database.replace("_", r"\_"))))
+    sufficient = re.compile(rf"GRANT ([A-Z ,]*, )?(TRIGGER|ALL PRIVILEGES)(, [A-Z ,]*)? ON ({scopes})\.\* TO ")
+    return any(map(sufficient.match, grants)) and not any(line.startswith("REVOKE") for line in grants)
