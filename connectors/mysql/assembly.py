@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from connectors.mysql.foreign_keys import Name
+from connectors.mysql.gaps import Mask
 from connectors.mysql.layout import Images, Layout
 from connectors.mysql.scanner import Records
+from connectors.mysql.triggers import Triggers
 from connectors.mysql.watchlist import Watchlist
 from connectors.mysql.wire import Buffer
 from tailrace.changes import DELETE, UPDATE, RowChanges, SourceTable, Truncate, Unexplained
@@ -30,13 +32,18 @@ class Mark(NamedTuple):
 
 
 def assemble(
-    watchlist: Watchlist, staged: Buffer, entries: Records, marks: list[Mark], origins: list[str]
+    watchlist: Watchlist, triggers: Triggers, staged: Buffer, entries: Records, marks: list[Mark], origins: list[str]
 ) -> list[Event]:
-    return list(_Assembly(watchlist, staged, entries, origins).events(marks))
+    events = list(_Assembly(watchlist, triggers, staged, entries, origins).events(marks))
+    triggers.end_batch()
+    return events
 
 
 class _Assembly:
-    def __init__(self, watchlist: Watchlist, staged: Buffer, entries: Records, origins: list[str]) -> None:
+    def __init__(
+        self, watchlist: Watchlist, triggers: Triggers, staged: Buffer, entries: Records, origins: list[str]
+    ) -> None:
+        self._triggers = triggers
         self._watchlist, self._staged, self._entries, self._origins = watchlist, staged, entries, origins
         self._marks: dict[str, list[Mark]] = defaultdict(list)
         self._explained: set[tuple[str, Transaction]] = set()
@@ -76,12 +83,12 @@ class _Assembly:
     def _interleave(
         self, layout: Layout, table: SourceTable, decoded: Images, row_entries: Indexes, waiting: list[Mark]
     ) -> Iterator[Event]:
-        """Cut the rows wherever the origin changes or a mark falls, and leave out the entries that cannot be applied."""
+        """Cut the rows wherever the origin changes or a mark falls. Leave out entries that cannot be applied."""
         (rows, gaps), impossible = layout.rows(decoded, table), layout.impossible(decoded.cells)
         origins, numbers = self._entries["origin"][row_entries], self._entries["number"][row_entries]
         cuts = {0, len(rows), *_changes(origins)}
         skipped = np.zeros(len(rows), np.bool_)
-        for reason, unknown in gaps.unknown.items():
+        for reason, unknown in (*gaps.unknown.items(), *self._doubtful_diffs(layout, decoded)):
             causes = np.unique(row_entries[unknown])
             self._unexplained([table.name], causes, reason)
             self._line_up(table.name, waiting)
@@ -105,6 +112,11 @@ class _Assembly:
                 unchanged={name: mask[start:end] for name, mask in gaps.unchanged.items() if mask[start:end].any()},
                 adjusted={name: count for name, count in counts if count},
             )
+
+    def _doubtful_diffs(self, layout: Layout, decoded: Images) -> Iterator[tuple[str, Mask]]:
+        for column, rows in decoded.diffs.items():
+            if reason := self._triggers.doubt(layout.name, layout.names[column]):
+                yield reason, rows
 
     def _mark_cascades(self, layout: Layout, indexes: Indexes) -> None:
         foreign_keys, parent = self._watchlist.foreign_keys, layout.name

@@ -1,13 +1,16 @@
 """What the scanner has set aside, until it is handed out as a batch of whole transactions."""
 
+from dataclasses import dataclass
 from uuid import UUID
 
 import numpy as np
+from numpy.typing import NDArray
 
 from connectors.mysql import scanner
 from connectors.mysql.assembly import Mark, assemble
 from connectors.mysql.binlog import OFFSETS
 from connectors.mysql.scanner import BETWEEN, Record, Records
+from connectors.mysql.triggers import Triggers
 from connectors.mysql.watchlist import Watchlist
 from connectors.mysql.wire import Bounds, Buffer
 from connectors.source import BATCH_BYTES
@@ -18,9 +21,21 @@ _USUAL_SIZE = 2 * BATCH_BYTES
 _MARK_BYTES = 256
 
 
+@dataclass(frozen=True)
+class Piece:
+    """Rows events that were taken out of their transaction."""
+
+    entries: Records
+    staged: NDArray[np.uint8]
+
+    @property
+    def size(self) -> int:
+        return self.entries.nbytes + self.staged.nbytes
+
+
 class Backlog:
-    def __init__(self, watchlist: Watchlist, gtids: bool, position: Position) -> None:
-        self._watchlist, self._position = watchlist, position
+    def __init__(self, watchlist: Watchlist, triggers: Triggers, gtids: bool, position: Position) -> None:
+        self._watchlist, self._triggers, self._position = watchlist, triggers, position
         self.state: Record = np.zeros(1, scanner.STATE)[0]
         self.state["gtids"], self.state["offset"] = gtids, position.next_offset(OFFSETS)
         self._origin_names: list[str] = []
@@ -83,6 +98,26 @@ class Backlog:
         state["entries"], state["staged"] = state["committed_entries"], state["committed_staged"]
         self._marks = [mark._replace(entry=min(mark.entry, int(state["entries"]))) for mark in self._marks]
 
+    def remove_open_rows(self) -> Piece | None:
+        state = self.state
+        entries = self._entries[state["committed_entries"] : state["entries"]]
+        if not len(entries):
+            return None
+        staged = self._staged.bytes[state["committed_staged"] : state["staged"]].copy()
+        piece = Piece(_moved(entries, -state["committed_staged"]), staged)
+        self.drop_open_rows()
+        return piece
+
+    def add_rows(self, piece: Piece) -> None:
+        """To the open transaction."""
+        state, count, size = self.state, int(self.state["entries"]), int(self.state["staged"])
+        entries = _moved(piece.entries, size)
+        entries["origin"], entries["number"] = state["origin"], state["number"]
+        state["entries"], state["staged"] = count + len(entries), size + len(piece.staged)
+        self._entries = _grown(self._entries, state["entries"])
+        self._staged.reserve(state["staged"], keep=size)
+        self._entries[count : state["entries"]], self._staged.bytes[size : state["staged"]] = entries, piece.staged
+
     def take(self, timestamp: float | None) -> ChangeBatch:
         """The transactions that are whole; or, if a single one fills the backlog, as much of it as there is."""
         state = self.state
@@ -93,12 +128,11 @@ class Backlog:
         count, size = int(state["committed_entries"]), int(state["committed_staged"])
         unfinished = None if splits or state["phase"] == BETWEEN else self.transaction
         marks = [mark for mark in self._marks if mark.event.transaction != unfinished]
-        events = assemble(self._watchlist, self._staged, self._entries[:count], marks, self._origin_names)
+        entries = self._entries[:count]
+        events = assemble(self._watchlist, self._triggers, self._staged, entries, marks, self._origin_names)
 
         self._marks = [mark._replace(entry=mark.entry - count) for mark in self._marks[len(marks) :]]
-        kept = self._entries[count : state["entries"]].copy()
-        kept["start"] -= size
-        kept["end"] -= size
+        kept = _moved(self._entries[count : state["entries"]], -size)
         self._entries[: len(kept)] = kept
         self._staged.shift(size, int(state["staged"]), _USUAL_SIZE)
         state["entries"], state["staged"] = len(kept), state["staged"] - size
@@ -118,6 +152,14 @@ class Backlog:
             self._position |= Position.of(Span(self._origin_names[origin], *numbers) for origin, *numbers in spans)
             state["spans"] = 0
         return self._position
+
+
+def _moved(entries: Records, distance: int) -> Records:
+    """A copy, for images that are staged elsewhere."""
+    moved = entries.copy()
+    moved["start"] += distance
+    moved["end"] += distance
+    return moved
 
 
 def _grown(records: Records, size: int) -> Records:

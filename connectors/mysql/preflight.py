@@ -17,12 +17,7 @@ DENIED = (
     ER.COLUMNACCESS_DENIED_ERROR,
     ER.SPECIFIC_ACCESS_DENIED_ERROR,
 )
-_NEEDED = {
-    "binlog_format": "ROW",
-    "binlog_row_image": "FULL",
-    "binlog_row_metadata": "FULL",
-    "binlog_row_value_options": "",
-}
+_NEEDED = {"binlog_format": "ROW", "binlog_row_metadata": "FULL"}
 _NO_TABLE = "tailrace: no such table"
 
 
@@ -85,7 +80,7 @@ def _setting_problems(variables: dict[str, str]) -> Iterator[TailraceError]:
     for name, needed in _NEEDED.items():
         if variables[name] != needed:
             yield SourceRefused(
-                f"{name} is {variables[name]}, but must be {needed or 'empty'}.",
+                f"{name} is {variables[name]}, but must be {needed}.",
                 f"Run: SET PERSIST {name} = '{needed}';"
                 + ("" if name == "binlog_row_metadata" else " Sessions that are open keep the old value."),
             )

@@ -232,8 +232,6 @@ def _stage_rows(
     if table["layout"] == UNWATCHED:
         return
     touched[table["layout"]] = state["serial"]
-    if state["phase"] == IN_XA:
-        return
 
     if kind <= events.DELETE_ROWS_V1:
         order, at = kind - events.WRITE_ROWS_V1, body + 8

@@ -181,9 +181,7 @@ def test_foreign_keys_show_through_table_grants(database, user, follow):
     ("name", "value"),
     [
         ("binlog_format", "MIXED"),
-        ("binlog_row_image", "MINIMAL"),
         ("binlog_row_metadata", "MINIMAL"),
-        ("binlog_row_value_options", "PARTIAL_JSON"),
         ("server_id", 0),
     ],
 )

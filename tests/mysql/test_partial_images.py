@@ -7,7 +7,7 @@ import pytest
 from tailrace.changes import DELETE, INSERT, UPDATE, UPDATE_BEFORE, RowChanges, Unexplained
 from testbed.compare import assert_same_rows, bag, rows_of
 from tests.mysql import samples
-from tests.mysql.rig import BOTH, images, unexplained
+from tests.mysql.rig import BOTH, images, source_at, unexplained
 
 on_both = pytest.mark.parametrize("database", BOTH, indirect=True)
 each_image = pytest.mark.parametrize("image", ["MINIMAL", "NOBLOB"])
@@ -40,6 +40,15 @@ def assert_followed(rig, *statements):
     for name, fresh in rig.read([copy.table for copy in rig.copies.values()]).items():
         assert_same_rows(fresh.rows, rig.copies[name].rows, f"{name} after {str(statements)[:300]}")
     return events
+
+
+def test_the_whole_server_may_log_partial_images(spare_server):
+    with spare_server.database() as database:
+        database.execute("SET GLOBAL binlog_row_image = MINIMAL, GLOBAL binlog_row_value_options = PARTIAL_JSON")
+        try:
+            assert source_at(database.url).check() == []
+        finally:
+            database.execute("SET GLOBAL binlog_row_image = DEFAULT, GLOBAL binlog_row_value_options = DEFAULT")
 
 
 def test_what_was_left_out_is_marked(follow):

@@ -10,7 +10,7 @@ from connectors.mysql import json_diffs
 from connectors.mysql.json_diffs import print_edited
 from tailrace.changes import RowChanges, Unexplained
 from tests.mysql import samples
-from tests.mysql.rig import BOTH
+from tests.mysql.rig import BOTH, unexplained
 from tests.mysql.test_damage import REPORTED, Recording, sealed
 from tests.mysql.test_partial_images import assert_followed
 
@@ -135,6 +135,34 @@ def test_diffs_without_their_document(follow):
     assert [type(event) for event in events] == [RowChanges, Unexplained, RowChanges]
     assert "without the document" in events[1].reason
     assert events[2].rows["doc"].to_pylist() == [None, "[]"]
+
+
+def test_diffs_are_not_trusted_beside_a_trigger_that_may_write_the_document(database, follow):
+    rig, edit = follow(*TABLE), "UPDATE t SET doc = JSON_SET(doc, '$.a', n + 5)"
+    trigger = "CREATE TRIGGER {} BEFORE UPDATE ON t FOR EACH ROW SET {}".format
+    stamp = trigger("stamp", "NEW.DOC = JSON_SET(NEW.DOC, '$.stamp', OLD.n)")
+    assert_followed(rig, PARTIAL, trigger("count", "NEW.n = OLD.n + 1"), edit)
+    (event,) = rig.run(PARTIAL, stamp, edit)
+    assert "BEFORE UPDATE" in event.reason
+    assert unexplained(rig.run("DROP TRIGGER stamp")) == {"t"}
+    assert [type(event) for event in rig.run(PARTIAL, edit)] == [RowChanges]
+
+    database.execute(PARTIAL, stamp, edit, "DROP TRIGGER stamp")
+    rig.reopen()
+    assert "trigger was dropped" in rig.drain()[-1].reason
+
+
+def test_diffs_are_not_trusted_while_triggers_are_hidden(database, follow, user):
+    database.execute(*TABLE, f"CREATE ROLE {database.name}", f"GRANT TRIGGER ON t TO {database.name}")
+    grants = ("SELECT ON DB.*", "REPLICATION SLAVE, REPLICATION CLIENT ON *.*")
+    edit = (PARTIAL, "UPDATE t SET n = n + 1, doc = JSON_SET(doc, '$.a', n + 5)")
+    (event,) = follow(url=user(*grants)).run(*edit)
+    assert "TRIGGER privilege" in event.reason
+    assert_followed(follow(url=user(*grants, "TRIGGER ON DB.*")), *edit)
+    by_role = user(*grants)
+    name = by_role.split("//")[1].split(":")[0]
+    database.execute(f"GRANT {database.name} TO {name}", f"SET DEFAULT ROLE ALL TO {name}")
+    assert_followed(follow(url=by_role), *edit)
 
 
 def diff(operation, path, value=b"\4\1"):

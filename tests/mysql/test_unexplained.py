@@ -105,24 +105,3 @@ def test_an_action_keeps_its_place_and_crosses_databases(database, follow):
         deletion = f"DELETE FROM {other.name}.parent WHERE id < 3"
         events = rig.run("INSERT INTO t VALUES (1, NULL)", deletion, "INSERT INTO t VALUES (2, NULL)")
     assert [type(event) for event in events] == [RowChanges, Unexplained, RowChanges]
-
-
-def test_xa(database, follow):
-    rig = follow(*TABLES)
-
-    def written(xid, number):
-        return f"XA START {xid}", f"INSERT INTO t VALUES ({number}, 'xa')", f"XA END {xid}"
-
-    def concerned(*statements):
-        events = rig.run(*statements)
-        assert not images(events)
-        return unexplained(events)
-
-    xid = f"'{database.name}', X'FE', 7"
-    assert concerned(*written(xid, 2), f"XA PREPARE {xid}") == set()
-    assert concerned(f"XA COMMIT {xid}") == {"t"}
-    assert concerned(*written(xid, 3), f"XA PREPARE {xid}", f"XA ROLLBACK {xid}") == set()
-    assert concerned(*written(xid, 4), f"XA COMMIT {xid} ONE PHASE") == {"t"}
-    assert concerned("SET binlog_transaction_compression = ON", *written(xid, 5), f"XA PREPARE {xid}") == set()
-    rig.reopen()
-    assert concerned(f"XA COMMIT {xid}") == {"t", "bystander"}
