@@ -18,7 +18,7 @@ import psycopg
 import pymysql
 
 from testbed.certificates import Authority
-from testbed.databases import Database, MySQLDatabase, PostgresDatabase
+from testbed.databases import Database, MySQLDatabase, PostgresDatabase, Rows
 from testbed.programs import install
 
 Result = TypeVar("Result")
@@ -135,6 +135,25 @@ class MySQL(Server):
 
     def url(self, database: str) -> str:
         return f"mysql://root@127.0.0.1:{self.port}/{database}"
+
+    def execute(self, *statements: str) -> Rows:
+        return MySQLDatabase(self, "mysql").execute(*statements)
+
+    def replicate(self, primary: "MySQL") -> None:
+        """Become its replica, by GTID. The two need different server ids."""
+        self.execute(
+            f"CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {primary.port},"
+            " SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1",
+            "START REPLICA",
+        )
+
+    def catch_up_with(self, primary: "MySQL") -> None:
+        ((executed,),) = primary.execute("SELECT @@GLOBAL.gtid_executed")
+        if self.execute(f"SELECT WAIT_FOR_EXECUTED_GTID_SET('{executed}', 60)") != [("0",)]:
+            raise TimeoutError(f"the replica is stuck: {self.execute('SHOW REPLICA STATUS')}")
+
+    def promote(self) -> None:
+        self.execute("STOP REPLICA", "RESET REPLICA ALL")
 
 
 class Postgres(Server):

@@ -1,8 +1,6 @@
 """Where a server's binlog begins and ends, by GTID or by file and offset."""
 
-import json
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any
 
 from pymysql.constants import ER
 
@@ -14,47 +12,11 @@ from tailrace.positions import Position
 OFFSETS = "binlog"
 """The origin of all transactions when there are no GTIDs."""
 _OFFSET_BITS = 40
+CANNOT_SEND = 1236
 MODE_REMEDY = "The tables must be re-read once; leave gtid_mode as it is from then on."
 RETENTION_REMEDY = (
     "Keep binlogs for longer than Tailrace may be down, for instance: SET PERSIST binlog_expire_logs_seconds = 604800;"
 )
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What must stay the same for a position to keep its meaning."""
-
-    server_uuid: str
-    database: str
-    gtids: bool
-
-    @classmethod
-    def of(cls, session: Session) -> Self:
-        ((server_uuid, gtid_mode),) = session.rows("SELECT @@server_uuid, @@GLOBAL.gtid_mode")
-        return cls(server_uuid, session.address.database, gtid_mode == "ON")
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        try:
-            return cls(**json.loads(text))
-        except (ValueError, TypeError):
-            raise DifferentServer("The tables were read from a server that is not MySQL.") from None
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
-    def verify(self, session: Session) -> None:
-        found = self.of(session)
-        if (found.server_uuid, found.database) != (self.server_uuid, self.database):
-            raise DifferentServer(
-                f"The tables follow database {self.database} of the server with server_uuid {self.server_uuid},"
-                f" but the url leads to database {found.database} of {found.server_uuid}."
-            )
-        if found.gtids != self.gtids:
-            raise PositionLost(
-                f"GTIDs were turned {'on' if found.gtids else 'off'}, so the saved position cannot be found.",
-                MODE_REMEDY,
-            )
 
 
 def offset_number(file: str, offset: int) -> int:
@@ -84,22 +46,6 @@ def head(session: Session, gtids: bool) -> Position:
     return Position.before(OFFSETS, offset_number(*status(session)[:2]))
 
 
-def gtid_ceiling(session: Session) -> Position:
-    """Covers all that InnoDB shows. A transaction shows while its GTID is still owned, hence the order."""
-    return _committing(session) | head(session, gtids=True)
-
-
-def _committing(session: Session) -> Position:
-    return parse_gtids(session.value("SELECT @@GLOBAL.gtid_owned"))
-
-
-def verify_gtids(session: Session, position: Position) -> None:
-    if not gtid_ceiling(session).includes(position):
-        raise _went_backwards()
-    if not position.includes(parse_gtids(session.value("SELECT @@GLOBAL.gtid_purged"))):
-        raise PositionLost("The server has purged transactions that were not read yet.", RETENTION_REMEDY)
-
-
 def locate(session: Session, position: Position) -> tuple[str, int]:
     """The file and offset at which the log goes on after `position`."""
     number = position.next_offset(OFFSETS)
@@ -112,8 +58,16 @@ def locate(session: Session, position: Position) -> tuple[str, int]:
             if offset >= 2**32:
                 raise PositionLost(f"MySQL cannot send {file} from beyond 4 GiB.", "Turn GTIDs on; see docs/mysql.md.")
             return file, offset
-    raise _went_backwards()
+    raise went_backwards()
 
 
-def _went_backwards() -> DifferentServer:
-    return DifferentServer("The tables hold transactions that the server lacks: it was restored or its binlog reset.")
+def mode_changed(gtids: bool) -> PositionLost:
+    cause = f"GTIDs were turned {'on' if gtids else 'off'}, so the saved position cannot be found."
+    return PositionLost(cause, MODE_REMEDY)
+
+
+def went_backwards() -> DifferentServer:
+    return DifferentServer(
+        "The tables hold transactions that the server lacks:"
+        " it was restored, its binlog was reset, or it took over before it had them."
+    )

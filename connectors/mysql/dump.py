@@ -5,7 +5,7 @@ import struct
 import numpy as np
 from pymysql.constants import COMMAND
 
-from connectors.mysql import binlog, events
+from connectors.mysql import binlog, events, history
 from connectors.mysql.gtids import encode_gtids
 from connectors.mysql.packets import ERROR, Packets
 from connectors.mysql.preflight import DENIED, grant
@@ -18,7 +18,6 @@ from tailrace.positions import Position
 HEARTBEAT_SECONDS = 0.5
 SILENCE_SECONDS = 60
 
-_CANNOT_SEND = 1236
 _ACCESS_DENIED = 1045
 
 
@@ -30,7 +29,8 @@ class Dump:
             period = int(HEARTBEAT_SECONDS * 1e9)
             session.rows(f"SET @{role}_binlog_checksum = 'CRC32', @{role}_heartbeat_period = {period}")
         if gtids:
-            binlog.verify_gtids(session, position)
+            history.require_transactions(session, position)
+            history.require_log_after(session, position)
             encoded = encode_gtids(position)
             # Flags, the replica, an empty file name, an offset that is not used, and the set.
             command, body = COMMAND.COM_BINLOG_DUMP_GTID, struct.pack("<HIIQI", 0, replica_id, 0, 4, len(encoded))
@@ -66,7 +66,7 @@ class Dump:
     def _failure(self, code: int, message: str) -> TailraceError:
         if code in (*DENIED, _ACCESS_DENIED):
             return SourceRefused("The user lacks the REPLICATION SLAVE privilege.", self._grant)
-        if code != _CANNOT_SEND:
+        if code != binlog.CANNOT_SEND:
             return self._session.failure(code, message)
         # One code stands for all that can go wrong with sending the log.
         cause, words = f"MySQL cannot send its binlog: {message}", message.lower()

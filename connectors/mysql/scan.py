@@ -24,7 +24,8 @@ from connectors.source import CHUNK_BYTES
 from tailrace.changes import Blocked, ChunkEnd, ChunkMessage, ScanStart, SnapshotRows, SourceTable
 
 SILENCE_SECONDS = 120
-"""After this long, either end gives a chunk up. So a connection that is cut unnoticed does not keep DDL out."""
+ABANDONED_SECONDS = 120
+"""After this long the server ends a chunk's transaction, so that a reader that was cut off does not keep DDL out."""
 _QUIET_MOMENT_SECONDS = 0.25
 _PROBE_MILLISECONDS = 5000
 _PROBE_TIMED_OUT = 3024
@@ -147,7 +148,7 @@ class Scans:
         """A transaction that keeps DDL from the table. Its view of the rows is taken by its first real read."""
         reading = self._session()
         try:
-            reading.rows(f"SET wait_timeout = {SILENCE_SECONDS:.0f}, net_write_timeout = {SILENCE_SECONDS:.0f}")
+            reading.rows(f"SET wait_timeout = {ABANDONED_SECONDS}, net_write_timeout = {ABANDONED_SECONDS}")
             reading.rows("START TRANSACTION READ ONLY")
             reading.rows(f"SELECT 1 FROM {self._quoted(name)} LIMIT 0")
             yield reading

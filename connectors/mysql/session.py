@@ -89,6 +89,14 @@ class Session:
         except pymysql.MySQLError as error:
             raise self.failure(*_code_and_message(error)) from None
 
+    def records(self, statement: str) -> list[dict[str, Any]]:
+        try:
+            with self._connection.cursor(pymysql.cursors.DictCursor) as cursor:
+                cursor.execute(statement)
+                return list(cursor.fetchall())
+        except pymysql.MySQLError as error:
+            raise self.failure(*_code_and_message(error)) from None
+
     def value(self, statement: str) -> Any:
         return self.rows(statement)[0][0]
 
@@ -105,6 +113,14 @@ class Session:
             raise self.failure(*_code_and_message(error)) from None
         stream: socket.socket = self._connection._sock  # type: ignore[attr-defined]
         return stream
+
+    def first_payloads(self, command: int, body: bytes, count: int) -> list[bytes]:
+        """The start of a command's answer. The session must be closed afterwards."""
+        self.send(command, body)
+        try:
+            return [self._connection._read_packet().get_all_data() for _ in range(count)]  # type: ignore[attr-defined]
+        except pymysql.MySQLError as error:
+            raise self.failure(*_code_and_message(error)) from None
 
     def failure(self, code: int, message: str) -> TailraceError:
         """The error for what the server or the driver reported. Closes the session if it is of no more use."""
@@ -173,7 +189,8 @@ def _login_failure(address: Address, error: Exception) -> TailraceError:
             f"TLS with MySQL at {address} failed: {cause.reason}",
             "Check that the server allows TLS 1.2 or newer, and trusts the url's ssl-cert.",
         )
-    if address.has_client_certificate and (isinstance(cause, ssl.SSLError) or code in _HUNG_UP):
+    hung_up = code in _HUNG_UP or isinstance(cause, ssl.SSLError | ConnectionResetError | BrokenPipeError)
+    if address.has_client_certificate and hung_up:
         # TLS 1.3 refuses a certificate after the handshake, and the hang-up can overtake the alert that says so.
         remedy = "Check that the server runs, and trusts the url's ssl-cert."
         return SourceUnreachable(f"MySQL at {address} hung up during the login.", remedy)

@@ -2,17 +2,18 @@
 
 import hashlib
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from connectors.mysql import binlog, preflight
-from connectors.mysql.binlog import Identity
+from connectors.mysql import binlog, history, preflight
 from connectors.mysql.catalog import Catalog
+from connectors.mysql.history import Identity
 from connectors.mysql.session import Session
 from connectors.mysql.url import Address, parse_url
 from connectors.source import LogReader, SourceSettings
 from tailrace.changes import Blocked, ChunkMessage, ScanStart, SnapshotMessage, SourceTable, StreamStart
-from tailrace.errors import TailraceError
+from tailrace.errors import SourceUnreachable, TailraceError
 from tailrace.positions import Position
 
 if TYPE_CHECKING:
@@ -24,28 +25,41 @@ class MySQLSource:
     def __init__(self, settings: SourceSettings) -> None:
         self._settings = settings
         self._session: Session | None = None
-        self._identity: Identity | None = None
         self._scans: Scans | None = None
+        self._reached: Identity | None = None
+        """The one server of this attempt."""
+        self._attempt_is_over = False
 
     def check(self) -> list[TailraceError]:
         try:
-            with Session(self._address) as session:
+            self._begin_attempt()
+            session, found = self._reach()
+            self._reached = self._reached or found
+            with session:
                 return preflight.problems(session)
         except TailraceError as error:
             return [error]
 
     def start_stream(self) -> StreamStart:
-        self.close()
-        self._identity = None
-        return StreamStart(self._server().to_json(), self.head())
+        found, file = self._look_afresh(), binlog.status(self._control())[0]
+        identity = replace(found, first_file=file, first_file_time=history.file_time(self._connect(), file))
+        return StreamStart(identity.to_json(), self.head())
 
     def verify_stream(self, identity: str, position: Position) -> None:
-        self.close()
-        self._identity = Identity.from_json(identity)
-        if self._identity.gtids:
-            binlog.verify_gtids(self._control(), position)
+        """Whatever says that this is another database comes first, since a lost position has the tables re-read."""
+        stream, found, session = Identity.from_json(identity), self._look_afresh(), self._control()
+        history.require_kinship(session, stream, found, position)
+        if stream.gtids and found.gtids:
+            history.require_transactions(session, position)
+        is_first_server = found.server_uuid == stream.server_uuid
+        if is_first_server and stream.first_file_time and history.was_reset(session, self._connect, stream):
+            raise history.reset_failure(session, stream, position)
+        if found.gtids != stream.gtids:
+            raise binlog.mode_changed(found.gtids)
+        if stream.gtids:
+            history.require_log_after(session, position)
         else:
-            binlog.locate(self._control(), position)
+            binlog.locate(session, position)
 
     def head(self) -> Position:
         return binlog.head(self._control(), self._server().gtids)
@@ -95,6 +109,10 @@ class MySQLSource:
         return []
 
     def close(self) -> None:
+        self._attempt_is_over = True
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         if self._session:
             self._session.close()
         if self._scans:
@@ -122,9 +140,20 @@ class MySQLSource:
         digest = hashlib.sha256(f"{self._settings.warehouse_id}/{self._settings.name}".encode()).digest()
         return 2**31 | int.from_bytes(digest[:4])
 
+    def _begin_attempt(self) -> None:
+        if self._attempt_is_over:
+            self._hang_up()
+            self._reached, self._attempt_is_over = None, False
+
+    def _look_afresh(self) -> Identity:
+        """The attempt's server, in the gtid_mode that it has now."""
+        self._begin_attempt()
+        self._hang_up()
+        self._session, self._reached = self._reach()
+        return self._reached
+
     def _server(self) -> Identity:
-        self._identity = self._identity or Identity.of(self._control())
-        return self._identity
+        return self._reached or self._look_afresh()
 
     def _control(self) -> Session:
         if not (self._session and self._session.is_open):
@@ -132,12 +161,25 @@ class MySQLSource:
         return self._session
 
     def _connect(self) -> Session:
+        session, found = self._reach()
+        self._reached = self._reached or found
+        if found.gtids != self._reached.gtids:
+            session.close()
+            raise binlog.mode_changed(found.gtids)
+        return session
+
+    def _reach(self) -> tuple[Session, Identity]:
         """Every connection is checked, since a name or a proxy can lead to another server at any time."""
         session = Session(self._address)
         try:
-            if self._identity:
-                self._identity.verify(session)
+            found = Identity.of(session)
+            if self._reached and found.server_uuid != self._reached.server_uuid:
+                self._attempt_is_over = True
+                raise SourceUnreachable(
+                    f"{self._address} led to the server {self._reached.server_uuid}, and now to {found.server_uuid}.",
+                    "Nothing, after a failover. Otherwise use an address that always leads to one server.",
+                )
         except TailraceError:
             session.close()
             raise
-        return session
+        return session, found

@@ -1,4 +1,4 @@
-"""A loopback relay to a test server, which can alter or hold back what the server sends."""
+"""A loopback relay to a test server, which can alter or hold back what the server sends, or lead to another."""
 
 import contextlib
 import socket
@@ -8,17 +8,24 @@ import threading
 class Proxy:
     def __init__(self, database):
         self.alter = lambda data: data
-        self._port, self._sockets = database.server.port, []
+        self.server = database.server
+        """Where new connections go."""
+        self._sockets = []
         self._listener = socket.create_server(("127.0.0.1", 0))
         port = self._listener.getsockname()[1]
-        self.url = database.url.replace(f":{self._port}/", f":{port}/") + "?ssl-mode=DISABLED"
+        self.url = database.url.replace(f":{self.server.port}/", f":{port}/") + "?ssl-mode=DISABLED"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        for stream in (self._listener, *self._sockets):
+        self._sockets.insert(0, self._listener)
+        self.cut()
+
+    def cut(self):
+        streams, self._sockets = self._sockets, []
+        for stream in streams:
             with contextlib.suppress(OSError):
                 stream.shutdown(socket.SHUT_RDWR)
             stream.close()
@@ -26,7 +33,8 @@ class Proxy:
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                client, server = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
+                client = self._listener.accept()[0]
+                server = socket.create_connection(("127.0.0.1", self.server.port))
                 self._sockets += [client, server]
                 for route in ((client, server, bytes), (server, client, lambda data: self.alter(data))):
                     threading.Thread(target=self._relay, args=route, daemon=True).start()

@@ -1,0 +1,139 @@
+"""Whether a server has the history that the tables were read from, and can go on from their position."""
+
+import json
+import struct
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from pymysql.constants import COMMAND, ER
+
+from connectors.mysql import binlog, commits
+from connectors.mysql.gtids import parse_gtids
+from connectors.mysql.session import Session, StatementFailed
+from tailrace.errors import DifferentServer, PositionLost, SourceUnreachable
+from tailrace.positions import Position
+
+_DO_NOT_WAIT = 1
+_FIRST_EVENT_AT = 4
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Where a stream began. It stays the same through failovers."""
+
+    server_uuid: str
+    database: str
+    gtids: bool
+    first_file: str = ""
+    first_file_time: int | None = None
+    """When that binlog file was made. A reset starts the names over, and so gives this one to another file."""
+
+    @classmethod
+    def of(cls, session: Session) -> Self:
+        ((server_uuid, gtid_mode),) = session.rows("SELECT @@server_uuid, @@GLOBAL.gtid_mode")
+        return cls(server_uuid, session.address.database, gtid_mode == "ON")
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        try:
+            return cls(**json.loads(text))
+        except (ValueError, TypeError):
+            raise DifferentServer("The tables were read from a server that is not MySQL.") from None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def file_time(session: Session, file: str) -> int | None:
+    """From the file's first event, which no statement shows. None if it is gone. Uses the session up."""
+    # Replica id 0 displaces no other reader. The answer begins with a made-up ROTATE.
+    request = struct.pack("<IHI", _FIRST_EVENT_AT, _DO_NOT_WAIT, 0) + file.encode()
+    with session:
+        session.rows("SET @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 'CRC32'")
+        try:
+            _, description = session.first_payloads(COMMAND.COM_BINLOG_DUMP, request, 2)
+        except StatementFailed as error:
+            if error.code != binlog.CANNOT_SEND:
+                raise
+            return None
+    return int.from_bytes(description[1:5], "little")
+
+
+def require_kinship(session: Session, stream: Identity, found: Identity, position: Position) -> None:
+    """Raise DifferentServer unless this is the stream's database, on its first server or one that shares its GTIDs."""
+    is_akin = found.server_uuid == stream.server_uuid
+    if not is_akin and stream.gtids and found.gtids:
+        ours = _uuids(position) | {stream.server_uuid}
+        # A new replica may have nothing yet but the name of its source.
+        theirs = _uuids(binlog.head(session, gtids=True)) | {channel["Source_UUID"] for channel in _channels(session)}
+        is_akin = not ours.isdisjoint(theirs)
+    if not is_akin or found.database != stream.database:
+        raise DifferentServer(
+            f"The tables follow database {stream.database} of the server with server_uuid {stream.server_uuid},"
+            f" but the url leads to database {found.database} of {found.server_uuid}."
+            + ("" if stream.gtids or is_akin else " Without GTIDs, a failover cannot be followed.")
+        )
+
+
+def was_reset(session: Session, connect: Callable[[], Session], stream: Identity) -> bool:
+    """Of the server on which the stream began. Once its first file is purged, only smaller numbers give that away."""
+    files = [file for file, *_ in session.rows("SHOW BINARY LOGS")]
+    if stream.first_file in files:
+        return file_time(connect(), stream.first_file) not in (stream.first_file_time, None)
+    return binlog.offset_number(files[0], 0) <= binlog.offset_number(stream.first_file, 0)
+
+
+def reset_failure(session: Session, stream: Identity, position: Position) -> DifferentServer | PositionLost:
+    """A server that was cloned from its successor has a new binlog too, but has given out no GTID twice."""
+    if stream.gtids:
+        own = Position(tuple(span for span in position.spans if span.origin.startswith(stream.server_uuid)))
+        if _purged(session).includes(own):
+            return PositionLost("The server's binlog was started afresh.", "Nothing, if the server was rebuilt.")
+    return DifferentServer("The server's binlog was reset, so its transactions are not those that the tables hold.")
+
+
+def require_transactions(session: Session, position: Position) -> None:
+    if commits.ceiling(session, gtids=True).includes(position):
+        return
+    # In this order, since a channel can apply the rest and stop in between.
+    channels = _channels(session)
+    present = commits.ceiling(session, gtids=True)
+    if present.includes(position):
+        return
+    if any(_may_bring(channel, present, position) for channel in channels):
+        raise SourceUnreachable(
+            f"MySQL at {session.address} is a replica that has not yet applied all that the tables hold.",
+            "Wait for it to catch up; see SHOW REPLICA STATUS there.",
+        )
+    raise binlog.went_backwards()
+
+
+def require_log_after(session: Session, position: Position) -> None:
+    if not position.includes(_purged(session)):
+        raise PositionLost("The server has purged transactions that were not read yet.", binlog.RETENTION_REMEDY)
+
+
+def _may_bring(channel: dict[str, Any], present: Position, position: Position) -> bool:
+    has_fetched = (present | parse_gtids(channel["Retrieved_Gtid_Set"])).includes(position)
+    return channel["Replica_SQL_Running"] == "Yes" and (has_fetched or channel["Replica_IO_Running"] != "No")
+
+
+def _channels(session: Session) -> list[dict[str, Any]]:
+    try:
+        return session.records("SHOW REPLICA STATUS")
+    except StatementFailed as error:
+        if error.code != ER.PARSE_ERROR:
+            raise
+    return [  # Before 8.0.22.
+        {name.replace("Slave", "Replica").replace("Master", "Source"): value for name, value in channel.items()}
+        for channel in session.records("SHOW SLAVE STATUS")
+    ]
+
+
+def _purged(session: Session) -> Position:
+    return parse_gtids(session.value("SELECT @@GLOBAL.gtid_purged"))
+
+
+def _uuids(position: Position) -> set[str]:
+    return {span.origin.partition(":")[0] for span in position.spans}
