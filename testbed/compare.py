@@ -105,15 +105,15 @@ def assert_equals_source(replica: pa.Table, source: Database, name: str) -> None
     assert_same_rows(bag(expected), bag(rows_of(replica)), name)
 
 
-def assert_feed_replays(feed: pa.Table, table: pa.Table) -> None:
-    """Every deleted row and pre-image was in the table, and the last state is the table."""
+def assert_feed_replays(feed: pa.Table, table: pa.Table, start: pa.Table | None = None) -> None:
+    """Every deleted row and pre-image was in the table, and the last state is the table. It starts empty by default."""
     entries = zip(
         feed["_commit_version"].to_pylist(),
         feed["_change_type"].to_pylist(),
         rows_of(feed.select(table.column_names)),
         strict=True,
     )
-    state: Bag = Counter()
+    state = bag([] if start is None else rows_of(start))
     for version, group in groupby(sorted(entries, key=lambda entry: entry[0]), key=lambda entry: entry[0]):
         changes = [(change, row) for _, change, row in group]
         counts = Counter(change for change, _ in changes)
@@ -122,3 +122,11 @@ def assert_feed_replays(feed: pa.Table, table: pa.Table) -> None:
         assert left <= state, f"version {version} takes away a row that was not there: {list(left - state)[:1]}"
         state = state - left + bag(row for change, row in changes if change in ("insert", "update_postimage"))
     assert_same_rows(bag(rows_of(table)), state, "replayed feed")
+
+
+def assert_only_true_changes(commit: pa.Table, label: str) -> None:
+    """The feed of one commit does not take away a row and put back the same one."""
+    rows = rows_of(commit.drop_columns(["_change_type", "_commit_version", "_commit_timestamp"]))
+    leaves = [change in ("delete", "update_preimage") for change in commit["_change_type"].to_pylist()]
+    left, came = (bag(row for row, gone in zip(rows, leaves, strict=True) if gone == side) for side in (True, False))
+    assert not left & came, f"{label} shows {(left & came).total()} unchanged rows as changed"

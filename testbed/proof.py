@@ -1,9 +1,16 @@
 """A warehouse that follows one database, and is compared with it after every sync."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 import tailrace
+from tailrace.connection import Connection
+from tailrace.conversions import keeps_values
+from tailrace.errors import UnsupportedTable
+from testbed.compare import assert_feed_replays, assert_only_true_changes
 from testbed.databases import Database
 from testbed.in_process import sync
 from testbed.kafka import Kafka
@@ -22,27 +29,72 @@ class Proof:
         kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "{database.name}"' if broker else ""
         options = "\n".join(source_options)
         self.product = Product(home, database, encryption=encryption, source_options=options, extra=kafka)
+        self.folders: dict[str, str] = {}
+        """By table. A history is known by its folder, which stays when the table is renamed."""
         self._database = database
-        self._seen: set[tuple[Path, int]] = set()
+        self._checked_versions: dict[str, int] = {}
 
     def check(self, may_reread: bool = True) -> list[str]:
         """Sync, compare every table and feed, and return the re-reads that it took."""
         sync(self.product)
-        self.product.assert_mirrors(self._database)
-        rereads = self._new_rereads()
+        self.product.assert_mirrors(self._database, feeds=False)
+        with tailrace.connect(self.product.config) as warehouse:
+            rereads = [reread for name in self._database.tables() for reread in self._check_history(warehouse, name)]
         assert may_reread or not rereads, f"needless re-reads: {rereads}"
         return rereads
 
-    def _new_rereads(self) -> list[str]:
-        found: dict[str, None] = {}
-        with tailrace.connect(self.product.config) as warehouse:
-            for name in self._database.tables():
-                table = f"shop.{quoted(name)}"
-                # A history is known by its folder, which stays when the table is renamed.
-                folder = Path(warehouse.sql(f"DESCRIBE DETAIL {table}")["location"][0].as_py())
-                for commit in warehouse.sql(f"DESCRIBE HISTORY {table}").to_pylist():
-                    description, place = commit["description"] or "", (folder, commit["version"])
-                    if description.startswith("Re-read") and place not in self._seen:
-                        self._seen.add(place)
-                        found[f"{name}: {description}"] = None
-        return list(found)
+    def _check_history(self, warehouse: Connection, name: str) -> list[str]:
+        history = _History(warehouse, name)
+        self.folders[name] = history.folder
+        checked = self._checked_versions.get(history.folder, -1)
+        self._checked_versions[history.folder] = history.latest
+        if history.latest == checked:
+            return []
+        try:
+            history.assert_replays()
+        except AssertionError as error:
+            raise AssertionError(f"{name}: {error}") from error
+        rereads = {
+            version: description
+            for version, description in history.descriptions.items()
+            if version > checked and description.startswith("Re-read")
+        }
+        for version in rereads:
+            history.assert_only_true_changes(version)
+        # A re-read in chunks makes many commits.
+        return [f"{name}: {description}" for description in dict.fromkeys(rereads.values())]
+
+
+class _History:
+    def __init__(self, warehouse: Connection, name: str) -> None:
+        self._warehouse, self._table = warehouse, f"shop.{quoted(name)}"
+        self.folder: str = warehouse.sql(f"DESCRIBE DETAIL {self._table}")["location"][0].as_py()
+        commits = warehouse.sql(f"DESCRIBE HISTORY {self._table}").to_pylist()
+        self.descriptions: dict[int, str] = {commit["version"]: commit["description"] or "" for commit in commits}
+        self.latest = max(self.descriptions)
+
+    def assert_replays(self) -> None:
+        try:
+            assert_feed_replays(self._feed(0, self.latest), self._rows(self.latest))
+        except UnsupportedTable:
+            # The feed may refuse to cross a change of type that old values do not fit. Each side must still replay.
+            versions = [self._rows(version) for version in range(self.latest + 1)]
+            if not any(_is_retyped(old.schema, new.schema) for old, new in itertools.combinations(versions, 2)):
+                raise
+            for version, (before, after) in enumerate(itertools.pairwise(versions), 1):
+                if before.schema == after.schema:
+                    assert_feed_replays(self._feed(version, version), after, start=before)
+
+    def assert_only_true_changes(self, version: int) -> None:
+        if self._rows(version - 1).schema == self._rows(version).schema:
+            assert_only_true_changes(self._feed(version, version), f"version {version} of {self._table}")
+
+    def _rows(self, version: int) -> pa.Table:
+        return self._warehouse.sql(f"SELECT * FROM {self._table} VERSION AS OF {version}")
+
+    def _feed(self, first: int, last: int) -> pa.Table:
+        return self._warehouse.changes(self._table, first, last).read_all()
+
+
+def _is_retyped(old: pa.Schema, new: pa.Schema) -> bool:
+    return any(field.name in old.names and not keeps_values(old.field(field.name).type, field.type) for field in new)

@@ -1,6 +1,9 @@
 """SQL scenarios of kinds that break CDC tools. After each `-- sync` line the tables must equal the source.
 
-A line `-- no re-read` says that the next sync must need none. `-- source: KEY = VALUE` adds to the source's config.
+Other lines with a meaning:
+    -- no re-read                 the next sync must need none
+    -- keeps its history: TABLE   after the next sync it is the same Delta table as before
+    -- source: KEY = VALUE        goes into the source's config
 """
 
 import os
@@ -32,7 +35,10 @@ def play(scenario, servers, home, broker=None):
         for number, phase in enumerate(phases, 1):
             print(f"Phase {number}")
             database.execute(*statements(phase))
+            earlier = dict(proof.folders)
             proof.check(may_reread="-- no re-read" not in phase.split("\n"))
+            for name in re.findall(r"^-- keeps its history: (.*)$", phase, flags=re.M):
+                assert proof.folders[name] == earlier[name]
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

@@ -9,6 +9,7 @@ insert /* gh-ost */ into `_orders_ghc` (id, hint, value) values (2, 'state', 'Gh
 insert /* gh-ost */ ignore into `_orders_gho` (id, state) (select id, state from `orders` force index (PRIMARY) where id <= 2 lock in share mode);
 UPDATE orders SET state = 'paid' WHERE id = 1;
 -- sync
+-- keeps its history: orders
 update /* gh-ost */ `_orders_gho` set state = 'paid' where id = 1;
 insert /* gh-ost */ ignore into `_orders_gho` (id, state) (select id, state from `orders` where id > 2);
 INSERT INTO orders VALUES (4, 'late');

@@ -11,6 +11,7 @@ CREATE TRIGGER pt_osc_ins AFTER INSERT ON orders FOR EACH ROW REPLACE INTO `_ord
 UPDATE orders SET id = 30 WHERE id = 3;
 INSERT LOW_PRIORITY IGNORE INTO `_orders_new` (id, state) SELECT id, state FROM orders LOCK IN SHARE MODE /*pt-online-schema-change copy table*/;
 -- sync
+-- keeps its history: orders
 INSERT INTO orders VALUES (4, 'during', 0);
 DELETE FROM orders WHERE id = 2;
 ANALYZE TABLE `_orders_new` /* pt-online-schema-change */;
@@ -19,6 +20,7 @@ DROP TABLE IF EXISTS `_orders_old`;
 DROP TRIGGER IF EXISTS pt_osc_del;
 INSERT INTO orders VALUES (5000000000, 'after');
 -- sync
+-- keeps its history: orders
 CREATE TABLE `_orders_new` LIKE orders;
 ALTER TABLE `_orders_new` ADD note TEXT;
 CREATE TRIGGER pt_osc_ins AFTER INSERT ON orders FOR EACH ROW REPLACE INTO `_orders_new` (id, state) VALUES (NEW.id, NEW.state);

@@ -11,6 +11,7 @@ CREATE TRIGGER copy_order AFTER INSERT OR UPDATE OR DELETE ON orders FOR EACH RO
 UPDATE orders SET state = 'paid' WHERE id = 1;
 INSERT INTO _orders_new (id, state) SELECT * FROM orders ON CONFLICT DO NOTHING;
 -- sync
+-- keeps its history: orders
 DELETE FROM orders WHERE id = 2;
 BEGIN;
 INSERT INTO orders VALUES (4, 'last');
