@@ -20,4 +20,6 @@ def sync(product: Product) -> None:
             errors = Service(warehouse, stop, lambda *_: None).sync()
     finally:
         watchdog.cancel()
+        # Ends the sync's threads if the caller was interrupted.
+        stop.set()
     assert not errors, f"the sync failed: {'; '.join(map(str, errors))}"

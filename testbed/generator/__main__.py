@@ -42,6 +42,8 @@ def run_seeds(server: Server, seeds: range, broker: Kafka | None, verbose: bool)
                 if verbose:
                     print(trial.script, *(f"-- {reread}" for reread in trial.rereads), "", sep="\n", flush=True)
             tally += trial.tally
+        outcome = "FAILED" if seed in failed else "ok"
+        print(f"-- {server.kind} {seed}, {trial.mode}: {outcome}, {len(trial.rereads)} re-reads", file=sys.stderr)
     print(summary(server.kind, seeds, failed, tally), flush=True)
     return not failed
 
