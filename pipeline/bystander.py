@@ -6,7 +6,8 @@ import time
 
 from pipeline.sources import open_source, stored_table
 from pipeline.survey import SURVEY_SECONDS
-from tailrace.changes import Blocked
+from tailrace.catalog import TableKind
+from tailrace.changes import Alteration, Blocked
 from tailrace.progress import SourceProgress, State
 from tailrace.warehouse import Warehouse
 
@@ -21,15 +22,16 @@ class Bystander:
         logger.info("%s: another process mirrors this source; waiting for it to catch up", source)
         self._warehouse, self._source = warehouse, source
         self._progress = SourceProgress(warehouse.catalog, source)
-        stored = {entry.name: stored_table(warehouse, entry) for entry in warehouse.catalog.tables(source)}
+        mirrored = (entry for entry in warehouse.catalog.tables(source) if entry.kind == TableKind.BINLOG)
+        stored = {entry.name: stored_table(warehouse, entry) for entry in mirrored}
         known = {name: found.table for name, found in stored.items() if found}
         with contextlib.closing(open_source(warehouse.config, source, warehouse.id)) as connector:
             self._goal, found = connector.head(), connector.discover(known)
         # No position tells of a new table or of Postgres DDL: the other process must come across them first.
         self._unfit = {table.table for table in found if isinstance(table, Blocked)}
-        self._changed = {
-            t.name: known.get(t.name) for t in found if not isinstance(t, Blocked) and t != known.get(t.name)
-        }
+        fit = [t.table if isinstance(t, Alteration) else t for t in found if not isinstance(t, Blocked)]
+        self._changed = {table.name: known.get(table.name) for table in fit if table != known.get(table.name)}
+        self._gone = known.keys() - {table.name for table in fit} - self._unfit
         self._faultless_at = self._started_at = time.monotonic()
 
     def has_caught_up(self) -> bool:
@@ -56,7 +58,8 @@ class Bystander:
         # It may know more than we do, and judge a change harmless.
         if time.monotonic() - self._started_at > 3 * SURVEY_SECONDS:
             return True
-        blocked = {name for name, status in self._progress.statuses().items() if status.state is State.BLOCKED}
+        statuses = self._progress.statuses()
+        blocked = {name for name, status in statuses.items() if status.state is State.BLOCKED}
         unread = self._changed.keys() - blocked
         for entry in self._warehouse.catalog.tables(self._source):
             if (
@@ -65,4 +68,4 @@ class Bystander:
                 and now.table != self._changed[entry.name]
             ):
                 unread.remove(entry.name)
-        return not unread and self._unfit <= blocked
+        return not unread and self._unfit <= blocked and self._gone & statuses.keys() <= blocked

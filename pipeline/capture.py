@@ -1,152 +1,157 @@
-"""Turning a source into its one ordered stream: snapshots where they are needed, and the log between them."""
+"""Turning a source into its one ordered stream: the log, and between its batches the tables that must be read."""
 
-import contextlib
 import logging
-import threading
-from collections.abc import Callable
+import time
 
-from connectors.source import LogReader, Source
-from pipeline.survey import Survey
-from pipeline.transport import Transport
-from tailrace.changes import Blocked, ChangeBatch, Inventory, Message, Resume, SnapshotEnd, SnapshotStart
+from pipeline.agenda import Agenda
+from pipeline.inspection import Inspection
+from pipeline.readings import Readings
+from pipeline.stream import Stream
+from pipeline.survey import SURVEY_SECONDS, Survey
+from tailrace.changes import Blocked, SourceTable, StreamStart
+from tailrace.errands import Errands
 from tailrace.errors import PositionLost
 from tailrace.positions import Position
 from tailrace.progress import SourceProgress
+from tailrace.source_config import SourceConfig
+from tailrace.stream_state import KnownTable
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_READ_SECONDS = 0.5
+_MOST_LOSSES_TO_CATCH_UP = 3
 
 
 class Capture:
     def __init__(
-        self,
-        source: Source,
-        transport: Transport,
-        progress: SourceProgress,
-        commit_interval: float,
-        stop: threading.Event,
-        watch: Callable[[Message], None],
+        self, stream: Stream, config: SourceConfig, progress: SourceProgress, errands: Errands, only_catch_up: bool
     ) -> None:
-        self._source, self._transport, self._progress = source, transport, progress
-        self._stop, self._watch = stop, watch
-        self._read_seconds = min(commit_interval / 2, _LONGEST_READ_SECONDS)
-        self._state = transport.stream_state()
-        self._survey = Survey(source, self._state, progress)
-        self._reader: LogReader | None = None
-        self._inventory: Inventory | None = None
-        self._blocked: dict[str, Blocked] = {}
-        self._goal: Position | None = None
+        self._stream, self._source, self._state, self._progress = stream, stream.source, stream.state, progress
+        self._config, self._only_catch_up = config, only_catch_up
+        self._read_seconds = min(config.commit_interval / 2, _LONGEST_READ_SECONDS)
+        self._agenda = Agenda(stream, progress, errands, only_catch_up)
+        self._inspection: Inspection | None = None
+        self._large: set[str] = set()
+        """Tables that wait for their scan, as there is one at a time."""
 
-    def run(self, only_catch_up: bool) -> None:
+    def run(self) -> None:
         """Until stopped, or with `only_catch_up` until all that the source has committed by now is durable."""
-        try:
-            self._join_stream()
-            if only_catch_up:
-                self._goal, self._survey.reads_each_table_once = self._source.head(), True
-            self._progress.save_fault(None)
-            self._follow()
-            self._flush()
-            if self._has_reached_goal():
-                logger.info("%s: caught up", self._progress.source)
-        finally:
-            self._close_reader()
-
-    def _join_stream(self) -> None:
         if problems := self._source.check():
             raise problems[0]
+        for name in list(self._state.tables):
+            self._state.abandon_snapshot(name)
+        losses, lost = 0, None
+        try:
+            while True:
+                self._join_stream(lost)
+                joined_at = time.monotonic()
+                try:
+                    return self._follow()
+                except PositionLost as error:
+                    losses, lost = losses + 1, error
+                    if self._only_catch_up and losses > _MOST_LOSSES_TO_CATCH_UP:
+                        raise
+                self._stream.close_log()
+                pause = 0 if self._only_catch_up or losses == 1 else joined_at + SURVEY_SECONDS - time.monotonic()
+                if self._stream.stop.wait(pause):
+                    return None
+        finally:
+            self._stream.close_log()
+
+    def _join_stream(self, lost: PositionLost | None) -> None:
         if self._state.identity is not None:
             try:
+                # Even after a loss, as the cause may be that another server now answers.
                 self._source.verify_stream(self._state.identity, self._state.position)
+            except PositionLost as error:
+                lost = error
+            if lost is None:
                 return
-            except PositionLost as lost:
-                logger.warning("%s Every table will be re-read.", lost.cause)
-                for name in self._state.tables:
-                    self._state.needs_reread(name, lost.cause)
-        self._send(self._source.start_stream())
+            logger.warning("%s Every table will be re-read.", lost.cause)
+        start = self._source.start_stream()
+        self._stream.send(StreamStart(start.identity, start.position, lost.cause.rstrip(".")) if lost else start)
+        self._agenda.forget_pauses()
         # Nothing of the old stream may be acknowledged to the new one.
-        self._flush()
+        self._stream.flush()
 
     def _follow(self) -> None:
-        between_transactions = True
-        while not self._stop.is_set():
-            if between_transactions and self._survey.is_due():
-                self._bring_tables_in()
-            elif between_transactions and self._reader and self._has_reached_goal():
-                # A commit can find that its table needs a re-read.
-                self._flush()
-                self._survey.take_requests()
-                if not self._survey.has_work():
-                    return
-            else:
-                self._reader = self._reader or self._source.tail(self._state.position, self._state.following())
-                message = self._reader.read(0 if self._has_reached_goal() else self._read_seconds)
-                self._pass_on(message)
-                self._acknowledge()
-                between_transactions = not isinstance(message, ChangeBatch) or message.position is not None
-
-    def _has_reached_goal(self) -> bool:
-        return self._goal is not None and self._state.position.includes(self._goal)
-
-    def _bring_tables_in(self) -> None:
-        found = self._survey.look()
-        if found.inventory != self._inventory:
-            self._inventory, self._blocked = found.inventory, {}
-            self._send(found.inventory)
-        for blocked in found.blocked:
-            self._block(blocked)
-        if not (found.to_read or found.usable_changed):
-            return
-        self._close_reader()
-        refused = {blocked.table: blocked for blocked in self._source.follow(found.usable)}
-        for blocked in refused.values():
-            self._survey.note_refusal(blocked.table)
-            self._block(blocked)
-        if to_read := [table for table in found.to_read if table.name not in refused]:
-            with contextlib.closing(self._source.snapshot(to_read)) as messages:
-                for message in messages:
-                    if self._stop.is_set():
-                        return
-                    self._pass_on(message)
-
-    def _pass_on(self, message: Message) -> None:
-        match message:
-            case Blocked():
-                self._survey.note_refusal(message.table)
-                self._block(message)
+        stream, goal = self._stream, self._source.head() if self._only_catch_up else None
+        self._survey, self._readings = Survey(stream, self._config), Readings(stream, self._agenda, self._config)
+        self._progress.save_fault(None)
+        while not stream.stop.is_set():
+            if self._work(may_inspect=goal is None or stream.has_passed(goal)):
+                continue
+            if goal is None or not self._has_reached(goal):
+                stream.read_log(0 if goal and self._is_past(goal) else self._read_seconds)
+                continue
+            # A commit can find that its table needs a re-read.
+            stream.flush()
+            if not (self._work(may_inspect=True, polls=True) or stream.stop.is_set()):
+                logger.info("%s: caught up", self._progress.source)
                 return
-            case SnapshotStart(table):
-                self._blocked.pop(table.name, None)
-                message = SnapshotStart(table, message.estimated_rows, self._survey.note_start(table.name))
-            case Resume(table):
-                self._blocked.pop(table.name, None)
-            case SnapshotEnd():
-                self._survey.note_end(message.table)
-                if self._goal is not None and message.ceiling != message.position:
-                    self._goal |= message.ceiling
-        self._send(message)
+        stream.flush()
 
-    def _block(self, blocked: Blocked) -> None:
-        if self._blocked.get(blocked.table) != blocked:
-            self._blocked[blocked.table] = blocked
-            self._send(blocked)
+    def _is_past(self, goal: Position) -> bool:
+        return self._stream.has_passed(goal | self._readings.ceiling) and not self._survey.has_doubts
 
-    def _send(self, message: Message) -> None:
-        while not self._transport.offer(message):
-            self._acknowledge()
-        self._state.observe(message)
-        self._watch(message)
+    def _has_reached(self, goal: Position) -> bool:
+        """Only with the log open, through which the source is acknowledged."""
+        return self._is_past(goal) and self._stream.is_reading_log
 
-    def _flush(self) -> None:
-        while not self._transport.flush():
-            self._acknowledge()
-        self._acknowledge()
+    def _work(self, may_inspect: bool, polls: bool = False) -> bool:
+        """Take the next step of what there is to do besides following the log. Return whether there was one."""
+        has_news = self._agenda.poll(now=polls)
+        scanned = next((known for known in self._state.tables.values() if known.scan), None)
+        is_busy = bool(scanned or self._inspection)
+        if has_news or self._survey.is_due() or self._to_read(is_busy):
+            self._survey.look()
+            self._start_readings(is_busy)
+        elif scanned:
+            self._scan(scanned)
+        elif self._inspection:
+            if not self._inspection.step() and not self._stream.stop.is_set():
+                self._agenda.send_receipt(self._inspection.errand)
+                self._inspection = None
+        elif may_inspect and (errand := self._agenda.checkable(self._survey.readable)):
+            self._inspection = Inspection(self._stream, self._readings, errand)
+        elif self._agenda.errands and not self._survey.has_doubts:
+            self._agenda.decline_errands(self._survey.readable)
+            return False
+        else:
+            return False
+        return True
 
-    def _acknowledge(self) -> None:
-        if self._reader and (position := self._transport.durable_position()):
-            self._reader.acknowledge(position)
+    def _to_read(self, is_busy: bool) -> list[SourceTable]:
+        # A table's snapshot would void the comparison under way.
+        names = [] if self._inspection else self._agenda.due(self._survey.readable)
+        return [self._survey.readable[name] for name in names if not (is_busy and name in self._large)]
 
-    def _close_reader(self) -> None:
-        reader, self._reader = self._reader, None
-        if reader:
-            reader.close()
+    def _start_readings(self, is_busy: bool) -> None:
+        self._agenda.poll(now=True)
+        if not self._to_read(is_busy):
+            return
+        self._survey.follow()
+        whole = []
+        for table in self._to_read(is_busy):
+            start = self._readings.plan(table) if self._agenda.may_scan(table.name) else None
+            self._large.discard(table.name)
+            if start is None:
+                whole.append(table)
+            elif isinstance(start, Blocked):
+                self._stream.refuse(start)
+            elif is_busy:
+                self._large.add(table.name)
+            else:
+                self._readings.start_scan(start)
+                is_busy = True
+        if whole:
+            self._readings.read_whole(whole)
+
+    def _scan(self, known: KnownTable) -> None:
+        assert known.scan
+        if not self._readings.is_ready(known.position, known.scan.ceiling):
+            return
+        if known.scan.is_read:
+            self._readings.end_scan(known.table.name, known.scan.reason)
+        elif not self._readings.read_chunk(known.table, known.scan.cursor) and not self._stream.stop.is_set():
+            self._survey.look()

@@ -103,6 +103,39 @@ def status(config: ConfigOption = DEFAULT_CONFIG, output_format: FormatOption = 
 
 
 @app.command()
+def verify(
+    tables: Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, all.")] = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Re-read the tables that differ.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Compare every row with the source, and print the keys that differ."""
+    with _service(config, exit_code_if_cut_short=1) as service:
+        from pipeline.verification import Verification
+
+        verification = Verification(service)
+        findings = verification.verify(tables or [], repair)
+    for finding in findings:
+        print(logs.printable_lines("\n".join(finding.lines())))
+    _exit_for(verification.errors)
+    raise typer.Exit(0 if all(finding.is_good for finding in findings) else 1)
+
+
+@app.command()
+def resync(
+    tables: Annotated[list[str], typer.Argument(metavar="TABLE...")], config: ConfigOption = DEFAULT_CONFIG
+) -> None:
+    """Re-read tables from the source, and commit the difference."""
+    with _service(config, exit_code_if_cut_short=1) as service:
+        from pipeline.verification import Verification
+
+        verification = Verification(service)
+        obstacles = verification.resync(tables)
+    for table, obstacle in obstacles.items():
+        print(logs.printable_lines(f"{table}: not re-read: {obstacle}" if obstacle else f"{table}: re-read"))
+    _exit_for([*verification.errors, *filter(None, obstacles.values())])
+
+
+@app.command()
 def sql(
     script: Annotated[str | None, typer.Argument(help="Without it, a shell.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,

@@ -7,7 +7,7 @@ from pathlib import Path
 from connectors.source import Source
 from pipeline.sources import open_source
 from sinks.binlog.layouts import layout_for
-from tailrace.changes import Blocked, SourceTable
+from tailrace.changes import Alteration, Blocked, SourceTable
 from tailrace.config import Config
 from tailrace.config_values import matches_any
 from tailrace.errors import ConfigError, PositionLost, StorageError, TailraceError
@@ -58,7 +58,7 @@ def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> 
         try:
             if warehouse_id and not problems:
                 _verify_stream(config, name, source)
-            found = source.discover({})
+            found = [table for table in source.discover({}) if not isinstance(table, Alteration)]
         except TailraceError:
             if problems:  # It would only say the same again.
                 return

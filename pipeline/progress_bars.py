@@ -9,23 +9,28 @@ from pipeline.output import printable
 from tailrace.changes import (
     UPDATE_BEFORE,
     ChangeBatch,
+    Check,
     Message,
     RowChanges,
+    ScanEnd,
+    ScanStart,
+    SnapshotEnd,
     SnapshotRows,
     SnapshotStart,
 )
 
+_Subject = tuple[str, str | None]
+"""A source, and one of its tables or None for its log."""
+
 
 class ProgressBars:
-    """One bar for each source, which shows what that source is busy with."""
-
     def __init__(self) -> None:
         console = Console(stderr=True)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.completed:,.0f} rows")
         self._progress = Progress(
             *columns, TimeElapsedColumn(), console=console, transient=True, disable=not console.is_terminal
         )
-        self._bars: dict[str, tuple[str, TaskID]] = {}
+        self._bars: dict[_Subject, TaskID] = {}
 
     def __enter__(self) -> Self:
         if not self._progress.disable:
@@ -39,19 +44,24 @@ class ProgressBars:
     def watch(self, source: str, message: Message) -> None:
         if self._progress.disable:
             return
-        match message:
-            case SnapshotStart(table):
-                self._bar(source, f"Reading {source}.{table.name}", message.estimated_rows or None)
-            case SnapshotRows(table):
-                self._progress.advance(self._bar(source, f"Reading {source}.{table}"), len(message.rows))
+        verb, part = ("Comparing", message.part) if isinstance(message, Check) else ("Reading", message)
+        match part:
+            case SnapshotStart(table) | ScanStart(table):
+                self._remove((source, table.name))
+                self._bar((source, table.name), f"{verb} {source}.{table.name}", part.estimated_rows or None)
+            case SnapshotRows(name):
+                self._progress.advance(self._bar((source, name), f"{verb} {source}.{name}"), len(part.rows))
+            case SnapshotEnd(name) | ScanEnd(name):
+                self._remove((source, name))
             case ChangeBatch(events):
                 changes = (int((e.operations != UPDATE_BEFORE).sum()) for e in events if isinstance(e, RowChanges))
-                self._progress.advance(self._bar(source, f"Following the log of {source}"), sum(changes))
+                self._progress.advance(self._bar((source, None), f"Following the log of {source}"), sum(changes))
 
-    def _bar(self, source: str, label: str, total: int | None = None) -> TaskID:
-        shown = self._bars.get(source)
-        if shown is None or shown[0] != label:
-            if shown:
-                self._progress.remove_task(shown[1])
-            self._bars[source] = label, self._progress.add_task(printable(label), total=total)
-        return self._bars[source][1]
+    def _bar(self, subject: _Subject, label: str, total: int | None = None) -> TaskID:
+        if subject not in self._bars:
+            self._bars[subject] = self._progress.add_task(printable(label), total=total)
+        return self._bars[subject]
+
+    def _remove(self, subject: _Subject) -> None:
+        if subject in self._bars:
+            self._progress.remove_task(self._bars.pop(subject))

@@ -2,13 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from pipeline.roles import Role
 from pipeline.source_work import SourceWork
 from pipeline.supervisor import Task, run_together
 from tailrace.changes import Message
+from tailrace.errands import Errand
 from tailrace.errors import KafkaFenced, TailraceError, UsageError
 from tailrace.kafka_config import KafkaConfig
 from tailrace.progress import State
@@ -23,7 +24,7 @@ class Service:
     def __init__(self, warehouse: Warehouse, stop: threading.Event, watch: Callable[[str, Message], None]) -> None:
         """`watch` is shown each source's messages as they are sent."""
         config = warehouse.config
-        self._warehouse, self._stop = warehouse, stop
+        self.warehouse, self._stop = warehouse, stop
         self._works = [SourceWork(warehouse, name, stop, partial(watch, name)) for name in config.sources]
         self._kafka = config.kafka if config.kafka and config.kafka.transport and config.sources else None
         if config.warehouse.encryption or self._kafka:
@@ -39,6 +40,23 @@ class Service:
         for work in self._works:
             statuses = work.progress.statuses().values()
             errors += [TailraceError(s.reason, s.remedy) for s in statuses if s.state is State.BLOCKED]
+        return errors
+
+    def catch_up(self, errands: Mapping[str, Sequence[Errand]]) -> dict[str, TailraceError]:
+        """With these sources, until their errands are answered. Return what stopped any of them, having logged it."""
+        errors: dict[str, TailraceError] = {}
+
+        def run(work: SourceWork) -> None:
+            work.awaited = errands[work.name]
+            try:
+                self._sync(work)
+            except TailraceError as error:
+                errors[work.name] = error
+                raise
+
+        run_together({work.name: partial(run, work) for work in self._works if work.name in errands}, self._stop)
+        if self._stop.is_set():
+            raise TailraceError("Stopped before the end.", "Nothing is lost; run it again.")
         return errors
 
     def run(self, roles: frozenset[Role]) -> list[TailraceError]:
@@ -105,10 +123,10 @@ class Service:
         return {name: partial(run, name) for name in tasks}
 
     def _sink_tasks(self, only_catch_up: bool) -> dict[str, Task]:
-        if not self._warehouse.config.sinks:
+        if not self.warehouse.config.sinks:
             return {}
         from pipeline.publisher import sink_tasks
 
-        tasks = sink_tasks(self._warehouse, self._stop, only_catch_up)
+        tasks = sink_tasks(self.warehouse, self._stop, only_catch_up)
         # A sink may have the name of a source.
         return {f"sink {name.removeprefix('sink ')}": task for name, task in tasks.items()}

@@ -2,16 +2,18 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from pipeline.bystander import Bystander
 from pipeline.capture import Capture
 from pipeline.kafka.lineage import LineageEnded
 from pipeline.lease import POLL_SECONDS, lease
 from pipeline.sources import open_source
+from pipeline.stream import Stream
 from pipeline.supervisor import Task
 from pipeline.transport import Transport
 from tailrace.changes import Message
+from tailrace.errands import Errand, Errands
 from tailrace.errors import KafkaFenced, Retry, StorageError, TailraceError
 from tailrace.progress import SourceProgress
 from tailrace.warehouse import Warehouse
@@ -23,16 +25,19 @@ class SourceWork:
     ) -> None:
         self.warehouse, self.name, self.stop, self._watch = warehouse, name, stop, watch
         self.progress = SourceProgress(warehouse.catalog, name)
+        self._errands = Errands(warehouse, name)
+        self.awaited: Sequence[Errand] = ()
+        """Catching up lasts until these are answered."""
 
     def capture(self, open_transport: Callable[[], Transport], only_catch_up: bool) -> None:
         config = self.warehouse.config
-        interval = config.sources[self.name].commit_interval
         with (
             # First, so that Kafka's opens while the connector is imported.
             contextlib.closing(open_transport()) as transport,
             contextlib.closing(open_source(config, self.name, self.warehouse.id)) as source,
         ):
-            Capture(source, transport, self.progress, interval, self.stop, self._watch).run(only_catch_up)
+            stream = Stream(source, transport, self.stop, self._watch)
+            Capture(stream, config.sources[self.name], self.progress, self._errands, only_catch_up).run()
 
     def saving_fault(self, task: Task) -> None:
         try:
@@ -53,6 +58,7 @@ class SourceWork:
                     task()
                     return
             bystander = bystander or Bystander(self.warehouse, self.name)
-            if bystander.has_caught_up():
+            is_answered = set(self.awaited).isdisjoint(self._errands.unanswered())
+            if bystander.has_caught_up() and is_answered:
                 return
             self.stop.wait(POLL_SECONDS)

@@ -1,87 +1,92 @@
-"""Deciding which tables must be read, and when, so that re-reads never keep the source busy."""
+"""Comparing the source's catalog with what the stream knows of it."""
 
 import math
 import time
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from connectors.source import Source
-from tailrace.changes import Blocked, Inventory, SourceTable
-from tailrace.progress import SourceProgress
-from tailrace.stream_state import StreamState
+from pipeline.stream import Stream
+from tailrace.changes import Alteration, Blocked, Inventory, Outdated, SourceTable
+from tailrace.positions import Position
+from tailrace.source_config import SourceConfig
 
 SURVEY_SECONDS = 10.0
-_REFUSAL_PAUSE_SECONDS = 60.0
-_PAUSE_PER_SECOND_READ = 5
-_NEW = "it is new"
 
 
-@dataclass(frozen=True)
-class Findings:
-    inventory: Inventory
-    blocked: list[Blocked]
-    usable: list[SourceTable]
-    usable_changed: bool
-    to_read: list[SourceTable]
+class _Suspicion(NamedTuple):
+    found: SourceTable | None
+    head: Position
 
 
 class Survey:
-    def __init__(self, source: Source, state: StreamState, progress: SourceProgress) -> None:
-        self._source, self._state, self._progress = source, state, progress
-        self.reads_each_table_once = False
-        """Enough to catch up: a snapshot holds all that was committed before it."""
-        self._looked_at = self._started_at = -math.inf
-        self._usable: set[str] | None = None
-        self._paused_until: dict[str, float] = {}
-        self._served_requests: dict[str, float] = {}
+    """The catalog is ahead of the stream, so a difference counts only once the log has had its chance to explain it."""
+
+    def __init__(self, stream: Stream, config: SourceConfig) -> None:
+        self._stream, self._config = stream, config
+        self.readable: dict[str, SourceTable] = {}
+        """The tables that may be read, as of the last look."""
+        self._looked_at = -math.inf
+        self._suspicions: dict[str, _Suspicion] = {}
+        self._inventory: Inventory | None = None
+        self._usable: list[SourceTable] = []
+        self._followed: set[str] | None = None
+
+    @property
+    def has_doubts(self) -> bool:
+        return bool(self._suspicions)
 
     def is_due(self) -> bool:
-        return time.monotonic() - self._looked_at >= SURVEY_SECONDS or self.has_work()
+        is_settled = any(self._stream.has_passed(suspicion.head) for suspicion in self._suspicions.values())
+        return is_settled or time.monotonic() - self._looked_at >= SURVEY_SECONDS
 
-    def has_work(self) -> bool:
-        return any(map(self._should_read, self._usable or ()))
+    def look(self) -> None:
+        stream = self._stream
+        found = stream.source.discover({name: known.table for name, known in stream.state.tables.items()})
+        fit = [item for item in found if not isinstance(item, Blocked)]
+        self._usable = [item.table if isinstance(item, Alteration) else item for item in fit]
+        blocked = [item for item in found if isinstance(item, Blocked)]
+        for alteration in (item for item in found if isinstance(item, Alteration)):
+            stream.close_log()
+            stream.send(alteration)
+        present = {table.name: table for table in self._usable}
+        settled = self._settled(self._differences(present, {item.table for item in blocked}))
+        self.readable = {name: table for name, table in present.items() if name not in self._suspicions}
+        for name, table in settled.items():
+            if table and name in stream.state.tables:
+                stream.send(Outdated(name, "its definition changed at the source"))
+        doubtful = self._suspicions.keys() & stream.state.tables.keys()
+        names = tuple(sorted({*self.readable, *doubtful, *(item.table for item in blocked)}))
+        inventory = Inventory(names, tuple(sorted(name for name, table in settled.items() if table is None)))
+        if inventory.dropped or names != (self._inventory and self._inventory.tables):
+            self._inventory, stream.blocked = inventory, {}
+            stream.close_log()
+            stream.send(inventory)
+        for item in blocked:
+            stream.block(item)
+        if present.keys() != self._followed:
+            self.follow()
+        self._looked_at = time.monotonic()
 
-    def take_requests(self) -> None:
-        for name, status in self._progress.statuses().items():
-            if status.requested_at and status.requested_at != self._served_requests.get(name):
-                self._served_requests[name] = status.requested_at
-                self._state.needs_reread(name, status.reason)
+    def follow(self) -> None:
+        """Have the log carry the tables of the last look."""
+        self._stream.close_log()
+        self._followed = {table.name for table in self._usable}
+        for blocked in self._stream.source.follow(self._usable):
+            self._stream.refuse(blocked)
 
-    def look(self) -> Findings:
-        self.take_requests()
-        known = {name: known.table for name, known in self._state.tables.items()}
-        found = self._source.discover(known)
-        usable = [table for table in found if isinstance(table, SourceTable)]
-        blocked = [table for table in found if isinstance(table, Blocked)]
-        for table in usable:
-            # Only when it can be read at once: until then the tables' side takes it to be following the log.
-            if table != known.get(table.name) and not self._is_paused(table.name):
-                self._state.needs_reread(table.name, "its definition changed at the source")
-        names, before = {table.name for table in usable}, self._usable
-        self._usable, self._looked_at = names, time.monotonic()
-        inventory = Inventory(tuple(sorted(names | {table.table for table in blocked})))
-        to_read = [table for table in usable if self._should_read(table.name)]
-        return Findings(inventory, blocked, usable, names != before, to_read)
+    def _differences(self, present: dict[str, SourceTable], blocked: set[str]) -> dict[str, SourceTable | None]:
+        tables, differences = self._stream.state.tables, dict[str, SourceTable | None]()
+        for name, known in tables.items():
+            if name in present:
+                if known.reread_reason is None and present[name] != known.table:
+                    differences[name] = present[name]
+            elif name not in blocked and self._config.selects(name) and not known.table.own_log:
+                differences[name] = None
+        # A new table may be one of those under another name.
+        return differences | {name: present[name] for name in present.keys() - tables.keys() if differences}
 
-    def note_start(self, name: str) -> str:
-        """Return why the table is read."""
-        self._started_at = time.monotonic()
-        known = self._state.tables.get(name)
-        return (known.reread_reason if known else None) or _NEW
-
-    def note_end(self, name: str) -> None:
-        pause = max(SURVEY_SECONDS, (time.monotonic() - self._started_at) * _PAUSE_PER_SECOND_READ)
-        self._pause(name, 0 if self._state.tables[name].reread_reason == _NEW else pause)
-
-    def note_refusal(self, name: str) -> None:
-        self._pause(name, _REFUSAL_PAUSE_SECONDS)
-
-    def _pause(self, name: str, seconds: float) -> None:
-        self._paused_until[name] = math.inf if self.reads_each_table_once else time.monotonic() + seconds
-
-    def _should_read(self, name: str) -> bool:
-        known = self._state.tables.get(name)
-        follows_log = known is not None and known.reread_reason is None
-        return not (follows_log or self._is_paused(name))
-
-    def _is_paused(self, name: str) -> bool:
-        return time.monotonic() < self._paused_until.get(name, -math.inf)
+    def _settled(self, differences: dict[str, SourceTable | None]) -> dict[str, SourceTable | None]:
+        earlier = {name: old for name, old in self._suspicions.items() if differences.get(name, ...) == old.found}
+        head = self._stream.source.head() if differences.keys() - earlier.keys() else Position()
+        suspicions = {name: earlier.get(name) or _Suspicion(found, head) for name, found in differences.items()}
+        self._suspicions = {name: one for name, one in suspicions.items() if not self._stream.has_passed(one.head)}
+        return {name: found for name, found in differences.items() if name not in self._suspicions}

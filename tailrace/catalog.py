@@ -27,7 +27,8 @@ _TABLES = sa.Table(
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("folder", sa.Text, nullable=False),
-    sa.Index("table_names", "database", "name", unique=True),
+    sa.Column("dropped_at", sa.Double),
+    sa.Index("table_names", "database", "name", unique=True, sqlite_where=sa.text("dropped_at IS NULL")),
 )
 CHECKPOINTS = sa.Table(
     "source_checkpoints",
@@ -50,6 +51,17 @@ STATES = sa.Table(
     sa.Column("remedy", sa.Text, nullable=False),
     sa.Column("complete_at", sa.Double),
     sa.Column("requested_at", sa.Double),
+    sa.Column("scan", sa.JSON),
+)
+ERRANDS = sa.Table(
+    "errands",
+    _SCHEMA,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("source", sa.Text, nullable=False),
+    sa.Column("table_name", sa.Text, nullable=False),
+    sa.Column("reread_reason", sa.Text),
+    sa.Column("asked_at", sa.Double, nullable=False),
+    sa.Column("answer", sa.Text),
 )
 OWNERS = sa.Table(
     "source_owners",
@@ -85,6 +97,7 @@ SINK_TABLES = sa.Table(
 
 class TableKind(StrEnum):
     BINLOG = "binlog"
+    MANAGED = "managed"
 
 
 @dataclass(frozen=True)
@@ -95,6 +108,7 @@ class TableEntry:
     kind: str
     folder: str
     """Relative to the warehouse. It holds part of the id, so that it can outlive the name."""
+    dropped_at: float | None = None
 
     @classmethod
     def new(cls, database: str, name: str, kind: TableKind) -> "TableEntry":
@@ -132,9 +146,12 @@ class Catalog:
         with self.transaction() as connection:
             return sorted(connection.scalars(sa.select(_DATABASES.c.name)))
 
-    def tables(self, database: str | None = None) -> list[TableEntry]:
-        """Of one database, given by its exact name, or of all."""
-        query = sa.select(_TABLES).order_by(_TABLES.c.database, _TABLES.c.name)
+    def tables(self, database: str | None = None, dropped: bool = False) -> list[TableEntry]:
+        """Of one database, given by its exact name, or of all. With `dropped`, those that have left the list."""
+        query = sa.select(_TABLES).where(
+            _TABLES.c.dropped_at.is_not(None) if dropped else _TABLES.c.dropped_at.is_(None)
+        )
+        query = query.order_by(_TABLES.c.database, _TABLES.c.name, _TABLES.c.dropped_at)
         with self.transaction() as connection:
             found = connection.execute(query if database is None else query.where(_TABLES.c.database == database))
             return [TableEntry(*row) for row in found]
@@ -160,6 +177,10 @@ class Catalog:
     def add_table(self, entry: TableEntry) -> None:
         with self.transaction() as connection:
             connection.execute(_TABLES.insert().values(vars(entry)))
+
+    def update_table(self, entry: TableEntry) -> None:
+        with self.transaction() as connection:
+            connection.execute(_TABLES.update().filter_by(id=entry.id).values(vars(entry)))
 
     def _is_set_up(self) -> bool:
         with self.transaction() as connection:

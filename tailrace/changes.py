@@ -149,8 +149,22 @@ class ScanEnd:
 class Check:
     """Part of a reading that is only compared with the table. One of a whole table also ends with a ScanEnd."""
 
-    request: str
     part: SnapshotStart | ScanStart | SnapshotRows | SnapshotEnd | ChunkEnd | ScanEnd
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """All that the capture will do for an errand lies before this."""
+
+    errand: str
+
+
+@dataclass(frozen=True)
+class Outdated:
+    """The table stops following the log, and waits for a re-read."""
+
+    table: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -220,4 +234,5 @@ class Inventory:
 SnapshotMessage = SnapshotStart | SnapshotRows | SnapshotEnd | Resume | Blocked
 ChunkMessage = SnapshotRows | ChunkEnd | Blocked
 LogMessage = ChangeBatch | Alteration | Redefinition | Blocked
-Message = StreamStart | Inventory | SnapshotMessage | ScanStart | ChunkEnd | ScanEnd | Check | LogMessage
+ScanMessage = ScanStart | ChunkEnd | ScanEnd
+Message = StreamStart | Inventory | Outdated | SnapshotMessage | ScanMessage | Check | Receipt | LogMessage

@@ -17,3 +17,10 @@ def keeps_values(old: pa.DataType, new: pa.DataType) -> bool:
     if new == pa.float64():
         return old in (pa.float32(), pa.int8(), pa.int16(), pa.int32())
     return bool(old == pa.date32() and new == pa.timestamp("us"))
+
+
+def delta_widens(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether Delta's type widening has readers convert old files, which asks more room of a decimal for integers."""
+    if pa.types.is_integer(old) and pa.types.is_decimal(new):
+        return bool(new.precision - new.scale >= (20 if old == pa.int64() else 10))
+    return keeps_values(old, new)

@@ -45,6 +45,8 @@ class TableStatus:
     """Where a table that does not stream has stopped; a streaming one is as fresh as the checkpoint."""
     requested_at: float | None = None
     """Set to ask the capture for a re-read that it would not start by itself."""
+    scan: Mapping[str, Any] | None = None
+    """How far it has been read, while it is read in chunks and follows the log meanwhile."""
 
 
 def sources_with_progress(catalog: Catalog) -> list[str]:

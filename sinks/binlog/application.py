@@ -1,7 +1,9 @@
 """Applying a buffer's net changes to a MERGE, a slice at a time, so that memory does not grow with a transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +11,8 @@ from numpy.typing import NDArray
 
 from sinks.binlog.net_changes import Drift, reduce, reduce_upserts
 from sinks.binlog.row_buffer import RowBuffer
-from tailrace.delta.merge import Merge
+from tailrace.delta.actions import DataFile
+from tailrace.delta.merge import Places
 from tailrace.delta.row_sizes import Sizes
 from tailrace.index.fingerprints import same_rows
 from tailrace.index.key_index import KeyIndex
@@ -18,12 +21,37 @@ from tailrace.index.key_map import NONE, Ids
 SLICE_BYTES = 16 * 2**20
 
 
+class RowTarget(Protocol):
+    """A `Merge`, or what stands in for one."""
+
+    def update(self, places: Places, before: pa.Table, after: pa.Table) -> None: ...
+
+    def delete(self, places: Places, before: pa.Table) -> None: ...
+
+    def remove_files(self, files: Iterable[DataFile]) -> bool: ...
+
+    def insert(self, rows: pa.Table) -> None: ...
+
+
+class Gaps(Enum):
+    """What an upsert does if the log left a value out, and the table never had the row."""
+
+    NULL = auto()
+    SKIP = auto()
+    """For a row that a chunk has yet to bring."""
+
+
 class Application:
-    def __init__(self, buffer: RowBuffer, index: KeyIndex, merge: Merge, exact: bool, upserts: bool = False) -> None:
-        """`exact` says that the table is just what the source held before these changes, with no later row in it."""
+    def __init__(
+        self, buffer: RowBuffer, index: KeyIndex, merge: RowTarget, exact: bool, gaps: Gaps | None = None
+    ) -> None:
+        """`exact` says that the table is just what the source held before these changes, with no later row in it.
+        With `gaps`, the changes are upserts."""
         self._buffer, self._index, self._merge = buffer, index, merge
-        self._exact = exact and not (buffer.replaces_table or upserts)
-        self._net = reduce_upserts(buffer, lambda: index.find(buffer.keys) != NONE) if upserts else reduce(buffer)
+        self._exact = exact and not (buffer.replaces_table or gaps)
+        self._net = reduce_upserts(buffer, lambda: index.find(buffer.keys) != NONE) if gaps else reduce(buffer)
+        if gaps is Gaps.SKIP and self._net.value_sources:
+            self._net = self._net.only(~np.logical_or.reduce(list(self._unknown().values())))
 
     def run(self) -> None:
         net, stored = self._net, self._stored_ids()
@@ -43,9 +71,12 @@ class Application:
 
     def unknown_values(self) -> dict[str, int]:
         """By column, the remaining rows whose value was left out and is nowhere to be found."""
+        return {column: int(unknown.sum()) for column, unknown in self._unknown().items()}
+
+    def _unknown(self) -> dict[str, NDArray[np.bool_]]:
         net, left_out = self._net, self._buffer.unchanged()
-        sources = {column: ids[net.last[net.remains]] for column, ids in net.value_sources.items()}
-        return {column: int(left_out[column][ids[ids >= 0]].sum()) for column, ids in sources.items()}
+        sources = {column: ids[net.last] for column, ids in net.value_sources.items()}
+        return {name: net.remains & (ids >= 0) & left_out[name][np.maximum(ids, 0)] for name, ids in sources.items()}
 
     def _stored_ids(self) -> Ids:
         """The table's row for each net change, or NONE."""
@@ -62,10 +93,8 @@ class Application:
 
     def _removed_whole_files(self, stored: Ids) -> bool:
         places = list(self._index.places(stored))
-        if any(len(numbers) < file.live_rows for file, numbers in places):
-            return False
-        self._merge.remove_files(file for file, _ in places)
-        return True
+        are_whole = all(len(numbers) == file.live_rows for file, numbers in places)
+        return are_whole and self._merge.remove_files(file for file, _ in places)
 
     def _change_stored_rows(self, stored: Ids, before: Ids | None, after: Ids) -> None:
         """`after` is NONE for a row that goes."""

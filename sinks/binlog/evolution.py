@@ -1,25 +1,72 @@
-"""Changing a table's columns or partitions from its own rows, for a source that cannot be read again."""
+"""Giving a stored table the definition that its source now has."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+
+from sinks.binlog.layouts import layout_after
 from sinks.binlog.origin import Origin, as_applications
-from tailrace.delta.layout import Layout
+from tailrace.changes import SourceTable
+from tailrace.conversions import keeps_values
+from tailrace.delta.actions import Metadata
+from tailrace.delta.alter import Alter
 from tailrace.delta.merge import Merge
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
 from tailrace.positions import Position
+from tailrace.source_config import SourceConfig
 
 
-def evolve(table: DeltaTable, snapshot: Snapshot, layout: Layout, origin: Origin, position: Position) -> None:
-    """One commit that keeps every row, or none if nothing differs."""
-    metadata = layout.applied_to(snapshot.metadata, origin.properties())
-    if metadata == snapshot.metadata:
-        return
-    transaction = Transaction(table, snapshot, metadata)
-    merge = Merge(transaction, origin.key)
-    if not layout.keeps_files_of(snapshot.metadata):
-        # Other Delta readers do not convert old files to new types.
-        with transaction.discarded_on_error():
-            merge.remove_files(snapshot.files.values())
-            for rows in transaction.reader.scan():
-                merge.insert(rows)
-    merge.commit(as_applications(origin.stream, position), "New definition from the source's log")
+class Evolution:
+    def __init__(
+        self, table: DeltaTable, config: SourceConfig, described: SourceTable, kept: Mapping[str, str] | None = None
+    ) -> None:
+        """`kept` has the earlier name of each column that keeps its values. Without it they go by name and type."""
+        self.table, self.snapshot, self._described = table, table.log.snapshot(), described
+        self._options, metadata = config.options_of(described.name), self.snapshot.metadata
+        self.earlier = Origin.of(metadata)
+        self._kept = _kept_by_name(metadata.schema, described) if kept is None else kept
+        self.alter = Alter(table, self.snapshot, layout_after(config, described, metadata, self._kept), self._kept)
+        excluded = {name.casefold() for name in self._options.exclude_columns}
+        self.alter.rewrites_files |= any(name.casefold() in excluded for name in self.alter.dropped)
+
+    @property
+    def keeps_rows(self) -> bool:
+        """False if no row could be recognised afterwards. They then go as they are, for the feed to show them whole."""
+        columns, described = self.snapshot.metadata.schema.names, self._described
+        identity = self.earlier.key if self.earlier and self.earlier.key else columns
+        retyped = {name for name in described.schema.names if name in columns} - self._kept.keys()
+        return bool(self._kept) and self._kept.keys() >= set(described.key) and retyped.isdisjoint(identity)
+
+    def description(self, reason: str) -> str:
+        """For the history, of a reading of the source."""
+        return f"Re-read: {reason}" if self.earlier else "First snapshot"
+
+    def metadata(self, stream: str, ceiling: Position | None = None) -> Metadata:
+        described, metadata = self._described, self.alter.metadata
+        marks = described.definition, ceiling or Position(), described.own_log, self._options.partition_by
+        name = f"{(metadata.name or '').partition('.')[0]}.{described.name}"
+        properties = {**metadata.properties, **Origin(stream, described.key, *marks).properties()}
+        return replace(metadata, name=name, properties=properties)
+
+    def commit(self, metadata: Metadata, stream: str, position: Position, description: str) -> Snapshot:
+        self.alter.metadata = metadata
+        return self.alter.commit(as_applications(stream, position), description)
+
+    def emptied(self, metadata: Metadata) -> tuple[Transaction, Merge]:
+        """The start of a commit that reads none of the table's files."""
+        transaction = Transaction(self.table, self.snapshot, metadata)
+        merge = Merge(transaction, self._described.key)
+        merge.remove_files(self.snapshot.files.values())
+        return transaction, merge
+
+
+def _kept_by_name(earlier: pa.Schema, described: SourceTable) -> dict[str, str]:
+    def converts(old: pa.DataType, new: pa.DataType) -> bool:
+        # A table with its own log has nothing but its rows to fill a column from.
+        return bool(described.own_log) or keeps_values(old, new) or (pa.types.is_list(old) and pa.types.is_string(new))
+
+    shared = (column for column in described.schema if column.name in earlier.names)
+    return {column.name: column.name for column in shared if converts(earlier.field(column.name).type, column.type)}

@@ -1,4 +1,4 @@
-"""Committing a snapshot, whether it is the first or a re-read."""
+"""Committing a snapshot of a whole table, whether it is the first or a re-read."""
 
 import contextlib
 import logging
@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from sinks.binlog.application import Application, slices
-from sinks.binlog.net_changes import DuplicateKey
-from sinks.binlog.origin import Origin, as_applications
+from sinks.binlog.evolution import Evolution
+from sinks.binlog.net_changes import Drift, DuplicateKey
+from sinks.binlog.origin import as_applications, from_applications
+from sinks.binlog.pending import PendingChanges
 from sinks.binlog.row_buffer import RowBuffer
-from tailrace.changes import INSERT, SnapshotEnd, SnapshotStart
-from tailrace.delta.layout import Layout
+from tailrace.changes import SnapshotEnd, SnapshotStart
+from tailrace.delta.actions import Metadata
 from tailrace.delta.merge import Merge
-from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
 from tailrace.errors import DamagedData, UnsupportedTable
 from tailrace.index.key_index import KeyIndex
@@ -25,56 +26,56 @@ logger = logging.getLogger(__name__)
 class Load:
     """A snapshot on its way in. It becomes one commit that holds only its difference from the table."""
 
-    def __init__(self, table: DeltaTable, start: SnapshotStart, layout: Layout) -> None:
-        self.name, self._start, self._layout = start.table.name, start, layout
-        snapshot = table.log.snapshot()
-        self._transaction = Transaction(table, snapshot, layout.applied_to(snapshot.metadata, {}))
-        origin = Origin.of(snapshot.metadata)
+    def __init__(self, evolution: Evolution, start: SnapshotStart) -> None:
+        self.name, self.start, self._evolution = start.table.name, start, evolution
+        self._description = evolution.description(start.reason)
+        described, earlier = start.table, evolution.earlier
+        self.later = PendingChanges(described.schema, described.key)
+        """What the log has brought meanwhile."""
+        self.outdated_by: str | None = None
+        """Why the table must be read once more."""
         # The stored rows may not be unique under a new key, but they can always be compared whole.
-        key = start.table.key if origin and origin.key == start.table.key else ()
-        self._merge, self._buffer = Merge(self._transaction, key), None
-        if snapshot.files and layout.keeps_files_of(snapshot.metadata):
-            self._buffer = RowBuffer(layout.schema, key)
-            self._buffer.replaces_table = True
-        else:
-            self._merge.remove_files(snapshot.files.values())
-
-    @property
-    def bytes_in_memory(self) -> int:
-        return self._buffer.bytes_in_memory if self._buffer else 0
+        self.rows = PendingChanges(described.schema, described.key if earlier and earlier.key == described.key else ())
+        self._transaction, self._merge = evolution.emptied(evolution.alter.metadata)
+        if evolution.snapshot.files and evolution.keeps_rows:
+            self.rows.empty_table()
 
     def add(self, rows: pa.RecordBatch) -> None:
-        if self._buffer:
-            self._buffer.append(rows, np.full(len(rows), INSERT, np.uint8), {})
+        if self.rows.buffer:
+            self.rows.add_rows(rows)
         else:
             self._merge.insert(pa.table(rows))
 
-    def spill(self) -> None:
-        if self._buffer:
-            self._buffer.spill()
-
     def abandon(self) -> None:
         self._transaction.discard()
+        self.rows.clear()
+        self.later.clear()
 
     def commit(self, end: SnapshotEnd, stream: str) -> Merge:
         """Commits even if no row differs, because the table's position and origin are new."""
-        if self._buffer:
-            with contextlib.closing(self._buffer) as buffer:
+        evolution = self._evolution
+        if not end.position.includes(from_applications(stream, evolution.snapshot.applications)):
+            self.abandon()
+            raise Drift("Kafka repeated a snapshot that the table had gone beyond")
+        metadata = evolution.metadata(stream, Position() if end.ceiling == end.position else end.ceiling)
+        if self.rows.buffer:
+            with contextlib.closing(self.rows.buffer) as buffer:
                 try:
-                    self._compare(buffer)
+                    self._compare(buffer, metadata, stream)
                 except DamagedData as damage:
                     logger.warning("%s The table is rebuilt from the source.", damage.cause)
-                    self._replace(buffer)
-        transaction, described = self._transaction, self._start.table
-        ceiling = Position() if end.ceiling == end.position else end.ceiling
-        origin = Origin(stream, described.key, described.definition, ceiling)
-        transaction.metadata = self._layout.applied_to(transaction.metadata, origin.properties())
-        is_first = Origin.of(transaction.snapshot.metadata) is None
-        description = "First snapshot" if is_first else f"Re-read: {self._start.reason}"
-        self._merge.commit(as_applications(stream, end.position), description)
+                    self._replace(buffer, metadata)
+        self._transaction.metadata = metadata
+        self._merge.commit(as_applications(stream, end.position), self._description)
         return self._merge
 
-    def _compare(self, buffer: RowBuffer) -> None:
+    def _compare(self, buffer: RowBuffer, metadata: Metadata, stream: str) -> None:
+        evolution = self._evolution
+        # A commit of its own, so that the feed of the next shows only the values that changed.
+        if evolution.alter.rewrites_files or evolution.alter.summary():
+            evolution.snapshot = evolution.commit(metadata, stream, Position(), self._description)
+        self._transaction = Transaction(evolution.table, evolution.snapshot, metadata)
+        self._merge = Merge(self._transaction, buffer.key)
         with self._transaction.discarded_on_error():
             try:
                 Application(buffer, KeyIndex(self._transaction.reader, buffer.key), self._merge, exact=False).run()
@@ -85,12 +86,8 @@ class Load:
                     "Change the keys that are zero dates or lie outside years 1 to 9999, or exclude the table.",
                 ) from None
 
-    def _replace(self, buffer: RowBuffer) -> None:
-        """Reads none of the table's files."""
-        failed = self._transaction
-        self._transaction = Transaction(failed.table, failed.snapshot, failed.metadata)
-        self._merge = Merge(self._transaction, buffer.key)
-        self._merge.remove_files(failed.snapshot.files.values())
+    def _replace(self, buffer: RowBuffer, metadata: Metadata) -> None:
+        self._transaction, self._merge = self._evolution.emptied(metadata)
         ids = np.arange(buffer.count, dtype=np.int32)
         for part in slices(buffer.row_bytes(ids)):
             self._merge.insert(buffer.take(ids[part]))

@@ -1,40 +1,40 @@
 """A source's binlog tables, fed by its stream. Both transports end here."""
 
-import contextlib
 import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sinks.binlog.evolution import evolve
-from sinks.binlog.layouts import layout_for
-from sinks.binlog.load import Load
-from sinks.binlog.net_changes import Drift
-from sinks.binlog.origin import Origin
-from sinks.binlog.states import TableStates
-from sinks.binlog.table import BinlogTable
-from tailrace.catalog import TableKind
+from sinks.binlog.audits import Audits
+from sinks.binlog.definitions import Definitions
+from sinks.binlog.intake import Intake
+from sinks.binlog.pending import PendingChanges
+from sinks.binlog.table_set import TableSet
 from tailrace.changes import (
+    Alteration,
     Blocked,
     ChangeBatch,
+    Check,
+    ChunkEnd,
     Inventory,
     Message,
+    Outdated,
+    Receipt,
     Redefinition,
     Resume,
     RowChanges,
+    ScanEnd,
+    ScanStart,
     SnapshotEnd,
     SnapshotRows,
     SnapshotStart,
-    SourceTable,
     StreamStart,
+    Truncate,
     Unexplained,
 )
-from tailrace.delta.table import DeltaTable
-from tailrace.errors import DamagedData, NotFound, UnsupportedTable
-from tailrace.positions import Position
 from tailrace.progress import Checkpoint, SourceProgress, State
 from tailrace.stream_state import KnownTable, StreamState
 from tailrace.warehouse import Warehouse
@@ -44,6 +44,11 @@ logger = logging.getLogger(__name__)
 COMMIT_BYTES = 64 * 2**20
 """With this much waiting, a commit comes early; or if a transaction is still open, its rows go to disk."""
 _IDLE_CHECKPOINT_SECONDS = 1.0
+_AFTER_A_COMMIT = (
+    StreamStart | Inventory | Outdated | SnapshotStart | ScanStart | ScanEnd | Resume | Alteration | Redefinition
+)
+_BEFORE_A_COMMIT = StreamStart | SnapshotEnd | ScanStart | ScanEnd | Resume | Alteration | Redefinition | Receipt
+"""Kafka then repeats at most this one message to a table that already has it."""
 
 
 class Mirror:
@@ -51,244 +56,217 @@ class Mirror:
 
     def __init__(self, warehouse: Warehouse, source: str, shared: bool = False) -> None:
         """`shared` says that an earlier writer of this source may only be paused, rather than gone."""
-        self._shared = shared
-        self._warehouse, self._source, self._config = warehouse, source, warehouse.config.sources[source]
         self._progress = SourceProgress(warehouse.catalog, source)
         self._progress.claim()
-        self.checkpoint = self._progress.checkpoint()
+        self.checkpoint = self._reached = self._progress.checkpoint()
         """The last one saved."""
         self.adjusted_values = Counter[tuple[str, str]]()
         """By table and column."""
-        self._reached = self.checkpoint
-        self._states = TableStates(self._progress, source)
-        self._entries = {entry.name: entry for entry in warehouse.catalog.tables(source)}
-        self._tables: dict[str, BinlogTable] = {}
+        self._set = tables = TableSet(warehouse, self._progress, shared)
+        self._intake, self._definitions, self._audits = Intake(tables), Definitions(tables), Audits(tables)
         self._touched: set[str] = set()
-        self._load: Load | None = None
         self._inside_transaction, self._committed_at = False, time.monotonic()
-        self._states.retry_blocked()
-        for name in self._entries:
-            if self._config.selects(name):
-                with self._guarding(name):
-                    self._open(name)
+        tables.states.retry_blocked()
+        for name in filter(tables.config.selects, tables.roster.names()):
+            with tables.guarding(name):
+                tables.continue_from(name, self.checkpoint)
 
     def stream_state(self) -> StreamState:
         """Where a capture must go on from to continue these tables."""
         if self.checkpoint is None:
             return StreamState()
+        reason = self._set.states.why_not_following
         known = {
-            name: KnownTable(described, table.position, self._states.why_not_streaming(name))
-            for name, table in self._tables.items()
+            name: KnownTable(described, table.position, reason(name), table.scan.progress if table.scan else None)
+            for name, table in self._set.tables.items()
             if (described := table.source_table)
         }
         return StreamState(self.checkpoint.identity, self.checkpoint.position, known)
 
     def apply(self, message: Message, cursor: Any = None) -> None:
         """Take in a message, and commit if it is time. `cursor` is where the transport would go on after it."""
-        match message:
-            case StreamStart():
-                self._start_stream(message)
-            case Inventory():
-                self._take_inventory(message)
-            case SnapshotStart() | SnapshotRows() | SnapshotEnd():
-                self._take_snapshot(message)
-            case Resume():
-                self._resume(message)
-            case Redefinition():
-                self._redefine(message.table)
-            case Blocked():
-                if message.table in self._tables and self._tables[message.table].has_own_log:
-                    self.commit()  # The next try would stop at the same place, so what came before it must be kept.
-                self._stop(message.table)
-                self._states.block(message.table, message.reason, message.remedy)
-            case ChangeBatch():
-                self._take_batch(message)
-        is_full = sum(holder.bytes_in_memory for holder in self._holders()) >= COMMIT_BYTES
-        if not self.is_between_transactions:
-            for holder in self._holders() if is_full else ():
-                holder.spill()
+        if isinstance(message, _AFTER_A_COMMIT):
+            self.commit()
+        if isinstance(message, StreamStart):
+            self._start_stream(message)
+        elif self._reached:
+            self._dispatch(message, self._reached)
+        if _size_of(self._uncommittable()) >= COMMIT_BYTES:
+            _spill(self._uncommittable())
+        is_full = _size_of(self._committable()) >= COMMIT_BYTES
+        if self._inside_transaction:
+            _spill(self._committable() if is_full else [])
         elif self._reached:
             self._reached = replace(self._reached, cursor=cursor)
-            if is_full or self._is_due() or isinstance(message, StreamStart | SnapshotEnd | Resume | Redefinition):
+            if self._audits.is_ripe(self._reached.position):
+                self.commit()
+                self._audits.compare(self._reached.position)
+            elif is_full or self._is_due(self._reached) or isinstance(message, _BEFORE_A_COMMIT):
                 self.commit()
 
     @property
     def is_between_transactions(self) -> bool:
-        return not self._inside_transaction and self._load is None
+        """A chunk counts as a transaction."""
+        return not self._inside_transaction
 
     def commit(self) -> None:
         """Make every whole transaction durable: the tables first, and then the checkpoint that speaks for them all."""
-        self.drop_unfinished()
+        self._drop_open_transaction()
         self._committed_at = time.monotonic()
         if self._reached is None:
             return
         if self._touched:
             self._progress.require_claim()
-        for name, table in list(self._tables.items()):
-            if self._states.is_streaming(name):
-                with self._guarding(name):
-                    table.commit(self._reached.position, self._config.deletion_vectors)
+        for name in list(self._set.tables):
+            if table := self._set.following(name):
+                with self._set.guarding(name):
+                    table.commit(self._reached.position, self._set.config.deletion_vectors)
+                    self._intake.save_progress(table)
         self._touched.clear()
-        versions = {name: table.snapshot.version for name, table in self._tables.items()}
+        versions = {name: table.snapshot.version for name, table in self._set.tables.items()}
         self._reached = replace(self._reached, versions=versions)
         if self._reached != self.checkpoint:
             self._progress.save_checkpoint(self._reached)
             self.checkpoint = self._reached
 
     def drop_unfinished(self) -> None:
-        """Forget a transaction or snapshot whose end will not come."""
-        if self._load:
-            self._load.abandon()
-        for name in self._touched:
-            self._tables[name].drop_unfinished()
-        self._load, self._inside_transaction = None, False
+        """Forget a transaction, snapshot or comparison whose end will not come."""
+        self._set.abandon_readings()
+        self._drop_open_transaction()
 
-    def _is_due(self) -> bool:
-        interval = self._config.commit_interval
-        waited = time.monotonic() - self._committed_at
-        return waited >= (interval if self._touched else max(interval, _IDLE_CHECKPOINT_SECONDS))
-
-    def _holders(self) -> list[BinlogTable | Load]:
-        return [*(self._tables[name] for name in self._touched), *([self._load] if self._load else [])]
-
-    def _open(self, name: str) -> None:
-        table = self._tables[name] = BinlogTable(name, self._warehouse.open_table(self._entries[name]), self._shared)
-        metadata = table.snapshot.metadata
-        if not self._states.is_streaming(name):
-            return
-        if not (table.origin and self.checkpoint and table.origin.stream == self.checkpoint.stream):
-            raise Drift("it does not follow the log's current stream")
-        if table.snapshot.version < self.checkpoint.versions.get(name, 0):
-            raise Drift("its folder was put back to an earlier version")
-        if not layout_for(self._config, name, metadata.schema).keeps_files_of(metadata):
-            raise Drift("partition_by changed")
-        if not table.has_own_log:
-            table.position |= self.checkpoint.position
+    def _dispatch(self, message: Message, reached: Checkpoint) -> None:
+        match message:
+            case ChangeBatch():
+                self._take_batch(message, reached)
+            case SnapshotStart():
+                self._intake.start_snapshot(message)
+            case SnapshotRows(name):
+                self._count_adjusted(name, message.adjusted)
+                if self._intake.add(message, reached):
+                    self._touched.add(name)
+                    self._inside_transaction = True
+            case SnapshotEnd():
+                self._intake.end_snapshot(message, reached)
+            case ScanStart():
+                self._intake.start_scan(message, reached)
+            case ChunkEnd():
+                self._intake.end_chunk(message)
+                self._end_transaction()
+            case ScanEnd(name):
+                self._intake.end_scan(name)
+            case Inventory():
+                self._definitions.take_inventory(message)
+            case Alteration():
+                self._definitions.alter(message, reached)
+            case Redefinition(table):
+                self._definitions.redefine(table, reached)
+            case Resume():
+                self._resume(message, reached)
+            case Outdated(name):
+                self._set.await_reading(name, message.reason)
+            case Blocked(name):
+                # A table with its own log would stop at the same place again, so what came before must be kept.
+                self.commit()
+                self._set.block(name, message.reason, message.remedy)
+            case Check():
+                self._audits.take(message)
+            case Receipt(errand):
+                self._audits.answer(errand)
 
     def _start_stream(self, start: StreamStart) -> None:
-        self.commit()
-        for name in self._tables:
-            self._states.await_reading(name, "the log was joined afresh")
+        for name in self._set.tables:
+            self._set.await_reading(name, start.reason)
+        self._set.abandon_readings()
         self._reached = Checkpoint(uuid.uuid4().hex, start.identity, start.position)
 
-    def _take_inventory(self, inventory: Inventory) -> None:
-        self._warehouse.catalog.ensure_database(self._source)
-        for name in set(inventory.tables) - self._states.names():
-            self._states.await_reading(name, "it is new")
-        for name in self._states.names() - set(inventory.tables):
-            self._stop(name)
-            if name in self._entries and self._config.selects(name):
-                self._states.block(
-                    name,
-                    f"The source no longer has a table {name}, or no longer lets this user see it. Its copy is kept.",
-                    f"Bring the table back, or add it to `exclude` under [sources.{self._source}].",
-                )
-            else:
-                self._states.forget(name)
-
-    def _take_snapshot(self, message: SnapshotStart | SnapshotRows | SnapshotEnd) -> None:
-        name = message.table.name if isinstance(message, SnapshotStart) else message.table
-        with self._guarding(name):
-            if isinstance(message, SnapshotStart):
-                self.commit()
-                self._load = self._start_load(name, message)
-            elif self._load and isinstance(message, SnapshotRows):
-                self._count_adjusted(name, message.adjusted)
-                self._load.add(message.rows)
-            elif self._load and self._reached and isinstance(message, SnapshotEnd):
-                load, self._load = self._load, None
-                logger.info("%s.%s: read: %s", self._source, name, load.commit(message, self._reached.stream))
-                self._states.enter(name, State.STREAMING)
-                self._open(name)
-
-    def _start_load(self, name: str, start: SnapshotStart) -> Load:
-        self._states.enter(name, State.SNAPSHOTTING, start.reason)
-        return Load(self._opened_or_made(start.table), start, layout_for(self._config, name, start.table.schema))
-
-    def _resume(self, resume: Resume) -> None:
+    def _resume(self, resume: Resume, reached: Checkpoint) -> None:
         name = resume.table.name
-        self.commit()
-        with self._guarding(name):
-            self._states.enter(name, State.SNAPSHOTTING, "it goes on from where it stopped")
-            table = BinlogTable(name, self._opened_or_made(resume.table), self._shared)
-            if table.origin and (table.source_table, table.position) != (resume.table, resume.position):
-                raise Drift("it has changed since the capture looked at it")
-            self._evolve(table, resume.table, resume.position)
+        with self._set.guarding(name):
+            self._definitions.prepare_resume(resume, reached.stream)
             # The checkpoint speaks for every streaming table, so it must go back first.
-            assert self._reached
-            self._reached = replace(self._reached, position=resume.rewind(self._reached.position))
+            self._reached = replace(reached, position=resume.rewind(reached.position))
             self.commit()
-            self._states.enter(name, State.STREAMING)
-            self._open(name)
+            self._set.states.enter(name, State.STREAMING)
+            self._set.continue_from(name, self.checkpoint)
 
-    def _redefine(self, described: SourceTable) -> None:
-        name = described.name
-        self.commit()
-        if self._states.is_streaming(name) and name in self._tables:
-            with self._guarding(name):
-                self._evolve(self._tables[name], described, self._tables[name].position)
-                self._open(name)
-
-    def _evolve(self, table: BinlogTable, described: SourceTable, position: Position) -> None:
-        assert self._reached
-        self._progress.require_claim()
-        origin = Origin(self._reached.stream, described.key, described.definition, Position(), described.own_log)
-        evolve(table.table, table.snapshot, layout_for(self._config, table.name, described.schema), origin, position)
-
-    def _opened_or_made(self, described: SourceTable) -> DeltaTable:
-        name = described.name
-        if name not in self._entries:
-            layout = layout_for(self._config, name, described.schema)
-            self._warehouse.create_table(self._source, name, TableKind.BINLOG, layout, {})
-            self._entries[name] = self._warehouse.catalog.find_table(self._source, name)
-        return self._warehouse.open_table(self._entries[name])
-
-    def _take_batch(self, batch: ChangeBatch) -> None:
+    def _take_batch(self, batch: ChangeBatch, reached: Checkpoint) -> None:
         for event in batch.events:
-            if not self._states.is_streaming(event.table) or event.table not in self._tables:
-                continue
-            table = self._tables[event.table]
-            if not isinstance(event, Unexplained):
-                self._touched.add(event.table)
-                self._count_adjusted(event.table, event.adjusted if isinstance(event, RowChanges) else {})
-                with self._guarding(event.table):
-                    table.add(event)
-            elif not table.position.covers(event.transaction):
-                self._stop(event.table)
-                self._states.await_reading(event.table, event.reason)
-        self._inside_transaction = batch.position is None
-        if self._reached and batch.position is not None:
-            reached = self._reached
+            with self._set.guarding(event.table):
+                if isinstance(event, Unexplained):
+                    self._take_unexplained(event, reached)
+                else:
+                    self._take_change(event)
+        self._inside_transaction = True
+        if batch.position is not None:
             complete_at = batch.timestamp or reached.complete_at
             self._reached = replace(reached, position=reached.position | batch.position, complete_at=complete_at)
-            for name in self._touched:
-                self._tables[name].mark_whole()
+            self._end_transaction()
+
+    def _take_change(self, event: RowChanges | Truncate) -> None:
+        name, load, comparison = event.table, self._set.load, self._set.comparison
+        self._count_adjusted(name, event.adjusted if isinstance(event, RowChanges) else {})
+        if table := self._set.following(name):
+            self._touched.add(name)
+            table.add(event)
+            if comparison and comparison.table is table:
+                comparison.add(event)
+        elif load and load.name == name and not load.outdated_by:
+            load.later.add(event, load.start.position)
+
+    def _take_unexplained(self, event: Unexplained, reached: Checkpoint) -> None:
+        name, load, table = event.table, self._set.load, self._set.following(event.table)
+        if load and load.name == name and not load.start.position.covers(event.transaction):
+            load.outdated_by = load.outdated_by or event.reason
+        elif table and not table.position.covers(event.transaction):
+            self._set.states.await_reading(name, event.reason)
+            # What came before is kept, as these may be the last rows of a table that is being dropped.
+            if table.pending.last_transaction == event.transaction:
+                table.pending.drop_unfinished()
+            if not table.scan:
+                table.commit(reached.position, self._set.config.deletion_vectors)
+            self._set.stop(name)
+
+    def _end_transaction(self) -> None:
+        self._inside_transaction = False
+        for pending in self._committable():
+            pending.mark_whole()
+
+    def _drop_open_transaction(self) -> None:
+        if self._inside_transaction:
+            self._set.abandon_readings()
+            for pending in self._committable():
+                pending.drop_unfinished()
+        self._inside_transaction = False
+
+    def _is_due(self, reached: Checkpoint) -> bool:
+        interval = self._set.config.commit_interval
+        if time.monotonic() - self._committed_at < (
+            interval if self._touched else max(interval, _IDLE_CHECKPOINT_SECONDS)
+        ):
+            return False
+        # Until the log has passed a chunk, it could set rows back, which the feed would show as changes.
+        scans = (table.scan for table in self._set.tables.values() if table.scan)
+        return all(reached.position.includes(scan.progress.ceiling) for scan in scans)
+
+    def _committable(self) -> list[PendingChanges]:
+        return [self._set.tables[name].pending for name in self._touched]
+
+    def _uncommittable(self) -> list[PendingChanges]:
+        readings = self._set.load, self._set.comparison
+        return [pending for reading in readings if reading for pending in (reading.rows, reading.later)]
 
     def _count_adjusted(self, table: str, counts: Mapping[str, int]) -> None:
         for column, count in counts.items():
             if count and not self.adjusted_values[table, column]:
                 message = "%s.%s: %s has values that do not fit its type, and are clamped or NULL (see docs/types.md)"
-                logger.warning(message, self._source, table, column)
+                logger.warning(message, self._set.source, table, column)
             self.adjusted_values[table, column] += count
 
-    def _stop(self, name: str) -> None:
-        if name in self._tables:
-            self._tables[name].drop_pending()
-        if self._load and self._load.name == name:
-            self._load.abandon()
-            self._load = None
 
-    @contextlib.contextmanager
-    def _guarding(self, name: str) -> Iterator[None]:
-        """Keep one table's trouble from stopping the others."""
-        try:
-            yield
-        except Drift as drift:
-            self._stop(name)
-            self._states.await_reading(name, str(drift), request=True)
-        except (UnsupportedTable, DamagedData) as error:
-            self._stop(name)
-            self._states.block(name, error.cause, error.remedy)
-        except NotFound as error:
-            self._stop(name)
-            self._states.block(name, error.cause, "Restore its folder from a backup, or exclude the table.")
+def _size_of(holders: list[PendingChanges]) -> int:
+    return sum(holder.bytes_in_memory for holder in holders)
+
+
+def _spill(holders: list[PendingChanges]) -> None:
+    for holder in holders:
+        holder.spill()

@@ -1,13 +1,15 @@
 """Reducing buffered row images to one change for each row of the table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from sinks.binlog.row_buffer import RowBuffer
 from tailrace.changes import INSERT, UPDATE, UPDATE_BEFORE
+from tailrace.index.fingerprints import same_rows
 from tailrace.index.key_map import NONE, Ids, earlier_twins
 from tailrace.kernels import kernel
 
@@ -36,6 +38,10 @@ class NetChanges:
     value_sources: dict[str, Ids] = field(default_factory=dict)
     """For columns with values left out, by buffer id: the id of the image that has the value, or its complement
     (~id) if the value is that of the stored row with this image's key."""
+
+    def only(self, wanted: Mask) -> "NetChanges":
+        parts = self.first[wanted], self.last[wanted], self.existed[wanted], self.remains[wanted]
+        return NetChanges(*parts, self.value_sources)
 
 
 def reduce(buffer: RowBuffer) -> NetChanges:
@@ -67,6 +73,19 @@ def reduce_upserts(buffer: RowBuffer, is_stored: Callable[[], Mask]) -> NetChang
     stored = is_stored() if unchanged and not buffer.replaces_table else np.zeros(buffer.count, np.bool_)
     sources = {column: _upsert_sources(operations, earlier, mask, stored) for column, mask in unchanged.items()}
     return NetChanges(first_of[last], last, np.ones(len(last), np.bool_), _is_new_image(operations[last]), sources)
+
+
+def moves_with_gaps(
+    rows: pa.RecordBatch, operations: Operations, unchanged: Mapping[str, Mask], key: Sequence[str]
+) -> Mask:
+    """The updates that change a row's key and leave out some of its values."""
+    moves = np.zeros(len(rows), np.bool_)
+    if unchanged:
+        has_gaps = np.logical_or.reduce(list(unchanged.values()))
+        after = np.flatnonzero(has_gaps[1:] & (operations[:-1] == UPDATE_BEFORE)) + 1
+        keys = pa.table(rows.select(key))
+        moves[after] = ~same_rows(keys.take(after - 1), keys.take(after))
+    return moves
 
 
 def _is_new_image(operations: Operations) -> Mask:
@@ -105,11 +124,11 @@ def _upsert_sources(operations: Operations, earlier: Ids, unchanged: Mask, is_st
         sources[row] = row
         if unchanged[row]:
             # A move onto a living key is a repeat, and the value has already moved.
-            lives = is_stored[row] if earlier[row] == NONE else operations[earlier[row]] == UPDATE
+            lives = is_stored[row] if earlier[row] == NONE else operations[earlier[row]] in (INSERT, UPDATE)
             donor = row - 1 if row > 0 and operations[row - 1] == UPDATE_BEFORE and not lives else row
             if earlier[donor] == NONE:
                 sources[row] = ~donor if is_stored[donor] else row
-            elif operations[earlier[donor]] == UPDATE:
+            elif operations[earlier[donor]] in (INSERT, UPDATE):
                 sources[row] = sources[earlier[donor]]
     return sources
 

@@ -16,7 +16,7 @@ _PROPERTY = "tailrace.origin"
 
 @dataclass(frozen=True)
 class Origin:
-    """Written by each snapshot, as a table property."""
+    """Written by each reading and alteration, as a table property."""
 
     stream: str
     key: tuple[str, ...]
@@ -24,6 +24,8 @@ class Origin:
     ceiling: Position
     """Empty after an exact snapshot. Until the log has passed it, rows may be from later than the table's position."""
     own_log: str = ""
+    partition_by: tuple[str, ...] = ()
+    """As the config had it. The columns may have been renamed since."""
 
     @classmethod
     def of(cls, metadata: Metadata) -> "Origin | None":
@@ -31,7 +33,8 @@ class Origin:
             return None
         found = load_document(metadata.properties[_PROPERTY].encode(), f"The property {_PROPERTY} of {metadata.name}")
         ceiling = Position.from_json(found["ceiling"])
-        return cls(found["stream"], tuple(found["key"]), found["definition"], ceiling, found.get("own_log", ""))
+        marks = found["definition"], ceiling, found["own_log"], tuple(found["partition_by"])
+        return cls(found["stream"], tuple(found["key"]), *marks)
 
     def is_exact_at(self, position: Position) -> bool:
         return position.includes(self.ceiling)

@@ -1,6 +1,6 @@
 """A table's row images that wait for a commit. Keys stay in memory; the rows themselves may be spilled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +39,10 @@ class RowBuffer:
     @property
     def keys(self) -> Keys:
         return self._keys[: self.count]
+
+    @property
+    def has_spilled(self) -> bool:
+        return self._spill is not None
 
     def append(
         self, rows: pa.RecordBatch, operations: NDArray[np.uint8], unchanged: Mapping[str, NDArray[np.bool_]]
@@ -83,12 +87,16 @@ class RowBuffer:
                 masks[column][start : start + len(mask)] = mask
         return masks
 
+    def pieces(self) -> Iterator[tuple[pa.RecordBatch, NDArray[np.uint8], Mapping[str, NDArray[np.bool_]]]]:
+        """What was appended."""
+        return ((self._rows_of(piece), piece.operations, piece.unchanged) for piece in self._pieces)
+
+    def key_columns(self) -> Iterator[pa.RecordBatch]:
+        return (self._rows_of(piece).select(self.key) for piece in self._pieces)
+
     def take(self, ids: Ids, columns: Sequence[str] | None = None) -> pa.Table:
         def read(part: int, numbers: RowNumbers) -> pa.Table:
-            rows = self._pieces[part].rows
-            if isinstance(rows, Spilled) and self._spill:
-                rows = self._spill.read(rows)
-            table = pa.table(rows)
+            table = pa.table(self._rows_of(self._pieces[part]))
             return (table if columns is None else table.select(columns)).take(numbers)
 
         return parts.take(self._starts, ids, read)
@@ -99,3 +107,6 @@ class RowBuffer:
             return sizes[numbers] if isinstance(sizes, np.ndarray) else sizes
 
         return parts.sizes(self._starts, ids, measure)
+
+    def _rows_of(self, piece: _Piece) -> pa.RecordBatch:
+        return self._spill.read(piece.rows) if isinstance(piece.rows, Spilled) and self._spill else piece.rows

@@ -2,7 +2,9 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from tailrace.progress import SourceProgress, State, TableStatus
 
@@ -18,18 +20,36 @@ class TableStates:
     def names(self) -> set[str]:
         return set(self._statuses)
 
-    def is_streaming(self, name: str) -> bool:
-        return name in self._statuses and self._statuses[name].state is State.STREAMING
+    def is_in(self, name: str, state: State) -> bool:
+        return name in self._statuses and self._statuses[name].state is state
 
-    def why_not_streaming(self, name: str) -> str | None:
-        status = self._statuses.get(name)
-        if status is None:
+    def is_streaming(self, name: str) -> bool:
+        return self.is_in(name, State.STREAMING)
+
+    def scan_of(self, name: str) -> Mapping[str, Any] | None:
+        return self._statuses[name].scan if name in self._statuses else None
+
+    def follows_log(self, name: str) -> bool:
+        return self.is_streaming(name) or self.scan_of(name) is not None
+
+    def why_not_following(self, name: str) -> str | None:
+        if name not in self._statuses:
             return "it was left out for a time"
-        return {State.STREAMING: None, State.BLOCKED: "it was blocked"}.get(status.state, status.reason)
+        if self.follows_log(name):
+            return None
+        return "it was blocked" if self.is_in(name, State.BLOCKED) else self._statuses[name].reason
+
+    def save_scan(self, name: str, scan: Mapping[str, Any]) -> None:
+        self._save(name, replace(self._statuses[name], scan=scan))
+
+    def rename(self, old: str, new: str) -> None:
+        if status := self._statuses.get(old):
+            self._save(new, status)
+            self.forget(old)
 
     def await_reading(self, name: str, reason: str, request: bool = False) -> None:
         """`request` a re-read if the capture cannot know that one is needed."""
-        if self.is_streaming(name):
+        if self.follows_log(name):
             logger.warning("%s.%s will be re-read: %s", self._source, name, reason)
         self.enter(name, State.PENDING, reason, requested_at=time.time() if request else None)
 
@@ -45,7 +65,7 @@ class TableStates:
 
     def forget(self, name: str) -> None:
         self._progress.save_status(name, None)
-        del self._statuses[name]
+        self._statuses.pop(name, None)
 
     def enter(
         self, name: str, state: State, reason: str = "", remedy: str = "", requested_at: float | None = None
@@ -56,5 +76,8 @@ class TableStates:
         complete_at = old.complete_at if old else None
         if self.is_streaming(name) and (checkpoint := self._progress.checkpoint()):
             complete_at = checkpoint.complete_at
-        self._statuses[name] = TableStatus(state, reason, remedy, complete_at, requested_at)
-        self._progress.save_status(name, self._statuses[name])
+        self._save(name, TableStatus(state, reason, remedy, complete_at, requested_at))
+
+    def _save(self, name: str, status: TableStatus) -> None:
+        self._statuses[name] = status
+        self._progress.save_status(name, status)

@@ -145,12 +145,12 @@ class DataFile:
     def live_rows(self) -> int:
         return self.stored_rows - (self.deletion_vector.cardinality if self.deletion_vector else 0)
 
-    def add(self) -> Action:
+    def add(self, data_change: bool = True) -> Action:
         extra = {"modificationTime": self.modified_at, "stats": self.stats, "tags": dict(self.tags)}
-        return "add", self._body(True) | extra
+        return "add", self._body(data_change) | extra
 
-    def remove(self, timestamp: int) -> Action:
-        return "remove", self._body(True) | {"deletionTimestamp": timestamp, "extendedFileMetadata": True}
+    def remove(self, timestamp: int, data_change: bool = True) -> Action:
+        return "remove", self._body(data_change) | {"deletionTimestamp": timestamp, "extendedFileMetadata": True}
 
     def cdc(self) -> Action:
         return "cdc", self._body(False)

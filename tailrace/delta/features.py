@@ -10,13 +10,16 @@ from tailrace.errors import UnsupportedTable
 CHANGE_FEED_PROPERTY = "delta.enableChangeDataFeed"
 DELETION_VECTORS_PROPERTY = "delta.enableDeletionVectors"
 MAPPING_PROPERTY = "delta.columnMapping.mode"
+WIDENING_PROPERTY = "delta.enableTypeWidening"
 
 EMPTY_PARTITION_VALUES = "tailraceEmptyPartitionValues"
 """Delta reads an empty partition value as NULL. Ours stay empty strings, so other readers must refuse."""
 
-_READER_FEATURES = frozenset({"columnMapping", "deletionVectors", "timestampNtz", EMPTY_PARTITION_VALUES})
+_READER_FEATURES = frozenset(
+    {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", EMPTY_PARTITION_VALUES}
+)
 _WRITER_FEATURES = _READER_FEATURES | {"changeDataFeed"}
-_HARMLESS_TO_READERS = frozenset({"typeWidening", "vacuumProtocolCheck"})
+_HARMLESS_TO_READERS = frozenset({"vacuumProtocolCheck"})
 
 
 def protocol_for(metadata: Metadata, added: Iterable[DataFile], current: Protocol | None) -> Protocol:
@@ -26,6 +29,7 @@ def protocol_for(metadata: Metadata, added: Iterable[DataFile], current: Protoco
         "columnMapping": metadata.properties.get(MAPPING_PROPERTY) == "name",
         "deletionVectors": metadata.is_set(DELETION_VECTORS_PROPERTY),
         "timestampNtz": any(map(_holds_local_time, metadata.schema.types)),
+        "typeWidening": metadata.is_set(WIDENING_PROPERTY),
         EMPTY_PARTITION_VALUES: any("" in file.partition_values.values() for file in added),
     }
     features = frozenset(name for name, needed in needs.items() if needed)

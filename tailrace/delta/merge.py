@@ -45,11 +45,14 @@ class Merge:
         self._transaction.changes.write(_labelled(before, "delete"))
         self.deleted += len(before)
 
-    def remove_files(self, files: Iterable[DataFile]) -> None:
-        """In place of any update or delete: the feed then comes from the files themselves."""
+    def remove_files(self, files: Iterable[DataFile]) -> bool:
+        """In place of any update or delete: the feed then comes from the files themselves. False if it is too late."""
+        if self._transaction.changes.row_count:
+            return False
         for file in files:
             self._transaction.remove(file)
             self.deleted += file.live_rows
+        return True
 
     def insert(self, rows: pa.Table) -> None:
         self._transaction.insert(rows)

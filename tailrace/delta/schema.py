@@ -12,6 +12,7 @@ from tailrace.errors import UnsupportedTable
 
 CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP = FEED_COLUMNS = "_change_type", "_commit_version", "_commit_timestamp"
 _COLUMN_ID, _PHYSICAL_NAME = "delta.columnMapping.id", "delta.columnMapping.physicalName"
+_TYPE_CHANGES = "delta.typeChanges"
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 
 _PRIMITIVES = {
@@ -57,17 +58,19 @@ def needs_mapping(schema: pa.Schema) -> bool:
     return any(_NEEDS_MAPPING.search(name) for name in schema.names)
 
 
-def with_mapping(schema: pa.Schema, earlier: pa.Schema, highest_id: int) -> tuple[pa.Schema, int]:
-    """Give each column an id and a physical name, keeping those of `earlier`. Also return the highest id."""
-    columns = []
-    for column in schema:
-        twin = earlier.field(column.name) if column.name in earlier.names else None
-        number = None if twin is None else column_id(twin)
-        if number is None:
-            number = highest_id = highest_id + 1
-        physical = f"col-{uuid.uuid4()}" if twin is None else physical_name(twin)
-        columns.append(column.with_metadata({_COLUMN_ID: str(number), _PHYSICAL_NAME: json.dumps(physical)}))
-    return pa.schema(columns), highest_id
+def with_mapping(column: pa.Field, number: int, physical: str | None) -> pa.Field:
+    """A column that no file holds yet has no `physical` name, and gets one that none has ever used."""
+    return _with_attributes(column, {_COLUMN_ID: number, _PHYSICAL_NAME: physical or f"col-{uuid.uuid4()}"})
+
+
+def with_widening(column: pa.Field, earlier: pa.DataType) -> pa.Field:
+    change = {"fromType": _delta_type(earlier), "toType": _delta_type(column.type)}
+    return _with_attributes(column, {_TYPE_CHANGES: [*(column_attribute(column, _TYPE_CHANGES) or ()), change]})
+
+
+def _with_attributes(column: pa.Field, attributes: dict[str, Any]) -> pa.Field:
+    encoded = {name.encode(): json.dumps(value) for name, value in attributes.items()}
+    return column.with_metadata((column.metadata or {}) | encoded)
 
 
 def check_column_names(schema: pa.Schema) -> None:

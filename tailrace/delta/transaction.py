@@ -34,6 +34,7 @@ class Transaction:
         self.masked: list[DataFile] = []
         """Files that stay, with a new deletion vector."""
         self.copied_rows = 0
+        self._changes_data = True
         self._deletions: dict[str, BitMap64] = {}
 
     def insert(self, rows: pa.Table) -> None:
@@ -44,6 +45,13 @@ class Transaction:
 
     def remove(self, file: DataFile) -> None:
         self.removed.append(file)
+
+    def rewrite(self) -> None:
+        """In place of any change: store the same rows afresh, as `metadata` lays them out. The feed shows nothing."""
+        self._changes_data = False
+        self.removed += self.snapshot.files.values()
+        for rows in self.reader.scan():
+            self.data.write(rows)
 
     def finish_files(self) -> None:
         """Carry out the deletions, by deletion vectors or by rewriting, and make every file durable."""
@@ -79,8 +87,8 @@ class Transaction:
         actions += [protocol.action()] if protocol != self.snapshot.protocol else []
         actions += [self.metadata.action()] if self.metadata != self.snapshot.metadata else []
         actions += [("txn", {"appId": name, "version": version}) for name, version in applications.items()]
-        actions += [file.remove(timestamp) for file in self.removed]
-        actions += [file.add() for file in (*self.masked, *self.data.files)]
+        actions += [file.remove(timestamp, self._changes_data) for file in self.removed]
+        actions += [file.add(self._changes_data) for file in (*self.masked, *self.data.files)]
         actions += [file.cdc() for file in self.changes.files]
         return self.table.log.append(self.snapshot, timestamp, actions)
 

@@ -1,6 +1,6 @@
 """Where each key's row lies in a table. Held in memory and only ever derived from the table itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,6 +57,14 @@ class KeyIndex:
     def all_except(self, ids: Ids) -> Ids:
         others = self._alive.copy()
         others[ids] = False
+        return np.flatnonzero(others).astype(np.int32)
+
+    def unfound(self, batches: Iterable[Keys]) -> Ids:
+        """The rows whose key is in none of the batches."""
+        others = self._alive.copy()
+        for keys in batches:
+            found = self.find(keys)
+            others[found[found != NONE]] = False
         return np.flatnonzero(others).astype(np.int32)
 
     def places(self, ids: Ids) -> Iterator[tuple[DataFile, RowNumbers]]:

@@ -72,7 +72,7 @@ class Model:
         rows = pa.RecordBatch.from_pylist(self.rows, self.table.schema)
         chunks = [SnapshotRows("t", rows[start : start + 7]) for start in range(0, len(rows), 7)]
         end = SnapshotEnd("t", position or after(self.last), after(self.last))
-        return [SnapshotStart(self.table, len(rows), reason), *chunks, end]
+        return [SnapshotStart(self.table, len(rows), reason, end.position), *chunks, end]
 
     def changes(self, *images):
         """Each image is an operation, a row, and the columns left out of it."""

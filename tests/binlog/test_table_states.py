@@ -164,7 +164,7 @@ def test_a_writer_paused_past_its_last_check_loses_the_next_version(rig, model):
         model.batch((UPDATE_BEFORE, old), (UPDATE, new)) for old, new in [(ROWS[0], changed), (changed, ROWS[0])]
     )
     rig.send(there)
-    paused = rig.mirror._tables["t"]
+    paused = rig.mirror._set.tables["t"]
     rig.restart(shared=True)
     rig.commit(there, back)
     with pytest.raises(CommitConflict):

@@ -1,0 +1,95 @@
+"""Comparing a table with rows read from its source, which goes on changing.
+
+The rows were read at some moment between two positions. The log between those is laid over them, and the table is
+brought to the later one. Whatever a MERGE of the two would then change is a true difference.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from sinks.binlog.application import Application, Gaps
+from sinks.binlog.net_changes import moves_with_gaps
+from sinks.binlog.pending import PendingChanges
+from sinks.binlog.row_buffer import RowBuffer
+from sinks.binlog.scan import delete_unseen
+from sinks.binlog.spill import Spilled, SpillFile
+from sinks.binlog.table import BinlogTable
+from sinks.binlog.tally import Tally
+from tailrace.changes import DELETE, RowChanges, ScanStart, SnapshotStart, Truncate
+from tailrace.errands import Verdict
+from tailrace.positions import Position
+
+
+class Comparison:
+    def __init__(self, table: BinlogTable, start: SnapshotStart | ScanStart) -> None:
+        self.table, self._key, schema = table, start.table.key, start.table.schema
+        self.rows, self.later = PendingChanges(schema, self._key), PendingChanges(schema, self._key)
+        # Chunks hold all that came before them in the stream, and may lack the rest.
+        self._is_whole = isinstance(start, SnapshotStart)
+        self._had = start.position if self._is_whole else Position()
+        self.ceiling: Position | None = None
+        """Set once `rows` are all there. They can be compared when the stream has passed it."""
+        self.is_read = False
+        self._tally = Tally(self._key)
+        self._seen_file, self._seen = SpillFile(), list[Spilled]()
+        if not self._key:
+            self.rows.empty_table()
+
+    def add(self, event: RowChanges | Truncate) -> None:
+        if isinstance(event, RowChanges) and self._key:
+            self._note_seen(event.rows)
+        if self.rows.buffer or self._is_whole:
+            self.later.add(event, self._had)
+
+    def add_rows(self, rows: pa.RecordBatch) -> None:
+        self.rows.add_rows(rows)
+        if self._key:
+            self._note_seen(rows)
+
+    def compare(self) -> None:
+        """The table must have committed all of the stream so far."""
+        if expected := self._overlaid():
+            self._tally.counts_deletes = not self._key
+            Application(expected, self.table.index(), self._tally, False, Gaps.SKIP if self._key else None).run()
+        self.rows.clear()
+        self.later.clear()
+        self.ceiling = None
+
+    def verdict(self) -> Verdict:
+        self.compare()
+        if self._key:
+            self._tally.counts_deletes = True
+            delete_unseen(self.table.index(), self._key, self._seen_keys(), self._tally)
+        self._tally.verdict.rows = self.table.snapshot.row_count
+        return self._tally.verdict
+
+    def close(self) -> None:
+        self.rows.clear()
+        self.later.clear()
+        self._seen_file.close()
+
+    def _overlaid(self) -> RowBuffer | None:
+        expected, later = self.rows.buffer, self.later.buffer
+        if not (expected and later):
+            return expected
+        if later.replaces_table:
+            self.rows.empty_table()
+            expected.close()
+            expected = self.rows.buffer
+            assert expected
+        for rows, operations, unchanged in later.pieces():
+            # Nothing says what the values left out of a moved row were at that moment, so it is not compared.
+            unknown = moves_with_gaps(rows, operations, unchanged, self._key)
+            expected.append(rows, np.where(unknown, np.uint8(DELETE), operations), unchanged)
+            if later.has_spilled:
+                expected.spill()
+        return expected
+
+    def _note_seen(self, rows: pa.RecordBatch) -> None:
+        if len(rows):
+            self._seen.append(self._seen_file.write(rows.select(self._key)))
+
+    def _seen_keys(self) -> Iterator[pa.RecordBatch]:
+        return map(self._seen_file.read, self._seen)

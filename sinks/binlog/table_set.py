@@ -1,0 +1,97 @@
+"""A source's open tables with their states, and how one of them stops without stopping the others."""
+
+import contextlib
+from collections.abc import Iterator
+
+from sinks.binlog.comparison import Comparison
+from sinks.binlog.layouts import layout_after
+from sinks.binlog.load import Load
+from sinks.binlog.net_changes import Drift
+from sinks.binlog.roster import Roster
+from sinks.binlog.scan import TableScan
+from sinks.binlog.states import TableStates
+from sinks.binlog.table import BinlogTable
+from tailrace.errors import DamagedData, NotFound, UnsupportedTable
+from tailrace.progress import Checkpoint, SourceProgress
+from tailrace.source_config import SourceConfig
+from tailrace.warehouse import Warehouse
+
+
+class TableSet:
+    def __init__(self, warehouse: Warehouse, progress: SourceProgress, shared: bool) -> None:
+        self.warehouse, self.progress, self.source, self.shared = warehouse, progress, progress.source, shared
+        self.states, self.roster = TableStates(progress, self.source), Roster(warehouse, self.source)
+        self.tables: dict[str, BinlogTable] = {}
+        self.load: Load | None = None
+        self.comparison: Comparison | None = None
+
+    @property
+    def config(self) -> SourceConfig:
+        return self.warehouse.config.sources[self.source]
+
+    def following(self, name: str) -> BinlogTable | None:
+        return self.tables.get(name) if self.states.follows_log(name) else None
+
+    def open(self, name: str) -> BinlogTable:
+        """At its latest version. Whatever was pending is gone."""
+        self.tables[name] = BinlogTable(name, self.roster.open(name), self.shared)
+        return self.tables[name]
+
+    def continue_from(self, name: str, checkpoint: Checkpoint | None) -> None:
+        table = self.open(name)
+        metadata, described = table.snapshot.metadata, table.source_table
+        if not self.states.follows_log(name):
+            return
+        if not (described and table.origin and checkpoint and table.origin.stream == checkpoint.stream):
+            raise Drift("it does not follow the log's current stream")
+        if table.snapshot.version < checkpoint.versions.get(name, 0):
+            raise Drift("its folder was put back to an earlier version")
+        layout = layout_after(self.config, described, metadata, {column: column for column in metadata.schema.names})
+        if layout.partition_columns != metadata.partition_columns:
+            raise Drift("partition_by changed")
+        if saved := self.states.scan_of(name):
+            table.scan = TableScan.restored(table.table, metadata, described.key, saved)
+        if not table.has_own_log:
+            table.position |= checkpoint.position
+
+    def stop(self, name: str) -> None:
+        """Forget all that is under way for the table."""
+        if table := self.tables.get(name):
+            table.pending.clear()
+            table.scan = None
+        self.abandon_readings(name)
+
+    def abandon_readings(self, name: str | None = None) -> None:
+        """Of that table, or of any. A scan is none of them: it goes on from its last chunk."""
+        if self.load and name in (None, self.load.name):
+            self.load.abandon()
+            self.load = None
+        if self.comparison and name in (None, self.comparison.table.name):
+            self.comparison.close()
+            self.comparison = None
+
+    def await_reading(self, name: str, reason: str, request: bool = False) -> None:
+        self.stop(name)
+        self.states.await_reading(name, reason, request)
+
+    def block(self, name: str, reason: str, remedy: str) -> None:
+        self.stop(name)
+        self.states.block(name, reason, remedy)
+
+    @contextlib.contextmanager
+    def guarding(self, name: str, scans: bool = False) -> Iterator[None]:
+        """Keep one table's trouble from stopping the others."""
+        try:
+            yield
+        except Drift as drift:
+            self.await_reading(name, str(drift), request=True)
+        except DamagedData as error:
+            if scans or self.states.scan_of(name):
+                # Scans that fail lead to a whole snapshot, which can do without the table's files.
+                self.await_reading(name, "one of its files is damaged", request=True)
+            else:
+                self.block(name, error.cause, error.remedy)
+        except UnsupportedTable as error:
+            self.block(name, error.cause, error.remedy)
+        except NotFound as error:
+            self.block(name, error.cause, "Restore its folder from a backup, or exclude the table.")
