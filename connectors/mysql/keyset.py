@@ -28,7 +28,6 @@ _PRINTED = re.compile(rb"[-+0-9.e: ]+")
 @dataclass(frozen=True)
 class _Part:
     column: Column
-    collation: str | None
     descending: bool
 
     @property
@@ -44,7 +43,7 @@ class _Part:
     @property
     def ordering(self) -> tuple[object, ...]:
         """What decides the order of values, and how a cursor spells them. Renaming and widening keep it."""
-        detail = {"enum": self.column.declared, "text": self.collation, "temporal": self.column.base}
+        detail = {"enum": self.column.declared, "text": self.column.collation, "temporal": self.column.base}
         return self.kind, detail.get(self.kind), self.descending
 
     @property
@@ -92,23 +91,20 @@ class Keyset:
         """None if no index gives the rows in an order that a condition can resume."""
         if not table.has_read_views:
             return None
-        scope, where = (session.address.database, table.name), "WHERE table_schema = %s AND table_name = %s"
+        scope = session.address.database, table.name
         columns = {column.name: column for column in table.columns}
-        collations = dict(
-            session.rows(f"SELECT column_name, collation_name FROM information_schema.columns {where}", *scope)
-        )
         # An index on a prefix does not order whole values.
         directions = {
             (index, column): direction
             for index, column, direction in session.rows(
-                f"SELECT index_name, column_name, collation FROM information_schema.statistics {where}"
-                " AND non_unique = 0 AND sub_part IS NULL",
+                "SELECT index_name, column_name, collation FROM information_schema.statistics"
+                " WHERE table_schema = %s AND table_name = %s AND non_unique = 0 AND sub_part IS NULL",
                 *scope,
             )
         }
         for index, names in sorted(table.keys.items(), key=lambda item: item[0] != "PRIMARY"):
             if names == key and all((index, name) in directions for name in key):
-                parts = tuple(_Part(columns[name], collations[name], directions[index, name] == "D") for name in key)
+                parts = tuple(_Part(columns[name], directions[index, name] == "D") for name in key)
                 if all(part.can_be_paged for part in parts):
                     return cls(f"{quoted(*scope)} FORCE INDEX ({quoted(index)})", parts)
         return None

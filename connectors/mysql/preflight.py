@@ -18,6 +18,7 @@ DENIED = (
     ER.SPECIFIC_ACCESS_DENIED_ERROR,
 )
 _NEEDED = {"binlog_format": "ROW", "binlog_row_metadata": "FULL"}
+_FORMAT_NOTE = " Sessions that are open keep the old value. On a replica, STOP REPLICA first."
 _NO_TABLE = "tailrace: no such table"
 
 
@@ -81,8 +82,7 @@ def _setting_problems(variables: dict[str, str]) -> Iterator[TailraceError]:
         if variables[name] != needed:
             yield SourceRefused(
                 f"{name} is {variables[name]}, but must be {needed}.",
-                f"Run: SET PERSIST {name} = '{needed}';"
-                + ("" if name == "binlog_row_metadata" else " Sessions that are open keep the old value."),
+                f"Run: SET PERSIST {name} = '{needed}';" + (_FORMAT_NOTE if name == "binlog_format" else ""),
             )
 
 

@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import TYPE_CHECKING
 
 from connectors.mysql import binlog, history, preflight
@@ -89,6 +90,8 @@ class MySQLSource:
 
         gtids, session = self._server().gtids, self._connect()
         try:
+            if gtids:  # A table's copy can be ahead of the stream, and of a server that took over.
+                history.require_transactions(session, reduce(or_, (copied or {}).values(), position))
             return BinlogReader(
                 session,
                 gtids,

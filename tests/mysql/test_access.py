@@ -108,8 +108,12 @@ def test_client_certificates(database, user, follow, tmp_path):
     url = user(SELECT, *REPLICATION, options="REQUIRE X509")
     assert "TLS" in only_problem(url).remedy
     untrusted = "{}?ssl-cert={}&ssl-key={}".format(url, *Authority(tmp_path).issue("x"))
-    for _ in range(30):  # The server's alert and its hang-up race each other.
+    for _ in range(5):  # The server's alert and its hang-up race each other.
         assert "ssl-cert" in only_problem(untrusted, (SourceRefused, SourceUnreachable)).remedy
+    with Proxy(database) as proxy:
+        proxy.alter = lambda data: data if data[3:5] == b"\0\x0a" else proxy.cut() or b""  # After the greeting.
+        relayed = proxy.url.replace("ssl-mode=DISABLED", urlsplit(untrusted).query)
+        assert "ssl-cert" in only_problem(relayed, SourceUnreachable).remedy
     rig = follow(*TABLES, url="{}?ssl-cert={}&ssl-key={}".format(url, *database.server.authority.issue("client")))
     assert len(rig.run("INSERT INTO parent VALUES (1)")) == 1
 
@@ -181,6 +185,7 @@ def test_foreign_keys_show_through_table_grants(database, user, follow):
     ("name", "value"),
     [
         ("binlog_format", "MIXED"),
+        ("binlog_format", "STATEMENT"),
         ("binlog_row_metadata", "MINIMAL"),
         ("server_id", 0),
     ],

@@ -3,6 +3,7 @@
 import contextlib
 import time
 
+import pymysql
 import pytest
 
 from connectors.mysql import history
@@ -140,6 +141,27 @@ def test_a_replica_promoted_too_early_is_refused(database, replica):
     purge(replica.server)
     with pytest.raises(DifferentServer, match="lacks"):
         verify(replica, stream)
+
+
+def test_a_successor_must_also_have_what_only_a_snapshot_saw(database, replica, proxy, rig):
+    replica.server.promote()
+    insert(database, 1)
+    (copy,) = rig.read([rig.copies["t"].table]).values()
+    switch(rig, proxy, replica.server)
+    rig.source.verify_stream(rig.identity, rig.position)
+    with pytest.raises(DifferentServer, match="lacks"):
+        rig.source.tail(rig.position, [copy.table], {"t": copy.position})
+
+
+def test_a_replica_takes_a_new_binlog_format_only_when_stopped(replica):
+    replica.execute("STOP REPLICA", "SET GLOBAL binlog_format = MIXED", "START REPLICA")
+    try:
+        (problem,) = source_at(replica.url).check()
+        assert "STOP REPLICA first" in problem.remedy
+        with pytest.raises(pymysql.MySQLError, match="applier"):
+            replica.execute("SET GLOBAL binlog_format = ROW")
+    finally:
+        replica.execute("STOP REPLICA", "SET GLOBAL binlog_format = ROW")
 
 
 def test_a_successor_without_the_log_has_the_tables_read_again(database, replica, proxy, rig):

@@ -54,7 +54,7 @@ def test_silence_amid_rows(proxy, source, monkeypatch, read):
 
 def test_the_server_gives_up_on_a_chunk_whose_reader_is_silent(database, source, monkeypatch):
     """So a reader that was cut off does not keep DDL out."""
-    monkeypatch.setattr(scan, "ABANDONED_SECONDS", 1)
+    monkeypatch.setattr(scan, "ABANDONED_SECONDS", 2)
     stream_cells = scan.stream_cells
 
     def alter_meanwhile(*arguments):

@@ -131,7 +131,7 @@ def test_every_type_of_key(database, source, declared):
 )
 def test_shapes_of_index(database, source, shape):
     columns = "a INT NOT NULL, e ENUM('z', 'y', 'x') NOT NULL, b CHAR(9) NOT NULL, v INT NOT NULL"
-    database.execute(*filled(990, f"({columns}, {shape}", "i % 11, 1 + i % 3, i DIV 33, i"))
+    database.execute(*filled(990, f"({columns}, {shape}", "i % 11, 1 + i % 3, i DIV 33, i"), "ANALYZE TABLE t")
     assert_pages_along_the_index(source, *source.discover({}), 100)
 
 
