@@ -46,7 +46,7 @@ def _print_array(items: Iterable[str]) -> str:
 
 
 def _print_object(members: Iterable[tuple[bytes, str]]) -> str:
-    return "{" + ", ".join(f"{_quoted(key)}: {item}" for key, item in members) + "}"
+    return "{" + ", ".join([f"{_quoted(key)}: {item}" for key, item in members]) + "}"
 
 
 class _Document(Generic[Container]):

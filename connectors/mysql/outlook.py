@@ -1,6 +1,5 @@
 """What the catalog says now about the ways from one table to another. The log may be far behind it."""
 
-import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +7,8 @@ from connectors.mysql import binlog, commits
 from connectors.mysql.column_types import modern_name
 from connectors.mysql.dialect import Charset
 from connectors.mysql.foreign_keys import ForeignKeys, Name
-from connectors.mysql.session import Session, quoted
+from connectors.mysql.session import Session
+from connectors.mysql.triggers import sees_triggers
 from tailrace.positions import Position
 
 
@@ -30,7 +30,7 @@ class Outlook:
     def load(cls, session: Session, gtids: bool) -> Self:
         floor, database = binlog.head(session, gtids), session.address.database
         foreign_keys = ForeignKeys.load(session)
-        tables, views = _plain_tables_and_views(session) if _sees_triggers(session) else (set(), set())
+        tables, views = _plain_tables_and_views(session) if sees_triggers(session) else (set(), set())
         charsets = session.rows(
             "SELECT character_set_name, default_collate_name, maxlen FROM information_schema.character_sets"
         )
@@ -56,12 +56,3 @@ def _plain_tables_and_views(session: Session) -> tuple[set[str], set[str]]:
     plain = {name for name, engine in engines.items() if engine in ("InnoDB", "MyISAM")}
     views = {name for name, engine in engines.items() if engine is None}
     return plain - {name for (name,) in session.rows(triggered, database)}, views
-
-
-def _sees_triggers(session: Session) -> bool:
-    """Without the TRIGGER privilege the catalog shows none, and nothing harmless can be tried to find out."""
-    grants = [line for (line,) in session.rows("SHOW GRANTS")]
-    database = quoted(session.address.database)
-    scopes = "|".join(map(re.escape, ("*", database, database.replace("_", r"\_"))))
-    sufficient = re.compile(rf"GRANT ([A-Z ,]*, )?(TRIGGER|ALL PRIVILEGES)(, [A-Z ,]*)? ON ({scopes})\.\* TO ")
-    return any(map(sufficient.match, grants)) and not any(line.startswith("REVOKE") for line in grants)

@@ -11,7 +11,6 @@ _HIDDEN = "a partial JSON update lacks any change by a trigger, and ruling that 
 _WRITES = "a partial JSON update lacks what a BEFORE UPDATE trigger may have done to the document"
 
 _DROP_TRIGGER = re.compile(rb"\bDROP\b.*\bTRIGGER\b", re.IGNORECASE | re.DOTALL)
-_GRANT = re.compile(r"(GRANT|REVOKE) ([A-Z ,]+) ON (.+?) (?:TO|FROM) ")
 
 
 class Triggers:
@@ -55,7 +54,7 @@ class Triggers:
 
 def _before_update(session: Session, table: Name) -> list[str] | None:
     """The bodies of the table's BEFORE UPDATE triggers. None if the server would hide them."""
-    if not _sees_triggers(session, table):
+    if not sees_triggers(session):
         return None
     found = session.rows(
         "SELECT action_statement FROM information_schema.triggers WHERE event_object_schema = %s"
@@ -65,10 +64,10 @@ def _before_update(session: Session, table: Name) -> list[str] | None:
     return [body.decode(errors="replace") if isinstance(body, bytes) else body for (body,) in found]
 
 
-def _sees_triggers(session: Session, table: Name) -> bool:
-    """Read from the grants, since nothing harmless needs this privilege."""
-    database = quoted(table[0])
-    scopes = ("*.*", f"{database}.*", database.replace("_", r"\_") + ".*", quoted(*table))
-    lines = (_GRANT.match(line) for (line,) in session.rows("SHOW GRANTS"))
-    concerning = [line for line in lines if line and {"TRIGGER", "ALL PRIVILEGES"} & set(line[2].split(", "))]
-    return {line[1] for line in concerning if line[3] in scopes} == {"GRANT"}
+def sees_triggers(session: Session) -> bool:
+    """Without the TRIGGER privilege the catalog shows none, and nothing harmless can be tried to find out."""
+    grants = [line for (line,) in session.rows("SHOW GRANTS")]
+    database = quoted(session.address.database)
+    scopes = "|".join(map(re.escape, ("*", database, database.replace("_", r"\_"))))
+    sufficient = re.compile(rf"GRANT ([A-Z ,]*, )?(TRIGGER|ALL PRIVILEGES)(, [A-Z ,]*)? ON ({scopes})\.\* TO ")
+    return any(map(sufficient.match, grants)) and not any(line.startswith("REVOKE") for line in grants)

@@ -122,6 +122,9 @@ def test_documents_that_are_also_written_otherwise(follow, applied):
         f"INSERT INTO t (id) VALUES (1) ON DUPLICATE KEY UPDATE {edit}",
         f"UPDATE t SET doc = JSON_INSERT(doc, CONCAT('$.k', n), 1), {edit}",
         f"UPDATE t SET {edit}, doc = JSON_ARRAY_APPEND(doc, '$.list', n)",
+        "INSERT INTO t SELECT id + 1, doc, n FROM t",
+        f"UPDATE IGNORE t SET {edit}, doc = JSON_REMOVE(doc, '$.list[0]'), id = id + 1",
+        "UPDATE t a, t b SET a.doc = JSON_SET(a.doc, '$.a', 0), b.doc = JSON_SET(b.doc, '$.b', 0) WHERE a.id = b.id",
         f"UPDATE t SET {edit}",
     )
     assert_followed(rig, PARTIAL, *writes)
@@ -153,7 +156,7 @@ def test_diffs_are_not_trusted_beside_a_trigger_that_may_write_the_document(data
 
 
 def test_diffs_are_not_trusted_while_triggers_are_hidden(database, follow, user):
-    database.execute(*TABLE, f"CREATE ROLE {database.name}", f"GRANT TRIGGER ON t TO {database.name}")
+    database.execute(*TABLE, f"CREATE ROLE {database.name}", f"GRANT TRIGGER ON * TO {database.name}")
     grants = ("SELECT ON DB.*", "REPLICATION SLAVE, REPLICATION CLIENT ON *.*")
     edit = (PARTIAL, "UPDATE t SET n = n + 1, doc = JSON_SET(doc, '$.a', n + 5)")
     (event,) = follow(url=user(*grants)).run(*edit)

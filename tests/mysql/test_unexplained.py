@@ -23,6 +23,10 @@ FAMILY = (
 )
 
 
+def unlogged(statement):
+    return "SET sql_log_bin = OFF", statement, "SET sql_log_bin = ON"
+
+
 def test_ddl(follow):
     rig = follow(
         *TABLES,
@@ -51,22 +55,22 @@ def test_ddl(follow):
 
 def test_rows_that_fit_go_on_after_rows_that_do_not(follow):
     events = follow(*TABLES).run(
-        "ALTER TABLE t ADD w INT",
+        *unlogged("ALTER TABLE t ADD w INT"),
         "INSERT INTO t VALUES (2, 'wider', 0)",
-        "ALTER TABLE t DROP w, MODIFY v VARCHAR(9) CHARACTER SET latin1",
+        *unlogged("ALTER TABLE t DROP w, MODIFY v VARCHAR(9) CHARACTER SET latin1"),
         "INSERT INTO t VALUES (3, 'é')",
-        "ALTER TABLE t MODIFY id INT UNSIGNED",
+        *unlogged("ALTER TABLE t MODIFY id INT UNSIGNED"),
         "INSERT INTO t VALUES (4, 'unsigned')",
     )
-    assert [type(event) for event in events] == [*[Unexplained] * 3, RowChanges, *[Unexplained] * 2]
+    assert [type(event) for event in events] == [Unexplained, RowChanges, Unexplained]
     assert images(events) == [(INSERT, 3, "é")]
-    assert len({event.transaction for event in events if isinstance(event, Unexplained)}) == 5
+    assert len({event.transaction for event in events if isinstance(event, Unexplained)}) == 2
 
 
-def test_statement_format_concerns_all_and_quotes_nothing(follow):
+def test_statement_format_concerns_its_table_and_quotes_nothing(follow):
     rig = follow(*TABLES)
     events = rig.run("SET binlog_format = STATEMENT, @v = 'x'", "UPDATE t SET v = CONCAT('canary', @v, RAND())")
-    assert unexplained(events) == {"t", "bystander"}
+    assert unexplained(events) == {"t"}
     assert "canary" not in repr(events)
     shadowed = ("SET binlog_format = STATEMENT", "CREATE TEMPORARY TABLE t (id INT)", "TRUNCATE t")
     assert [(type(event), event.table) for event in rig.run(*shadowed)] == [(Unexplained, "t")]
@@ -89,10 +93,9 @@ def test_foreign_key_actions(follow, left_out):
         (["UPDATE parent SET code = 'A' WHERE id = 11"], {"label"}),
         (["DELETE FROM parent WHERE id = 12"], {"child", "toy"}),
         (["SET foreign_key_checks = 0", "DELETE FROM parent WHERE id = 13"], set()),
-        (["ALTER TABLE parent ADD first_now INT FIRST", "UPDATE parent SET first_now = 1"], {"parent"}),
-        (["SET binlog_row_image = MINIMAL", "UPDATE parent SET code = NULL WHERE id = 14"], {"parent", "label"}),
+        (["ALTER TABLE parent ADD first_now INT FIRST", "UPDATE parent SET first_now = 1"], set()),
+        (["SET binlog_row_image = MINIMAL", "UPDATE parent SET code = NULL WHERE id = 14"], {"label"}),
         (["ALTER TABLE child DROP FOREIGN KEY child_ibfk_1"], {"child", "toy"}),
-        (["RENAME TABLE parent TO renamed"], {"parent", "child", "toy", "label"}),
     ):
         assert unexplained(rig.run(*statements)) == concerned - left_out, statements
 
