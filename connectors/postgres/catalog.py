@@ -38,6 +38,10 @@ SELECT (
     SELECT json_agg(json_build_object(
         'root', root::int8, 'oid', c.oid::int8, 'schema', nspname, 'name', relname, 'kind', relkind,
         'logged', relpersistence = 'p', 'identity', relreplident, 'file', relfilenode::int8, 'rows', reltuples,
+        'toast_table', reltoastrelid::int8, 'last_number', relnatts,
+        'seen_at', CASE WHEN pg_is_in_recovery() THEN 0 ELSE (pg_current_wal_insert_lsn() - '0/0')::int8 END,
+        'dropped', ARRAY(SELECT json_build_array(attnum, xmin::text::int8) FROM pg_attribute
+                         WHERE attrelid = c.oid AND attisdropped),
         'attachment', attachment, 'owner', pg_get_userbyid(relowner), 'user', current_user,
         'owned', pg_has_role(relowner, 'USAGE'), 'rows_hidden', relrowsecurity AND row_security_active(c.oid),
         -- These two are NULL for what has just been dropped.
@@ -56,12 +60,12 @@ SELECT (
                 AND indpred IS NULL AND indexprs IS NULL ORDER BY indexrelid),
         'attributes', ARRAY(
             SELECT json_build_array(
-                attnum, attname, atttypid::int8, atttypmod, a.xmin::text, attgenerated,
+                attnum, attname, atttypid::int8, atttypmod, a.xmin::text, attgenerated, atthasmissing,
                 CASE WHEN c.oid IN (SELECT oid FROM generating) THEN concat(
                     format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, 0)::regcollation) END,
                 CASE WHEN attgenerated::text = $3 THEN (
                     SELECT json_build_array(
-                        pg_get_expr(adbin, adrelid),
+                        d.oid::int8, pg_get_expr(adbin, adrelid),
                         ARRAY(SELECT DISTINCT refobjsubid FROM pg_depend
                               WHERE classid = d.tableoid AND objid = d.oid AND refclassid = c.tableoid
                                 AND refobjid = c.oid AND refobjsubid NOT IN (0, attnum) ORDER BY 1),
@@ -79,13 +83,19 @@ SELECT (
         concat((SELECT string_agg(concat(e.oid, ':', e.xmin), ',' ORDER BY e.oid) FROM pg_enum e
                 WHERE enumtypid = t.oid),
                (SELECT string_agg(concat(attnum, ':', atttypid), ',' ORDER BY attnum) FROM pg_attribute
-                WHERE attrelid = typrelid AND attnum > 0))))
+                WHERE attrelid = typrelid AND attnum > 0)),
+        (SELECT count(*) = 0 OR (bool_and(made = t.xmin) AND count(DISTINCT command::text) = 1)
+                OR min(age(made)) > (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = $2::name)
+         FROM (SELECT xmin, cmin FROM pg_enum WHERE enumtypid = t.oid UNION ALL
+               SELECT xmin, cmin FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0) parts (made, command)
+        ) IS TRUE))
     FROM pg_type t WHERE t.oid IN (SELECT part FROM used)
 )
 """
 
 
 class Expression(NamedTuple):
+    oid: int
     sql: str
     inputs: list[int]
     """Attribute numbers."""
@@ -99,6 +109,8 @@ class Attribute(NamedTuple):
     modifier: int
     version: str
     generated: str
+    fills_old_rows: bool
+    """It was added with a default."""
     declaration: str | None
     """Type and collation in SQL; only in a table with an `expression`."""
     expression: Expression | None
@@ -124,7 +136,13 @@ class Relation:
     logged: bool
     identity: str
     file: int
+    toast_table: int
     rows: float
+    last_number: int
+    dropped: list[tuple[int, int]]
+    """For each dropped column, its number and the ID of the transaction that dropped it."""
+    seen_at: int
+    """An offset of the log past all the DDL that shows here."""
     attachment: str
     """Changes when a partition is detached and attached again."""
     membership: str | None
@@ -179,12 +197,15 @@ class Catalog:
 
     def select(self, selects: Callable[[str], bool]) -> dict[str, list[Relation]]:
         """The tables behind each selected name in the warehouse. More than one is a clash."""
-        oids = {}
-        for oid, schema, table in self._session.rows(_ROOTS):
-            if selects(warehouse_name(schema, table)):
-                oids[oid] = warehouse_name(schema, table)
+        oids: dict[int, str] = {}
+        roots: dict[int, Relation] | None = None
+        # Again if one was dropped between the two statements: another may have taken its name.
+        while roots is None or len(roots) < len(oids):
+            names = {oid: warehouse_name(schema, table) for oid, schema, table in self._session.rows(_ROOTS)}
+            oids = {oid: name for oid, name in names.items() if selects(name)}
+            roots = self.read(oids)
         found = defaultdict(list)
-        for oid, root in self.read(oids).items():
+        for oid, root in roots.items():
             found[oids[oid]].append(root)
         return dict(sorted(found.items()))
 

@@ -32,9 +32,9 @@ class CopyStream:
     def __init__(self, session: Session, command: str) -> None:
         self.messages = Messages()
         self.ended = False
-        self._pgconn = session.pgconn
+        self._session, self._pgconn = session, session.pgconn
         self._poll = select.poll()
-        with translated():
+        with session.deadline(patient=True), translated():
             self._poll.register(self._pgconn.socket, select.POLLIN)
             self._pgconn.send_query(command.encode())
             self._flush()
@@ -66,8 +66,14 @@ class CopyStream:
     def fill(self, limit: int) -> None:
         """Wait until the buffer has `limit` bytes or the stream has ended."""
         while len(self.messages.data) < limit and not self.ended:
-            if not self.gather(limit) and not self.ended:
-                self.wait(_LONGEST_WAIT)
+            # Anew after each gulp, so that a slow line does not pass for a silent one.
+            with self._session.deadline(patient=True):
+                renewal = time.monotonic() + _LONGEST_WAIT
+                while len(self.messages.data) < limit and not self.ended:
+                    if not self.gather(limit):
+                        self.wait(0 if self.ended else _LONGEST_WAIT)
+                    elif time.monotonic() > renewal:
+                        break
 
     def wait(self, seconds: float) -> None:
         self._poll.poll(1000 * min(max(seconds, 0), _LONGEST_WAIT))

@@ -6,7 +6,11 @@ from typing import Final, NamedTuple
 import pyarrow as pa
 from psycopg.postgres import types as built_in
 
+from tailrace.conversions import keeps_values
+
 _NUMERIC: Final = built_in["numeric"].oid
+_NUMERIC_ARRAY: Final = built_in["numeric"].array_oid
+_TEXTS: Final = {built_in["text"].oid, built_in["varchar"].oid}
 _WIDEST_DECIMAL: Final = 38
 _FIXED: Final = {
     built_in[name].oid: kind
@@ -36,6 +40,8 @@ class DataType(NamedTuple):
     """The types directly inside this one."""
     version: str
     """Of an enum's labels or a composite's fields."""
+    settled: bool
+    """They are as they were made, or have not changed within the log that the slot keeps."""
 
 
 class Types:
@@ -46,6 +52,9 @@ class Types:
         """The type and modifier under any domains."""
         entry = self._types[oid]
         return self._base(entry.domain_base, entry.domain_modifier) if entry.domain_base else (entry, modifier)
+
+    def base_type(self, oid: int) -> int:
+        return self._base(oid, -1)[0].oid
 
     def arrow(self, oid: int, modifier: int) -> pa.DataType:
         entry, modifier = self._base(oid, modifier)
@@ -60,6 +69,22 @@ class Types:
         """Changes when stored values of the type may print differently."""
         entry = self._types[oid]
         return entry.version + "".join(map(self.versions, entry.parts))
+
+    def is_settled(self, oid: int) -> bool:
+        entry = self._types[oid]
+        return entry.settled and all(map(self.is_settled, entry.parts))
+
+
+def print_alike(oid: int, other: int) -> bool:
+    """Whether the same stored bytes are the same value. Not so for every cast that needs no rewrite."""
+    return oid == other or {oid, other} <= _TEXTS
+
+
+def holds_values_of(oid: int, modifier: int, other_modifier: int) -> bool:
+    """Only for numeric does the modifier choose the Arrow type."""
+    return oid not in (_NUMERIC, _NUMERIC_ARRAY) or keeps_values(
+        _scalar(_NUMERIC, other_modifier), _scalar(_NUMERIC, modifier)
+    )
 
 
 def _scalar(oid: int, modifier: int) -> pa.DataType:

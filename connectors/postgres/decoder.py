@@ -2,8 +2,9 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -11,20 +12,32 @@ from numpy.typing import NDArray
 
 from connectors.postgres import pgoutput, wal
 from connectors.postgres.copystream import Messages
-from connectors.postgres.definition import shape
+from connectors.postgres.matching import Numbers, match, match_exactly
 from connectors.postgres.rows import Decoded, Evaluate, RowDecoder, Stretch
 from connectors.postgres.values import MALFORMED
 from connectors.source import BATCH_BYTES
 from tailrace.changes import RowChanges, SourceTable, Truncate, Unexplained
 from tailrace.errors import UnreadableLog
-from tailrace.positions import Transaction
+from tailrace.positions import Position, Transaction
 
 Event = RowChanges | Truncate | Unexplained
 Interruptions = dict[int, Truncate | Unexplained]
 """By message, a table's events other than rows."""
+IsReady = Callable[[Mapping[int, int], Collection[int]], bool]
+"""Takes, by table, the last commit that may describe it, and the IDs of all transactions that are to be decoded."""
 
 _NOT_MIRRORED: Final = -1
 _INDEX_BITS: Final = 31
+
+
+class Trust(Enum):
+    """What a table's definition says about the Relation messages that come next."""
+
+    CURRENT = auto()
+    """It is from after them."""
+    SAME_COLUMNS = auto()
+    """It is out of date, but holds for those that agree with it."""
+    NONE = auto()
 
 
 class _Layout(NamedTuple):
@@ -36,7 +49,13 @@ class _Layout(NamedTuple):
 
 
 class Decoder:
-    def __init__(self, tables: Sequence[SourceTable], offset: int, evaluate: Evaluate) -> None:
+    def __init__(
+        self,
+        tables: Sequence[SourceTable],
+        offset: int,
+        evaluate: Evaluate,
+        copied: Mapping[str, Position] | None = None,
+    ) -> None:
         self.offset = offset
         """Every transaction before this has been decoded."""
         self.committed_at: float | None = None
@@ -44,19 +63,34 @@ class Decoder:
         """The commit LSN of a transaction of which only a part has been decoded."""
         self.xids: list[int] = []
         """Of the transactions that began in the last call of `decode`."""
-        self._tables = [RowDecoder(table, evaluate) for table in tables]
+        self.tables = [RowDecoder(table, evaluate) for table in tables]
+        self.trust = [Trust.SAME_COLUMNS] * len(tables)
+        self._evaluate, self._open_xid = evaluate, 0
+        self._copied_until = [(copied or {}).get(table.name, Position()).next_offset(wal.ORIGIN) for table in tables]
         self._leaves = {
-            leaf.oid: (number, leaf.shape)
-            for number, table in enumerate(self._tables)
-            for leaf in table.definition.leaves
+            leaf.oid: (number, place)
+            for number, table in enumerate(self.tables)
+            for place, leaf in enumerate(table.definition.leaves)
         }
+        """By OID, the table's number and the place among its leaves."""
+        self._numbers_of_relation: dict[int, Numbers | None] = {}
         self._layouts = {_Layout(_NOT_MIRRORED, ()): 0}
         """Each one's number, in order."""
         self._layout_of_relation: dict[int, int] = {}
         self._arrange_layouts()
 
-    def decode(self, messages: Messages) -> list[Event]:
-        """Take out the whole transactions; or, if there is none and the buffer is full, a part of one."""
+    def redefine(self, number: int, table: SourceTable) -> None:
+        """With the same leaves."""
+        self.tables[number] = RowDecoder(table, self._evaluate)
+        for leaf in self.tables[number].definition.leaves:
+            if leaf.oid in self._numbers_of_relation:
+                self._lay_out(leaf.oid, self._numbers_of_relation[leaf.oid])
+
+    def decode(self, messages: Messages, is_ready: IsReady = lambda *_: True) -> list[Event]:
+        """Take out the whole transactions; or, if there is none and the buffer is full, a part of one.
+
+        `is_ready` is asked only between transactions, and may redefine tables.
+        """
         self.xids = []
         if not messages.sizes:
             return []
@@ -67,12 +101,19 @@ class Decoder:
         if frames.understood < len(messages.sizes):
             kind = int(frames.kinds[frames.understood])
             raise self._unreadable(f"an unknown, damaged or misplaced message (type {kind:#04x})")
+        if self.open_transaction and frames.whole:
+            first_commit = int(np.argmax(frames.kinds == pgoutput.COMMIT))
+            if (frames.kinds[first_commit:] == pgoutput.RELATION).any():
+                frames = pgoutput.frame(wire, bounds[: first_commit + 2], self.open_transaction)
         count = frames.whole or (len(messages.sizes) if len(wire) >= BATCH_BYTES else 0)
+        xids = pgoutput.transaction_ids(wire, bounds, frames.kinds[:count])
+        if count and not self.open_transaction and not is_ready(self._described(wire, bounds, frames), xids):
+            return []
         try:
-            events = list(self._events(wire, bounds, frames, count))
+            events = list(self._events(wire, bounds, frames, count, [self._open_xid, *xids]))
         except (*MALFORMED, struct.error):
             raise self._unreadable("a damaged message") from None
-        self.xids = pgoutput.transaction_ids(wire, bounds, frames.kinds[:count])
+        self.xids, self._open_xid = xids, xids[-1] if xids else self._open_xid
         messages.drop(count)
         if count:
             self.open_transaction = 0 if frames.whole else frames.open_transaction
@@ -84,18 +125,36 @@ class Decoder:
     def _unreadable(self, what: str) -> UnreadableLog:
         return UnreadableLog(f"The Postgres log has {what} after {wal.format_lsn(self.offset)}.")
 
+    def _described(self, wire: NDArray[np.uint8], bounds: NDArray[np.int64], frames: pgoutput.Frames) -> dict[int, int]:
+        if not frames.whole:
+            # The rest of a large transaction may describe any table, and nothing can be redefined within it.
+            return dict.fromkeys(range(len(self.tables)), frames.open_transaction)
+        return {
+            self._leaves[oid][0]: int(frames.transactions[index])
+            for index in np.flatnonzero(frames.kinds[: frames.whole] == pgoutput.RELATION)
+            if (oid := pgoutput.relation_oid(wire, bounds[index])) in self._leaves
+        }
+
     def _events(
-        self, wire: NDArray[np.uint8], bounds: NDArray[np.int64], frames: pgoutput.Frames, count: int
+        self,
+        wire: NDArray[np.uint8],
+        bounds: NDArray[np.int64],
+        frames: pgoutput.Frames,
+        count: int,
+        xids: Sequence[int],
     ) -> Iterator[Event]:
+        """`xids` has that of the transaction that was open, and then one for each BEGIN."""
         # Keys sort by relation and then by message, so a search finds the layout in force for each row.
         announced = {oid << _INDEX_BITS: layout for oid, layout in self._layout_of_relation.items()}
         interruptions: defaultdict[int, Interruptions] = defaultdict(dict)
         kinds = frames.kinds[:count]
+        begins = np.flatnonzero(kinds == pgoutput.BEGIN)
         for index in np.flatnonzero((kinds == pgoutput.RELATION) | (kinds == pgoutput.TRUNCATE)).tolist():
             message = wire[bounds[index] : bounds[index + 1]].tobytes()
             if kinds[index] == pgoutput.RELATION:
                 relation = pgoutput.parse_relation(message)
-                announced[relation.oid << _INDEX_BITS | index] = self._announce(relation)
+                numbers = self._match(relation, int(frames.transactions[index]), xids[int(begins.searchsorted(index))])
+                announced[relation.oid << _INDEX_BITS | index] = self._lay_out(relation.oid, numbers)
             else:
                 for table, event in self._truncations(pgoutput.parse_truncate(message), _transaction(frames, index)):
                     interruptions[table][index] = event
@@ -106,19 +165,32 @@ class Decoder:
         layout_of = _layouts_in_force(announced, frames.relations[messages], messages)
         table_of = self._table_of_layout[layout_of]
         order = np.argsort(table_of, kind="stable")
-        edges = np.searchsorted(table_of[order], np.arange(len(self._tables) + 1))
+        edges = np.searchsorted(table_of[order], np.arange(len(self.tables) + 1))
         stretch = Stretch(wire, bounds, frames.transactions, self._targets)
         for table in sorted({*np.flatnonzero(np.diff(edges)).tolist(), *interruptions}):
             own = order[edges[table] : edges[table + 1]]
+            # Their rows may be from before a rewrite, and need not fit the table's types.
+            own = own[frames.transactions[messages[own]] >= self._copied_until[table]]
             yield from self._table_events(table, stretch, messages[own], layout_of[own], interruptions[table])
 
-    def _announce(self, relation: pgoutput.RelationMessage) -> int:
-        table, expected = self._leaves.get(relation.oid, (_NOT_MIRRORED, ""))
-        fits = shape(relation.full_identity, relation.columns) == expected
-        targets = tuple(self._tables[table].columns[column.name] for column in relation.columns) if fits else ()
-        number = self._layouts.setdefault(_Layout(table, targets), len(self._layouts))
-        self._layout_of_relation[relation.oid] = number
-        return number
+    def _match(self, relation: pgoutput.RelationMessage, commit: int, xid: int) -> Numbers | None:
+        if relation.oid not in self._leaves:
+            return None
+        table, place = self._leaves[relation.oid]
+        definition = self.tables[table].definition
+        leaf = definition.leaves[place]
+        if relation.full_identity != leaf.full_identity or self.trust[table] is Trust.NONE:
+            return None
+        if self.trust[table] is Trust.SAME_COLUMNS:
+            return match_exactly(relation.columns, definition.layouts[leaf.layout])
+        return match(relation.columns, definition.layouts[leaf.layout], commit, xid)
+
+    def _lay_out(self, oid: int, numbers: Numbers | None) -> int:
+        table, place = self._leaves.get(oid, (_NOT_MIRRORED, 0))
+        targets = self.tables[table].targets(place, numbers) if numbers else ()
+        self._numbers_of_relation[oid] = numbers
+        self._layout_of_relation[oid] = self._layouts.setdefault(_Layout(table, targets), len(self._layouts))
+        return self._layout_of_relation[oid]
 
     def _arrange_layouts(self) -> None:
         """Lay them out for the kernel."""
@@ -133,7 +205,7 @@ class Decoder:
         if not self._layout_of_relation.keys() >= set(oids):
             raise ValueError("a relation was not announced")
         for number in {self._leaves[oid][0] for oid in oids if oid in self._leaves}:
-            decoder = self._tables[number]
+            decoder = self.tables[number]
             if {leaf.oid for leaf in decoder.definition.leaves} <= set(oids):
                 yield number, Truncate(decoder.table.name, transaction)
             else:
@@ -147,9 +219,12 @@ class Decoder:
         layout_of: NDArray[np.int64],
         interruptions: Interruptions,
     ) -> Iterator[Event]:
-        decoder = self._tables[table]
+        decoder = self.tables[table]
         fits = self._targets[layout_of, 0] > 0
-        misfits = dict.fromkeys(messages[~fits].tolist(), "its columns or its replica identity changed")
+        misfits = dict.fromkeys(
+            messages[~fits].tolist(),
+            "its columns or its replica identity changed in a way that the log does not explain",
+        )
         decoded = decoder.decode(stretch, messages[fits], layout_of[fits]) if fits.any() else None
         for index, reason in (misfits | decoded.misfits if decoded else misfits).items():
             interruptions[index] = Unexplained(decoder.table.name, _transaction(stretch, index), reason)

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from connectors.cells import NULL, UNCHANGED
-from connectors.postgres.definition import LoggedColumn
 from connectors.postgres.wal import DATA_HEADER
 from tailrace import changes
 from tailrace.kernels import kernel
@@ -40,6 +39,13 @@ class Frames(NamedTuple):
     """The commit LSN of the transaction that goes on after the last message, or 0."""
 
 
+class LoggedColumn(NamedTuple):
+    name: str
+    type: int
+    modifier: int
+    in_identity: bool
+
+
 class RelationMessage(NamedTuple):
     oid: int
     full_identity: bool
@@ -48,6 +54,10 @@ class RelationMessage(NamedTuple):
 
 def status_update(received: int, confirmed: int, now: float, *, ask: bool) -> bytes:
     return struct.pack(">cQQQq?", b"r", received, confirmed, confirmed, int((now - EPOCH) * 1e6), ask)
+
+
+def relation_oid(wire: NDArray[np.uint8], start: int) -> int:
+    return int.from_bytes(wire[start + DATA_HEADER + 1 : start + _TUPLES_START].tobytes())
 
 
 def parse_relation(message: bytes) -> RelationMessage:

@@ -2,18 +2,20 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from connectors.postgres import pgoutput, session, wal
 from connectors.postgres.copystream import NAP_SECONDS, CopyStream
 from connectors.postgres.decoder import Decoder
 from connectors.postgres.failures import StatementFailed
+from connectors.postgres.lookout import Lookout
 from connectors.postgres.session import Session
 from connectors.postgres.slot import Slot
+from connectors.postgres.watch import Watch
 from connectors.postgres.writers import Carried
 from connectors.source import BATCH_BYTES
-from tailrace.changes import ChangeBatch, SourceTable
+from tailrace.changes import Alteration, ChangeBatch, SourceTable
 from tailrace.errors import PositionLost, SourceUnreachable, TailraceError, UnreadableLog
 from tailrace.positions import Position
 
@@ -27,9 +29,18 @@ _MISSING: Final = ("42704", "55000", "58P01")
 
 class PostgresReader:
     def __init__(
-        self, url: str, name: str, offset: int, tables: Sequence[SourceTable], head: wal.Mark | None, carried: Carried
+        self,
+        url: str,
+        name: str,
+        offset: int,
+        tables: Sequence[SourceTable],
+        copied: Mapping[str, Position],
+        head: wal.Mark | None,
+        watch: Watch,
+        carried: Carried,
     ) -> None:
         """`name` is that of the slot and the publication."""
+        self._streaming = False
         with contextlib.ExitStack() as stack, self._log_errors():
             # A replication connection answers no queries while it streams.
             self._queries = stack.enter_context(Session(url))
@@ -44,7 +55,8 @@ class PostgresReader:
                 self._stream = CopyStream(sender, start)
             # Again, now that nobody else can move the slot: the server would skip ahead without a word.
             self._slot.verify(offset)
-            self._decoder = Decoder(tables, offset, self._queries.printed)
+            self._decoder = Decoder(tables, offset, self._queries.printed, copied)
+            self._lookout = Lookout(self._queries, name, watch, self._decoder)
             self._marks = [head] if head else []
             self._sessions = stack.pop_all()
         self._carried = carried
@@ -52,12 +64,19 @@ class PostgresReader:
         self._timestamp: float | None = None
         self._asked_at = self._marked_at = float("-inf")
         self._unanswered_since: float | None = None
-        self._streaming = True
+        self._streaming, self._held_back = True, False
 
-    def read(self, timeout: float) -> ChangeBatch:
+    def read(self, timeout: float) -> ChangeBatch | Alteration:
+        if self._lookout.alterations:
+            return self._lookout.alterations.popleft()
         with self._log_errors():
-            self._gather(timeout)
-            events = self._decoder.decode(self._stream.messages)
+            # What an alteration or the end of a large transaction has left in the buffer need not wait for more.
+            self._gather(0 if self._held_back else timeout)
+            was_open = self._decoder.open_transaction
+            events = self._decoder.decode(self._stream.messages, self._lookout.is_ready)
+            self._held_back = bool(self._lookout.alterations or was_open > self._decoder.open_transaction)
+            if self._lookout.alterations:
+                return self._lookout.alterations.popleft()
             self._carried.add(self._decoder.xids, self._queries)
             self._carried.offset = self._decoder.offset
             if self._decoder.open_transaction:
@@ -125,7 +144,10 @@ class PostgresReader:
         try:
             yield
         except SourceUnreachable:
-            self._streaming = False
+            was_streaming, self._streaming = self._streaming, False
+            if was_streaming and self._stream.ended:
+                with contextlib.suppress(SourceUnreachable):
+                    self._slot.verify_after_ejection(self._decoder.offset)
             raise
         except StatementFailed as failure:
             self._streaming = False

@@ -51,12 +51,22 @@ class RowDecoder:
     def __init__(self, table: SourceTable, evaluate: Evaluate) -> None:
         self.table, self.definition, self._evaluate = table, Definition.of(table), evaluate
         self.columns = {name: index for index, name in enumerate(table.schema.names)}
+        self._was_altered = any(field.added_by for layout in self.definition.layouts for field in layout)
         self._kinds = table.schema.types
         self._generated = {column.name: column for column in self.definition.generated}
 
+    def targets(self, leaf: int, numbers: Sequence[int]) -> tuple[int, ...]:
+        """Where in the cells these columns of a leaf go."""
+        layout = self.definition.layouts[self.definition.leaves[leaf].layout]
+        present = {field.number: self.columns[field.names[-1]] for field in layout if field.dropped_by is None}
+        return tuple(present.get(number, len(self.columns)) for number in numbers)
+
     def decode(self, stretch: Stretch, messages: NDArray[np.int64], layout_of: NDArray[np.int64]) -> Decoded:
         capacity = 2 * len(messages)
-        cells = Cells(stretch.wire, len(self.columns), capacity)
+        # Older rows may lack a column, or have dropped ones, which all go to a spare.
+        cells = Cells(stretch.wire, len(self.columns) + 1, capacity)
+        if self._was_altered:
+            cells.values[:], cells.lengths[:] = 0, NULL
         operations, sources = np.empty(capacity, np.uint8), np.empty(capacity, np.int64)
         cells.rows, left_out = pgoutput.split_rows(
             stretch.wire,

@@ -10,8 +10,8 @@ from typing import Any, Final, Self
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from connectors.postgres.failures import login_failure, statement_failure
-from tailrace.errors import ConfigError, SourceUnreachable
+from connectors.postgres.failures import SourceBusy, login_failure, statement_failure
+from tailrace.errors import ConfigError, SourceUnreachable, TailraceError
 
 SILENCE_SECONDS = 60.0
 """How long the server may take over something that it normally answers at once."""
@@ -54,6 +54,10 @@ _PIN: Final = (
     + ", ".join(f"('{name}', '{value}')" for name, value in _PINNED.items())
     + ") pinned (name, wanted) USING (name)"
 )
+_AT_WORK: Final = (
+    "SELECT 1 FROM pg_stat_activity WHERE pid = $1 AND NOT starts_with(state, 'idle')"
+    " AND wait_event_type IS DISTINCT FROM 'Client'"
+)
 
 
 def parse_url(url: str) -> dict[str, str]:
@@ -85,7 +89,7 @@ class Session:
             )
         except psycopg.Error as error:
             raise login_failure(error, options) from None
-        self.pgconn = self._connection.pgconn
+        self.pgconn, self._url = self._connection.pgconn, url
         try:
             self.rows(_PIN)
         except BaseException:
@@ -106,8 +110,8 @@ class Session:
         self._connection.close()
 
     def rows(self, statement: str, *parameters: object, patient: bool = False) -> Sequence[Any]:
-        """`patient` is for statements that may take any time; TCP keepalives then notice a dead server."""
-        with translated(), contextlib.nullcontext() if patient else self.deadline():
+        """`patient` is for statements that may take any time."""
+        with translated(), self.deadline(patient=patient):
             cursor = self._connection.execute(statement, parameters or None)
             return cursor.fetchall() if cursor.description else []
 
@@ -130,27 +134,40 @@ class Session:
         self.rows("COMMIT")
 
     @contextlib.contextmanager
-    def deadline(self) -> Iterator[None]:
-        """Cut the connection if the block takes too long: libpq has no timeout for an answer."""
-        expired = threading.Event()
-        with socket.socket(fileno=os.dup(self.pgconn.socket)) as line:
+    def deadline(self, *, patient: bool = False) -> Iterator[None]:
+        """Cut the connection if the block takes too long: libpq has no timeout for an answer.
 
-            def cut() -> None:
-                expired.set()
-                with contextlib.suppress(OSError):
-                    line.shutdown(socket.SHUT_RDWR)
+        If `patient`, not for as long as another connection finds the server at work on it.
+        """
+        done, expired, process = threading.Event(), threading.Event(), self.pgconn.backend_pid
 
-            timer = threading.Timer(SILENCE_SECONDS, cut)
-            timer.daemon = True
-            timer.start()
-            try:
-                yield
-            except (psycopg.Error, SourceUnreachable):
-                if expired.is_set():
-                    raise silence() from None
-                raise
-            finally:
-                timer.cancel()
+        def watch(line: socket.socket) -> None:
+            with line:
+                while not done.wait(SILENCE_SECONDS):
+                    if not (patient and self._is_at_work(process)) and not done.is_set():
+                        expired.set()
+                        with contextlib.suppress(OSError):
+                            line.shutdown(socket.SHUT_RDWR)
+                        return
+
+        threading.Thread(target=watch, args=[socket.socket(fileno=os.dup(self.pgconn.socket))], daemon=True).start()
+        try:
+            yield
+        except (psycopg.Error, SourceUnreachable):
+            if expired.is_set():
+                raise silence() from None
+            raise
+        finally:
+            done.set()
+
+    def _is_at_work(self, process: int) -> bool:
+        try:
+            with Session(self._url) as other:
+                return bool(other.rows(_AT_WORK, process))
+        except SourceBusy:
+            return True  # The server answers, but has no connection to spare.
+        except TailraceError:
+            return False
 
 
 def silence() -> SourceUnreachable:

@@ -27,6 +27,8 @@ class SlotState(NamedTuple):
     holder: int | None
     confirmed: int | None
     invalidated: bool
+    doomed: bool
+    """The next checkpoint invalidates it."""
 
 
 class Slot:
@@ -36,8 +38,8 @@ class Slot:
     def state(self) -> SlotState | None:
         found = self._session.rows(
             "SELECT active_pid, (confirmed_flush_lsn - '0/0')::int8,"
-            " wal_status = 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL"
-            " FROM pg_replication_slots slot WHERE slot_name = $1",
+            " wal_status = 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL,"
+            " wal_status = 'unreserved' FROM pg_replication_slots slot WHERE slot_name = $1",
             self.name,
         )
         return SlotState(*found[0]) if found else None
@@ -80,6 +82,13 @@ class Slot:
                 " use it again, run: SELECT pg_drop_replication_slot('%s'); DROP PUBLICATION %s;",
                 *(name, held, name, name),
             )
+
+    def verify_after_ejection(self, offset: int) -> None:
+        """To invalidate a slot, the server first ends its sender, and does not tell it why."""
+        deadline = time.monotonic() + RELEASE_SECONDS
+        while (state := self.state()) and state.doomed and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self.verify(offset)
 
     def verify(self, offset: int) -> None:
         """Raise PositionLost unless the slot still has every commit from `offset` on."""

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from connectors.postgres import preflight, wal
 from connectors.postgres.catalog import Catalog, Relation
+from connectors.postgres.definition import Definition
+from connectors.postgres.identity import identify, verify_database, verify_history
 from connectors.postgres.publication import Publication
 from connectors.postgres.session import Session
 from connectors.postgres.slot import Slot, object_name
@@ -14,8 +16,8 @@ from connectors.postgres.tables import Unfit, define, only_one
 from connectors.postgres.watch import Watch
 from connectors.postgres.writers import Carried
 from connectors.source import LogReader, SourceSettings
-from tailrace.changes import Blocked, ChunkMessage, ScanStart, SnapshotMessage, SourceTable, StreamStart
-from tailrace.errors import DifferentServer, TailraceError, UsageError
+from tailrace.changes import Alteration, Blocked, ChunkMessage, ScanStart, SnapshotMessage, SourceTable, StreamStart
+from tailrace.errors import TailraceError, UsageError
 from tailrace.positions import Position
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class PostgresSource:
         self._settings = settings
         self._name = object_name(settings.warehouse_id or "", settings.name)
         self._connected: Session | None = None
+        self._identity: str | None = None
         self._head: wal.Mark | None = None
         self._watch, self._carried = Watch(), Carried()
         self._reported_unlogged: set[str] = set()
@@ -47,21 +50,13 @@ class PostgresSource:
         self._drop_objects()
         # pgoutput looks the publication up as of each change, so it must be older than all that the slot holds.
         self._publication.create()
-        self._head = None
-        return StreamStart(self._identity(), wal.position(self._slot.create()))
+        self._head, self._identity, self._carried.offset = None, identify(self._session), 0
+        return StreamStart(self._identity, wal.position(self._slot.create()))
 
     def verify_stream(self, identity: str, position: Position) -> None:
-        if (found := self._identity()) != identity:
-            raise DifferentServer(
-                f"The source is not the database that the tables came from: its system identifier and database OID"
-                f" are {found}, not {identity}."
-            )
-        offset, end = position.next_offset(wal.ORIGIN), wal.flushed(self._session).offset
-        if offset > end:
-            raise DifferentServer(
-                f"The server's log ends at {wal.format_lsn(end)}, before the tables' {wal.format_lsn(offset)}:"
-                " it may have been restored from a backup."
-            )
+        verify_database(self._session, identity)
+        offset, self._identity = position.next_offset(wal.ORIGIN), identity
+        verify_history(self._session, self._settings.url, identity, self._slot, offset)
         self._slot.verify(offset)
         self._publication.verify()
 
@@ -69,13 +64,23 @@ class PostgresSource:
         self._head = wal.head(self._session, self._settings.url, self._name)
         return wal.position(self._head.offset)
 
-    def discover(self, known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
-        described: list[SourceTable | Blocked] = []
-        for name, found in self._catalog.select(self._settings.selects).items():
+    def discover(self, known: Mapping[str, SourceTable]) -> list[SourceTable | Alteration | Blocked]:
+        selects = self._settings.selects
+        selected = self._catalog.select(selects)
+        # A name that is still in use keeps its table in the warehouse, whichever table of the source now has it.
+        nameless = {
+            Definition.of(table).oid: table for name, table in known.items() if name not in selected and selects(name)
+        }
+        described: list[SourceTable | Alteration | Blocked] = []
+        for name, found in selected.items():
             if name not in known and self._leaves_out(name, found):
                 continue
             try:
-                described.append(self._describe(name, only_one(name, found), known.get(name)))
+                root = only_one(name, found)
+                earlier = known.get(name) or nameless.get(root.oid)
+                described.append(
+                    self._watch.compare(name, root, earlier) if earlier else self._watch.describe(name, root, None)
+                )
             except Unfit as problem:
                 described.append(problem.blocking(name))
         return described
@@ -117,9 +122,8 @@ class PostgresSource:
     ) -> LogReader:
         from connectors.postgres.reader import PostgresReader
 
-        return PostgresReader(
-            self._settings.url, self._name, position.next_offset(wal.ORIGIN), tables, self._head, self._carried
-        )
+        url, offset = self._settings.url, position.next_offset(wal.ORIGIN)
+        return PostgresReader(url, self._name, offset, tables, copied or {}, self._head, self._watch, self._carried)
 
     def teardown(self) -> list[str]:
         self._slot.warn_of_idle_siblings()
@@ -137,6 +141,8 @@ class PostgresSource:
     def _session(self) -> Session:
         if self._connected is None or self._connected.closed:
             self._connected = Session(self._settings.url)
+            if self._identity:
+                self._verify_new_connection(self._connected, self._identity)
         return self._connected
 
     @property
@@ -157,9 +163,14 @@ class PostgresSource:
 
         return Scanner(self._settings.url, self._name, lambda: self._session, self._watch, self._carried)
 
-    def _identity(self) -> str:
-        query = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
-        return "/".join(map(str, self._session.rows(query)[0]))
+    @staticmethod
+    def _verify_new_connection(session: Session, identity: str) -> None:
+        """The same address may lead to another server by now."""
+        try:
+            verify_database(session, identity)
+        except TailraceError:
+            session.close()
+            raise
 
     def _leaves_out(self, name: str, found: Sequence[Relation]) -> bool:
         """An unlogged table is scratch space by its owner's choice, so it does not fail every sync."""
@@ -168,6 +179,3 @@ class PostgresSource:
             self._reported_unlogged.add(name)
             log.warning("%s is unlogged, and is not mirrored. Fix: ALTER TABLE %s SET LOGGED;", name, found[0].sql_name)
         return unlogged
-
-    def _describe(self, name: str, root: Relation, known: SourceTable | None) -> SourceTable:
-        return self._watch.compare(name, root, known) if known else self._watch.describe(name, root, None)

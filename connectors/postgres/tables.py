@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import pyarrow as pa
 
 from connectors.postgres.catalog import Attribute, Relation, UniqueIndex
-from connectors.postgres.definition import Column, Definition, Generated, Leaf, LoggedColumn, digest, shape
+from connectors.postgres.definition import Column, Definition, Field, Generated, Layout, Leaf, Storage, digest
 from connectors.postgres.failures import quoted
 from tailrace.changes import Blocked, SourceTable
 from tailrace.errors import UnsupportedTable
@@ -40,11 +40,7 @@ def define(root: Relation, printed_arrays: Collection[str] = ()) -> Definition:
         raise Unfit(cause, f"Run: {_make_full(root.leaves)}")
     return Definition(
         oid=root.oid,
-        columns=tuple(
-            Column(column.number, column.name, column.type, column.modifier, versions and digest(versions))
-            for column in root.attributes
-            for versions in [root.types.versions(column.type)]
-        ),
+        columns=tuple(_column(root, column) for column in root.attributes),
         generated=generated,
         printed_arrays=tuple(name for name in array_columns(root) if name in printed_arrays),
         key=key,
@@ -52,7 +48,8 @@ def define(root: Relation, printed_arrays: Collection[str] = ()) -> Definition:
         full_identity=full,
         key_constraint=root.primary_key.primary_key if full and root.primary_key else None,
         leaves=tuple(map(_leaf, root.leaves)),
-    )
+        layouts=(),
+    ).with_layouts(map(_layout, root.leaves))
 
 
 def source_table(name: str, root: Relation, definition: Definition) -> SourceTable:
@@ -147,21 +144,31 @@ def _check_grants(root: Relation) -> None:
         raise Unfit(f"The Postgres role {user} lacks {', and '.join(lacks.values())}.", f"Run: {' '.join(lacks)}")
 
 
+def _column(root: Relation, column: Attribute) -> Column:
+    versions, expression = root.types.versions(column.type), column.expression.oid if column.expression else None
+    return Column(
+        column.number, column.name, root.types.base_type(column.type), versions and digest(versions), expression
+    )
+
+
 def _leaf(leaf: Relation) -> Leaf:
+    storage = Storage(leaf.file, leaf.toast_table, digest([column.version for column in leaf.attributes]))
+    return Leaf(leaf.oid, leaf.identity == "f", leaf.attachment, leaf.membership, leaf.last_number, 0, storage)
+
+
+def _layout(leaf: Relation) -> Layout:
     full, identity = leaf.identity == "f", _identity_columns(leaf)
-    logged = (
-        LoggedColumn(column.name, column.type, column.modifier, full or column.name in identity)
+    return tuple(
+        Field(column.number, (column.name,), (column.type,), column.modifier, full or column.name in identity)
         for column in leaf.attributes
         if not column.expression
     )
-    versions = digest([column.version for column in leaf.attributes])
-    return Leaf(leaf.oid, shape(full, logged), leaf.attachment, leaf.membership, leaf.file, versions)
 
 
 def _generated(root: Relation, column: Attribute) -> Generated:
     """Built-in immutable functions give the stored value again. Others may have been redefined, or do anything."""
     assert column.expression
-    sql, numbers, built_in = column.expression
+    _, sql, numbers, built_in = column.expression
     inputs = [attribute for attribute in root.attributes if attribute.number in numbers]
     twins = [twin for leaf in root.leaves for twin in leaf.attributes if twin.name == column.name]
     uniform = all(twin.expression and twin.expression.sql == sql for twin in twins)

@@ -12,12 +12,12 @@ from connectors.postgres.session import Session
 PATIENCE_SECONDS = 0.25
 _REMEMBERED: Final = 100_000
 _OPEN: Final = "SELECT transactionid::text::int8 FROM pg_locks WHERE locktype = 'transactionid' AND granted"
-_WRITING: Final = """
+_HOLDING: Final = """
 WITH held AS (SELECT * FROM pg_locks WHERE granted)
 SELECT transactionid::text::int8 FROM held WHERE locktype = 'transactionid' AND virtualtransaction IN (
     SELECT virtualtransaction FROM held WHERE relation = ANY($1::oid[])
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-        AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'ShareUpdateExclusiveLock'))
+        AND mode = ANY($2::text[]))
 """
 
 
@@ -27,8 +27,16 @@ def open_writers(session: Session) -> set[int]:
 
 
 def writers_of(session: Session, oids: Collection[int]) -> set[int]:
+    return _holders(session, oids, ["RowExclusiveLock", "AccessExclusiveLock"])
+
+
+def alterers_of(session: Session, oids: Collection[int]) -> set[int]:
+    return _holders(session, oids, ["AccessExclusiveLock"])
+
+
+def _holders(session: Session, oids: Collection[int], modes: list[str]) -> set[int]:
     # Twice, because pg_locks is not read at one instant, and PREPARE TRANSACTION gives locks another holder.
-    return {xid for _ in range(2) for (xid,) in session.rows(_WRITING, list(oids))}
+    return {xid for _ in range(2) for (xid,) in session.rows(_HOLDING, list(oids), modes)}
 
 
 def outlasting(writers: set[int], still_open: Callable[[], set[int]]) -> set[int]:

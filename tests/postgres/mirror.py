@@ -13,13 +13,16 @@ from tailrace.changes import (
     DELETE,
     UPDATE,
     UPDATE_BEFORE,
+    Alteration,
     Blocked,
+    ChangeBatch,
     RowChanges,
     SnapshotEnd,
     SnapshotRows,
     SnapshotStart,
     Truncate,
 )
+from tailrace.conversions import keeps_values
 from testbed.compare import assert_equals_source, comparable, rows_of
 
 ALL_VERSIONS = ["postgres-15", "postgres", "postgres-18"]
@@ -62,6 +65,19 @@ class Copy:
                 row = tuple(old if keep else new for old, new, keep in zip(before, row, kept, strict=True))
             self.add(row)
             before = None
+
+    def altered(self, alteration):
+        earlier, table, columns = alteration.earlier, alteration.table, alteration.columns
+        assert earlier == self.table
+        assert tuple(columns[name] for name in table.key) == earlier.key
+        assert all(
+            keeps_values(earlier.schema.field(old).type, table.schema.field(new).type) for new, old in columns.items()
+        )
+        copy = Copy(table)
+        copy.position = self.position
+        for row in (dict(zip(earlier.schema.names, row, strict=True)) for twins in self.rows.values() for row in twins):
+            copy.add(tuple(row[columns[name]] if name in columns else None for name in table.schema.names))
+        return copy
 
     def arrow(self):
         rows = [row for twins in self.rows.values() for row in twins]
@@ -109,7 +125,9 @@ class Mirror:
             self.refresh()
 
     def refresh(self):
-        found = self.source.discover(self.known)
+        found = [
+            self._alter(each) if isinstance(each, Alteration) else each for each in self.source.discover(self.known)
+        ]
         tables = [table for table in found if not isinstance(table, Blocked)]
         self.blocked = {
             entry.table: entry for entry in [*found, *self.source.follow(tables)] if isinstance(entry, Blocked)
@@ -125,37 +143,55 @@ class Mirror:
             match message:
                 case SnapshotStart(table):
                     self.copies[table.name] = Copy(table)
+                    self.copies[table.name].position = message.position
                 case SnapshotRows(name, rows, adjusted):
                     assert rows.schema == self.copies[name].table.schema
                     self.adjusted.update(adjusted)
                     for row in rows_of(rows):
                         self.copies[name].add(row)
                 case SnapshotEnd(name, position, ceiling):
-                    assert position == ceiling
-                    self.copies[name].position = position
+                    assert position == ceiling == self.copies[name].position
                     self.snapshots[name] += 1
                 case Blocked(name):
                     self.blocked[name] = message
                     self.copies.pop(name, None)
 
     def tail(self):
-        return self.source.tail(self.position, list(self.known.values()))
+        return self.source.tail(
+            self.position, list(self.known.values()), {name: copy.position for name, copy in self.copies.items()}
+        )
 
     def catch_up(self, head):
         reader = self.tail()
         try:
-            for batch in batches_until(reader, head):
-                for event in batch.events:
-                    self._apply(event)
-                self.position = batch.position or self.position
+            self.read(reader, head)
             reader.acknowledge(self.position)
         finally:
             reader.close()
+
+    def read(self, reader, head):
+        for message in batches_until(reader, head):
+            self.take(message)
+
+    def take(self, message):
+        if isinstance(message, Alteration):
+            self._alter(message)
+            return
+        for event in message.events:
+            self._apply(event)
+        self.position = message.position or self.position
 
     def assert_equal(self, *names):
         assert names or sorted(self.copies) == self.database.tables(), self.blocked
         for name in names or self.copies:
             assert_equals_source(self.copies[name].arrow(), self.database, name)
+
+    def _alter(self, alteration):
+        assert alteration.table.name == alteration.earlier.name or alteration.table.name not in self.copies
+        self.copies[alteration.table.name] = self.copies.pop(alteration.earlier.name).altered(alteration)
+        if alteration.earlier.name in self.unexplained:
+            self.unexplained[alteration.table.name] = self.unexplained.pop(alteration.earlier.name)
+        return alteration.table
 
     def _apply(self, event):
         copy = self.copies[event.table]
@@ -174,9 +210,13 @@ class Mirror:
 
 def batches_until(reader, head):
     deadline = time.monotonic() + 120
+    between_transactions = True
     while time.monotonic() < deadline:
-        batch = reader.read(0.2)
-        yield batch
-        if batch.position and batch.position.includes(head):
-            return
+        message = reader.read(0.2)
+        assert between_transactions or isinstance(message, ChangeBatch)
+        yield message
+        if isinstance(message, ChangeBatch):
+            between_transactions = message.position is not None
+            if between_transactions and message.position.includes(head):
+                return
     raise TimeoutError("the reader did not reach the head")

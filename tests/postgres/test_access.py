@@ -2,17 +2,20 @@
 
 import contextlib
 import re
+import shutil
 import signal
 import socket
+import subprocess
 import traceback
 
 import pytest
 
+from connectors.postgres import wal
 from connectors.postgres.preflight import Facts, setting_problems
-from tailrace.errors import ConfigError, PositionLost, SourceRefused, SourceUnreachable
+from tailrace.errors import ConfigError, DifferentServer, PositionLost, SourceRefused, SourceUnreachable
 from testbed.certificates import Authority
 from testbed.servers import Postgres, eventually, free_port
-from tests.postgres.mirror import ALL_VERSIONS, Mirror
+from tests.postgres.mirror import ALL_VERSIONS, Mirror, batches_until
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, f float8, at timestamptz, gap interval, raw bytea, word text, c regclass)"
 ROW = "INSERT INTO t VALUES ({}, 0.1::float8 + 0.2, '2024-02-03 04:05+00', '1 day 2 hours', '\\xff', '漢', 'pg_class')"
@@ -232,12 +235,44 @@ def test_the_stream_survives_a_server_crash(own_server, own):
     assert own.snapshots["t"] == 1
 
 
+def fill_log(database):
+    database.execute(*["CREATE TABLE pad (); DROP TABLE pad; SELECT pg_switch_wal()", "CHECKPOINT"] * 2)
+
+
 def test_an_invalidated_slot_is_a_lost_position(own_server, own):
     own.sync()
     with restarted(own_server, "--max-slot-wal-keep-size=0"):
-        own.database.execute(*["CREATE TABLE pad (); DROP TABLE pad; SELECT pg_switch_wal()", "CHECKPOINT"] * 2)
+        fill_log(own.database)
         own.restart()
         with pytest.raises(PositionLost, match="max_slot_wal_keep_size"):
             own.sync()
         own.start()
+        with contextlib.closing(own.tail()) as reader:
+            fill_log(own.database)
+            with pytest.raises(PositionLost, match="max_slot_wal_keep_size"):
+                list(batches_until(reader, wal.position(2**62)))
+        own.start()
         own.sync()
+
+
+def test_a_restored_backup_is_a_different_server_even_once_its_log_has_grown(own_server, own):
+    data, backup = own_server.home / "data", own_server.home / "backup"
+    own.database.execute(TABLE)
+    own.sync()
+    own_server.crash()
+    subprocess.run(["cp", "-a", data, backup], check=True)
+    own_server.start()
+    own.restart()
+    own.database.execute(ROW.format(1), "SELECT pg_switch_wal()")
+    own.sync()
+    own_server.crash()
+    shutil.rmtree(data)
+    backup.rename(data)
+    (data / "standby.signal").touch()
+    own_server.start()
+    own.database.execute("SELECT pg_promote()")
+    own.restart()
+    for _ in range(2):
+        with pytest.raises(DifferentServer, match="restored"):
+            own.sync()
+        fill_log(own.database)

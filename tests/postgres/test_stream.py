@@ -2,15 +2,13 @@
 
 import contextlib
 import re
-import select
-import socket
 import subprocess
 import sys
 import threading
 
 import pytest
 
-from connectors.postgres import session, slot, wal
+from connectors.postgres import slot, wal
 from connectors.postgres.publication import Publication
 from connectors.source import BATCH_BYTES
 from tailrace.changes import RowChanges, Truncate, Unexplained
@@ -155,7 +153,8 @@ def test_an_idle_reader_advances_in_position_and_time(database, synced):
             assert not batch.events
             if (batch.timestamp or 0) >= now:
                 break
-        assert batch.position.includes(wal.position(wal.parse_lsn(lsn)))
+        reader.acknowledge(batch.position)
+    assert confirmed(synced).includes(wal.position(wal.parse_lsn(lsn)))
 
 
 @pytest.mark.parametrize("database", ALL_VERSIONS, indirect=True)
@@ -211,10 +210,10 @@ def test_rows_go_on_around_those_that_do_not_fit(database, mirror):
     mirror.sync()
     database.execute(
         "INSERT INTO t VALUES (1)",
-        "ALTER TABLE t ADD extra int",
+        "ALTER TABLE t REPLICA IDENTITY FULL",
         "INSERT INTO t VALUES (2), (3)",
         "INSERT INTO t VALUES (4)",
-        "ALTER TABLE t DROP extra",
+        "ALTER TABLE t REPLICA IDENTITY DEFAULT",
         "INSERT INTO t VALUES (5, '{5}'), (6, '{{6}}'), (7, '{7}')",
         "TRUNCATE t",
         "INSERT INTO t VALUES (8)",
@@ -224,6 +223,23 @@ def test_rows_go_on_around_those_that_do_not_fit(database, mirror):
     assert told == [[1], Unexplained, Unexplained, [5], Unexplained, [7], Truncate, [8]]
 
 
+@pytest.mark.parametrize("database", ["postgres", "postgres-18"], indirect=True)
+def test_a_publication_dropped_while_streaming_is_noticed_and_replaced(database, synced):
+    """From 18 on, the stream just goes quiet."""
+
+    def go_on(reader):
+        synced.read(reader, synced.source.head())
+        synced.refresh()
+
+    with contextlib.closing(synced.tail()) as reader:
+        database.execute(f"DROP PUBLICATION {synced.name}", "INSERT INTO t VALUES (1)")
+        with pytest.raises(PositionLost, match="publication"):
+            go_on(reader)
+    synced.start()
+    synced.sync()
+    synced.assert_equal()
+
+
 def test_a_killed_sender_is_not_hidden(database, synced):
     with contextlib.closing(synced.tail()) as reader:
         database.execute(
@@ -231,49 +247,3 @@ def test_a_killed_sender_is_not_hidden(database, synced):
         )
         with pytest.raises(SourceUnreachable):
             read_for_ever(reader)
-
-
-@contextlib.contextmanager
-def relay(port):
-    """Passes bytes on to a local port until the event is set, and then swallows them."""
-    silent, done, peers = threading.Event(), threading.Event(), {}
-
-    def serve():
-        while not done.is_set():
-            for ready in select.select([listener, *peers], [], [], 0.05)[0]:
-                if ready is listener:
-                    near, far = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
-                    peers.update({near: far, far: near})
-                elif ready in peers:
-                    with contextlib.suppress(OSError):
-                        if data := ready.recv(65536):
-                            peers[ready].sendall(b"" if silent.is_set() else data)
-                            continue
-                    peers.pop(peers[ready]).close()
-                    peers.pop(ready).close()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=serve)
-        thread.start()
-        try:
-            yield listener.getsockname()[1], silent
-        finally:
-            done.set()
-            thread.join()
-            for line in peers:
-                line.close()
-
-
-def test_a_silent_connection_is_unreachable(database, mirrors, monkeypatch):
-    database.execute("CREATE TABLE t (id int PRIMARY KEY)")
-    with relay(database.server.port) as (port, silent):
-        mirror = mirrors(database.url.replace(str(database.server.port), str(port), 1))
-        mirror.sync()
-        with contextlib.closing(mirror.tail()) as reader:
-            silent.set()
-            monkeypatch.setattr(session, "SILENCE_SECONDS", 0.3)
-            # Long enough that the stream, not a query beside it, has to notice.
-            with pytest.raises(SourceUnreachable, match="has not answered"):
-                [reader.read(30) for _ in range(2)]
-        with pytest.raises(SourceUnreachable, match="has not answered"):
-            mirror.source.discover({})

@@ -1,0 +1,50 @@
+"""Whether a server still holds the database, and the history, that a position belongs to."""
+
+from connectors.postgres import wal
+from connectors.postgres.session import Session
+from connectors.postgres.slot import Slot
+from tailrace.errors import DifferentServer
+
+
+def identify(session: Session) -> str:
+    return f"{_database(session)}@{_timeline(session)}"
+
+
+def verify_database(session: Session, identity: str) -> None:
+    if (found := _database(session)) != (expected := identity.partition("@")[0]):
+        raise DifferentServer(
+            f"The source is not the database that the tables came from: its system identifier and database OID"
+            f" are {found}, not {expected}."
+        )
+
+
+def verify_history(session: Session, url: str, identity: str, slot: Slot, offset: int) -> None:
+    """A restored server's log is too short at first. Once it has grown past `offset`, only its timeline tells."""
+    end = wal.flushed(session).offset
+    if offset <= end and (timeline := _timeline(session)) != (ours := int(identity.partition("@")[2])):
+        fork = _forks(url, timeline).get(ours, 0)
+        followed_beyond = (state := slot.state()) and fork and (state.confirmed or 0) > fork
+        end = end if followed_beyond else fork
+    if offset > end:
+        raise DifferentServer(
+            f"The server's log ends at {wal.format_lsn(end)}, or takes another course from there, before the tables'"
+            f" {wal.format_lsn(offset)}: it may have been restored from a backup, or be a standby that was behind."
+        )
+
+
+def _database(session: Session) -> str:
+    query = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
+    return "/".join(map(str, session.rows(query)[0]))
+
+
+def _timeline(session: Session) -> int:
+    return int(session.rows("SELECT pg_walfile_name(pg_current_wal_lsn())")[0][0][:8], 16)
+
+
+def _forks(url: str, timeline: int) -> dict[int, int]:
+    """For each ancestor of the timeline, the offset at which it was left."""
+    if timeline == 1:
+        return {}
+    with Session(url, replication=True) as sender:
+        lines = map(str.split, sender.rows(f"TIMELINE_HISTORY {timeline}")[0][1].splitlines())
+    return {int(words[0]): wal.parse_lsn(words[1]) for words in lines if words and words[0].isdigit()}
