@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from connectors.mysql import binlog, history, preflight
 from connectors.mysql.catalog import Catalog
 from connectors.mysql.history import Identity
+from connectors.mysql.memory_tables import open_memory_tables
 from connectors.mysql.session import Session
 from connectors.mysql.url import Address, parse_url
 from connectors.source import LogReader, SourceSettings
@@ -61,6 +62,7 @@ class MySQLSource:
             history.require_log_after(session, position)
         else:
             binlog.locate(session, position)
+        open_memory_tables(session, self._settings.selects)
 
     def head(self) -> Position:
         return binlog.head(self._control(), self._server().gtids)

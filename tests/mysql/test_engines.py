@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.mysql.rig import BOTH
+from tests.mysql.rig import BOTH, Rig
 
 TABLE = "CREATE TABLE {} (id INT PRIMARY KEY, n INT) ENGINE = {}".format
 
@@ -20,6 +20,20 @@ def test_rollbacks_and_failures(database, follow, engine):
         database.execute("INSERT INTO plain VALUES (4, 0), (1, 0), (5, 0)")
     fresh = rig.assert_log_equals_snapshot()
     assert (set(fresh["plain"].rows), set(fresh["safe"].rows)) == ({(1, 0), (2, 0), (4, 0)}, {(3, 0)})
+
+
+def test_a_restart_empties_a_memory_table(spare_server):
+    with spare_server.database() as database:
+        database.execute(TABLE("heap", "MEMORY"), "INSERT INTO heap VALUES (1, 0)")
+        rig = Rig(database).start()
+        rig.close()
+        spare_server.crash()
+        spare_server.start()
+        rig.source.verify_stream(rig.identity, rig.position)
+        rig.reopen()
+        rig.catch_up()
+        assert not rig.copies["heap"].rows
+        rig.close()
 
 
 @pytest.mark.parametrize("database", ["mysql-8.0-offsets"], indirect=True)
