@@ -180,7 +180,8 @@ class _Change:
         field = column.field(collation, self._dialect)
         if field.generated:
             raise NeedsReread("added a generated column")
-        if column.primary:
+        # The server finds an index's columns by name, so a new one can take the place of one that is renamed.
+        if column.primary or column.name.lower() in map(str.lower, self._table.key):
             raise NeedsReread(_KEY_CHANGED)
         if column.has_default or column.name.lower() in self._given_defaults:
             raise NeedsReread("added a column with a default")

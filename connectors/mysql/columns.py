@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import pyarrow as pa
 
-from connectors.mysql.column_types import ColumnType, digest_of, modern_name, parse_type
+from connectors.mysql.column_types import LABELLED, ColumnType, digest_of, modern_name, parse_type
 from connectors.mysql.definition import Field, has_plain_name
 from connectors.mysql.session import quoted
 from connectors.mysql.tokens import NotUnderstood, Tokens, tokenize
@@ -52,4 +52,6 @@ def _type(base: str, declared: str, collation: str | None) -> ColumnType:
         kind = parse_type(Tokens(tokenize(declared)))
     except NotUnderstood:  # Such as labels in hexadecimal.
         kind = ColumnType(base, digest=digest_of([declared]))
+    if base in LABELLED:
+        collation = collation or "binary"
     return replace(kind, collation=modern_name(collation)) if collation else kind

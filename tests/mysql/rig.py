@@ -155,6 +155,13 @@ class Rig:
             assert_same_rows(fresh[name].rows, copy.rows, name)
         return fresh
 
+    def assert_followed(self, label=""):
+        """The definitions that the log led to are those of the catalog, and so are the rows."""
+        self.catch_up()
+        derived = {name: copy.table for name, copy in self.copies.items()}
+        assert derived == {table.name: table for table in self.source.discover({})}, label
+        self.assert_log_equals_snapshot()
+
     def close(self):
         if self.reader:
             self.reader.close()

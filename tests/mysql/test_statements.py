@@ -1,23 +1,22 @@
 import pytest
 
 from connectors.mysql.statements import Effect, effect_of
-
-ANSI_QUOTES, NO_BACKSLASH_ESCAPES = 1 << 2, 1 << 20
+from connectors.mysql.tokens import ANSI_QUOTES, NO_BACKSLASH_ESCAPES, split
 
 
 def concerned(statement, sql_mode=0):
     effect = effect_of(statement, "db", sql_mode)
-    return "all" if effect.everything else {".".join(name) for name in effect.changed}
+    names = {effect.altered, *effect.changed, *(name for move in effect.moves for name in move)} - {None}
+    return "all" if effect.everything else {".".join(name) for name in names}
+
+
+def clauses(text, sql_mode=0):
+    return [clause.shape for clause in split(effect_of(f"ALTER TABLE t {text}", "db", sql_mode).clauses)]
 
 
 @pytest.mark.parametrize(
     "statement",
     [
-        "ALTER TABLE t ADD UNIQUE KEY u (a, b) USING BTREE, DROP KEY k, ALGORITHM=INPLACE, LOCK = NONE",
-        "alter table t add constraint c check (a in (1, 2)), drop check d, rename index a to b",
-        "ALTER TABLE t ALTER COLUMN a SET DEFAULT (1 + 2), ALTER b DROP DEFAULT, ALTER c SET INVISIBLE",
-        r"ALTER TABLE t COMMENT = 'it''s \', DROP a' AUTO_INCREMENT 5;",
-        "/*!40000 ALTER TABLE `t` DISABLE KEYS */",
         "CREATE UNIQUE INDEX i ON t (a)",
         "CREATE DEFINER=`root`@`%` TRIGGER x AFTER INSERT ON t FOR EACH ROW DELETE FROM t",
         "CREATE OR REPLACE ALGORITHM=UNDEFINED VIEW v AS SELECT 1",
@@ -34,15 +33,10 @@ def test_harmless(statement):
 @pytest.mark.parametrize(
     ("statement", "expected"),
     [
-        ("ALTER TABLE t ADD `index` INT", {"db.t"}),
-        ("ALTER TABLE t ADD comment INT", {"db.t"}),
-        ("ALTER TABLE t COMMENT 'x' ENGINE = BLACKHOLE", {"db.t"}),
-        ("ALTER TABLE t ADD INDEX (a), DROP b", {"db.t"}),
-        ("ALTER TABLE t ADD INDEX (a) PARTITION BY HASH (a)", {"db.t"}),
-        ("ALTER TABLE t DROP INDEX `primary`", {"db.t"}),
+        ("/*!40000 ALTER TABLE `t` DISABLE KEYS */", {"db.t"}),
         ("DROP INDEX `PRIMARY` ON other.t ALGORITHM = COPY", {"other.t"}),
-        ("ALTER TABLE t COMMENT 'a' # harmless?\n, DROP b", {"db.t"}),
-        ("ALTER TABLE t ALTER a SET DEFAULT 1, ADD b INT DEFAULT (1--1)", {"db.t"}),
+        ("ALTER TABLE t EXCHANGE PARTITION p WITH TABLE o.u", {"db.t", "o.u"}),
+        ("ALTER TABLE t ADD (a INT", "all"),
         ("ALTER TABLE a.b RENAME COLUMN x TO y, RENAME AS c", {"a.b", "db.c"}),
         ("ALTER TABLE 1st$é CONVERT TO CHARACTER SET latin1", {"db.1st$é"}),
         ("RENAME /* gh-ost */ TABLE t TO `x``y`, o.n TO t", {"db.t", "db.x`y", "o.n"}),
@@ -62,8 +56,14 @@ def test_changes(statement, expected):
     assert concerned(statement) == expected
 
 
+def test_comments_and_quotes_hide_no_clause_and_make_none():
+    assert clauses("COMMENT 'a' # , DROP a\n, DROP b") == ["COMMENT '", "DROP B"]
+    assert clauses("ALTER a SET DEFAULT (1--1), ADD `index` INT;") == ["ALTER A SET DEFAULT ()", "ADD ? INT"]
+    assert clauses(r"COMMENT = 'it''s \', DROP a'") == ["COMMENT = '"]
+
+
 def test_sql_modes_decide_where_quotes_end():
-    assert concerned(r"ALTER TABLE t COMMENT 'a\', DROP b, COMMENT ''", NO_BACKSLASH_ESCAPES) == {"db.t"}
+    assert clauses(r"COMMENT 'a\', DROP b, COMMENT ''", NO_BACKSLASH_ESCAPES) == ["COMMENT '", "DROP B", "COMMENT '"]
     assert concerned('DROP TABLE "a""b"', ANSI_QUOTES) == {'db.a"b'}
 
 
