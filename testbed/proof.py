@@ -9,6 +9,7 @@ import pyarrow as pa
 import tailrace
 from tailrace.connection import Connection
 from tailrace.conversions import keeps_values
+from tailrace.delta.reader import Reader
 from tailrace.errors import UnsupportedTable
 from testbed.compare import assert_feed_replays, assert_only_true_changes
 from testbed.databases import Database
@@ -90,7 +91,10 @@ class _History:
             assert_only_true_changes(self._feed(version, version), f"version {version} of {self._table}")
 
     def _rows(self, version: int) -> pa.Table:
-        return self._warehouse.sql(f"SELECT * FROM {self._table} VERSION AS OF {version}")
+        """Without SQL, whose engine takes longer to start than this does to finish."""
+        table = self._warehouse.open_table(self._table)
+        reader = Reader(table, table.log.snapshot(version))
+        return pa.concat_tables([reader.schema.empty_table(), *reader.scan()])
 
     def _feed(self, first: int, last: int) -> pa.Table:
         return self._warehouse.changes(self._table, first, last).read_all()

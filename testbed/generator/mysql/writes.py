@@ -5,13 +5,13 @@ from testbed.generator.schema import Table
 from testbed.generator.writes import Write, Writes
 
 _HARMLESS_SETTINGS = ("binlog_transaction_compression = ON", "time_zone = '+05:30'")
+_PARTIAL_JSON = "binlog_row_value_options = PARTIAL_JSON"
 _DISGUISES = (
     "binlog_row_image = MINIMAL",
     "binlog_row_image = MINIMAL",
     "binlog_row_image = NOBLOB",
-    "binlog_row_value_options = PARTIAL_JSON",
-    "binlog_row_value_options = PARTIAL_JSON",
-    "binlog_format = STATEMENT",
+    _PARTIAL_JSON,
+    _PARTIAL_JSON,
     "binlog_rows_query_log_events = ON",
 )
 
@@ -42,8 +42,13 @@ class MySQLWrites(Writes):
         disguised = self.dialect.mode.may_reread
         known = _HARMLESS_SETTINGS + (_DISGUISES if disguised else ())
         settings = self.dice.sample(known, self.dice.choice([0, 0, 1, 2]))
+        # Rare, because the re-read that follows covers up the rest of the round.
+        if disguised and self.dialect.chance(0.015):
+            settings.append("binlog_format = STATEMENT")
         if settings:
             self.session.control(f"SET {', '.join(settings)}")
+        if _PARTIAL_JSON in settings:
+            self._edit_json(self.dice.choice(tables))
         if disguised and self.dialect.chance(0.08):
             self._prepare(tables)
             self._resolve()
