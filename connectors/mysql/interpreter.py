@@ -9,7 +9,6 @@ from connectors.mysql.dialect import Dialect
 from connectors.mysql.events import Query
 from connectors.mysql.foreign_keys import Name
 from connectors.mysql.opening import await_commits
-from connectors.mysql.opening import await_commits
 from connectors.mysql.outlook import Outlook
 from connectors.mysql.preflight import allowed
 from connectors.mysql.session import Session, quoted
