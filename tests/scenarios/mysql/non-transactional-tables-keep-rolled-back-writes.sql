@@ -11,6 +11,7 @@ UPDATE plain SET note = 'stays' WHERE id = 1;
 INSERT INTO heap VALUES ('stays');
 UPDATE safe SET note = 'undone';
 ROLLBACK;
+-- no re-read
 -- sync
 BEGIN;
 SAVEPOINT first_point;
@@ -23,10 +24,12 @@ SAVEPOINT second_point;
 DELETE FROM safe;
 ROLLBACK TO SAVEPOINT second_point;
 COMMIT;
+-- no re-read
 -- sync
 BEGIN;
 DELETE FROM plain;
 DELETE FROM heap;
 DELETE FROM safe;
 ROLLBACK;
+-- no re-read
 -- sync
