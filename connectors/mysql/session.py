@@ -118,7 +118,7 @@ class Session:
         """The start of a command's answer. The session must be closed afterwards."""
         self.send(command, body)
         try:
-            return [self._connection._read_packet().get_all_data() for _ in range(count)]  # type: ignore[attr-defined]
+            return [self._connection._read_packet().get_all_data() for _ in range(count)]  # type: ignore[no-untyped-call]
         except pymysql.MySQLError as error:
             raise self.failure(*_code_and_message(error)) from None
 

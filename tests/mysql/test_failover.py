@@ -9,6 +9,8 @@ import pytest
 from connectors.mysql import history
 from tailrace.errors import DifferentServer, PositionLost, SourceUnreachable, UnreadableLog
 from testbed.databases import MySQLDatabase
+from testbed.in_process import sync
+from testbed.product import Product
 from testbed.servers import MySQL, eventually
 from tests.mysql.proxy import Proxy
 from tests.mysql.rig import Rig, read_until_error, source_at
@@ -112,6 +114,23 @@ def test_failing_over_and_back(database, replica, proxy, rig):
         insert(new, ids[2])
         resume(rig)
         assert rig.assert_log_equals_snapshot()["t"].snapshot["id"].to_pylist() == list(range(1, ids[2] + 1))
+
+
+def test_the_warehouse_follows_a_failover_without_a_reread(database, replica, proxy, tmp_path):
+    insert(database, *range(5))
+    product = Product(tmp_path, url=proxy.url, source_options="snapshot_chunk_rows = 2")
+    sync(product)
+    insert(database, 5)
+    replica.server.catch_up_with(database.server)
+    replica.server.promote()
+    proxy.server = replica.server
+    # Only a re-read would find this row.
+    replica.execute("INSERT INTO t VALUES (6)", "SET sql_log_bin = 0", "INSERT INTO t VALUES (99)")
+    sync(product)
+    assert sorted(product.table("t")["id"].to_pylist()) == list(range(7))
+    proxy.server = database.server
+    assert "lacks" in product.refusal("sync")
+    assert len(product.table("t")) == 7
 
 
 def test_a_lagging_replica_is_waited_for(database, replica, proxy, rig):
