@@ -1,5 +1,6 @@
 """What a statement in the binlog does to the mirrored tables."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -141,6 +142,8 @@ class Interpreter:
         if is_replaced:
             return "a renaming put another table in its place"
         new_name = destination[1].lower() if self._outlook.lowers_names else destination[1]
+        if re.fullmatch(rf"_{re.escape(table.name)}(_\d{{14}})?_del", new_name):
+            return "gh-ost moved it aside, to put another table in its place"  # Its two-step cut-over.
         is_in_database = self._canonical(destination) == self._canonical((self._database, new_name))
         if not (is_in_database and self._selects(new_name)):
             return "it was renamed to a name that is not mirrored"

@@ -322,12 +322,14 @@ def test_a_server_that_ignores_case():
 
 
 def test_renamings_that_need_a_reread(database, follow):
-    names = ("blue", "green", "live", "_live_gho", "leaves", "emigrates", "dropped", "heir")
+    names = ("blue", "green", "live", "_live_gho", "leaves", "emigrates", "dropped", "heir", "slow", "_slow_gho")
     rig = follow(*(f"CREATE TABLE {name} (id INT PRIMARY KEY)" for name in names), selects=lambda name: name != "out")
     with database.server.database() as other:
         events = rig.run(
             "RENAME TABLE blue TO spare, green TO blue, spare TO green",
             "RENAME /* gh-ost */ TABLE live TO _live_del, _live_gho TO live",
+            "ALTER TABLE slow RENAME _slow_del",
+            "ALTER TABLE _slow_gho RENAME slow",
             "RENAME TABLE leaves TO `out`",
             f"ALTER TABLE emigrates RENAME {other.name}.abroad",
             "DROP TABLE dropped",
