@@ -6,6 +6,8 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Final
 
+from psycopg.pq import TransactionStatus
+
 from connectors.postgres import wal, writers
 from connectors.postgres.catalog import Catalog, Relation
 from connectors.postgres.copyrows import Copied, take_rows
@@ -95,6 +97,8 @@ class Scanner:
             session.rows(f"{_BEGIN}; LOCK TABLE {table} IN ACCESS SHARE MODE")
             yield session
         finally:
+            if not session.closed and session.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                session.close()  # The one sure way to stop a COPY.
             if not session.closed:
                 session.rows("ROLLBACK")
 
@@ -173,8 +177,6 @@ class Scanner:
                 if stream.messages.sizes:
                     count, size = count + len(stream.messages.sizes), size + len(stream.messages.data)
                     parts.append(take_rows(stream.messages, table, keyset.columns))
-            if not stream.ended:
-                session.close()  # The one sure way to stop a COPY. The next chunk asks for fewer rows.
             if count == rows or size >= CHUNK_BYTES:
                 self._rows_that_fit[Definition.of(table).oid] = max(1, int(0.8 * CHUNK_BYTES * count / size))
                 return parts, True

@@ -151,7 +151,7 @@ class Churn:
         insert = f"INSERT INTO {self.table} ({', '.join(['id', *values])})"
         insert += f" VALUES ({', '.join([str(next(self.count)), *values.values()])})"
         changes = [f"{name} = {value}" for name, value in values.items()]
-        update = f"UPDATE {self.table} SET {self.rng.choice([*changes, 'id = id + 1000'])} WHERE {some}"
+        update = f"UPDATE {self.table} SET {self.rng.choice([*changes, 'id = -id'])} WHERE {some}"
         return self.rng.choice([insert, insert, update, update, f"DELETE FROM {self.table} WHERE id % 5 = 0"])
 
     def ddl(self):
@@ -194,13 +194,16 @@ def test_random_ddl_with_looks_at_random_moments(database, mirror, seed):
     churn = Churn(rng, gentle=seed % 2 == 0)
     database.execute(list(SHAPES.values())[seed % 3])
     mirror.sync()
-    for _ in range(15):
+    for _ in range(10):
         database.execute(*churn.statements())
         match rng.choice(["nothing", "discover", "read", "restart", "sync"]):
             case "discover":
                 mirror.refresh()
             case "read":
-                mirror.catch_up(mirror.source.head())
+                with contextlib.closing(mirror.tail()) as reader:
+                    for _ in range(3):
+                        mirror.read(reader, mirror.source.head())
+                        database.execute(*churn.statements())
             case "restart":
                 mirror.restart()
             case "sync":
