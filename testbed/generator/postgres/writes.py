@@ -1,5 +1,6 @@
 """Writes in Postgres's own forms."""
 
+from testbed.generator.mode import Mode
 from testbed.generator.schema import Table
 from testbed.generator.writes import Write, Writes
 
@@ -28,6 +29,9 @@ class PostgresWrites(Writes):
         return self.session.write(f"INSERT {self.into(table, 3, fresh=False)} ON CONFLICT {action}")
 
     def truncate(self, table: Table) -> bool:
+        if self.dialect.mode is Mode.CHEAP:
+            # Beside an added column, the new file of a truncated table looks like a rewrite.
+            return self.delete(table)
         return self.session.write(f"TRUNCATE {self.dialect.quoted(table.name)} CASCADE")
 
     def _rarely_truncate(self, table: Table) -> bool:
