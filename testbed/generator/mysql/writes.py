@@ -5,6 +5,8 @@ from testbed.generator.schema import Table
 from testbed.generator.writes import Write, Writes
 
 _HARMLESS_SETTINGS = ("binlog_transaction_compression = ON", "time_zone = '+05:30'")
+_NON_TRANSACTIONAL = """
+    SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() AND engine <> 'InnoDB'"""
 _PARTIAL_JSON = "binlog_row_value_options = PARTIAL_JSON"
 _DISGUISES = (
     "binlog_row_image = MINIMAL",
@@ -32,9 +34,10 @@ class MySQLWrites(Writes):
         self.session.control(f"SET sql_mode = '{strict}ALLOW_INVALID_DATES', time_zone = '+00:00'")
 
     def end_round(self, tables: list[Table]) -> None:
-        # A table without a key is read under a lock, which a prepared transaction rightly blocks.
-        related = {reference.parent for table in tables for reference in table.references}
-        keyed = [table for table in tables if table.key and table.name not in related]
+        # A table without a key or transactions is read under a lock, which a prepared transaction rightly blocks.
+        avoided = {reference.parent for table in tables for reference in table.references}
+        avoided |= {name for (name,) in self.session.rows(_NON_TRANSACTIONAL)}
+        keyed = [table for table in tables if table.key and table.name not in avoided]
         if keyed and self.dialect.mode.may_reread and self.dialect.chance(0.12):
             self._prepare(keyed)
 
