@@ -1,12 +1,16 @@
 """The connector for each kind of source. A new kind of database is one more line here."""
 
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
+from connectors.exclusion.rules import Rules
+from connectors.exclusion.source import ExcludingSource
 from connectors.source import Source, SourceSettings
 from sinks.binlog.origin import known_table
 from tailrace.catalog import TableEntry
 from tailrace.config import Config
+from tailrace.hidden_columns import revealed
 from tailrace.source_config import DatabaseSourceConfig, DebeziumSourceConfig
 from tailrace.stream_state import KnownTable
 from tailrace.warehouse import Warehouse
@@ -19,6 +23,10 @@ _CONNECTORS = {
 
 
 def open_source(config: Config, name: str, warehouse_id: str | None) -> Source:
+    return ExcludingSource(_connector(config, name, warehouse_id), Rules(name, config.sources[name]))
+
+
+def _connector(config: Config, name: str, warehouse_id: str | None) -> Source:
     options = config.sources[name]
     if isinstance(options, DebeziumSourceConfig):
         from connectors.debezium.source import DebeziumSource
@@ -40,4 +48,5 @@ def stored_table(warehouse: Warehouse, entry: TableEntry) -> KnownTable | None:
 def _stored(config: Config, source: str, table: str) -> KnownTable | None:
     with Warehouse(config) as warehouse:
         entry = next((entry for entry in warehouse.catalog.tables(source) if entry.name == table), None)
-        return stored_table(warehouse, entry) if entry else None
+        known = stored_table(warehouse, entry) if entry else None
+        return replace(known, table=revealed(known.table)) if known else None

@@ -23,9 +23,11 @@ url = {url}
 # exclude = []
 # commit_interval = "5s"
 # deletion_vectors = true     # false: copy-on-write, for older Delta readers
+# on_drop = "drop"            # "keep" makes a table that the source drops a managed one
 
 # [sources.{name}.table.orders]
 # partition_by = ["region"]
+# exclude_columns = ["card_number"]
 """
 
 

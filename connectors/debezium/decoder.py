@@ -38,7 +38,8 @@ class Decoded:
 
 
 class Decoder:
-    def __init__(self, declared: Encodings, placeholder: str) -> None:
+    def __init__(self, declared: Encodings, placeholder: str, excluded: Sequence[str] = ()) -> None:
+        self._excluded = {name.casefold() for name in excluded}
         self._declared = {name.casefold(): encoding for name, encoding in declared.items()}
         self._placeholders = pa.array(_spellings_of(placeholder), pa.string())
 
@@ -55,6 +56,7 @@ class Decoder:
             stated = shape.encodings if members[0].kind is Kind.TOMBSTONE else members[0].encodings or {}
             may_omit = np.array([event.kind is Kind.UPDATE or event.changes_key for event in members])
             part = {}
+            self._require_no_renaming(shape, members)
             for name in dict.fromkeys(chain.from_iterable(dict.fromkeys(map(tuple, rows)))):
                 tokens = tokens_of([row.get(name, NULL) for row in rows])
                 if name not in shape.key and (omitted := self._omitted(tokens) & may_omit).any():
@@ -69,6 +71,21 @@ class Decoder:
         whole = pa.concat_batches([_conformed(part, shape.schema) for part in parts])
         whole = whole.take(np.argsort(np.concatenate(groups))) if len(groups) > 1 else whole
         return Decoded(shape, whole, _operations(events), unchanged, +adjusted)
+
+    def _require_no_renaming(self, shape: Shape, events: Sequence[Event]) -> None:
+        """A topic shows a renaming only as one column that goes and another that comes."""
+        if not self._excluded:
+            return
+        columns = set(shape.columns)
+        for names in dict.fromkeys(tuple(event.row) for event in events if event.row):
+            gone = sorted(name for name in columns.difference(names) if name.casefold() in self._excluded)
+            new = [name for name in names if name not in columns and name.casefold() not in self._excluded]
+            if gone and new:
+                raise UnsupportedTable(
+                    f"its new column {new[0]} may be the excluded column {gone[0]}, which it lacks",
+                    f"Add {new[0]} to exclude_columns. If it holds nothing secret, take {gone[0]} out of them instead.",
+                )
+            columns.update(names)
 
     def _omitted(self, tokens: pa.Array) -> NDArray[np.bool_]:
         return np.asarray(pc.is_in(tokens, self._placeholders))

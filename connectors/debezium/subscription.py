@@ -30,7 +30,8 @@ class Subscription:
     def __init__(self, source: str, config: DebeziumSourceConfig, table: str, topic: Topic) -> None:
         self.table, self.topic, self._options = table, topic, config.options_of(table)
         self._section = f"[sources.{source}.table.{table}]"
-        self.decoder = Decoder(declared_encodings(source, config, table), config.unavailable_value_placeholder)
+        declared = declared_encodings(source, config, table)
+        self.decoder = Decoder(declared, config.unavailable_value_placeholder, self._options.exclude_columns)
 
     def described(self, shape: Shape) -> SourceTable:
         return shape.table(self.table, own_log_of(self.topic.name))

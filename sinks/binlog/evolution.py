@@ -15,6 +15,7 @@ from tailrace.delta.merge import Merge
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
+from tailrace.hidden_columns import hidden_in
 from tailrace.positions import Position
 from tailrace.source_config import SourceConfig
 
@@ -29,7 +30,7 @@ class Evolution:
         self.earlier = Origin.of(metadata)
         self._kept = _kept_by_name(metadata.schema, described) if kept is None else kept
         self.alter = Alter(table, self.snapshot, layout_after(config, described, metadata, self._kept), self._kept)
-        excluded = {name.casefold() for name in self._options.exclude_columns}
+        excluded = {name.casefold() for name in hidden_in(described)}
         self.alter.rewrites_files |= any(name.casefold() in excluded for name in self.alter.dropped)
 
     @property

@@ -1,0 +1,1 @@
+"""`exclude_columns`, for any kind of source."""

@@ -1,0 +1,90 @@
+"""A log's messages without the excluded columns."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar, assert_never
+
+from connectors.exclusion.rules import Rules, alteration_between
+from connectors.source import LogReader
+from tailrace.changes import (
+    Alteration,
+    Blocked,
+    ChangeBatch,
+    LogMessage,
+    Redefinition,
+    RowChanges,
+    SnapshotRows,
+    SourceTable,
+    Truncate,
+    Unexplained,
+)
+from tailrace.positions import Position
+
+Rows = TypeVar("Rows", RowChanges, SnapshotRows)
+
+
+def narrowed_rows(message: Rows, table: SourceTable) -> Rows:
+    if message.rows.num_columns == len(table.schema):
+        return message
+    names = table.schema.names
+
+    def shown(by_column: Mapping[str, object]) -> Any:
+        return {name: by_column[name] for name in names if name in by_column}
+
+    by_column = {name: shown(part) for name, part in vars(message).items() if isinstance(part, Mapping)}
+    return replace(message, rows=message.rows.select(names), **by_column)
+
+
+class ExcludingReader:
+    def __init__(self, reader: LogReader, tables: Iterable[SourceTable], rules: Rules) -> None:
+        self._reader, self._rules = reader, rules
+        self._tables = {table.name: table for table in tables}
+
+    def read(self, timeout: float) -> LogMessage:
+        while (message := self._narrowed(self._reader.read(timeout))) is None:
+            pass
+        return message
+
+    def acknowledge(self, position: Position) -> None:
+        self._reader.acknowledge(position)
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _narrowed(self, message: LogMessage) -> LogMessage | None:
+        match message:
+            case ChangeBatch():
+                return replace(message, events=list(self._events(message)))
+            case Alteration(earlier, whole, columns):
+                found = self._follow(earlier.name, whole, columns)
+                return alteration_between(*found, message) if isinstance(found, tuple) else found
+            case Redefinition(whole):
+                found = self._follow(whole.name, whole, {name: name for name in whole.schema.names})
+                return Redefinition(found[1]) if isinstance(found, tuple) else found
+            case Blocked():
+                return message
+            case _:
+                assert_never(message)
+
+    def _events(self, batch: ChangeBatch) -> Iterator[RowChanges | Truncate | Unexplained]:
+        for event in batch.events:
+            match event:
+                case RowChanges(name):
+                    if name in self._tables:
+                        yield narrowed_rows(event, self._tables[name])
+                case Truncate() | Unexplained():
+                    yield event
+                case _:
+                    assert_never(event)
+
+    def _follow(
+        self, name: str, whole: SourceTable, columns: Mapping[str, str]
+    ) -> tuple[SourceTable, SourceTable] | Blocked | None:
+        """The table before and after. None for one that was blocked from here, which the connector goes on reading."""
+        if (earlier := self._tables.pop(name, None)) is None:
+            return None
+        table = self._rules.carried(earlier, whole, columns)
+        if isinstance(table, Blocked):
+            return replace(table, table=name)
+        self._tables[table.name] = table
+        return earlier, table

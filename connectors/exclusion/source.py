@@ -1,0 +1,142 @@
+"""A source whose messages lack the excluded columns. Its connector goes on seeing whole tables."""
+
+import contextlib
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
+
+from connectors.exclusion.reader import ExcludingReader, narrowed_rows
+from connectors.exclusion.rules import Rules, alteration_between
+from connectors.source import LogReader, Source
+from tailrace.changes import (
+    Alteration,
+    Blocked,
+    ChunkMessage,
+    Resume,
+    ScanStart,
+    SnapshotMessage,
+    SnapshotRows,
+    SnapshotStart,
+    SourceTable,
+    StreamStart,
+)
+from tailrace.errors import TailraceError
+from tailrace.hidden_columns import revealed
+from tailrace.positions import Position
+
+Found = SourceTable | Alteration | Blocked
+
+
+class ExcludingSource:
+    def __init__(self, source: Source, rules: Rules) -> None:
+        self._source, self._rules = source, rules
+        self._known: dict[str, SourceTable] = {}
+        """As of the last look, which comes before every reading."""
+
+    def check(self) -> list[TailraceError]:
+        return self._source.check()
+
+    def start_stream(self) -> StreamStart:
+        return self._source.start_stream()
+
+    def verify_stream(self, identity: str, position: Position) -> None:
+        self._source.verify_stream(identity, position)
+
+    def head(self) -> Position:
+        return self._source.head()
+
+    def discover(self, known: Mapping[str, SourceTable]) -> list[Found]:
+        """A change of the config makes an Alteration of its own, which may be followed by the table's other news."""
+        found = self._source.discover({name: revealed(table) for name, table in known.items()})
+        self._rules.begin_look(known, [_name_of(item) for item in found])
+        self._known = dict(known)
+        steps = {_name_of(item): self._steps(item) for item in found}
+        latest = [_table_of(last) for *_, last in steps.values() if not isinstance(last, Blocked)]
+        renamed = {item.earlier.name for item in found if isinstance(item, Alteration)}
+        for gone in known.keys() - steps.keys() - renamed:
+            newcomers = (table for table in latest if table.name not in self._known)
+            steps |= {blocked.table: [blocked] for blocked in self._rules.heirs(known[gone], newcomers)}
+        self._rules.end_look(latest)
+        return [step for each in steps.values() for step in each]
+
+    def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
+        return self._source.follow(list({table.name: revealed(table) for table in tables}.values()))
+
+    def snapshot(self, tables: Sequence[SourceTable]) -> Generator[SnapshotMessage]:
+        unread, refused = {table.name: revealed(table) for table in tables}, None
+        started: dict[str, SourceTable] = {}
+        with contextlib.closing(self._source.snapshot(list(unread.values()))) as messages:
+            for message in messages:
+                if isinstance(message, SnapshotStart | Resume):
+                    unread.pop(message.table.name, None)
+                    table = self._rules.for_reading(message.table, self._known)
+                    if isinstance(table, Blocked):
+                        refused = table
+                        break
+                    started[table.name] = table
+                    yield replace(message, table=table)
+                elif isinstance(message, SnapshotRows):
+                    yield narrowed_rows(message, started[message.table])
+                else:
+                    unread.pop(message.table, None)
+                    yield message
+        if refused:
+            yield refused
+            yield from self.snapshot(list(unread.values())) if unread else ()
+
+    def begin_scan(self, table: SourceTable, rows: int) -> ScanStart | Blocked | None:
+        start = self._source.begin_scan(revealed(table), rows)
+        if not isinstance(start, ScanStart):
+            return start
+        described = self._rules.for_reading(start.table, self._known)
+        return described if isinstance(described, Blocked) else replace(start, table=described)
+
+    def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
+        with contextlib.closing(self._source.chunk(revealed(table), after, rows)) as messages:
+            for message in messages:
+                yield narrowed_rows(message, table) if isinstance(message, SnapshotRows) else message
+
+    def tail(
+        self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
+    ) -> LogReader:
+        return ExcludingReader(self._source.tail(position, list(map(revealed, tables)), copied), tables, self._rules)
+
+    def teardown(self) -> list[str]:
+        return self._source.teardown()
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _steps(self, item: Found) -> list[Found]:
+        """From the known table to the one that was found."""
+        if isinstance(item, Blocked):
+            return [item]
+        whole, rules = _table_of(item), self._rules
+        known = self._known.get(item.earlier.name if isinstance(item, Alteration) else whole.name)
+        if known is None:
+            return [rules.applied(whole, None)]
+        # At once, as the log may have far to go before anything else is settled.
+        table = rules.tightened(known)
+        if isinstance(table, Blocked):
+            return [table]
+        steps: list[Found] = [] if table == known else [alteration_between(known, table)]
+        if isinstance(item, Alteration):
+            earlier, table = table, rules.carried(table, whole, item.columns)
+            if isinstance(table, Blocked):
+                return [replace(table, table=known.name)]
+            steps.append(alteration_between(earlier, table, item))
+        final = rules.applied(whole, table)
+        if isinstance(final, Blocked):
+            return [replace(final, table=known.name)]
+        if final != table:
+            # A table with its own log cannot be re-read, so a column that is let in starts out as NULL.
+            steps.append(alteration_between(table, final) if whole.own_log else final)
+        self._known[table.name] = table
+        return steps or [known]
+
+
+def _table_of(item: SourceTable | Alteration) -> SourceTable:
+    return item.table if isinstance(item, Alteration) else item
+
+
+def _name_of(item: Found) -> str:
+    return item.table if isinstance(item, Blocked) else _table_of(item).name

@@ -1,0 +1,244 @@
+"""`exclude_columns`, from real databases to the files of an unencrypted warehouse."""
+
+import logging
+import threading
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipeline.kafka import codec
+from pipeline.preflight import problems_of
+from pipeline.service import Service
+from tailrace.config import load_config
+from tailrace.warehouse import Warehouse
+from testbed.product import Product
+from tests.debezium.topics import Mirrored, Topic
+
+CANARY = "canary-4111"
+ORDERS = "CREATE TABLE orders (id INT PRIMARY KEY, note VARCHAR(40), card VARCHAR(40), amount INT)"
+mysql_only = pytest.mark.parametrize("database", ["mysql"], indirect=True)
+
+
+def excluding(*columns, table="orders"):
+    return f"[sources.shop.table.{table}]\nexclude_columns = {list(columns)}\n"
+
+
+def insert(id_, table="orders"):
+    return f"INSERT INTO {table} VALUES ({id_}, 'n', '{CANARY}', {id_})"
+
+
+def assert_no_canary(folder):
+    for file in filter(lambda path: path.is_file(), folder.rglob("*")):
+        content = str(pq.read_table(file).to_pylist()).encode() if file.suffix == ".parquet" else file.read_bytes()
+        assert CANARY.encode() not in content, file
+
+
+class Shop(Product):
+    def __init__(self, home, database, options="", extra=""):
+        super().__init__(home, database, encryption=False, source_options=options, extra=extra)
+        self._fixed = self.config.read_text()
+
+    def configure(self, text):
+        self.config.write_text(self._fixed + text)
+
+    def sync(self):
+        with Warehouse(load_config(self.config)) as warehouse:
+            return "\n".join(map(str, Service(warehouse, threading.Event(), lambda *_: None).sync()))
+
+    def synced(self, table="orders"):
+        assert self.sync() == ""
+        return self.rows(f"FROM shop.{table} ORDER BY ALL")
+
+    def history(self, table="orders"):
+        return [text or "" for text in self.sql(f"DESCRIBE HISTORY shop.{table}")["description"].to_pylist()]
+
+    def rereads(self):
+        return [text for text in self.history() if text.startswith("Re-read")]
+
+
+@pytest.fixture
+def shop(tmp_path, database):
+    """Its table `orders` has been read, without `card`. No file may hold the canary in the end."""
+    database.execute(ORDERS, insert(1))
+    made = Shop(tmp_path, database)
+    made.configure(excluding("CARD"))
+    assert made.synced() == [(1, "n", 1)]
+    yield made
+    assert_no_canary(tmp_path)
+
+
+def test_the_column_is_in_no_file_message_or_log(database, broker, tmp_path, monkeypatch, caplog):
+    decoded, decode = [], codec.decode
+
+    def spy(encoded):
+        decoded.append(pa.decompress(encoded[8:], int.from_bytes(encoded[:8], "little"), "lz4", asbytes=True))
+        return decode(encoded)
+
+    monkeypatch.setattr(codec, "decode", spy)
+    for package in ("tailrace", "connectors", "sinks", "pipeline"):
+        caplog.set_level(logging.DEBUG, package)
+    database.execute(ORDERS, "CREATE TABLE bag (id INT, note VARCHAR(40), card VARCHAR(40), amount INT)")
+    database.execute(*(["ALTER TABLE bag REPLICA IDENTITY FULL"] if database.kind == "postgres" else ["DO 0"]))
+    database.execute(*map(insert, range(1, 6)), *[insert(1, "bag")] * 3, "UPDATE bag SET note = 'shown'")
+    kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "{database.name}"\n'
+    sink = '[sinks.out]\ntype = "file"\ntables = ["shop.*"]\npath = "out"\n'
+    shop = Shop(tmp_path, database, "snapshot_chunk_rows = 2", kafka + sink)
+    shop.configure(excluding("card") + excluding("card", table="bag"))
+    assert len(shop.synced()) == 5
+    database.execute(
+        "UPDATE bag SET card = CONCAT(card, 'x')",
+        *(f"INSERT INTO bag VALUES (1, 'shown', '{CANARY}{twin}', 1)" for twin in "ab"),
+        f"DELETE FROM bag WHERE card = '{CANARY}a'",
+        "UPDATE orders SET amount = 0",
+        "DELETE FROM orders WHERE id > 1",
+    )
+    assert shop.synced() == [(1, "n", 0)]
+    assert shop.rows("FROM shop.bag") == [(1, "shown", 1)] * 4
+    verified = shop.attempt("verify", "--debug")
+    assert verified.stdout.count(b"equal to the source") == 2
+    assert any(b"shown" in message for message in decoded)
+    assert not any(CANARY.encode() in text for text in (*decoded, verified.stderr, caplog.text.encode()))
+    assert list((tmp_path / "out").rglob("*.jsonl"))
+    assert_no_canary(tmp_path)
+
+
+def test_listing_a_column_rewrites_the_files_and_unlisting_it_rereads(database, tmp_path):
+    database.execute(ORDERS, insert(1))
+    shop = Shop(tmp_path, database)
+    assert shop.synced() == [(1, "n", CANARY, 1)]
+    database.execute("INSERT INTO orders VALUES (2, 'n', 'later', 2)", "ALTER TABLE orders ADD extra INT")
+    shop.configure(excluding("card"))
+    assert shop.synced() == [(1, "n", 1, None), (2, "n", 2, None)]
+    assert not shop.rereads()
+    with Warehouse(load_config(shop.config)) as warehouse:
+        current = warehouse.open_table(warehouse.catalog.find_table("shop", "orders")).log.snapshot().files
+    folder = shop.location("shop.orders")
+    assert not any(CANARY in str(pq.read_table(folder / path).to_pylist()) for path in current)
+    assert not any("later" in str(pq.read_table(file).to_pylist()) for file in folder.rglob("*.parquet"))
+    shop.configure(excluding("note"))
+    assert shop.synced() == [(1, CANARY, 1, None), (2, "later", 2, None)]
+    assert shop.rereads()
+
+
+@mysql_only
+def test_mistakes_block_the_table_and_check_names_them(database, tmp_path):
+    database.execute(ORDERS, insert(1))
+    shop = Shop(tmp_path, database)
+    mistakes = {
+        excluding("crad"): "lists crad, but the table has no such column",
+        excluding("card", "ID"): "id is part of the key",
+        excluding("card") + 'partition_by = ["Card"]': "card is also in partition_by",
+    }
+    for options, cause in mistakes.items():
+        shop.configure(options)
+        assert cause in shop.sync()
+        assert [cause in str(problem) for _, problem in problems_of(load_config(shop.config))] == [True]
+    shop.configure(excluding("card", table="ordres"))
+    assert shop.synced() == [(1, "n", 1)]
+    assert_no_canary(tmp_path)
+
+
+def test_its_updates_make_no_commit_and_a_wider_type_needs_no_reread(shop, database):
+    history = shop.history()
+    database.execute("UPDATE orders SET card = CONCAT(card, 'x')")
+    assert (shop.sync(), shop.history()) == ("", history)
+    widen = "MODIFY card VARCHAR(80)" if database.kind == "mysql" else "ALTER card TYPE VARCHAR(80)"
+    database.execute(f"ALTER TABLE orders {widen}", insert(2), "ALTER TABLE orders DROP note")
+    assert shop.synced() == [(1, 1), (2, 2)]
+    assert not shop.rereads()
+
+
+def test_a_renamed_column_blocks_until_it_is_listed(shop, database):
+    database.execute("ALTER TABLE orders RENAME COLUMN card TO pan", insert(2))
+    assert "lists CARD" in shop.sync()
+    shop.configure(excluding("pan"))
+    assert shop.synced() == [(1, "n", 1), (2, "n", 2)]
+
+
+def test_a_column_stays_out_when_another_takes_its_name(shop, database):
+    database.execute("ALTER TABLE orders RENAME COLUMN card TO pan", insert(2), "ALTER TABLE orders ADD card INT")
+    assert shop.synced() == [(1, "n", 1), (2, "n", 2)]
+    database.execute("ALTER TABLE orders ADD filled INT DEFAULT 7")
+    assert shop.synced() == [(1, "n", 1, 7), (2, "n", 2, 7)]
+
+
+def test_a_column_in_its_place_blocks_a_reread(shop, database):
+    database.execute(
+        "ALTER TABLE orders ADD filled INT DEFAULT 7",
+        "ALTER TABLE orders RENAME COLUMN card TO pan",
+        "ALTER TABLE orders ADD card INT",
+    )
+    for _ in range(2):
+        assert "pan may be the excluded column card" in shop.sync()
+    shop.configure(excluding("card", "pan"))
+    assert shop.synced() == [(1, "n", 1, 7)]
+
+
+def test_a_renamed_table_keeps_it_out_until_told_otherwise(database, tmp_path):
+    database.execute(ORDERS, insert(1))
+    shop = Shop(tmp_path, database)
+    shop.configure(excluding("card"))
+    shop.synced()
+    database.execute("ALTER TABLE orders RENAME TO sales", insert(2, "sales"))
+    assert shop.synced("sales") == [(1, "n", 1), (2, "n", 2)]
+    shop.configure("")
+    database.execute("ALTER TABLE sales ADD filled INT DEFAULT 7")
+    assert shop.synced("sales") == [(1, "n", 1, 7), (2, "n", 2, 7)]
+    assert_no_canary(tmp_path)
+    shop.configure(excluding(table="sales"))
+    assert shop.synced("sales")[0] == (1, "n", CANARY, 1, 7)
+
+
+def test_a_table_that_is_swapped_away_keeps_it_out(shop, database):
+    database.execute("ALTER TABLE orders RENAME TO archive", ORDERS, insert(2), insert(3, "archive"))
+    assert shop.synced() == [(2, "n", 2)]
+    assert shop.rows("FROM shop.archive ORDER BY id") == [(1, "n", 1), (3, "n", 3)]
+
+
+@mysql_only
+def test_a_table_that_was_there_all_along_keeps_its_column_of_that_name(database, tmp_path):
+    database.execute(ORDERS, ORDERS.replace("orders", "samples"), insert(1, "samples"))
+    shop = Shop(tmp_path, database)
+    shop.configure(excluding("card"))
+    for _ in range(2):
+        assert shop.synced("samples") == [(1, "n", CANARY, 1)]
+
+
+@mysql_only
+def test_a_table_that_comes_back_under_other_names_is_blocked(shop, database):
+    copy = ORDERS.replace("orders", "sales").replace("card", "pan")
+    database.execute(copy, "INSERT INTO sales SELECT * FROM orders", "DROP TABLE orders")
+    for _ in range(2):
+        assert "sales may be orders under another name" in shop.sync()
+    shop.configure(excluding("pan", table="sales"))
+    assert shop.synced("sales") == [(1, "n", 1)]
+
+
+@mysql_only
+def test_the_copies_of_an_online_migration_keep_it_out(shop, database):
+    database.execute("CREATE TABLE _orders_gho LIKE orders", "INSERT INTO _orders_gho SELECT * FROM orders")
+    assert shop.synced("_orders_gho") == [(1, "n", 1)]
+    database.execute("RENAME TABLE orders TO _orders_del, _orders_gho TO orders", insert(2))
+    assert shop.synced() == [(1, "n", 1), (2, "n", 2)]
+    database.execute("CREATE TABLE __orders_new LIKE orders", "ALTER TABLE __orders_new RENAME COLUMN card TO pan")
+    database.execute("INSERT INTO __orders_new SELECT * FROM orders")
+    assert "a migration's copy" in shop.sync()
+
+
+def test_a_debezium_topic(broker, tmp_path):
+    topic = Topic(broker)
+    product = Mirrored(tmp_path, broker, topic.prefix, excluding("card", table="items"))
+    product.config.write_text(product.config.read_text().replace("[warehouse]", "[warehouse]\nencryption = false"))
+    topic.send("c", {"id": 1, "card": CANARY})
+    assert product.synced() == [(1,)]
+    topic.send("c", {"id": 2, "card": CANARY, "note": "n"})
+    topic.send("c", {"id": 3, "pan": CANARY, "note": "n"})
+    for _ in range(2):
+        assert "pan may be the excluded column card" in product.sync()
+    product.configure(excluding("card", "pan", table="items") + 'columns = { pan = "string" }')
+    assert product.synced() == [(1, None), (2, "n"), (3, "n")]
+    assert_no_canary(tmp_path)
+    product.configure(excluding("card", "note", table="items"))
+    topic.send("c", {"id": 4, "pan": "shown", "note": "n"})
+    assert product.synced() == [(1, None), (2, None), (3, None), (4, "shown")]
