@@ -88,7 +88,7 @@ def run(
 ) -> None:
     """Keep the tables and sinks current until stopped."""
     with _service(config, exit_code_if_cut_short=0) as service:
-        _exit_for(service.run(frozenset(role or Role)))
+        _exit_for(service.run(frozenset(role or Role), config))
 
 
 @app.command()

@@ -4,7 +4,9 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 
+from pipeline.reload import Reloader
 from pipeline.roles import Role
 from pipeline.source_work import SourceWork
 from pipeline.supervisor import Task, run_together
@@ -59,7 +61,7 @@ class Service:
             raise TailraceError("Stopped before the end.", "Nothing is lost; run it again.")
         return errors
 
-    def run(self, roles: frozenset[Role]) -> list[TailraceError]:
+    def run(self, roles: frozenset[Role], config_path: Path) -> list[TailraceError]:
         """Until stopped, or until every task has met an error that needs a person."""
         tasks = self._kafka_tasks(self._kafka, roles) if self._kafka else self._one_process_tasks(roles)
         if Role.PUBLISH in roles:
@@ -69,6 +71,7 @@ class Service:
                 f"The config has no work for the role {' or '.join(sorted(roles))}.",
                 "Capture and process need a [sources.NAME] section, and publish a [sinks.NAME] section.",
             )
+        Reloader(self.warehouse, config_path).start(self._stop)
         return run_together(tasks, self._stop)
 
     def _sync(self, work: SourceWork) -> None:

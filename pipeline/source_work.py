@@ -8,11 +8,13 @@ from pipeline.bystander import Bystander
 from pipeline.capture import Capture
 from pipeline.kafka.lineage import LineageEnded
 from pipeline.lease import POLL_SECONDS, lease
+from pipeline.reload import until_changed
 from pipeline.sources import open_source
 from pipeline.stream import Stream
 from pipeline.supervisor import Task
 from pipeline.transport import Transport
 from tailrace.changes import Message
+from tailrace.config import Config
 from tailrace.errands import Errand, Errands
 from tailrace.errors import KafkaFenced, Retry, StorageError, TailraceError
 from tailrace.progress import SourceProgress
@@ -30,13 +32,24 @@ class SourceWork:
         """Catching up lasts until these are answered."""
 
     def capture(self, open_transport: Callable[[], Transport], only_catch_up: bool) -> None:
-        config = self.warehouse.config
+        """A daemon's capture ends cleanly when its source's options change, and another goes on from there."""
+        if only_catch_up:
+            self._capture(self.warehouse.config, open_transport, self.stop, only_catch_up)
+            return
+        while not self.stop.is_set():
+            config = self.warehouse.config
+            with until_changed(self.warehouse, config, self.name, self.stop) as stop:
+                self._capture(config, open_transport, stop, only_catch_up)
+
+    def _capture(
+        self, config: Config, open_transport: Callable[[], Transport], stop: threading.Event, only_catch_up: bool
+    ) -> None:
         with (
             # First, so that Kafka's opens while the connector is imported.
             contextlib.closing(open_transport()) as transport,
             contextlib.closing(open_source(config, self.name, self.warehouse.id)) as source,
         ):
-            stream = Stream(source, transport, self.stop, self._watch)
+            stream = Stream(source, transport, stop, self._watch)
             Capture(stream, config.sources[self.name], self.progress, self._errands, only_catch_up).run()
 
     def saving_fault(self, task: Task) -> None:

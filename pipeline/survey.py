@@ -55,7 +55,8 @@ class Survey:
                 stream.send(Outdated(name, "its definition changed at the source"))
         doubtful = self._suspicions.keys() & stream.state.tables.keys()
         names = tuple(sorted({*self.readable, *doubtful, *(item.table for item in blocked)}))
-        inventory = Inventory(names, tuple(sorted(name for name, table in settled.items() if table is None)))
+        dropped = tuple(sorted(name for name, table in settled.items() if table is None))
+        inventory = Inventory(names, dropped, tuple(it for it in stream.state.tables if not self._config.selects(it)))
         if inventory.dropped or names != (self._inventory and self._inventory.tables):
             self._inventory, stream.blocked = inventory, {}
             stream.close_log()

@@ -229,6 +229,8 @@ class Inventory:
     tables: tuple[str, ...]
     dropped: tuple[str, ...] = ()
     """Those that are still selected, and left because the source no longer has them."""
+    unselected: tuple[str, ...] = ()
+    """Those that the capture's config leaves out, which a processor's may not do yet."""
 
 
 SnapshotMessage = SnapshotStart | SnapshotRows | SnapshotEnd | Resume | Blocked

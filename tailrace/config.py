@@ -34,17 +34,32 @@ class Config(Section):
 
 
 def load_config(path: Path) -> Config:
+    return parse_config(read_config(path), path)
+
+
+def read_config(path: Path) -> str:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise ConfigError(f"There is no config file {path}.", "Run `tailrace init URL`, or name one with -c.") from None
     except (OSError, ValueError) as error:
-        raise ConfigError(f"Cannot read {path}: {error}.", "It must be a TOML file in UTF-8.") from None
+        raise _unreadable(path, error) from None
+
+
+def parse_config(text: str, path: Path) -> Config:
+    try:
+        document = tomllib.loads(text)
+    except ValueError as error:
+        raise _unreadable(path, error) from None
     try:
         return Config.model_validate(_expanded(document), context={"folder": path.absolute().parent})
     except ValidationError as error:
         problems = "\n".join(f"{path}: {_explained(problem, document)}" for problem in error.errors())
         raise ConfigError(problems) from None
+
+
+def _unreadable(path: Path, error: Exception) -> ConfigError:
+    return ConfigError(f"Cannot read {path}: {error}.", "It must be a TOML file in UTF-8.")
 
 
 def _expanded(value: Any) -> Any:

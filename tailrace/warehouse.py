@@ -18,7 +18,9 @@ class Warehouse:
     """Makes the warehouse if there is none. Safe to share between threads."""
 
     def __init__(self, config: Config) -> None:
-        self.config, path = config, config.warehouse.path
+        self.config = config
+        """A daemon replaces it when the options of a source change."""
+        path = config.warehouse.path
         self._home = ensure_home(config.warehouse)
         self.id = self._home.id
         self.storage: Storage = LocalStorage(path)

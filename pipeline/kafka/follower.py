@@ -13,6 +13,7 @@ from sinks.binlog.mirror import Mirror
 from tailrace.changes import Message
 from tailrace.errors import CommitConflict, DamagedData, StorageError, TailraceError, UnsupportedTable
 from tailrace.progress import SourceProgress
+from tailrace.source_config import SourceConfig
 from tailrace.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
@@ -74,11 +75,16 @@ class _Follower:
     def __init__(self, warehouse: Warehouse, source: str, lineage: Lineage, feed: Feed) -> None:
         self._source, self._lineage, self._feed = source, lineage, feed
         self._record, self._progress = LineageRecord(warehouse, source), SourceProgress(warehouse.catalog, source)
-        self._interval = warehouse.config.sources[source].commit_interval
+        self._warehouse = warehouse
+        self._table_options = self._options.table
         self._mirror = Mirror(warehouse, source, shared=True)
         self._saved = self._applied = cursor = lineage.cursor_at(self._mirror.checkpoint)
         self._saved_at, self._next_offset = time.monotonic(), cursor.offset
         self._assembler = Assembler(warehouse.master_key(), lineage.scope(source), cursor.epoch, cursor.sequence)
+
+    @property
+    def _options(self) -> SourceConfig:
+        return self._warehouse.config.sources[self._source]
 
     def run(self, stop: threading.Event) -> None:
         # Again now that the tables are claimed: a capture that begins a lineage ends the old one, and then claims.
@@ -100,12 +106,15 @@ class _Follower:
         while not stop.is_set():
             if record := self._feed.take(_POLL_SECONDS):
                 self._take(record)
-            elif self._applied != self._saved and time.monotonic() - self._saved_at >= self._interval:
+            elif self._applied != self._saved and time.monotonic() - self._saved_at >= self._options.commit_interval:
                 self._commit_if_whole()
             if time.monotonic() - checked_at >= _CHECK_SECONDS:
                 checked_at = time.monotonic()
                 if self._record.current() != self._lineage:
                     return
+            # Tables are held against their options when they are opened, which the next follower does.
+            if self._options.table != self._table_options and self._mirror.is_between_transactions:
+                break
         self._commit()
 
     def _take(self, record: Record) -> None:

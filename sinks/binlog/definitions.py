@@ -6,6 +6,7 @@ from sinks.binlog.evolution import Evolution
 from sinks.binlog.net_changes import Drift
 from sinks.binlog.table_set import TableSet
 from tailrace.changes import Alteration, Inventory, Resume, SourceTable
+from tailrace.hidden_columns import revealed
 from tailrace.positions import Position
 from tailrace.progress import Checkpoint, State
 from tailrace.stream_state import ALTERED_WHILE_READ, RENAMED_ONTO_ANOTHER
@@ -25,7 +26,8 @@ class Definitions:
         for name in {*self._states.names(), *inventory.dropped} - set(inventory.tables):
             self._set.stop(name)
             table = self._set.tables.get(name)
-            if name in self._roster and config.selects(name):
+            is_selected = name in inventory.dropped or (config.selects(name) and name not in inventory.unselected)
+            if name in self._roster and is_selected:
                 if name not in inventory.dropped and not (table and table.origin is None):
                     self._block_absent(name)
                     continue
@@ -63,7 +65,8 @@ class Definitions:
         self._states.enter(name, State.SNAPSHOTTING, "it goes on from where it stopped")
         self._roster.open_or_make(self._set.config, resume.table)
         table = self._set.open(name)
-        if table.origin and (table.source_table, table.position) != (resume.table, resume.position):
+        stored = table.source_table
+        if stored and (revealed(stored), table.position) != (revealed(resume.table), resume.position):
             raise Drift("it has changed since the capture looked at it")
         self._evolve(resume.table, None, stream, resume.position)
 

@@ -67,9 +67,12 @@ class Mirror:
         self._touched: set[str] = set()
         self._inside_transaction, self._committed_at = False, time.monotonic()
         tables.states.retry_blocked()
-        for name in filter(tables.config.selects, tables.roster.names()):
-            with tables.guarding(name):
-                tables.continue_from(name, self.checkpoint)
+        # The stream may hold tables that this process's config does not select yet, or any more.
+        in_stream = tables.states.names()
+        for name in tables.roster.names():
+            if name in in_stream or tables.config.selects(name):
+                with tables.guarding(name):
+                    tables.continue_from(name, self.checkpoint)
 
     def stream_state(self) -> StreamState:
         """Where a capture must go on from to continue these tables."""
