@@ -9,7 +9,7 @@ from functools import partial
 
 from pipeline.lease import lease
 from pipeline.publication import PATIENCE_SECONDS, Publication, tables_behind
-from pipeline.sink_tables import matching_tables
+from pipeline.sink_scope import Scope
 from pipeline.supervisor import Task, keep_trying
 from sinks.sink import Sink
 from tailrace.config import Config
@@ -90,11 +90,11 @@ def _catch_up(warehouse: Warehouse, name: str, stop: threading.Event) -> None:
 
 
 def _goals(warehouse: Warehouse, name: str) -> tuple[dict[str, int], list[TailraceError]]:
-    """Each table's next version, by its id, and the errors of those whose logs cannot be listed."""
+    """By table id, the version after the last that is owed, and the errors of those whose logs cannot be listed."""
     goals, errors = {}, []
-    for entry in matching_tables(warehouse, name):
+    for share in Scope(warehouse, name).shares(SinkProgress(warehouse.catalog, name).read().positions):
         try:
-            goals[entry.id] = warehouse.open_table(entry).log.versions().stop
+            goals[share.entry.id] = int(min(share.end, warehouse.open_table(share.entry).log.versions().stop))
         except TailraceError as error:
             errors.append(error)
     return goals, errors

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from pipeline.sink_scope import Scope
 from tailrace.errors import TailraceError
 from tailrace.progress import State
 from tailrace.sink_progress import Fault, SinkProgress
@@ -16,14 +17,15 @@ def sink_rows(warehouse: Warehouse, sink: str) -> Iterator[dict[str, Any]]:
     if not record.enrolled:
         yield {"sink": sink, "state": State.PENDING, "reason": "it has not been started yet"}
         return
-    entries = [entry for entry in warehouse.catalog.tables() if config.selects(entry.full_name)]
+    shares = Scope(warehouse, sink).shares(record.positions)
     lag_versions, lag_seconds, troubled = 0, 0.0, []
-    for entry in entries:
+    for share in shares:
+        entry = share.entry
         fault, position = record.table_faults.get(entry.id), record.positions.get(entry.id)
         try:
             log = warehouse.open_table(entry).log
             versions = log.versions()
-            if missing := range(position.version if position else versions.start, versions.stop):
+            if missing := range(position.version if position else versions.start, int(min(share.end, versions.stop))):
                 lag_versions += len(missing)
                 lag_seconds = max(lag_seconds, time.time() - log.commit(missing[0]).timestamp / 1000)
         except TailraceError as error:
@@ -33,7 +35,7 @@ def sink_rows(warehouse: Warehouse, sink: str) -> Iterator[dict[str, Any]]:
     row = {"sink": sink, "state": State.STREAMING, "lag_versions": lag_versions, "lag_seconds": round(lag_seconds, 1)}
     if record.fault:
         row |= _columns_of(record.fault)
-    elif not entries:
+    elif not shares:
         row["reason"] = f"no table matches {', '.join(config.tables)}"
     yield row
     yield from troubled

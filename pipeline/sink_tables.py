@@ -4,9 +4,10 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pipeline.sink_scope import Scope, Share, Tenure
 from pipeline.table_follower import TableFollower
 from sinks.events import Events
 from tailrace.catalog import TableEntry
@@ -48,16 +49,22 @@ class Delivery:
 
 @dataclass
 class _Member:
-    entry: TableEntry
+    share: Share
     position: FeedPosition | None
     """After what has gone into deliveries."""
     follower: TableFollower | None = None
     due_at: float = -math.inf
     active_at: float = -math.inf
 
+    @property
+    def entry(self) -> TableEntry:
+        return self.share.entry
 
-def matching_tables(warehouse: Warehouse, sink: str) -> list[TableEntry]:
-    return [entry for entry in warehouse.catalog.tables() if warehouse.config.sinks[sink].selects(entry.full_name)]
+    @property
+    def tenure(self) -> Tenure | None:
+        """Unless it has been published."""
+        tenure = self.share.tenure
+        return tenure if tenure and (self.position or FeedPosition(0)).version < tenure.end else None
 
 
 class SinkTables:
@@ -71,7 +78,7 @@ class SinkTables:
         self.saved, self.faults = record.positions, record.table_faults
         self._members: dict[str, _Member] = {}
         """In the order of their next turns."""
-        self._selected: dict[TableEntry, bool] = {}
+        self._scope = Scope(warehouse, sink)
         self._discovery_at = -math.inf
 
     def save(self, positions: Mapping[str, FeedPosition]) -> None:
@@ -113,12 +120,25 @@ class SinkTables:
         opened = [(member, member.follower) for member in due if member.follower and member.follower.holds_rows]
         if len(opened) >= _MOST_OPEN_COMMITS:
             return [(member, follower.position.version + 1) for member, follower in opened]
-        return [(member, math.inf if self._goals is None else self._goals[member.entry.id]) for member in due]
+        tenures = [it.tenure for id_, it in self._members.items() if it.tenure and id_ not in self.faults]
+        return [(member, self._stop_version(member, tenures)) for member in due]
+
+    def _stop_version(self, member: _Member, tenures: Sequence[Tenure]) -> float:
+        """Tables that had one name in turn share its topic, so each waits for those that had it before."""
+        own, stop = member.tenure, member.share.end
+        if own and any(other.name == own.name and other.ended_at < own.ended_at for other in tenures):
+            return 0
+        if any(other.name == member.entry.name and other is not own for other in tenures):
+            stop = own.end if own else 0
+        return stop if self._goals is None else min(stop, self._goals[member.entry.id])
 
     def _take_from(self, member: _Member, stop_version: float, delivery: Delivery, deadline: float) -> bool:
         """Return whether the delivery should go now."""
         follower = member.follower = member.follower or self._follower_of(member)
         while (events := follower.peek(stop_version)) is not None:
+            if self._is_renamed(member.entry, events):
+                self._discovery_at = -math.inf
+                break
             if count := delivery.room_for(events):
                 delivery.add(follower.take(count))
             self._note_position(member, follower.position, delivery)
@@ -129,6 +149,12 @@ class SinkTables:
         now, longest = time.monotonic(), min(len(self._members) / _IDLE_POLLS_PER_SECOND, _LONGEST_POLL_SECONDS)
         member.due_at = now + min((now - member.active_at) / 20, longest)
         return False
+
+    def _is_renamed(self, entry: TableEntry, events: Events) -> bool:
+        """Since the last look at the catalog. The new name may be one that the sink does not take."""
+        if events.table.name == entry.name or entry.dropped_at:
+            return False
+        return entry not in self._warehouse.catalog.tables(entry.database)
 
     def _note_position(self, member: _Member, position: FeedPosition, delivery: Delivery) -> None:
         if position != member.position:
@@ -165,24 +191,22 @@ class SinkTables:
     def _discover(self) -> None:
         if time.monotonic() < self._discovery_at:
             return
-        entries = self._warehouse.catalog.tables()
-        self._selected = {e: self._selected[e] if e in self._selected else self._follows(e) for e in entries}
-        current = {entry.id: entry for entry in entries if self._selected[entry]}
-        self._members = {id_: member for id_, member in self._members.items() if member.entry == current.get(id_)}
-        for id_, entry in current.items():
+        shares = (it for it in self._scope.shares(self.saved) if self._goals is None or it.entry.id in self._goals)
+        current = {
+            it.entry.id: it for it in shares if (self.saved.get(it.entry.id) or FeedPosition(0)).version < it.end
+        }
+        self._members = {id_: member for id_, member in self._members.items() if member.share == current.get(id_)}
+        for id_, share in current.items():
             if id_ not in self._members:
-                self._members[id_] = _Member(entry, self.saved.get(id_))
+                self._members[id_] = _Member(share, self.saved.get(id_))
         self._discovery_at = time.monotonic() + _DISCOVERY_SECONDS
-
-    def _follows(self, entry: TableEntry) -> bool:
-        return self._config.selects(entry.full_name) if self._goals is None else entry.id in self._goals
 
     def _enrol(self) -> None:
         positions: dict[str, FeedPosition | None] = {}
-        for entry in matching_tables(self._warehouse, self._sink):
+        for entry in (share.entry for share in Scope(self._warehouse, self._sink).shares({})):
             positions[entry.id] = None
             with contextlib.suppress(TailraceError):  # Reported when the table has its turn.
-                positions[entry.id] = self._resolve(entry, self._config.start)
+                positions[entry.id] = self._resolve(entry, "latest" if entry.dropped_at else self._config.start)
         self._progress.enrol(positions)
 
     def _resolve(self, entry: TableEntry, start: Start) -> FeedPosition:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from sinks.images import Images, images_of
 from tailrace.catalog import TableEntry
+from tailrace.delta.actions import Metadata
 from tailrace.delta.feed_cursor import FeedPosition, Step
 from tailrace.json_rows import content_of, json_rows
 
@@ -62,8 +63,14 @@ class Events:
         return head, replace(self, values=self.values[count:], key_columns=keys[1], start=head.end)
 
 
+def name_in(metadata: Metadata, table: TableEntry) -> str:
+    """The table's name at that version. Its events bear that, whenever they are published."""
+    return (metadata.name or "").partition(".")[2] or table.name
+
+
 def events_of(table: TableEntry, step: Step, passed: int) -> Iterator[Events]:
     """The commit's events after the first `passed`, in slices of bounded size. The last says that it is."""
+    table = replace(table, name=name_in(step.after.snapshot.metadata, table))
     slices = _slices(step, passed)
     upcoming = next(slices, None)
     while upcoming:

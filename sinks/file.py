@@ -56,7 +56,7 @@ class FileSink:
     def deliver(self, parts: Sequence[Events]) -> None:
         by_table = defaultdict(list)
         for part in parts:
-            by_table[part.table].append(part)
+            by_table[part.table.id].append(part)
         with _reporting():
             moves = dict(map(self._stage, by_table.values()))
             self._positions = self._positions | {part.table.id: part.end for part in parts}

@@ -117,6 +117,11 @@ class TableEntry:
         return cls(id_, database, name, kind, f"{parent}/{stem}-{id_[:12]}")
 
     @property
+    def may_be_renamed(self) -> bool:
+        """Its folder keeps the letters and digits of its first name."""
+        return not self.folder.endswith(f"/{self.name}-{self.id[:12]}")
+
+    @property
     def full_name(self) -> str:
         return f"{self.database}.{self.name}"
 
