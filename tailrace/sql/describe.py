@@ -16,7 +16,9 @@ from tailrace.errors import TailraceError
 _TEXT, _COUNT, _MOMENT = pa.string(), pa.int64(), pa.timestamp("us", "UTC")
 _TEXTS, _MAPPING = pa.list_(_TEXT), pa.map_(_TEXT, _TEXT)
 _STATE = {"rows": _COUNT, "bytes": _COUNT, "files": _COUNT, "version": _COUNT, "last_modified": _MOMENT}
-_TABLES = pa.schema({"name": _TEXT, "kind": _TEXT, "database": _TEXT, **_STATE, "error": _TEXT})
+_LISTED = {"kind": _TEXT, "database": _TEXT, **_STATE, "error": _TEXT}
+_TABLES = pa.schema({"name": _TEXT, **_LISTED})
+_DROPPED = pa.schema({"name": _TEXT, "id": _TEXT, "dropped_at": _MOMENT, "location": _TEXT, **_LISTED})
 _COLUMNS = pa.schema({"name": _TEXT, "type": _TEXT, "comment": _TEXT})
 _DETAIL = pa.schema(
     {
@@ -61,15 +63,15 @@ def databases(names: Sequence[str]) -> pa.Table:
     return pa.table({"name": pa.array(names, _TEXT)})
 
 
-def tables(found: Iterable[tuple[TableEntry, DeltaTable]]) -> pa.Table:
+def tables(found: Iterable[tuple[TableEntry, DeltaTable]], dropped: bool) -> pa.Table:
     rows = []
     for entry, table in found:
         try:
             state = _state(table.log.snapshot())
         except TailraceError as error:
             state = {"error": error.cause}
-        rows.append(_identity(entry) | state)
-    return pa.Table.from_pylist(rows, _TABLES)
+        rows.append(_identity(entry, table) | state | {"dropped_at": int((entry.dropped_at or 0) * 1e6)})
+    return pa.Table.from_pylist(rows, _DROPPED if dropped else _TABLES)
 
 
 def columns(table: DeltaTable) -> pa.Table:
@@ -84,8 +86,6 @@ def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
     snapshot = table.log.snapshot()
     metadata, protocol = snapshot.metadata, snapshot.protocol
     row = {
-        "id": entry.id,
-        "location": table.storage.location,
         "description": metadata.description,
         "partition_columns": metadata.partition_columns,
         "created_at": metadata.created_at and metadata.created_at * 1000,
@@ -95,7 +95,7 @@ def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
         "min_writer_version": protocol.writer_version,
         "table_features": sorted(protocol.reader_features | protocol.writer_features),
     }
-    return pa.Table.from_pylist([_identity(entry) | _state(snapshot) | row], _DETAIL)
+    return pa.Table.from_pylist([_identity(entry, table) | _state(snapshot) | row], _DETAIL)
 
 
 def history(table: DeltaTable, limit: int | None) -> pa.Table:
@@ -103,8 +103,9 @@ def history(table: DeltaTable, limit: int | None) -> pa.Table:
     return pa.Table.from_pylist([_history_row(table.log.commit(version)) for version in versions], _HISTORY)
 
 
-def _identity(entry: TableEntry) -> dict[str, Any]:
-    return {"name": entry.name, "kind": entry.kind, "database": entry.database}
+def _identity(entry: TableEntry, table: DeltaTable) -> dict[str, Any]:
+    location = table.storage.location
+    return {"name": entry.name, "kind": entry.kind, "database": entry.database, "id": entry.id, "location": location}
 
 
 def _state(snapshot: Snapshot) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -108,6 +108,8 @@ def _widened(bound: Any, kind: pa.DataType, direction: int) -> pa.Scalar:
     if bound is None or (pa.types.is_binary(kind) and not isinstance(bound, bytes)):
         raise ValueError("unknown")
     if pa.types.is_timestamp(kind):
+        # A file from before the column was widened holds dates.
+        bound = bound if isinstance(bound, datetime) else datetime.combine(bound, time())
         bound += direction * timedelta(milliseconds=1)
     elif pa.types.is_floating(kind):
         # It may be the shortest text of a 32-bit float. NaN lies outside any bounds, but meets no pushed comparison.

@@ -58,9 +58,10 @@ class Session:
                 result = pa.table({})
             case ShowDatabases():
                 result = describe.databases(catalog.databases())
-            case ShowTables(database):
-                entries = catalog.tables(self._database if database is None else catalog.find_database(database))
-                result = describe.tables((entry, warehouse.open_table(entry)) for entry in entries)
+            case ShowTables(database, dropped):
+                within = self._database if database is None else catalog.find_database(database)
+                found = ((entry, warehouse.open_table(entry)) for entry in catalog.tables(within, dropped))
+                result = describe.tables(found, dropped)
             case DescribeColumns(name):
                 result = describe.columns(warehouse.open_table(self.find_table(name)))
             case DescribeDetail(name):

@@ -26,6 +26,7 @@ class ShowDatabases:
 @dataclass(frozen=True)
 class ShowTables:
     database: str | None
+    dropped: bool
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ def _show(cursor: Cursor) -> Statement:
         return ShowDatabases()
     if not cursor.accept("TABLES"):
         raise cursor.unexpected("DATABASES or TABLES")
-    return ShowTables(cursor.name("a database name") if cursor.accept("IN") or cursor.accept("FROM") else None)
+    dropped = cursor.accept("DROPPED")
+    database = cursor.name("a database name") if cursor.accept("IN") or cursor.accept("FROM") else None
+    return ShowTables(database, dropped)
 
 
 def _describe(cursor: Cursor) -> Statement:

@@ -1,9 +1,13 @@
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
+import pytest
 
+from tailrace.catalog import TableKind
+from tailrace.errors import NotFound
 from tests.sql.store import delete, rows_of
 
 
@@ -65,3 +69,20 @@ def test_tables_and_databases_may_be_called_like_keywords(store, connection):
     for statement in ("DESCRIBE detail", "DESC history.detail"):
         assert connection.sql(statement)["name"].to_pylist() == ["id"]
     assert connection.sql("DESCRIBE DETAIL detail")["name"].to_pylist() == ["detail"]
+
+
+def test_dropped_tables_are_listed_apart_and_kept_ones_are_managed(store, connection):
+    gone = store.make("shop", "t", {"id": [1, 2]})
+    entry, moment = store.catalog.find_table("shop", "t"), datetime(2024, 5, 1, tzinfo=UTC)
+    store.catalog.update_table(replace(entry, dropped_at=moment.timestamp()))
+    with pytest.raises(NotFound):
+        connection.sql("FROM shop.t")
+    store.make("shop", "t", {"id": [3]})
+    store.make("dropped", "other", {"id": [3]})
+    store.catalog.update_table(replace(store.catalog.find_table("shop", "t"), kind=TableKind.MANAGED))
+    for statement in ("SHOW TABLES DROPPED", "show tables dropped in SHOP"):
+        listed = connection.sql(statement).select(["name", "id", "dropped_at", "location", "rows"])
+        assert rows_of(listed) == [("t", entry.id, moment, gone.storage.location, 2)]
+    assert not connection.sql("USE dropped; SHOW TABLES DROPPED")
+    assert rows_of(connection.sql("SHOW TABLES IN shop").select(["name", "kind"])) == [("t", "managed")]
+    assert rows_of(connection.sql("FROM shop.t")) == [(3,)]

@@ -12,8 +12,10 @@ from deltalake import write_deltalake
 
 import tailrace
 from tailrace.delta import parquet
+from tailrace.delta.alter import Alter
+from tailrace.delta.layout import Layout
 from tailrace.delta.reader import Reader
-from tests.sql.store import Store, delete, rows_of
+from tests.sql.store import Store, append, delete, rows_of
 
 NAN, INFINITY = float("nan"), float("inf")
 FLOATS = [-INFINITY, -1.5, -0.0, 0.0, 1e-45, 0.1, 0.3, 0.7, 16777217.0, INFINITY, NAN]
@@ -156,3 +158,37 @@ def test_filters_on_nested_columns(store, connection):
     store.make("shop", "t", {"id": [1, 2, 3], "s.x": [7, 8, 9], "s": [{"x": 1}, {"x": None}, None]})
     for condition, ids in {"s.x = 1": [1], "s.x IS NULL": [2, 3], "s IS NULL": [3], '"s.x" = 8': [2]}.items():
         assert connection.sql(f"SELECT id FROM t WHERE {condition}")["id"].to_pylist() == ids
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "values", "later"),
+    [
+        (pa.int8(), pa.int64(), [-128, 5, 127], 2**40),
+        (pa.int32(), pa.float64(), [-7, 5, 2**31 - 1], 5.5),
+        (pa.float32(), pa.float64(), [0.1, 0.3, 0.7], 0.3),
+        (pa.int64(), pa.decimal128(24, 2), [-(2**63), 5, 2**63 - 1], Decimal("5.25")),
+        (pa.decimal128(4, 1), pa.decimal128(12, 3), [Decimal(n) / 10 for n in (-9999, 5, 51)], Decimal("0.501")),
+        (pa.date32(), pa.timestamp("us"), [date(1969, 12, 31), date(2024, 1, 1), date.max], datetime(2024, 1, 1, 12)),
+    ],
+)
+def test_filters_on_a_renamed_and_widened_column(store, connection, monkeypatch, reads, old, new, values, later):
+    monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 1)
+    table = store.make("shop", "t", {"id": [0, 1, 2], "a": pa.array(values, old), "b": [9, 9, 9]})
+    schema = pa.schema({"id": pa.int64(), "b": new, "a": pa.int64()})
+    alter = Alter(table, table.log.snapshot(), Layout(schema), {"id": "id", "b": "a"})
+    assert not alter.rewrites_files
+    alter.commit({}, "b is dropped, a becomes b, and a is added")
+    append(table, pa.table({"id": [3], "b": [later], "a": [9]}, schema))
+    name, kind, _ = rows_of(connection.sql("DESCRIBE t"))[1]
+    assert (name, connection.sql(f"SELECT NULL::{kind}").schema.types) == ("b", [new])
+    stored = [*pa.array(values, old).cast(new).to_pylist(), later]
+    for value in stored:
+        tests = {"=": value.__eq__, "<": value.__gt__, ">=": value.__le__}
+        for operator, holds in tests.items():
+            reads.clear()
+            found = connection.sql(f"SELECT id FROM t WHERE b {operator} '{value}'::{kind} ORDER BY id")
+            assert found["id"].to_pylist() == [id_ for id_, other in enumerate(stored) if holds(other)]
+            assert operator != "=" or len(reads) <= 2
+    assert rows_of(
+        connection.sql("SELECT count(*) FILTER (a = 9), (SELECT count(*) FROM t WHERE a IS NULL) FROM t")
+    ) == [(1, 3)]
