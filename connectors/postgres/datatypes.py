@@ -12,6 +12,14 @@ _NUMERIC: Final = built_in["numeric"].oid
 _NUMERIC_ARRAY: Final = built_in["numeric"].array_oid
 _TEXTS: Final = {built_in["text"].oid, built_in["varchar"].oid}
 _WIDEST_DECIMAL: Final = 38
+_STORED_AS: Final = {
+    built_in[name].oid: family
+    for family in (
+        "bool", "int2", "int4 oid", "int8", "float4", "float8", "numeric", "date", "timestamp timestamptz", "uuid",
+        "json", "jsonb", "bytea", "text varchar bpchar",
+    )
+    for name in family.split()
+}  # fmt: skip
 _FIXED: Final = {
     built_in[name].oid: kind
     for name, kind in {
@@ -78,6 +86,11 @@ class Types:
 def print_alike(oid: int, other: int) -> bool:
     """Whether the same stored bytes are the same value. Not so for every cast that needs no rewrite."""
     return oid == other or {oid, other} <= _TEXTS
+
+
+def needs_rewrite(oid: int, other: int) -> bool:
+    """Whether that is certain, for a column to go from one type to the other."""
+    return oid in _STORED_AS and other in _STORED_AS and _STORED_AS[oid] != _STORED_AS[other]
 
 
 def holds_values_of(oid: int, modifier: int, other_modifier: int) -> bool:

@@ -1,13 +1,14 @@
 """Which of a leaf's columns a Relation message lists. It has their names and types of the time, but no numbers.
 
-Columns never change places, and new ones come last. Unless one was dropped and another added, that alone decides.
+Columns never change places, and new ones come last. That decides, unless one was dropped and another of a like type
+was added or dropped too.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from connectors.postgres.datatypes import holds_values_of, print_alike
+from connectors.postgres.datatypes import holds_values_of, needs_rewrite, print_alike
 from connectors.postgres.definition import Field, Layout
 from connectors.postgres.pgoutput import LoggedColumn
 
@@ -68,7 +69,8 @@ def _fits(column: LoggedColumn, field: Field) -> bool:
     if column.in_identity != field.in_identity:
         return False
     if field.dropped_by is not None:
-        return True  # It may have been given any type before it was dropped.
+        # It may have been given another type before it was dropped.
+        return not any(needs_rewrite(kind, column.type) for kind in field.types)
     known_type = any(print_alike(column.type, kind) for kind in field.types)
     return known_type and (
         column.type != field.types[-1] or holds_values_of(column.type, field.modifier, column.modifier)

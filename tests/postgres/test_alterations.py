@@ -30,6 +30,8 @@ CHANGES = {
     ],
     "there and back": ["ALTER TABLE t ADD d int", "UPDATE t SET d = 1, c = 9", "ALTER TABLE t DROP d"],
     "drop one, add its like": ["ALTER TABLE t DROP c, ADD d int", "UPDATE t SET d = 5 WHERE id = 1"],
+    "drop around one": ["ALTER TABLE t DROP n", "ALTER TABLE t DROP a", WRITE, "ALTER TABLE t DROP c"],
+    "same name, other type": ["ALTER TABLE t DROP c, ADD c text; UPDATE t SET c = 'new' WHERE id = 1"],
     "in one transaction": ["UPDATE t SET c = 8; ALTER TABLE t ADD d int; UPDATE t SET d = 1; ALTER TABLE t DROP a"],
     "rolled back": ["BEGIN; SAVEPOINT s; ALTER TABLE t DROP a; DELETE FROM t; ROLLBACK TO s; UPDATE t SET c = 0; END"],
     "rename and compact": ["ALTER TABLE t RENAME a TO x", "VACUUM FULL t"],
@@ -158,8 +160,8 @@ class Churn:
         kinds = ["add", "add", "drop", "drop", "rename", "widen", "move"]
         kinds += [] if self.gentle else ["add", "drop", "rename", "default", "rewrite", "truncate", "compact"]
         kind = self.rng.choice(kinds) if self.columns else "add"
-        # With a column dropped and one added between two looks, the order can be beyond knowing.
-        if self.gentle and {"add", "drop"} <= {kind, *self.since_look}:
+        # With a column dropped and another added or dropped between two looks, the order can be beyond knowing.
+        if self.gentle and self.since_look & {"add": {"drop"}, "drop": {"add", "drop"}}.get(kind, set()):
             return self.write()
         self.since_look.add(kind)
         alter, column = f"ALTER TABLE {self.table}", self.rng.choice([*self.columns] or [None])
