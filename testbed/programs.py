@@ -38,3 +38,11 @@ async def _fetch(packages: tuple[str, ...], prefix: Path, cache: Path) -> None:
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)
+
+
+def installed_mariadb() -> Path:
+    """The folder of `mariadbd`. conda-forge has no MariaDB server, so it is the system's."""
+    found = shutil.which("mariadbd", path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"]))
+    if not found:
+        raise FileNotFoundError("mariadbd is missing: install MariaDB 10.11, on Debian 12 as mariadb-server-core")
+    return Path(found).resolve().parent

@@ -1,4 +1,4 @@
-"""Throwaway MySQL and Postgres servers on loopback. Both offer TLS; only the admin logs in without a password."""
+"""Throwaway database servers on loopback. All offer TLS; only the admin logs in without a password."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ import pymysql
 
 from testbed.certificates import Authority
 from testbed.databases import Database, MySQLDatabase, PostgresDatabase, Rows
-from testbed.programs import install
+from testbed.programs import install, installed_mariadb
 
 Result = TypeVar("Result")
 IS_ROOT = os.geteuid() == 0
@@ -50,7 +50,7 @@ class Server(ABC):
     database_class: type[Database]
 
     def __init__(self, version: str, *flags: str) -> None:
-        self.bin, self.port, self.flags = install(f"{self.package}={version}"), free_port(), flags
+        self.bin, self.port, self.flags = self.programs(version), free_port(), flags
         self.home = Path(tempfile.mkdtemp(prefix=f"tailrace-{self.kind}-"))
         self.authority = Authority(self.home)
         self.certificate, self.key = self.authority.issue("server")
@@ -63,6 +63,9 @@ class Server(ABC):
     def __exit__(self, *_: object) -> None:
         self.crash()
         shutil.rmtree(self.home)
+
+    def programs(self, version: str) -> Path:
+        return install(f"{self.package}={version}")
 
     def start(self) -> None:
         log = self.home / "server.log"
@@ -105,21 +108,23 @@ class Server(ABC):
 
 class MySQL(Server):
     kind, package, crash_signal, database_class = "mysql", "mysql-server", signal.SIGKILL, MySQLDatabase
+    program = "mysqld"
+    own_flags: tuple[str, ...] = ("--mysqlx=OFF",)
 
     def __init__(self, version: str = "8.4", *flags: str, gtids: bool = True) -> None:
         super().__init__(version, *(["--gtid-mode=ON", "--enforce-gtid-consistency=ON"] if gtids else []), *flags)
 
     def _command(self, *flags: str) -> list[str]:
         user = ["--user=root"] if IS_ROOT else []
-        return [str(self.bin / "mysqld"), "--no-defaults", *user, f"--datadir={self.home}/data", *flags]
+        return [str(self.bin / self.program), "--no-defaults", *user, f"--datadir={self.home}/data", *flags]
 
     def initialise(self) -> None:
         subprocess.run(self._command("--initialize-insecure"), check=True, capture_output=True)
 
     def launch(self, **options: Any) -> subprocess.Popen[bytes]:
-        network = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.home}/sock", "--mysqlx=OFF"]
+        network = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.home}/sock"]
         tls = [f"--ssl-ca={self.authority.certificate}", f"--ssl-cert={self.certificate}", f"--ssl-key={self.key}"]
-        settings = ["--binlog-row-metadata=FULL", "--character-set-server=utf8mb4"]
+        settings = ["--binlog-row-metadata=FULL", "--character-set-server=utf8mb4", *self.own_flags]
         return subprocess.Popen(self._command(*network, *tls, *settings, *self.flags), **options)
 
     def connect(self, database: str | None = None) -> Any:
@@ -154,6 +159,37 @@ class MySQL(Server):
 
     def promote(self) -> None:
         self.execute("STOP REPLICA", "RESET REPLICA ALL")
+
+
+class MariaDB(MySQL):
+    program, own_flags = "mariadbd", ("--log-bin=binlog", "--binlog-format=ROW", "--log-slave-updates")
+
+    def __init__(self, *flags: str) -> None:
+        super().__init__("10.11", *flags, gtids=False)
+
+    def programs(self, version: str) -> Path:
+        return installed_mariadb()
+
+    def initialise(self) -> None:
+        """As mariadb-install-db does, which needs programs from further packages."""
+        (self.home / "data").mkdir()
+        script = b"CREATE DATABASE mysql;\nUSE mysql;\nSET @auth_root_socket = NULL;\n"
+        for part in ("system_tables", "system_tables_data"):
+            script += next(self.bin.parent.glob(f"share/m*/m*_{part}.sql")).read_bytes()
+        subprocess.run(self._command("--bootstrap"), input=script, check=True, capture_output=True)
+
+    def replicate(self, primary: MySQL) -> None:
+        self.execute(
+            "SET GLOBAL gtid_slave_pos = @@gtid_current_pos",
+            f"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {primary.port},"
+            " MASTER_USER = 'root', MASTER_USE_GTID = slave_pos",
+            "START REPLICA",
+        )
+
+    def catch_up_with(self, primary: MySQL) -> None:
+        ((logged,),) = primary.execute("SELECT @@gtid_binlog_pos")
+        if self.execute(f"SELECT MASTER_GTID_WAIT('{logged}', 60)") != [("0",)]:
+            raise TimeoutError(f"the replica is stuck: {self.execute('SHOW REPLICA STATUS')}")
 
 
 class Postgres(Server):
