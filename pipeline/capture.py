@@ -8,7 +8,7 @@ from pipeline.inspection import Inspection
 from pipeline.readings import Readings
 from pipeline.stream import Stream
 from pipeline.survey import SURVEY_SECONDS, Survey
-from tailrace.changes import Blocked, SourceTable, StreamStart
+from tailrace.changes import Blocked, Outdated, SourceTable, StreamStart
 from tailrace.errands import Errands
 from tailrace.errors import PositionLost
 from tailrace.positions import Position
@@ -66,6 +66,7 @@ class Capture:
             except PositionLost as error:
                 lost = error
             if lost is None:
+                self._require_ceilings()
                 return
             logger.warning("%s Every table will be re-read.", lost.cause)
         start = self._source.start_stream()
@@ -73,6 +74,12 @@ class Capture:
         self._agenda.forget_pauses()
         # Nothing of the old stream may be acknowledged to the new one.
         self._stream.flush()
+
+    def _require_ceilings(self) -> None:
+        """A crash or failover can lose transactions that a chunk saw and the log had yet to bring."""
+        for name, known in list(self._state.tables.items()):
+            if known.scan and not self._source.head().includes(known.scan.ceiling):
+                self._stream.send(Outdated(name, "the server has lost changes that its chunks may hold"))
 
     def _follow(self) -> None:
         stream, goal = self._stream, self._source.head() if self._only_catch_up else None

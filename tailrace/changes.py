@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,9 @@ UPDATE: Final = 1
 """The row after an update. Unless an UPDATE_BEFORE row comes directly before it, its key did not change."""
 UPDATE_BEFORE: Final = 2
 DELETE: Final = 3
+
+Equality = Literal["exact", "padded", "folded"]
+"""Whether a source, in comparing text, may overlook trailing spaces, or letter case and accents too."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,43 @@ class RowChanges:
     """By column, the UPDATE rows whose value was left out because it stayed the same. Never a key column."""
     adjusted: Mapping[str, int] = field(default_factory=dict)
     """By column, how many values were clamped or made NULL to fit their type."""
+    sequence: NDArray[np.int64] | None = None
+    """For a table that cascades reach: each row's place among the batch's rows of all tables."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """A foreign key whose actions the log leaves out. Its columns have the same types on both sides."""
+
+    parent: str
+    """Empty for a table that is not mirrored."""
+    referenced: tuple[str, ...]
+    child: str
+    columns: tuple[str, ...]
+    on_delete: str
+    on_update: str
+    """In SQL's words. Only CASCADE and SET NULL change rows."""
+    equality: Equality = "exact"
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """A parent's rows went or changed their referenced values, so the link's action ran on the rows that had those."""
+
+    link: Link
+    onward: tuple[Link, ...]
+    """The links that this may set off in turn. They form no circle, unless of one table."""
+    old: pa.RecordBatch
+    new: pa.RecordBatch | None
+    """None for deletes."""
+    origin: str
+    transactions: NDArray[np.int64]
+    sequence: NDArray[np.int64]
+    """As in `RowChanges`: the action follows the row that has this place."""
+
+    @property
+    def table(self) -> str:
+        return self.link.child
 
 
 @dataclass(frozen=True)
@@ -76,8 +116,8 @@ class Unexplained:
 class ChangeBatch:
     """A stretch of the log. Without events it is a heartbeat."""
 
-    events: Sequence[RowChanges | Truncate | Unexplained]
-    """In log order for each table."""
+    events: Sequence[RowChanges | Truncate | Unexplained | Cascade]
+    """Cascades first, and the others in log order for each table."""
     position: Position | None
     """All that was read so far. None if the last transaction is so large that it goes on in the next batch."""
     timestamp: float | None = None

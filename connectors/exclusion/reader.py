@@ -4,11 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, assert_never
 
+import numpy as np
+
 from connectors.exclusion.rules import Rules, alteration_between
 from connectors.source import LogReader
 from tailrace.changes import (
     Alteration,
     Blocked,
+    Cascade,
     ChangeBatch,
     LogMessage,
     Redefinition,
@@ -18,7 +21,7 @@ from tailrace.changes import (
     Truncate,
     Unexplained,
 )
-from tailrace.positions import Position
+from tailrace.positions import Position, Transaction
 
 Rows = TypeVar("Rows", RowChanges, SnapshotRows)
 
@@ -36,8 +39,11 @@ def narrowed_rows(message: Rows, table: SourceTable) -> Rows:
 
 
 class ExcludingReader:
-    def __init__(self, reader: LogReader, tables: Iterable[SourceTable], rules: Rules) -> None:
-        self._reader, self._rules = reader, rules
+    def __init__(
+        self, reader: LogReader, tables: Iterable[SourceTable], rules: Rules, known: dict[str, SourceTable]
+    ) -> None:
+        """`known` is kept up with the log."""
+        self._reader, self._rules, self._known = reader, rules, known
         self._tables = {table.name: table for table in tables}
 
     def read(self, timeout: float) -> LogMessage:
@@ -66,16 +72,29 @@ class ExcludingReader:
             case _:
                 assert_never(message)
 
-    def _events(self, batch: ChangeBatch) -> Iterator[RowChanges | Truncate | Unexplained]:
+    def _events(self, batch: ChangeBatch) -> Iterator[RowChanges | Truncate | Unexplained | Cascade]:
         for event in batch.events:
             match event:
                 case RowChanges(name):
                     if name in self._tables:
                         yield narrowed_rows(event, self._tables[name])
+                case Cascade():
+                    yield from self._cascade(event)
                 case Truncate() | Unexplained():
                     yield event
                 case _:
                     assert_never(event)
+
+    def _cascade(self, event: Cascade) -> Iterator[Cascade | Unexplained]:
+        """It holds values of the link's columns, and the tables' side needs those of every link that follows."""
+        links = event.link, *event.onward
+        sides = [(link.child, link.columns) for link in links] + [(link.parent, link.referenced) for link in links]
+        if all(name not in self._tables or set(self._tables[name].schema.names) >= set(own) for name, own in sides):
+            yield event
+            return
+        reason = "a foreign-key action went by an excluded column"
+        for number in np.unique(event.transactions).tolist():
+            yield from (Unexplained(link.child, Transaction(event.origin, number), reason) for link in links)
 
     def _follow(
         self, name: str, whole: SourceTable, columns: Mapping[str, str]
@@ -86,5 +105,5 @@ class ExcludingReader:
         table = self._rules.carried(earlier, whole, columns)
         if isinstance(table, Blocked):
             return replace(table, table=name)
-        self._tables[table.name] = table
+        self._tables[table.name] = self._known[table.name] = table
         return earlier, table

@@ -220,7 +220,8 @@ class _Change:
 
     def _check_retyping(self, old: Field, new: Field) -> None:
         remaining = (field for name, field in self._fields.items() if name not in self._dropped)
-        if old.generated or new.generated or any(field.may_read(old.name) for field in remaining):
+        changes_input = old.type != new.type and any(field.may_read(old.name) for field in remaining)
+        if old.generated or new.generated or changes_input:
             raise NeedsReread("redeclared a generated column, or one from which another is generated")
         if not widens(old.type, new.type, self._dialect):
             what = (

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from connectors.mysql.foreign_keys import Name
+from connectors.mysql.cascades import Cascades, Places
 from connectors.mysql.gaps import Mask
 from connectors.mysql.layout import Images, Layout
 from connectors.mysql.scanner import Records
 from connectors.mysql.triggers import Triggers
 from connectors.mysql.watchlist import Watchlist
 from connectors.mysql.wire import Buffer
-from tailrace.changes import DELETE, UPDATE, RowChanges, SourceTable, Truncate, Unexplained
+from tailrace.changes import Cascade, RowChanges, SourceTable, Truncate, Unexplained
 from tailrace.positions import Transaction
 
-Event = RowChanges | Truncate | Unexplained
+Event = RowChanges | Truncate | Unexplained | Cascade
 Indexes = NDArray[np.int64]
 
 _MISFIT = "rows were logged with other columns than the table was read with"
@@ -46,6 +46,7 @@ class _Assembly:
         self._triggers = triggers
         self._watchlist, self._staged, self._entries, self._origins = watchlist, staged, entries, origins
         self._marks: dict[str, list[Mark]] = defaultdict(list)
+        self._places = Places(entries)
         self._explained: set[tuple[str, Transaction]] = set()
 
     def events(self, marks: list[Mark]) -> Iterator[Event]:
@@ -54,7 +55,7 @@ class _Assembly:
         readable: dict[str, list[Indexes]] = defaultdict(list)
         for layout, indexes in self._runs(np.argsort(self._entries["layout"], kind="stable")):
             if self._watchlist.foreign_keys.has_children(layout.name):
-                self._mark_cascades(layout, indexes)
+                yield from self._cascades(layout, indexes)
             if layout.table and layout.fits:
                 readable[layout.table.name].append(indexes)
             elif layout.table:
@@ -86,6 +87,7 @@ class _Assembly:
         """Cut the rows wherever the origin changes or a mark falls. Leave out entries that cannot be applied."""
         (rows, gaps), impossible = layout.rows(decoded, table), layout.impossible(decoded.cells)
         origins, numbers = self._entries["origin"][row_entries], self._entries["number"][row_entries]
+        sequence = self._places.of(row_entries) if self._watchlist.foreign_keys.to_parents(layout.name) else None
         cuts = {0, len(rows), *_changes(origins)}
         skipped = np.zeros(len(rows), np.bool_)
         for reason, unknown in (*gaps.unknown.items(), *self._doubtful_diffs(layout, decoded)):
@@ -111,6 +113,7 @@ class _Assembly:
                 whole_before=gaps.partial_before is None or not gaps.partial_before[start:end].any(),
                 unchanged={name: mask[start:end] for name, mask in gaps.unchanged.items() if mask[start:end].any()},
                 adjusted={name: count for name, count in counts if count},
+                sequence=None if sequence is None else sequence[start:end],
             )
 
     def _doubtful_diffs(self, layout: Layout, decoded: Images) -> Iterator[tuple[str, Mask]]:
@@ -118,27 +121,13 @@ class _Assembly:
             if reason := self._triggers.doubt(layout.name, layout.names[column]):
                 yield reason, rows
 
-    def _mark_cascades(self, layout: Layout, indexes: Indexes) -> None:
-        foreign_keys, parent = self._watchlist.foreign_keys, layout.name
-        indexes = indexes[self._entries["cascades"][indexes] == 1]
-        operations = self._entries["operation"][indexes]
+    def _cascades(self, layout: Layout, indexes: Indexes) -> Iterator[Cascade]:
+        def doubt(tables: Iterable[str], causes: Indexes, why: str) -> None:
+            self._unexplained(
+                tables, causes, f"a foreign-key action may have followed a change in {layout.name[1]}, {why}"
+            )
 
-        def reach(children: set[Name], causes: Indexes) -> None:
-            reason = f"a foreign-key action may have followed a change in {parent[1]}"
-            self._unexplained(self._watchlist.mirrored(children), causes, reason)
-
-        reach(foreign_keys.reached_by_delete(parent), indexes[operations == DELETE])
-        updates, referenced = indexes[operations == UPDATE], foreign_keys.referenced_columns(parent)
-        if not (referenced and len(updates)):
-            return
-        names = [name.lower() for name in layout.names]
-        if not referenced.issubset(names):
-            reach(foreign_keys.reached_by_update(parent), updates)
-        else:
-            for decoded in layout.decode(self._staged, self._entries.take(updates)):
-                for name in referenced:
-                    changing = updates[layout.entries_that_change(names.index(name), decoded)]
-                    reach(foreign_keys.reached_by_update(parent, frozenset([name])), changing)
+        return Cascades(self._watchlist, layout, self._entries, self._origins, doubt).of(self._staged, indexes)
 
     def _unexplained(self, tables: Iterable[str], causes: Indexes, reason: str) -> None:
         for table in tables:

@@ -2,13 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+from connectors.mysql.key_columns import columns_of, equality_of
 from connectors.mysql.session import Session
+from tailrace.changes import Equality
 
 Name = tuple[str, str]
 """A database and a table."""
+
+Change = frozenset[str] | None
+"""The columns of an update, or None for a delete."""
 
 _ACTIONS = ("CASCADE", "SET NULL")
 
@@ -16,12 +21,23 @@ _ACTIONS = ("CASCADE", "SET NULL")
 @dataclass(frozen=True)
 class ForeignKey:
     child: Name
-    child_columns: frozenset[str]
+    child_columns: tuple[str, ...]
     parent: Name
-    parent_columns: frozenset[str]
+    parent_columns: tuple[str, ...]
     """In lower case, like `child_columns`."""
     on_delete: str
     on_update: str
+    equality: Equality | None = None
+    """None if the copy's values do not show which rows the server takes to match, or what it writes to them."""
+    feeds_generated: bool = False
+    """Whether a generated column of the child depends on it."""
+
+    def caused_by(self, change: Change) -> list[Change]:
+        """What the parent's change does to the child, if anything."""
+        action = self.on_delete if change is None else self.on_update
+        if action not in _ACTIONS or (change is not None and change.isdisjoint(self.parent_columns)):
+            return []
+        return [None if change is None and action == "CASCADE" else frozenset(self.child_columns)]
 
 
 class ForeignKeys:
@@ -42,6 +58,12 @@ class ForeignKeys:
             seen.add(database := pending.pop())
             keys += _declared_in(session, database)
             pending = {key.parent[0] for key in keys} - seen
+        columns = columns_of(session, {name for key in keys for name in (key.child, key.parent)})
+        for place, key in enumerate(keys):
+            own, referenced = columns[key.child], columns[key.parent]
+            pairs = zip(map(own.get, key.child_columns), map(referenced.get, key.parent_columns), strict=True)
+            feeds = any(name in column.expression for column in own.values() for name in key.child_columns)
+            keys[place] = replace(key, equality=equality_of(pairs), feeds_generated=feeds)
         return cls(keys, ignore_case=session.value("SELECT @@lower_case_table_names") != 0)
 
     def canonical(self, name: Name) -> Name:
@@ -65,31 +87,26 @@ class ForeignKeys:
         keys = self._by_parent.get(table, ())
         return frozenset(column for key in keys if key.on_update in _ACTIONS for column in key.parent_columns)
 
-    def reached_by_delete(self, table: Name) -> set[Name]:
-        return self._reached(table, None)
+    def to_children(self, table: Name) -> list[ForeignKey]:
+        return self._by_parent.get(table, [])
 
-    def reached_by_update(self, table: Name, columns: frozenset[str] | None = None) -> set[Name]:
-        """By a change of these columns, or of any."""
-        return self._reached(table, self.referenced_columns(table) if columns is None else columns)
+    def to_parents(self, table: Name) -> list[ForeignKey]:
+        return self._by_child.get(table, [])
 
     def descendants(self, table: Name) -> set[Name]:
-        return self.reached_by_delete(table) | self.reached_by_update(table)
+        steps = self.set_off(table, None) | self.set_off(table, self.referenced_columns(table))
+        return {self.canonical(key.child) for key, _ in steps}
 
-    def _reached(self, table: Name, columns: frozenset[str] | None) -> set[Name]:
-        """A change is a table and its updated columns, or None for a delete."""
-        caused: set[tuple[Name, frozenset[str] | None]] = set()
-        pending = [(table, columns)]
+    def set_off(self, table: Name, change: Change) -> set[tuple[ForeignKey, Change]]:
+        """The keys whose actions may follow, at any distance, each with what it does to its child."""
+        caused: set[tuple[ForeignKey, Change]] = set()
+        pending = [(table, change)]
         while pending:
-            parent, updated = pending.pop()
-            for key in self._by_parent.get(parent, ()):
-                action = key.on_delete if updated is None else key.on_update
-                if action in _ACTIONS and (updated is None or updated & key.parent_columns):
-                    deletes = updated is None and action == "CASCADE"
-                    change = (self.canonical(key.child), None if deletes else key.child_columns)
-                    if change not in caused:
-                        caused.add(change)
-                        pending.append(change)
-        return {child for child, _ in caused}
+            parent, cause = pending.pop()
+            steps = {(key, effect) for key in self.to_children(parent) for effect in key.caused_by(cause)} - caused
+            caused |= steps
+            pending += [(self.canonical(key.child), effect) for key, effect in steps]
+        return caused
 
 
 def _declared_in(session: Session, database: str) -> list[ForeignKey]:
@@ -105,7 +122,7 @@ def _declared_in(session: Session, database: str) -> list[ForeignKey]:
     for table, constraint, *part in session.rows(
         "SELECT table_name, constraint_name, LOWER(column_name), LOWER(referenced_column_name),"
         " referenced_table_schema, referenced_table_name FROM information_schema.key_column_usage"
-        " WHERE table_schema = %s AND referenced_table_name IS NOT NULL",
+        " WHERE table_schema = %s AND referenced_table_name IS NOT NULL ORDER BY ordinal_position",
         database,
     ):
         parts[table, constraint].append(part)
@@ -114,5 +131,5 @@ def _declared_in(session: Session, database: str) -> list[ForeignKey]:
         if (table, constraint) in parts:
             own, referenced, databases, parents = zip(*parts[table, constraint], strict=True)
             child, parent = (database, table), (databases[0], parents[0])
-            keys.append(ForeignKey(child, frozenset(own), parent, frozenset(referenced), on_delete, on_update))
+            keys.append(ForeignKey(child, own, parent, referenced, on_delete, on_update))
     return keys

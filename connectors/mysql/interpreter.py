@@ -159,14 +159,20 @@ class Interpreter:
         parents = set(renamed)
         if effect.altered and effect.renamed_columns & keys.referenced_columns(self._canonical(effect.altered)):
             parents.add(self._canonical(effect.altered))
+        children = set()
+        if effect.altered:
+            own = (key.child_columns for key in keys.to_parents(self._canonical(effect.altered)))
+            children = (
+                {self._canonical(effect.altered)} if not all(map(effect.renamed_columns.isdisjoint, own)) else set()
+            )
         if self._outlook.ceiling.covers(transaction):
             reason = "foreign-key actions from before a renaming cannot be traced"
-            outcome.give_up(watchlist.downstream(parents), reason)
+            outcome.give_up(watchlist.mirrored(children) | watchlist.downstream(parents | children), reason)
             for alteration in outcome.alterations:
                 name = alteration.table.name
                 if name != alteration.earlier.name and keys.ancestors((self._database, name)):
                     outcome.give_up([alteration.earlier.name], reason)
-        outcome.relinked = set(filter(watchlist.watches, (*parents, *effect.relinked)))
+        outcome.relinked = set(filter(watchlist.watches, (*parents, *children, *effect.relinked)))
         redirects = bool(self._outlook.without_triggers) and (
             effect.redirects or any(watchlist.watches_database(database) for database, _ in renamed)
         )

@@ -1,6 +1,6 @@
 """One shape that a watched table has in the log, and the decoding of rows in that shape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,13 +82,16 @@ class Layout:
             gaps = find_gaps(table, self.names, cells, decoded.operations, edits)
         return pa.RecordBatch.from_arrays(arrays, schema=table.schema), gaps
 
+    def columns(self, decoded: Images, columns: Sequence[int]) -> pa.RecordBatch:
+        return pa.record_batch({self.names[each]: self._codecs[each].finish(decoded.cells, each) for each in columns})
+
     def impossible(self, cells: Cells) -> dict[str, NDArray[np.bool_]]:
         """By column, the rows whose date was made NULL."""
         marks = ((self.names[column], cells.marked(column, IMPOSSIBLE)) for column in self._dates)
         return {name: marked for name, marked in marks if marked.any()}
 
-    def entries_that_change(self, column: int, decoded: Images) -> NDArray[np.int64]:
-        """Compared as stored, which is how InnoDB decides whether to cascade. An unknown old value differs."""
+    def rows_that_change(self, column: int, decoded: Images) -> NDArray[np.int64]:
+        """Old images. Compared as stored, as InnoDB does to decide whether to cascade. An unknown old value differs."""
         before, cells = np.flatnonzero(decoded.operations == UPDATE_BEFORE), decoded.cells
         lengths, values = cells.lengths[column], cells.values[column]
         # Two impossible dates may differ, though their cells do not.
@@ -98,4 +101,5 @@ class Layout:
             changed |= pc.not_equal(stored.take(before), stored.take(before + 1)).to_numpy(zero_copy_only=False)
         else:
             changed |= values[before] != values[before + 1]
-        return np.unique(decoded.entries[before[changed]])
+        rows: NDArray[np.int64] = before[changed]
+        return rows

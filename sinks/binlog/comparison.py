@@ -12,7 +12,7 @@ import pyarrow as pa
 from sinks.binlog.application import Application, Gaps
 from sinks.binlog.net_changes import moves_with_gaps
 from sinks.binlog.pending import PendingChanges
-from sinks.binlog.row_buffer import RowBuffer
+from sinks.binlog.row_buffer import Images, RowBuffer
 from sinks.binlog.scan import delete_unseen
 from sinks.binlog.spill import Spilled, SpillFile
 from sinks.binlog.table import BinlogTable
@@ -32,6 +32,7 @@ class Comparison:
         self.ceiling: Position | None = None
         """Set once `rows` are all there. They can be compared when the stream has passed it."""
         self.is_read = False
+        self._passed_over: list[pa.RecordBatch] = []
         self._tally = Tally(self._key)
         self._seen_file, self._seen = SpillFile(), list[Spilled]()
         if not self._key:
@@ -43,6 +44,11 @@ class Comparison:
         if self.rows.buffer or self._is_whole:
             self.later.add(event, self._had)
 
+    def pass_over(self, rows: pa.RecordBatch) -> None:
+        """Rows that a cascade changed, which may have been before or after they were read. Only with a key."""
+        self._note_seen(rows)
+        self._passed_over += [rows] if self.rows.buffer or self._is_whole else []
+
     def add_rows(self, rows: pa.RecordBatch) -> None:
         self.rows.add_rows(rows)
         if self._key:
@@ -51,11 +57,13 @@ class Comparison:
     def compare(self) -> None:
         """The table must have committed all of the stream so far."""
         if expected := self._overlaid():
+            for rows in self._passed_over:
+                expected.append(Images(rows, np.full(len(rows), DELETE, np.uint8), {}))
             self._tally.counts_deletes = not self._key
             Application(expected, self.table.index(), self._tally, False, Gaps.SKIP if self._key else None).run()
         self.rows.clear()
         self.later.clear()
-        self.ceiling = None
+        self.ceiling, self._passed_over = None, []
 
     def verdict(self) -> Verdict:
         self.compare()
@@ -79,10 +87,10 @@ class Comparison:
             expected.close()
             expected = self.rows.buffer
             assert expected
-        for rows, operations, unchanged in later.pieces():
+        for rows, operations, unchanged, _ in later.pieces():
             # Nothing says what the values left out of a moved row were at that moment, so it is not compared.
             unknown = moves_with_gaps(rows, operations, unchanged, self._key)
-            expected.append(rows, np.where(unknown, np.uint8(DELETE), operations), unchanged)
+            expected.append(Images(rows, np.where(unknown, np.uint8(DELETE), operations), unchanged))
             if later.has_spilled:
                 expected.spill()
         return expected

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from sinks.binlog.layouts import layout_after
-from sinks.binlog.origin import Origin, as_applications
+from sinks.binlog.origin import Origin, as_applications, known_table
 from tailrace.changes import SourceTable
 from tailrace.conversions import keeps_values
 from tailrace.delta.actions import Metadata
@@ -30,8 +30,10 @@ class Evolution:
         self.earlier = Origin.of(metadata)
         self._kept = _kept_by_name(metadata.schema, described) if kept is None else kept
         self.alter = Alter(table, self.snapshot, layout_after(config, described, metadata, self._kept), self._kept)
-        excluded = {name.casefold() for name in hidden_in(described)}
-        self.alter.rewrites_files |= any(name.casefold() in excluded for name in self.alter.dropped)
+        # A column that is excluded from now on must leave the files too, whatever its name was.
+        stored = known_table(described.name, self.snapshot)
+        excludes_more = stored and hidden_in(described).keys() - hidden_in(stored.table).keys()
+        self.alter.rewrites_files |= bool(excludes_more and self.alter.dropped)
 
     @property
     def keeps_rows(self) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 
+from sinks.binlog.cascades import Cascades
 from sinks.binlog.evolution import Evolution
 from sinks.binlog.load import Load
 from sinks.binlog.net_changes import Drift
@@ -19,17 +20,17 @@ logger = logging.getLogger(__name__)
 
 
 class Intake:
-    """`reached` is where the stream has got to. A start, and the end of a scan, come after a commit."""
+    """`reached` is where the stream has got to. Starts and ends come after a commit."""
 
-    def __init__(self, tables: TableSet) -> None:
-        self._set, self._states = tables, tables.states
+    def __init__(self, tables: TableSet, cascades: Cascades) -> None:
+        self._set, self._states, self._cascades = tables, tables.states, cascades
 
     def start_snapshot(self, start: SnapshotStart) -> None:
         self._set.abandon_readings()
         with self._set.guarding(start.table.name):
             self._set.load = Load(self._begin(start), start)
 
-    def add(self, rows: SnapshotRows, reached: Checkpoint) -> bool:
+    def add(self, rows: SnapshotRows, reached: Checkpoint, place: int) -> bool:
         """Return whether they are part of a chunk."""
         load, table = self._set.load, self._set.tables.get(rows.table)
         with self._set.guarding(rows.table):
@@ -38,7 +39,7 @@ class Intake:
             elif table and table.scan:
                 table.scan.require_distinct_keys(rows)
                 if reached.position.includes(table.position):
-                    table.pending.add_rows(rows.rows)
+                    table.pending.add_rows(rows.rows, place)
                     return True
                 # Kafka repeats a chunk that the table has, with later changes that would not be applied again.
                 if not self._set.shared:
@@ -60,6 +61,7 @@ class Intake:
             if load.outdated_by:
                 self._set.await_reading(name, load.outdated_by)
             else:
+                self._cascades.resolve(table)
                 table.commit(reached.position, self._set.config.deletion_vectors)
                 self._states.enter(name, State.STREAMING)
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from sinks.binlog.audits import Audits
+from sinks.binlog.cascades import Cascades
 from sinks.binlog.definitions import Definitions
 from sinks.binlog.intake import Intake
 from sinks.binlog.pending import PendingChanges
@@ -16,6 +17,7 @@ from sinks.binlog.table_set import TableSet
 from tailrace.changes import (
     Alteration,
     Blocked,
+    Cascade,
     ChangeBatch,
     Check,
     ChunkEnd,
@@ -45,7 +47,16 @@ COMMIT_BYTES = 64 * 2**20
 """With this much waiting, a commit comes early; or if a transaction is still open, its rows go to disk."""
 _IDLE_CHECKPOINT_SECONDS = 1.0
 _AFTER_A_COMMIT = (
-    StreamStart | Inventory | Outdated | SnapshotStart | ScanStart | ScanEnd | Resume | Alteration | Redefinition
+    StreamStart
+    | Inventory
+    | Outdated
+    | SnapshotStart
+    | SnapshotEnd
+    | ScanStart
+    | ScanEnd
+    | Resume
+    | Alteration
+    | Redefinition
 )
 _BEFORE_A_COMMIT = StreamStart | SnapshotEnd | ScanStart | ScanEnd | Resume | Alteration | Redefinition | Receipt
 """Kafka then repeats at most this one message to a table that already has it."""
@@ -63,7 +74,10 @@ class Mirror:
         self.adjusted_values = Counter[tuple[str, str]]()
         """By table and column."""
         self._set = tables = TableSet(warehouse, self._progress, shared)
-        self._intake, self._definitions, self._audits = Intake(tables), Definitions(tables), Audits(tables)
+        self._cascades, self._definitions, self._audits = Cascades(tables), Definitions(tables), Audits(tables)
+        self._intake = Intake(tables, self._cascades)
+        self._place = 0
+        """Of the next message's rows in the stream, which orders cascades."""
         self._touched: set[str] = set()
         self._inside_transaction, self._committed_at = False, time.monotonic()
         tables.states.retry_blocked()
@@ -120,7 +134,7 @@ class Mirror:
             return
         if self._touched:
             self._progress.require_claim()
-        for name in list(self._set.tables):
+        for name in dict.fromkeys([*self._cascades.resolve_all(), *self._set.tables]):
             if table := self._set.following(name):
                 with self._set.guarding(name):
                     table.commit(self._reached.position, self._set.config.deletion_vectors)
@@ -145,7 +159,7 @@ class Mirror:
                 self._intake.start_snapshot(message)
             case SnapshotRows(name):
                 self._count_adjusted(name, message.adjusted)
-                if self._intake.add(message, reached):
+                if self._intake.add(message, reached, self._place):
                     self._touched.add(name)
                     self._inside_transaction = True
             case SnapshotEnd():
@@ -197,8 +211,13 @@ class Mirror:
             with self._set.guarding(event.table):
                 if isinstance(event, Unexplained):
                     self._take_unexplained(event, reached)
+                elif isinstance(event, Cascade):
+                    self._touched |= {event.table} if self._set.following(event.table) else set()
+                    self._cascades.take(event, self._place)
                 else:
                     self._take_change(event)
+        ordered = (event.sequence for event in batch.events if isinstance(event, RowChanges | Cascade))
+        self._place += 1 + max((int(places[-1]) for places in ordered if places is not None), default=0)
         self._inside_transaction = True
         if batch.position is not None:
             complete_at = batch.timestamp or reached.complete_at
@@ -210,11 +229,13 @@ class Mirror:
         self._count_adjusted(name, event.adjusted if isinstance(event, RowChanges) else {})
         if table := self._set.following(name):
             self._touched.add(name)
-            table.add(event)
+            if isinstance(event, Truncate):
+                self._set.give_up_onward(name, table.pending.triggers)
+            table.add(event, self._place)
             if comparison and comparison.table is table:
                 comparison.add(event)
         elif load and load.name == name and not load.outdated_by:
-            load.later.add(event, load.start.position)
+            load.later.add(event, load.start.position, self._place)
 
     def _take_unexplained(self, event: Unexplained, reached: Checkpoint) -> None:
         name, load, table = event.table, self._set.load, self._set.following(event.table)
@@ -225,7 +246,7 @@ class Mirror:
             # What came before is kept, as these may be the last rows of a table that is being dropped.
             if table.pending.last_transaction == event.transaction:
                 table.pending.drop_unfinished()
-            if not table.scan:
+            if not (table.scan or any(pending.triggers for pending in self._committable())):
                 table.commit(reached.position, self._set.config.deletion_vectors)
             self._set.stop(name)
 

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from sinks.binlog.net_changes import Drift
-from sinks.binlog.row_buffer import RowBuffer
+from sinks.binlog.row_buffer import Images, RowBuffer
+from sinks.binlog.triggers import TRIGGER_BYTES, Trigger
 from tailrace.changes import INSERT, RowChanges, Truncate
 from tailrace.positions import Position, Transaction
 
@@ -14,14 +15,19 @@ class PendingChanges:
         self._schema, self._key = schema, key
         self.buffer: RowBuffer | None = None
         self.last_transaction: Transaction | None = None
-        self._whole: tuple[RowBuffer | None, int] = None, 0
+        self.triggers: list[Trigger] = []
+        """Foreign-key actions whose rows have yet to be found."""
+        self._whole: tuple[RowBuffer | None, int, int] = None, 0, 0
 
     @property
     def bytes_in_memory(self) -> int:
-        return self.buffer.bytes_in_memory if self.buffer else 0
+        return (self.buffer.bytes_in_memory if self.buffer else 0) + len(self.triggers) * TRIGGER_BYTES
 
-    def add(self, event: RowChanges | Truncate, had: Position) -> None:
-        """Transactions that the table `had` already are passed over, which makes a replay harmless."""
+    def add(self, event: RowChanges | Truncate, had: Position, place: int = 0) -> None:
+        """Transactions that the table `had` already are passed over, which makes a replay harmless.
+
+        `place` is where the event's batch begins in the stream.
+        """
         if isinstance(event, Truncate):
             if not had.covers(event.transaction):
                 self.empty_table()
@@ -33,12 +39,14 @@ class PendingChanges:
         buffer = self._buffer_for(event.rows)
         buffer.whole_before &= event.whole_before
         unchanged = {column: mask[new] for column, mask in event.unchanged.items()}
-        buffer.append(event.rows if new.all() else event.rows.filter(new), event.operations[new], unchanged)
+        rows = event.rows if new.all() else event.rows.filter(new)
+        sequence = place if event.sequence is None else place + event.sequence[new]
+        buffer.append(Images(rows, event.operations[new], unchanged, sequence))
         self.last_transaction = Transaction(event.origin, int(event.transactions[-1]))
 
-    def add_rows(self, rows: pa.RecordBatch) -> None:
+    def add_rows(self, rows: pa.RecordBatch, place: int = 0) -> None:
         """Rows that were read from the source's table."""
-        self._buffer_for(rows).append(rows, np.full(len(rows), INSERT, np.uint8), {})
+        self._buffer_for(rows).append(Images(rows, np.full(len(rows), INSERT, np.uint8), {}, place))
 
     def empty_table(self) -> None:
         self.buffer = RowBuffer(self._schema, self._key)
@@ -46,10 +54,11 @@ class PendingChanges:
 
     def mark_whole(self) -> None:
         """Note that no transaction is half way in."""
-        self._whole = self.buffer, self.buffer.count if self.buffer else 0
+        self._whole = self.buffer, self.buffer.count if self.buffer else 0, len(self.triggers)
 
     def drop_unfinished(self) -> None:
-        self.buffer, count = self._whole
+        self.buffer, count, triggers = self._whole
+        del self.triggers[triggers:]
         if self.buffer:
             self.buffer.cut_back_to(count)
 
@@ -60,7 +69,7 @@ class PendingChanges:
     def clear(self) -> None:
         if self.buffer:
             self.buffer.close()
-        self.buffer, self.last_transaction, self._whole = None, None, (None, 0)
+        self.buffer, self.last_transaction, self.triggers, self._whole = None, None, [], (None, 0, 0)
 
     def _buffer_for(self, rows: pa.RecordBatch) -> RowBuffer:
         if rows.schema != self._schema:

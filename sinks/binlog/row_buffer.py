@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,9 @@ from tailrace.index import parts
 from tailrace.index.fingerprints import Keys, keys_of, width_of
 from tailrace.index.key_map import Ids
 
+Places = NDArray[np.int64] | int
+"""Where rows stand in the stream, among those of other tables. A single place does for rows that no cascade splits."""
+
 
 @dataclass
 class _Piece:
@@ -22,6 +26,16 @@ class _Piece:
     """The average will do until it is spilled, as all that is in memory fits there."""
     operations: NDArray[np.uint8]
     unchanged: Mapping[str, NDArray[np.bool_]]
+    sequence: Places
+
+
+class Images(NamedTuple):
+    """Rows as they were appended."""
+
+    rows: pa.RecordBatch
+    operations: NDArray[np.uint8]
+    unchanged: Mapping[str, NDArray[np.bool_]]
+    sequence: Places = 0
 
 
 class RowBuffer:
@@ -44,16 +58,15 @@ class RowBuffer:
     def has_spilled(self) -> bool:
         return self._spill is not None
 
-    def append(
-        self, rows: pa.RecordBatch, operations: NDArray[np.uint8], unchanged: Mapping[str, NDArray[np.bool_]]
-    ) -> None:
+    def append(self, images: Images) -> None:
+        rows = images.rows
         if not len(rows):
             return
         stop, size = self.count + len(rows), rows.get_total_buffer_size()
         if stop > len(self._keys):
             self._keys.resize((stop * 9 // 8, self._keys.shape[1]), refcheck=False)
         self._keys[self.count : stop] = keys_of(rows, self.key)
-        self._pieces.append(_Piece(rows, size / len(rows), operations, unchanged))
+        self._pieces.append(_Piece(rows, size / len(rows), *images[1:]))
         self._starts.append(self.count)
         self.count, self.bytes_in_memory = stop, self.bytes_in_memory + size
 
@@ -87,9 +100,8 @@ class RowBuffer:
                 masks[column][start : start + len(mask)] = mask
         return masks
 
-    def pieces(self) -> Iterator[tuple[pa.RecordBatch, NDArray[np.uint8], Mapping[str, NDArray[np.bool_]]]]:
-        """What was appended."""
-        return ((self._rows_of(piece), piece.operations, piece.unchanged) for piece in self._pieces)
+    def pieces(self) -> Iterator[Images]:
+        return (Images(self._rows_of(each), each.operations, each.unchanged, each.sequence) for each in self._pieces)
 
     def key_columns(self) -> Iterator[pa.RecordBatch]:
         return (self._rows_of(piece).select(self.key) for piece in self._pieces)

@@ -40,16 +40,21 @@ class BinlogTable:
     def has_own_log(self) -> bool:
         return bool(self.origin and self.origin.own_log)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether it holds just what the source did at its position, with no later row."""
+        return self.scan is None and self.origin is not None and self.origin.is_exact_at(self.position)
+
     def index(self) -> KeyIndex:
         reader = Reader(self.table, self.snapshot)
         self._index = self._index or KeyIndex(reader, self._key)
         self._index.follow(reader)
         return self._index
 
-    def add(self, event: RowChanges | Truncate) -> None:
+    def add(self, event: RowChanges | Truncate, place: int) -> None:
         if self.scan and isinstance(event, RowChanges):
             self.scan.require_applicable(event, self.position)
-        self.pending.add(event, self.position)
+        self.pending.add(event, self.position, place)
 
     def commit(self, position: Position, deletion_vectors: bool) -> None:
         """Commit all that was added, which is the log up to `position`, unless it comes to nothing."""
@@ -60,10 +65,10 @@ class BinlogTable:
             transaction, merge = self._begin(deletion_vectors)
             if self.pending.buffer:
                 with transaction.discarded_on_error():
-                    self._apply(self.pending.buffer, self.origin, merge)
-            self.pending.clear()
+                    self._apply(self.pending.buffer, merge)
             if not merge.is_empty or must_record or self._must_take_version:
                 self._commit(merge, position)
+        self.pending.clear()
         self.position |= position
 
     def sweep(self, deletion_vectors: bool) -> None:
@@ -82,11 +87,11 @@ class BinlogTable:
         transaction = Transaction(self.table, self.snapshot, metadata)
         return transaction, Merge(transaction, self._key)
 
-    def _apply(self, buffer: RowBuffer, origin: Origin, merge: Merge) -> None:
+    def _apply(self, buffer: RowBuffer, merge: Merge) -> None:
         if self.scan:
             self.scan.note_seen(buffer)
         gaps = Gaps.SKIP if self.scan else Gaps.NULL if self.has_own_log else None
-        application = Application(buffer, self.index(), merge, origin.is_exact_at(self.position), gaps)
+        application = Application(buffer, self.index(), merge, self.is_exact, gaps)
         application.run()
         for column, count in application.unknown_values().items():
             if count:

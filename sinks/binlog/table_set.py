@@ -1,17 +1,20 @@
 """A source's open tables with their states, and how one of them stops without stopping the others."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sinks.binlog.comparison import Comparison
 from sinks.binlog.layouts import layout_after
 from sinks.binlog.load import Load
 from sinks.binlog.net_changes import Drift
+from sinks.binlog.pending import PendingChanges
 from sinks.binlog.roster import Roster
 from sinks.binlog.scan import TableScan
 from sinks.binlog.states import TableStates
 from sinks.binlog.table import BinlogTable
+from sinks.binlog.triggers import Trigger, reached_through
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
+from tailrace.positions import Position
 from tailrace.progress import Checkpoint, SourceProgress
 from tailrace.source_config import SourceConfig
 from tailrace.warehouse import Warehouse
@@ -57,9 +60,24 @@ class TableSet:
     def stop(self, name: str) -> None:
         """Forget all that is under way for the table."""
         if table := self.tables.get(name):
+            triggers, table.scan = table.pending.triggers, None
             table.pending.clear()
-            table.scan = None
+            self.give_up_onward(name, triggers)
         self.abandon_readings(name)
+
+    def follower(self, name: str) -> tuple[PendingChanges, Position] | None:
+        """Where the table's changes wait, and the transactions that it already has. None unless it follows the log."""
+        if table := self.following(name):
+            return table.pending, table.position
+        if self.load and self.load.name == name and not self.load.outdated_by:
+            return self.load.later, self.load.start.position
+        return None
+
+    def give_up_onward(self, name: str, triggers: Sequence[Trigger]) -> None:
+        """This table cannot tell which of its rows these actions reach, so neither can the tables below it."""
+        for below, transactions in reached_through(name, triggers).items():
+            if (follower := self.follower(below)) and not all(map(follower[1].covers, transactions)):
+                self.await_reading(below, f"a foreign-key action went through {name}, which was being read", True)
 
     def abandon_readings(self, name: str | None = None) -> None:
         """Of that table, or of any. A scan is none of them: it goes on from its last chunk."""

@@ -22,7 +22,10 @@ def keys_of(rows: pa.Table | pa.RecordBatch, key: Sequence[str]) -> Keys:
     columns = [_contiguous(rows[name]) for name in key or rows.schema.names]
     if width_of(rows.schema, key) == 2:
         return _hashes(columns)
-    words: NDArray[np.int64] = columns[0].cast(pa.int64()).to_numpy(zero_copy_only=False, writable=True)
+    numbers = columns[0].cast(pa.int64())
+    # Rows that were deleted when the column became the key may hold NULL, which would turn them all into floats.
+    numbers = numbers.fill_null(-(2**63)) if numbers.null_count else numbers
+    words: NDArray[np.int64] = numbers.to_numpy(zero_copy_only=False, writable=True)
     return words.view(np.uint64).reshape(-1, 1)
 
 

@@ -37,6 +37,11 @@ class KeyMap:
         """The latest living id of each key, or NONE. A key that is asked for twice gets two different ids."""
         return _find(self._slots, self._keys, self._earlier, alive, keys, earlier_twins(keys))
 
+    def latest(self, keys: Keys) -> Ids:
+        """The latest id of each key, or NONE."""
+        none = np.full(len(keys), NONE, np.int32)
+        return _find(self._slots, self._keys, self._earlier, np.ones(self.count, np.bool_), keys, none)
+
     def reserve(self, count: int) -> None:
         if count > MOST_KEYS:
             raise UnsupportedTable(f"The key index holds at most {MOST_KEYS:,} rows.", "Exclude the table.")

@@ -55,6 +55,7 @@ class Model:
     def __init__(self, seed, key=("id",), whole_before=True):
         self.random, self.key, self.whole_before = random.Random(seed), key, whole_before or not key
         self.table, self.rows, self.last = SourceTable("t", SCHEMA, key), [], 0
+        self.changeable = list(COLUMNS)
 
     def transaction(self, truncates=0.02):
         """Change some rows, and return the events."""
@@ -100,7 +101,7 @@ class Model:
         unlogged = () if self.whole_before else COLUMNS.keys() - set(self.key)
         if roll < 0.6:
             return [(DELETE, old, unlogged)]
-        changed = self.random.sample(list(COLUMNS), self.random.randint(0, 3))
+        changed = self.random.sample(self.changeable, self.random.randint(0, 3))
         new = old | {name: self._value(name) for name in changed}
         if self._is_taken(new):
             self.rows.append(old)

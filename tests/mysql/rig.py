@@ -13,6 +13,7 @@ from tailrace.changes import (
     UPDATE_BEFORE,
     Alteration,
     Blocked,
+    Cascade,
     RowChanges,
     SnapshotEnd,
     SnapshotRows,
@@ -170,6 +171,11 @@ class Rig:
 
 def unexplained(events):
     return {event.table for event in events if isinstance(event, Unexplained)}
+
+
+def cascaded(events):
+    """The tables that foreign-key actions are to be carried out on."""
+    return {link.child for event in events if isinstance(event, Cascade) for link in (event.link, *event.onward)}
 
 
 def images(events, table=None):

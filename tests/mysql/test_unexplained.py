@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace.changes import INSERT, RowChanges, Unexplained
-from tests.mysql.rig import BOTH, images, unexplained
+from tests.mysql.rig import BOTH, cascaded, images, unexplained
 
 pytestmark = pytest.mark.parametrize("database", BOTH, indirect=True)
 
@@ -97,7 +97,8 @@ def test_foreign_key_actions(follow, left_out):
         (["SET binlog_row_image = MINIMAL", "UPDATE parent SET code = NULL WHERE id = 14"], {"label"}),
         (["ALTER TABLE child DROP FOREIGN KEY child_ibfk_1"], {"child", "toy"}),
     ):
-        assert unexplained(rig.run(*statements)) == concerned - left_out, statements
+        events = rig.run(*statements)
+        assert unexplained(events) | cascaded(events) == concerned - left_out, statements
 
 
 def test_an_action_keeps_its_place_and_crosses_databases(database, follow):
