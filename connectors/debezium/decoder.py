@@ -83,7 +83,8 @@ class Decoder:
             if gone and new:
                 raise UnsupportedTable(
                     f"its new column {new[0]} may be the excluded column {gone[0]}, which it lacks",
-                    f"Add {new[0]} to exclude_columns. If it holds nothing secret, take {gone[0]} out of them instead.",
+                    f"Add {new[0]} to exclude_columns, and give its type under `columns`."
+                    f" If it holds nothing secret, take {gone[0]} out of exclude_columns instead.",
                 )
             columns.update(names)
 

@@ -25,14 +25,15 @@ class Rules:
         self._lists = {name: it.exclude_columns for name, it in config.table.items() if it.exclude_columns}
         self._guarded: dict[str, tuple[set[str], set[str]]] = {}
         """Of each table with columns left out, all its columns and those, as last seen. It may have been renamed."""
-        self._absent: list[str] = []
-        """Tables that have a list, and that the source lacks."""
+        self._strays: set[str] = set()
+        """The columns listed for tables that the source lacks, at least under that name."""
         self._shown: dict[str, Collection[str]] = {}
         self._reported: set[tuple[str, str]] = set()
 
     def begin_look(self, known: Mapping[str, SourceTable], present: Collection[str]) -> None:
         folded = {name.casefold() for name in present}
-        self._absent = [name for name in self._lists if self._config.selects(name) and name.casefold() not in folded]
+        absent = (name for name in self._lists if self._config.selects(name) and name.casefold() not in folded)
+        self._strays = _folded(column for name in absent for column in self._lists[name])
         self._remember(known.values())
 
     def end_look(self, tables: Sequence[SourceTable]) -> None:
@@ -47,7 +48,7 @@ class Rules:
             return self._lacking(name, missing[0])
         inherited = {column.casefold() for column, is_inherited in before.items() if is_inherited}
         cleared = _folded([*self._shown.get(name, ()), *(revealed(earlier).schema.names if earlier else ())])
-        inherited |= self._of_look_alikes(whole) - cleared
+        inherited |= ((self._of_look_alikes(whole) | self._strays) - cleared) | (self._strays & _folded(before))
         kept_out = () if self._shows_all(name) else (it for it in whole.schema.names if it.casefold() in inherited)
         return self._checked(whole, dict.fromkeys(kept_out, True) | listed)
 
@@ -97,8 +98,7 @@ class Rules:
 
     def _of_look_alikes(self, whole: SourceTable) -> set[str]:
         """The excluded columns of the tables that this one may be under another name."""
-        columns = _folded(whole.schema.names)
-        found = _folded(column for name in self._absent for column in self._lists[name])
+        columns, found = _folded(whole.schema.names), set[str]()
         for name, (theirs, secrets) in self._guarded.items():
             if name != whole.name and len(columns & theirs) >= _LIKENESS * len(columns | theirs):
                 found |= secrets

@@ -30,7 +30,7 @@ class ExcludingSource:
     def __init__(self, source: Source, rules: Rules) -> None:
         self._source, self._rules = source, rules
         self._known: dict[str, SourceTable] = {}
-        """As of the last look, which comes before every reading."""
+        """The stream's tables, as of the last look and the log since."""
 
     def check(self) -> list[TailraceError]:
         return self._source.check()
@@ -45,10 +45,11 @@ class ExcludingSource:
         return self._source.head()
 
     def discover(self, known: Mapping[str, SourceTable]) -> list[Found]:
-        """A change of the config makes an Alteration of its own, which may be followed by the table's other news."""
+        """A table can come twice: an Alteration for newly listed columns, and then what else has changed."""
         found = self._source.discover({name: revealed(table) for name, table in known.items()})
         self._rules.begin_look(known, [_name_of(item) for item in found])
-        self._known = dict(known)
+        self._known.clear()
+        self._known.update(known)
         steps = {_name_of(item): self._steps(item) for item in found}
         latest = [_table_of(last) for *_, last in steps.values() if not isinstance(last, Blocked)]
         renamed = {item.earlier.name for item in found if isinstance(item, Alteration)}
@@ -98,7 +99,8 @@ class ExcludingSource:
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
     ) -> LogReader:
-        return ExcludingReader(self._source.tail(position, list(map(revealed, tables)), copied), tables, self._rules)
+        reader = self._source.tail(position, list(map(revealed, tables)), copied)
+        return ExcludingReader(reader, tables, self._rules, self._known)
 
     def teardown(self) -> list[str]:
         return self._source.teardown()
@@ -120,10 +122,10 @@ class ExcludingSource:
             return [table]
         steps: list[Found] = [] if table == known else [alteration_between(known, table)]
         if isinstance(item, Alteration):
-            earlier, table = table, rules.carried(table, whole, item.columns)
+            table = rules.carried(table, whole, item.columns)
             if isinstance(table, Blocked):
                 return [replace(table, table=known.name)]
-            steps.append(alteration_between(earlier, table, item))
+            steps = [alteration_between(known, table, item)]
         final = rules.applied(whole, table)
         if isinstance(final, Blocked):
             return [replace(final, table=known.name)]

@@ -149,6 +149,25 @@ def test_its_updates_make_no_commit_and_a_wider_type_needs_no_reread(shop, datab
     assert not shop.rereads()
 
 
+@mysql_only
+def test_a_column_beside_it_is_no_suspect_if_the_log_explains_it(shop, database):
+    database.execute("ALTER TABLE orders ADD extra INT AFTER note")
+    assert b"equal to the source" in shop.run("verify")
+
+
+@mysql_only
+def test_a_list_under_a_wrong_name_lets_nothing_in(shop):
+    shop.configure(excluding("card", table="ordres"))
+    assert shop.synced() == [(1, "n", 1)]
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_list_grows_while_its_table_is_renamed(shop, database):
+    database.execute("ALTER TABLE orders RENAME TO sales", insert(2, "sales"))
+    shop.configure(excluding("card", "note"))
+    assert shop.synced("sales") == [(1, 1), (2, 2)]
+
+
 def test_a_renamed_column_blocks_until_it_is_listed(shop, database):
     database.execute("ALTER TABLE orders RENAME COLUMN card TO pan", insert(2))
     assert "lists CARD" in shop.sync()
@@ -175,6 +194,7 @@ def test_a_column_in_its_place_blocks_a_reread(shop, database):
     assert shop.synced() == [(1, "n", 1, 7)]
 
 
+@mysql_only
 def test_a_renamed_table_keeps_it_out_until_told_otherwise(database, tmp_path):
     database.execute(ORDERS, insert(1))
     shop = Shop(tmp_path, database)

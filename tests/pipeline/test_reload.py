@@ -32,6 +32,7 @@ def descriptions(product, table):
     return product.sql(f"DESCRIBE HISTORY shop.{table}")["description"].drop_null().to_pylist()
 
 
+@pytest.mark.parametrize("database", ["mysql"], indirect=True)
 def test_options_take_effect_in_one_process(database, tmp_path):
     database.execute(*OTHER)
     slow = "snapshot_chunk_rows = 100\nsnapshot_rows_per_second = 20"

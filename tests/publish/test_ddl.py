@@ -48,7 +48,9 @@ def test_the_last_changes_of_a_dropped_table_are_published(database, tmp_path):
     sync(product)
     assert summary(published(product)) == [("orders", 1), ("orders", 2)]
     assert not list((tmp_path / "late").rglob("*.jsonl"))
-    shutil.rmtree(product.sql("SHOW TABLES DROPPED")["location"][0].as_py())
+    location = product.sql("SHOW TABLES DROPPED")["location"][0].as_py()
+    assert len(product.changes(location)) == 2
+    shutil.rmtree(location)
     sync(product)
 
 
