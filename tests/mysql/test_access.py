@@ -14,7 +14,7 @@ from tailrace.errors import ConfigError, SourceRefused, SourceUnreachable
 from testbed.certificates import Authority
 from testbed.servers import free_port
 from tests.mysql.proxy import Proxy
-from tests.mysql.rig import BOTH, read_until_error, source_at, unexplained
+from tests.mysql.rig import BOTH, cascaded, read_until_error, source_at, unexplained
 
 SELECT, LOCK = "SELECT ON DB.*", "LOCK TABLES ON DB.*"
 REPLICATION = ("REPLICATION SLAVE ON *.*", "REPLICATION CLIENT ON *.*")
@@ -178,7 +178,7 @@ def test_a_grant_that_one_table_needs(database, user, grants, table):
 def test_foreign_keys_show_through_table_grants(database, user, follow):
     database.execute(*TABLES, "INSERT INTO parent VALUES (1)")
     rig = follow(url=user("SELECT ON DB.parent", "SELECT ON DB.child", *REPLICATION))
-    assert unexplained(rig.run("DELETE FROM parent")) == {"child"}
+    assert cascaded(rig.run("DELETE FROM parent")) == {"child"}
 
 
 @pytest.mark.parametrize(

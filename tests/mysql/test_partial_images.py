@@ -7,7 +7,7 @@ import pytest
 from tailrace.changes import DELETE, INSERT, UPDATE, UPDATE_BEFORE, RowChanges, Unexplained
 from testbed.compare import assert_same_rows, bag, rows_of
 from tests.mysql import samples
-from tests.mysql.rig import BOTH, images, source_at, unexplained
+from tests.mysql.rig import BOTH, cascaded, images, source_at, unexplained
 
 on_both = pytest.mark.parametrize("database", BOTH, indirect=True)
 each_image = pytest.mark.parametrize("image", ["MINIMAL", "NOBLOB"])
@@ -195,7 +195,8 @@ def test_only_a_write_to_a_referenced_column_may_cascade(follow):
         "INSERT INTO parent VALUES (1, 1, 1)",
     )
     for change, concerned in (("note = 2, id = 1", set()), ("code = 0", {"by_code"}), ("id = 2", {"by_id"})):
-        assert unexplained(rig.run(MINIMAL, f"UPDATE parent SET {change}")) == concerned, change
+        events = rig.run(MINIMAL, f"UPDATE parent SET {change}")
+        assert (unexplained(events), cascaded(events)) == (concerned - {"by_id"}, concerned & {"by_id"}), change
 
 
 def test_more_rows_than_are_decoded_at_once(database, follow):

@@ -6,7 +6,7 @@ import pytest
 
 from connectors.mysql import xa
 from connectors.source import BATCH_BYTES
-from tailrace.changes import DELETE, INSERT, Alteration, RowChanges, Unexplained
+from tailrace.changes import DELETE, INSERT, Alteration, Cascade, RowChanges, Unexplained
 from tailrace.positions import Transaction
 from tests.mysql.rig import BOTH, images, unexplained
 from tests.mysql.test_stream import many_rows
@@ -110,6 +110,6 @@ def test_cascades_and_statements_count_from_the_commit(follow, xid):
     rig = follow(*TABLES, child, insert(1), "INSERT INTO child VALUES (1)")
     assert rig.run(*prepared(xid(), "DELETE FROM t")) == []
     events = rig.run(f"XA COMMIT {xid()}")
-    assert {(type(event), event.table) for event in events} == {(RowChanges, "t"), (Unexplained, "child")}
+    assert {(type(event), event.table) for event in events} == {(RowChanges, "t"), (Cascade, "child")}
     assert rig.run("SET binlog_format = STATEMENT", *prepared(xid(), insert(2))) == []
     assert "t" in unexplained(rig.run(f"XA COMMIT {xid()}"))

@@ -40,7 +40,8 @@ def write(database, dice, count):
         table, roll = dice.choice(list(FAMILY)), dice.random()
         column, (x, y, z) = dice.choice("abc"), (dice.randrange(7) for _ in range(3))
         if roll < 0.72:
-            return f"{'INSERT' if roll < 0.68 else 'REPLACE'} INTO {table} VALUES ({x}, {dice.choice([y, y, 'NULL'])}, {z})"
+            verb = "INSERT" if roll < 0.68 else "REPLACE"
+            return f"{verb} INTO {table} VALUES ({x}, {dice.choice([y, y, 'NULL'])}, {z})"
         if roll < 0.86:
             return f"UPDATE {table} SET {column} = {x} WHERE {dice.choice('abc')} = {y}"
         if roll < 0.92:

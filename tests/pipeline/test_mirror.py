@@ -129,17 +129,15 @@ def test_another_database_behind_the_url_never_touches_the_tables(database, sync
         product.assert_mirrors(other)
 
 
-def test_a_table_dropped_at_the_source_blocks_alone_and_keeps_its_rows(database, sync, tmp_path):
-    product, orders = Product(tmp_path, database), Orders(database)
-    database.execute("CREATE TABLE gone (id INT PRIMARY KEY)", "INSERT INTO gone VALUES (1)")
+def test_a_table_dropped_at_the_source_keeps_its_last_rows(database, sync, tmp_path):
+    product = Product(tmp_path, database, source_options='on_drop = "keep"')
+    database.execute("CREATE TABLE gone (id INT PRIMARY KEY)", "CREATE TABLE stays (id INT PRIMARY KEY)")
     sync(product)
-    database.execute("DROP TABLE gone")
-    orders.write(10)
-    assert "no longer has a table gone" in product.refusal("sync")
-    assert [(row["table"], row["state"]) for row in product.status()] == [("gone", "blocked"), ("orders", "streaming")]
-    assert_equals_source(product.table("orders"), database, "orders")
-    sync(Product(tmp_path, database, source_options='exclude = ["gone"]'))
+    database.execute("INSERT INTO gone VALUES (1)", "DROP TABLE gone")
+    sync(product)
+    assert [(row["table"], row["state"]) for row in product.status()] == [("stays", "streaming")]
     assert product.rows("SELECT * FROM shop.gone") == [(1,)]
+    assert "no database in the config" in product.refusal("resync", "gone")
 
 
 @pytest.mark.parametrize("database", ["mysql"], indirect=True)
@@ -174,11 +172,11 @@ def test_a_keyless_postgres_table_joins_once_it_is_fixed_and_teardown_leaves_not
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
-def test_an_open_transaction_holds_up_a_new_table_but_not_the_others(database, sync, tmp_path, monkeypatch):
+def test_an_open_transaction_holds_up_a_new_keyless_table_but_not_the_others(database, sync, tmp_path, monkeypatch):
     monkeypatch.setattr("connectors.postgres.snapshot.WAIT_SECONDS", 1)
     product, orders = Product(tmp_path, database), Orders(database)
     sync(product)
-    database.execute("CREATE TABLE later (id INT PRIMARY KEY)")
+    database.execute("CREATE TABLE later (id INT)", "ALTER TABLE later REPLICA IDENTITY FULL")
     with database.connect() as forgotten, forgotten.transaction():
         forgotten.execute("INSERT INTO orders (id, customer) VALUES (-1, 1)")
         orders.write(10)

@@ -10,29 +10,15 @@ from tests.kafka.rig import CAPTURE, PROCESS, Rig, until
 from tests.pipeline.test_mirror import FAST, assert_never_reread, descriptions
 
 CHUNKED = f"{FAST}\nsnapshot_chunk_rows = 300"
-
-
-def unlogged(database, *statements):
-    if database.kind == "mysql":
-        database.execute("SET sql_log_bin = 0", *statements)
-    else:
-        ((publication,),) = database.execute("SELECT pubname FROM pg_publication")
-        publish = f"ALTER PUBLICATION {publication} SET (publish = '{{}}')".format
-        database.execute(publish("truncate"), *statements, publish("insert, update, delete, truncate"))
-
-
-def drift(database):
-    unlogged(
-        database,
-        "UPDATE orders SET status = 'unlogged' WHERE id = 1234",
-        "DELETE FROM orders WHERE id = 7",
-        "INSERT INTO orders (id, customer) VALUES (-1, 1)",
-    )
+DRIFT = (
+    "UPDATE orders SET status = 'unlogged' WHERE id = 1234",
+    "DELETE FROM orders WHERE id = 7",
+    "INSERT INTO orders (id, customer) VALUES (-1, 1)",
+)
 
 
 def assert_finds_and_repairs_drift(product, database):
     before = product.changes("shop.orders").num_rows
-    drift(database)
     done = product.attempt("verify", "shop.orders")
     assert (done.returncode, sorted(done.stdout.decode().splitlines())) == (
         1,
@@ -49,9 +35,12 @@ def assert_finds_and_repairs_drift(product, database):
     assert descriptions(product)[0] == "Re-read: `verify --repair` found a difference"
 
 
-def test_verify_prints_the_keys_that_differ_and_repair_mends_only_those(database, sync, tmp_path):
+def test_verify_prints_the_keys_that_differ_and_repair_mends_only_those(database, sync, tmp_path, monkeypatch):
     product = Product(tmp_path, database, source_options=CHUNKED)
     Orders(database)
+    sync(product)
+    database.execute(*DRIFT)
+    monkeypatch.setattr("sinks.binlog.table.BinlogTable.add", lambda *_: None)
     sync(product)
     assert_finds_and_repairs_drift(product, database)
     assert "Did you mean orders" in product.refusal("verify", "order")
@@ -64,6 +53,7 @@ def test_verify_and_resync_go_through_kafka_and_its_daemons(database, broker, tm
     orders = Orders(database)
     with rig.daemon(*CAPTURE), rig.daemon(*PROCESS):
         rig.await_mirror()
+        database.execute("SET sql_log_bin = 0", *DRIFT)
         assert_finds_and_repairs_drift(rig, database)
         with orders.flowing():
             rig.run("resync", "orders")
