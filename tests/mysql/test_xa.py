@@ -6,7 +6,7 @@ import pytest
 
 from connectors.mysql import xa
 from connectors.source import BATCH_BYTES
-from tailrace.changes import DELETE, INSERT, Alteration, Cascade, RowChanges, Unexplained
+from tailrace.changes import DELETE, INSERT, Alteration, Cascade, RowChanges
 from tailrace.positions import Transaction
 from tests.mysql.rig import BOTH, images, unexplained
 from tests.mysql.test_stream import many_rows
