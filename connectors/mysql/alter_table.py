@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from connectors.mysql.column_types import LABELLED, TEXT_BYTES, charset_of, modern_name
-from connectors.mysql.declarations import CHARSET, Declaration, parse_declaration, text_for
+from connectors.mysql.declarations import CHARSET, Declaration, full_collation, parse_declaration, text_for
 from connectors.mysql.definition import PRIMARY, Definition, Field
 from connectors.mysql.dialect import Dialect
 from connectors.mysql.tokens import GROUP, NotUnderstood, Token, Tokens, split, words
@@ -84,28 +84,32 @@ class _Change:
             raise NeedsReread("may have changed a foreign key")
         if clause.peek() in ("ADD", "DROP") and "PRIMARY" in words(clause.rest):
             raise NeedsReread(_KEY_CHANGED)
+        if self._is_void(clause):
+            return
         if clause.skip("DROP INDEX", "DROP KEY"):
+            clause.skip("IF EXISTS")
             if clause.next().text.lower() in (self._old.key_index, PRIMARY):
                 raise NeedsReread(_KEY_CHANGED)
         elif clause.skip("RENAME INDEX", "RENAME KEY"):
+            clause.skip("IF EXISTS")
             old, new = _renaming(clause)
             self._key_index = new.lower() if old.lower() == self._old.key_index else self._key_index
-        elif clause.skip("RENAME COLUMN"):
+        elif clause.skip("RENAME COLUMN IF EXISTS", "RENAME COLUMN"):
             old, new = _renaming(clause)
             self._renamed[self._touch(old)] = new
         elif clause.skip("RENAME TO", "RENAME AS", "RENAME =", "RENAME"):
             clause.table("")
-        elif clause.skip("DROP COLUMN", "DROP"):
+        elif clause.skip(*_on_a_column("DROP")):
             self._dropped.add(self._touch(clause.next().text))
             clause.skip("RESTRICT", "CASCADE")
         elif clause.skip("ADD COLUMN", "ADD"):
             self._add(clause)
-        elif clause.skip("CHANGE COLUMN", "CHANGE"):
+        elif clause.skip(*_on_a_column("CHANGE")):
             self._declared.append((self._touch(clause.next().text), parse_declaration(clause, self._dialect)))
-        elif clause.skip("MODIFY COLUMN", "MODIFY"):
+        elif clause.skip(*_on_a_column("MODIFY")):
             column = parse_declaration(clause, self._dialect)
             self._declared.append((self._touch(column.name), column))
-        elif clause.skip("ALTER COLUMN", "ALTER"):
+        elif clause.skip(*_on_a_column("ALTER")):
             name = clause.next().text.lower()
             if not clause.skip("SET VISIBLE", "SET INVISIBLE"):
                 clause.expect("SET DEFAULT", "DROP DEFAULT")
@@ -118,7 +122,8 @@ class _Change:
         clause.end()
 
     def result(self) -> Alteration:
-        collation = self._collation or (self._charset and self._dialect.default_collation(self._charset))
+        collation = full_collation(self._collation, self._charset or charset_of(self._old.collation))
+        collation = collation or (self._charset and self._dialect.default_collation(self._charset))
         collation = collation or self._old.collation
         if self._converts and self._declared:
             raise NeedsReread("converted the character set while it declared columns")
@@ -133,6 +138,12 @@ class _Change:
         key = tuple(new_names[name] for name in self._table.key)
         return Alteration(self._table, definition.table(self._table.name, key), kept)
 
+    def _is_void(self, clause: Tokens) -> bool:
+        """Whether it is MariaDB's IF EXISTS for a column that the table did not have."""
+        ahead = Tokens(clause.rest)
+        ahead.next()
+        return ahead.skip("COLUMN IF EXISTS", "IF EXISTS") and ahead.next().text.lower() not in self._fields
+
     def _touch(self, name: str) -> str:
         if name.lower() not in self._fields.keys() - self._touched:
             raise NotUnderstood
@@ -140,9 +151,13 @@ class _Change:
         return name.lower()
 
     def _add(self, clause: Tokens) -> None:
+        only_if_new = clause.skip("IF NOT EXISTS")
         for part in split(clause.next().inner) if clause.peek() == GROUP else [clause]:
             if not _WITHOUT_EFFECT.fullmatch(f"ADD {part.shape}"):
-                self._declared.append((None, parse_declaration(part, self._dialect)))
+                column = parse_declaration(part, self._dialect)
+                taken = {*self._fields, *(other.name.lower() for _, other in self._declared)}
+                if not (only_if_new and column.name.lower() in taken):
+                    self._declared.append((None, column))
 
     def _option(self, clause: Tokens) -> None:
         clause.skip("DEFAULT")
@@ -230,6 +245,10 @@ class _Change:
             raise NeedsReread(f"gave a column a {what} that may not keep every value")
         if old.name in self._table.key and old.type.collation != new.type.collation:
             raise NeedsReread("changed the collation of the key, and so the order in which the table is read")
+
+
+def _on_a_column(verb: str) -> list[str]:
+    return [f"{verb} {rest}" for rest in ("COLUMN IF EXISTS", "COLUMN", "IF EXISTS", "")]
 
 
 def _renaming(clause: Tokens) -> tuple[str, str]:

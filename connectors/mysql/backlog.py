@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from connectors.mysql import scanner
 from connectors.mysql.assembly import Mark, assemble
 from connectors.mysql.binlog import OFFSETS
+from connectors.mysql.mariadb.gtids import domain_and_server
 from connectors.mysql.scanner import BETWEEN, Record, Records
 from connectors.mysql.triggers import Triggers
 from connectors.mysql.watchlist import Watchlist
@@ -38,6 +39,7 @@ class Backlog:
         self._watchlist, self._triggers, self._position = watchlist, triggers, position
         self.state: Record = np.zeros(1, scanner.STATE)[0]
         self.state["gtids"], self.state["offset"] = gtids, position.next_offset(OFFSETS)
+        self.state["mariadb"] = watchlist.is_mariadb
         self._origin_names: list[str] = []
         self._origins = np.zeros(0, scanner.ORIGIN)
         if not gtids:
@@ -62,13 +64,21 @@ class Backlog:
     def has_news(self) -> bool:
         return self.position() != self._handed_out
 
+    def knows(self, origin: str) -> bool:
+        return origin in self._origin_names
+
     def origin(self, name: str) -> int:
         """The index by which the scanner knows an origin."""
         if name not in self._origin_names:
-            # The scanner meets only plain UUIDs, and none of those is all zeros.
-            uuid = bytes(16) if name == OFFSETS or ":" in name else UUID(name).bytes
+            record: tuple[int, ...]
+            if self.state["mariadb"]:
+                record = (*domain_and_server(name), max(self._position.next_offset(name) - 1, 0))
+            else:
+                # The scanner meets only plain UUIDs, and none of those is all zeros.
+                uuid = bytes(16) if name == OFFSETS or ":" in name else UUID(name).bytes
+                record = (*np.frombuffer(uuid, "<i8").tolist(), 0)
             self._origin_names.append(name)
-            self._origins = np.append(self._origins, np.frombuffer(uuid, scanner.ORIGIN))
+            self._origins = np.append(self._origins, np.array([record], scanner.ORIGIN))
         return self._origin_names.index(name)
 
     def make_room(self, bounds: Bounds) -> None:
@@ -148,6 +158,8 @@ class Backlog:
         if not state["gtids"]:
             return Position.before(OFFSETS, int(state["offset"] if state["phase"] == BETWEEN else state["number"]))
         if state["spans"]:
+            if state["mariadb"]:
+                self._spans["first"][: state["spans"]] = 1
             spans = self._spans[: state["spans"]].tolist()
             self._position |= Position.of(Span(self._origin_names[origin], *numbers) for origin, *numbers in spans)
             state["spans"] = 0

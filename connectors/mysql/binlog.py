@@ -5,6 +5,7 @@ from typing import Any
 from pymysql.constants import ER
 
 from connectors.mysql.gtids import parse_gtids
+from connectors.mysql.mariadb.gtids import logged
 from connectors.mysql.session import Session, StatementFailed
 from tailrace.errors import DifferentServer, PositionLost
 from tailrace.positions import Position
@@ -14,9 +15,7 @@ OFFSETS = "binlog"
 _OFFSET_BITS = 40
 CANNOT_SEND = 1236
 MODE_REMEDY = "The tables must be re-read once; leave gtid_mode as it is from then on."
-RETENTION_REMEDY = (
-    "Keep binlogs for longer than Tailrace may be down, for instance: SET PERSIST binlog_expire_logs_seconds = 604800;"
-)
+RETENTION_REMEDY = "Keep binlogs for longer than Tailrace may be down: raise binlog_expire_logs_seconds."
 
 
 def offset_number(file: str, offset: int) -> int:
@@ -30,7 +29,7 @@ def file_and_offset(number: int) -> tuple[int, int]:
 def status(session: Session) -> tuple[Any, ...]:
     """The current file, its size, binlog_do_db and binlog_ignore_db."""
     try:
-        found = session.rows("SHOW BINARY LOG STATUS")
+        found = session.rows("SHOW MASTER STATUS" if session.is_mariadb else "SHOW BINARY LOG STATUS")
     except StatementFailed as error:
         if error.code != ER.PARSE_ERROR:
             raise
@@ -41,6 +40,8 @@ def status(session: Session) -> tuple[Any, ...]:
 
 
 def head(session: Session, gtids: bool) -> Position:
+    if session.is_mariadb:
+        return logged(session)
     if gtids:
         return parse_gtids(session.value("SELECT @@GLOBAL.gtid_executed"))
     return Position.before(OFFSETS, offset_number(*status(session)[:2]))

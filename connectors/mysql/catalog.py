@@ -11,13 +11,14 @@ from connectors.mysql.column_types import modern_name
 from connectors.mysql.columns import Column
 from connectors.mysql.definition import Definition
 from connectors.mysql.foreign_keys import ForeignKeys
+from connectors.mysql.mariadb.catalog import OLD_TIME_FORMAT, VERSIONED, is_versioned
 from connectors.mysql.preflight import DENIED, allowed, enter_database, grant, may_lock
 from connectors.mysql.session import Session, StatementFailed, quoted
 from tailrace.changes import Blocked, SourceTable
 
 EXCLUDE = "add the table to the source's `exclude`"
 _PRIMARY = "PRIMARY"
-_ENGINES_WITHOUT_OWN_ROWS = ("BLACKHOLE", "FEDERATED", "MRG_MYISAM")
+_ENGINES_WITHOUT_OWN_ROWS = ("BLACKHOLE", "FEDERATED", "MRG_MYISAM", "CONNECT", "OQGRAPH", "SPHINX", "SPIDER")
 
 
 @dataclass
@@ -29,14 +30,15 @@ class Table:
     keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By name, the indexes that tell all rows apart."""
     readable: bool = True
+    versioned: bool = False
 
     @property
     def has_read_views(self) -> bool:
         return self.engine == "InnoDB"
 
-    def needs_lock(self, gtids: bool) -> bool:
-        """Whether only an exact snapshot will do."""
-        return not (gtids and self.keys and self.has_read_views)
+    def needs_lock(self, gtids: bool, is_mariadb: bool) -> bool:
+        """Whether only an exact snapshot will do, and the server cannot say where a read view stands in the log."""
+        return not (self.has_read_views and (is_mariadb or (gtids and self.keys)))
 
     def described(self, known: SourceTable | None) -> SourceTable:
         """`known` itself, if it still describes the table."""
@@ -76,11 +78,14 @@ class Catalog:
         where = "WHERE table_schema = %s" + (" AND table_name = %s" if only else "")
         scope = (self._database, only) if only else (self._database,)
         listed = self._session.rows(
-            "SELECT table_name, engine, IFNULL(table_collation, '')"
-            f" FROM information_schema.tables {where} AND table_type = 'BASE TABLE'",
+            "SELECT table_name, engine, IFNULL(table_collation, ''), table_type"
+            f" FROM information_schema.tables {where} AND table_type IN ('BASE TABLE', '{VERSIONED}')",
             *scope,
         )
-        tables = {name: Table(name, engine, modern_name(collation)) for name, engine, collation in sorted(listed)}
+        tables = {
+            name: Table(name, engine or "", modern_name(collation), versioned=kind == VERSIONED)
+            for name, engine, collation, kind in sorted(listed)
+        }
         for table, name, base, declared, charset, collation, nullable, extra, formula, privileges in self._session.rows(
             "SELECT table_name, column_name, data_type, column_type, character_set_name, collation_name, is_nullable,"
             " IFNULL(extra, ''), IFNULL(generation_expression, ''), privileges"
@@ -92,12 +97,14 @@ class Catalog:
                 tables[table].columns.append(Column(name, _text(base), _text(declared), charset, collation, *traits))
                 tables[table].readable &= "select" in privileges
         parts: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for table, index, column, prefix, nullable in self._session.rows(
-            "SELECT table_name, index_name, column_name, sub_part, nullable"
+        for table, index, column, prefix, nullable, kind in self._session.rows(
+            "SELECT table_name, index_name, column_name, sub_part, nullable, index_type"
             f" FROM information_schema.statistics {where} AND non_unique = 0 ORDER BY index_name, seq_in_index",
             *scope,
         ):
-            parts[table, index].append(column if index == _PRIMARY or not (prefix or nullable) else "")
+            # MariaDB's long unique keys are checked above the engine, and concurrent writers can get past that.
+            is_long = self._session.is_mariadb and kind == "HASH"
+            parts[table, index].append(column if index == _PRIMARY or not (prefix or nullable or is_long) else "")
         for (table, index), columns in parts.items():
             # An expression has no column, and a column-level grant can hide one.
             if table in tables and set(columns) <= {column.name for column in tables[table].columns}:
@@ -112,10 +119,17 @@ class Catalog:
         """What the catalog itself shows to be wrong."""
         if not (table.columns and table.readable):
             return self.unreadable(table.name)
-        if table.engine in _ENGINES_WITHOUT_OWN_ROWS:
+        if table.versioned:
+            reason = "The table is system-versioned, so the binlog mixes its history with its rows."
+            return Blocked(table.name, reason, f"Run ALTER TABLE ... DROP SYSTEM VERSIONING, or {EXCLUDE}.")
+        if table.engine.upper() in _ENGINES_WITHOUT_OWN_ROWS:
             reason = f"The binlog does not show what a {table.engine} table holds."
             return Blocked(table.name, reason, f"Convert it to InnoDB, or {EXCLUDE}.")
         for column in table.columns:
+            if column.declared.endswith(OLD_TIME_FORMAT):
+                reason = f"Column {column.name} is stored in MariaDB 5.3's format, which the binlog does not describe."
+                remedy = f"Run ALTER TABLE ... FORCE while mysql56_temporal_format is ON, or {EXCLUDE}."
+                return Blocked(table.name, reason, remedy)
             if column.arrow_type is None:
                 reason = f"Column {column.name} has the unsupported type {column.base}."
                 return Blocked(table.name, reason, f"Change the column's type, or {EXCLUDE}.")
@@ -129,7 +143,10 @@ class Catalog:
             if not self._sees_whole(*ancestor):
                 reason = f"Changes cascade to it from {'.'.join(ancestor)}, whose own foreign keys the user cannot see."
                 return Blocked(table.name, reason, grant(self._session, "SELECT", quoted(*ancestor)))
-        if table.needs_lock(self._gtids) and not self._may_lock:
+            if self._session.is_mariadb and is_versioned(self._session, *ancestor):
+                reason = f"Changes cascade to it from {'.'.join(ancestor)}, which is system-versioned."
+                return Blocked(table.name, reason, f"Drop that versioning or the foreign key's action, or {EXCLUDE}.")
+        if table.needs_lock(self._gtids, self._session.is_mariadb) and not self._may_lock:
             reason = "Its snapshot needs the LOCK TABLES privilege: only InnoDB tables with a key and GTIDs do without."
             return Blocked(table.name, reason, grant(self._session, "LOCK TABLES"))
         return None
@@ -141,9 +158,10 @@ class Catalog:
     def _unlisted(self, known: SourceTable) -> SourceTable | Blocked | None:
         """None if it is gone. The server says so only to a user who would be allowed to see it."""
         query = "SELECT table_type FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
-        if ("VIEW",) in self._session.rows(query, self._database, known.name):
-            reason = "It is a view now, and the binlog does not show what a view holds."
-            return Blocked(known.name, reason, f"Make it a table again, drop the view, or {EXCLUDE}.")
+        for (kind,) in self._session.rows(query, self._database, known.name):
+            if (kind := kind.lower()) in ("view", "sequence"):
+                reason = f"It is a {kind} now, and the binlog does not show what a {kind} holds."
+                return Blocked(known.name, reason, f"Make it a table again, drop the {kind}, or {EXCLUDE}.")
         try:
             self._session.rows(f"SHOW CREATE TABLE {quoted(self._database, known.name)}")
         except StatementFailed as error:

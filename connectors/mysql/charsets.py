@@ -82,8 +82,10 @@ class Charsets:
     @cached_property
     def _by_collation(self) -> dict[int, tuple[str, int]]:
         with self._connect() as session:
+            # MariaDB's collations that serve several character sets have an id for each.
+            listed = "collation_character_set_applicability" if session.is_mariadb else "collations"
             found = session.rows(
-                "SELECT id, character_set_name, maxlen FROM information_schema.collations"
+                f"SELECT id, character_set_name, maxlen FROM information_schema.{listed}"
                 " JOIN information_schema.character_sets USING (character_set_name)"
             )
         return {collation: (charset, longest) for collation, charset, longest in found}

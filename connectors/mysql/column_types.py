@@ -17,6 +17,8 @@ INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigin
 TEXT_BYTES = {"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1, "longtext": 2**32 - 1}
 CHARACTERS = ("char", "varchar", *TEXT_BYTES)
 LABELLED = ("enum", "set")
+ADDRESSES = ("uuid", "inet4", "inet6")
+"""Only in MariaDB."""
 
 _SHAPES = ("point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geomcollection")
 _PLAIN_TYPES = {
@@ -24,7 +26,7 @@ _PLAIN_TYPES = {
     "float": pa.float32(),
     "double": pa.float64(),
     **TEMPORAL_TYPES,
-    **dict.fromkeys((*CHARACTERS, *LABELLED, "json", "time"), pa.string()),
+    **dict.fromkeys((*CHARACTERS, *LABELLED, *ADDRESSES, "json", "time"), pa.string()),
     **dict.fromkeys(("geometry", *_SHAPES), pa.binary()),
 }
 

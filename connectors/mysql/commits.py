@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from connectors.mysql import binlog
 from connectors.mysql.gtids import parse_gtids
+from connectors.mysql.mariadb import commits as mariadb
 from connectors.mysql.session import Session
 from tailrace.positions import Position, Span
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+_XA_COMMIT_SECONDS = 0.25
 
 
 def ceiling(session: Session, gtids: bool, patience: float = 0) -> Position:
@@ -16,10 +18,18 @@ def ceiling(session: Session, gtids: bool, patience: float = 0) -> Position:
 
     An owned GTID may yet be given up, and the log would then never get there; patience lets such ones end first.
     """
-    return (still_owned(session, patience) if gtids else Position()) | binlog.head(session, gtids)
+    owns = gtids and not session.is_mariadb  # MariaDB's head has a transaction before it shows.
+    return (_still_owned(session, patience) if owns else Position()) | binlog.head(session, gtids)
 
 
-def still_owned(session: Session, seconds: float) -> Position:
+def have_ended(session: Session, seconds: float) -> bool:
+    """Wait for the commits under way that have a GTID, and tell whether they ended in time."""
+    if session.is_mariadb:
+        return mariadb.have_ended(session, _polls(seconds), _polls(_XA_COMMIT_SECONDS))
+    return not _still_owned(session, seconds).spans
+
+
+def _still_owned(session: Session, seconds: float) -> Position:
     """Wait for the transactions that own a GTID now, and return those that have not ended in time."""
     waiting = _owned(session)
     for _ in _polls(seconds):

@@ -19,6 +19,7 @@ CHARSET = ("CHARACTER SET", "CHAR SET", "CHARSET")
 
 _CHARSET_WORDS = {"ASCII": "latin1", "UNICODE": "ucs2", "BYTE": "binary"}
 _WITH_A_VALUE = ("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID", "ENGINE_ATTRIBUTE", "SECONDARY_ENGINE_ATTRIBUTE")
+_COMPRESSED = ("COMPRESSED = ZLIB", "COMPRESSED")
 _WITHOUT_EFFECT = ("UNIQUE KEY", "UNIQUE", "VISIBLE", "INVISIBLE", "NOT SECONDARY", "NOT ENFORCED", "ENFORCED")
 
 
@@ -52,7 +53,14 @@ class Declaration:
         usual = dialect.default_collation(self.charset) if self.charset else self.type.collation or table_collation
         if self.compares_bytes and usual != "binary":
             usual = f"{charset_of(usual)}_bin"
-        return self.collation or usual
+        return full_collation(self.collation, charset_of(usual)) or usual
+
+
+def full_collation(name: str, charset: str) -> str:
+    """MariaDB's newer collations may be named without their character set."""
+    if name == "default":
+        raise NotUnderstood
+    return f"{charset}_{name}" if name.startswith("uca1400") else name
 
 
 def text_for(size: int) -> str:
@@ -62,7 +70,11 @@ def text_for(size: int) -> str:
 
 def parse_declaration(tokens: Tokens, dialect: Dialect) -> Declaration:
     name, is_float = tokens.next().text, tokens.peek() == "REAL" and dialect.real_is_float
-    if tokens.skip("SERIAL"):
+    if dialect.has_foreign_types:
+        raise NotUnderstood
+    if dialect.is_mariadb and tokens.skip("JSON"):
+        column = Declaration(name, ColumnType("longtext", collation="utf8mb4_bin"))
+    elif tokens.skip("SERIAL"):
         column = Declaration(name, ColumnType("bigint", unsigned=True), nullable=False, auto_increment=True)
     else:
         kind = parse_type(tokens)
@@ -96,7 +108,7 @@ def _parse_attribute(tokens: Tokens, column: Declaration) -> None:
         _skip_value(tokens)
     elif tokens.skip("GENERATED ALWAYS AS ()", "AS ()"):
         column.generated = True
-        tokens.skip("VIRTUAL", "STORED")
+        tokens.skip("VIRTUAL", "STORED", "PERSISTENT")
     elif tokens.skip("PRIMARY KEY", "KEY"):
         column.primary = True
     elif tokens.skip("CONSTRAINT"):
@@ -106,7 +118,7 @@ def _parse_attribute(tokens: Tokens, column: Declaration) -> None:
         column.first = True
     elif tokens.skip("AFTER"):
         column.after = tokens.next().text
-    elif not tokens.skip("CHECK ()", *_WITHOUT_EFFECT):
+    elif not tokens.skip("CHECK ()", *_COMPRESSED, *_WITHOUT_EFFECT):
         raise NotUnderstood
 
 

@@ -11,6 +11,8 @@ from connectors.mysql.binlog import MODE_REMEDY, offset_number
 from connectors.mysql.compression import inner_events
 from connectors.mysql.events import Cursor, Query
 from connectors.mysql.interpreter import Interpreter, Outcome
+from connectors.mysql.mariadb import events as mariadb
+from connectors.mysql.mariadb.gtids import ORDER_REMEDY, out_of_order
 from connectors.mysql.triggers import DROPPED
 from connectors.mysql.wire import Bounds, Buffer
 from connectors.mysql.xa import XaTransactions
@@ -33,7 +35,7 @@ class Decoder:
 
     def __init__(self, interpreter: Interpreter, gtids: bool, position: Position) -> None:
         self._interpreter, self._watchlist = interpreter, interpreter.watchlist
-        self._triggers = interpreter.triggers
+        self._triggers, self._is_mariadb = interpreter.triggers, self._watchlist.is_mariadb
         self.backlog = Backlog(self._watchlist, self._triggers, gtids, position)
         self.turn: Turn | None = None
         """The backlog must be emptied and the outcome settled before `feed` goes on."""
@@ -61,7 +63,16 @@ class Decoder:
             if kind == events.GTID:
                 self.backlog.origin(str(UUID(bytes=bytes(body[1:17]))))
                 continue
-            if kind == events.TRANSACTION_PAYLOAD and not compressed:
+            if kind == events.MARIADB_GTID and self._is_mariadb:
+                if self.backlog.knows(origin := mariadb.parse_gtid_origin(event)):
+                    raise out_of_order()
+                self.backlog.origin(origin)
+                continue
+            if kind in mariadb.INFLATED_KINDS and self._is_mariadb:
+                yield from self.feed(*mariadb.inflated_event(event[: events.HEADER], body), compressed=True)
+                yield
+                has_room = False
+            elif kind == events.TRANSACTION_PAYLOAD and not compressed:
                 for inner in inner_events(body):
                     yield from self.feed(*inner, compressed=True)
                     yield
@@ -80,7 +91,7 @@ class Decoder:
         match kind:
             case events.QUERY:
                 flags = event[events.FLAGS_AT]
-                self._query(Query.parse(body), uses_temporary_table=bool(flags & events.USES_TEMPORARY_TABLE))
+                self._query(Query.parse(body, self._is_mariadb), bool(flags & events.USES_TEMPORARY_TABLE))
             case events.HEARTBEAT | events.HEARTBEAT_V2:
                 self.ended_on_heartbeat = True
             case events.ROTATE:
@@ -102,6 +113,9 @@ class Decoder:
                 self._unexplained(self._watchlist.everything(), "LOAD DATA was logged as a statement")
             case events.INCIDENT:
                 self._incident()
+            case events.GTID_LIST if self._is_mariadb:
+                if not self.backlog.position().includes(mariadb.parse_gtid_list(body)):
+                    raise PositionLost("The binlog has unread transactions before the saved position.", ORDER_REMEDY)
             case _:
                 raise ValueError(f"an event has the unknown type {kind}")
 
@@ -113,6 +127,8 @@ class Decoder:
             raise ValueError("a binlog file is in an unknown format")
         if algorithm and zlib.crc32(event[:-_CRC32_SIZE]) != int.from_bytes(event[-_CRC32_SIZE:], "little"):
             raise ValueError("an event's checksum does not match")
+        if self._is_mariadb and self._state["phase"] != scanner.BETWEEN:
+            raise PositionLost("A binlog file ends within a transaction.", "Nothing: a crash can leave that behind.")
         self._checksum_size = _CRC32_SIZE * algorithm
         scanner.advance(self._state, int.from_bytes(event[events.END_OFFSET_AT : events.FLAGS_AT], "little"))
 
@@ -130,7 +146,7 @@ class Decoder:
             self._unexplained(self._written(), "a transaction was logged although all or part of it was rolled back")
             self.backlog.drop_open_rows()
             stands_alone = text == b"ROLLBACK"
-        elif not text.startswith(b"XA END "):
+        elif not (text.startswith(b"XA END ") or query.is_tentative):
             self._unexplained(self._watchlist.mirrored(self._triggers.note_statement(text)), DROPPED)
             self._statement(query, is_certain=not (query.failed or uses_temporary_table))
         if stands_alone:
@@ -144,7 +160,9 @@ class Decoder:
         for table, reason in outcome.unexplained.items():
             self._unexplained({table}, reason)
         if outcome.needs_settling:
-            if phase != scanner.ANNOUNCED:
+            # MariaDB's CREATE TABLE ... SELECT opens a transaction, and its rows follow.
+            has_rows = self._state["entries"] > self._state["committed_entries"]
+            if phase != scanner.ANNOUNCED and (outcome.alterations or has_rows):
                 raise ValueError("DDL is inside a transaction")
             self.turn = Turn(self.backlog.position(), outcome)
 

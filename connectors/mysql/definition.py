@@ -45,11 +45,6 @@ class Definition:
         fields = (Field(**{**each, **_nested(each)}) for each in document.get("fields", ()))
         return cls(tuple(fields), document.get("collation", ""), document.get("key_index", ""))
 
-    @property
-    def zero_filled(self) -> list[str]:
-        """The ZEROFILL decimals, which the binlog does not mark."""
-        return [field.name for field in self.fields if field.type.zero_filled]
-
     def table(self, name: str, key: tuple[str, ...]) -> SourceTable:
         schema = pa.schema([(field.name, field.type.arrow_type) for field in self.fields])
         return SourceTable(name, schema, key, json.dumps(self, default=_stored, separators=(",", ":")))

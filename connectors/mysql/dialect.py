@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from connectors.mysql.events import Query
-from connectors.mysql.tokens import NotUnderstood
+from connectors.mysql.tokens import MARIADB, NotUnderstood
 
 _REAL_AS_FLOAT, _PAD_CHAR_TO_FULL_LENGTH = 1 << 0, 1 << 31
+_ORACLE, _MAXDB = 1 << 9, 1 << 12
 _UTF8MB4_COLLATIONS = {45: "utf8mb4_general_ci", 255: "utf8mb4_0900_ai_ci"}
 
 
@@ -23,6 +24,15 @@ class Dialect:
     query: Query
     charsets: Mapping[str, Charset]
     system_zone: str
+
+    @property
+    def is_mariadb(self) -> bool:
+        return bool(self.query.sql_mode & MARIADB)
+
+    @property
+    def has_foreign_types(self) -> bool:
+        """MariaDB can take the names of types as other databases mean them."""
+        return bool(self.query.sql_mode & (_ORACLE | _MAXDB))
 
     @property
     def real_is_float(self) -> bool:

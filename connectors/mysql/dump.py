@@ -7,8 +7,9 @@ from pymysql.constants import COMMAND
 
 from connectors.mysql import binlog, events, history
 from connectors.mysql.gtids import encode_gtids
+from connectors.mysql.mariadb.gtids import start_after
 from connectors.mysql.packets import ERROR, Packets
-from connectors.mysql.preflight import DENIED, grant
+from connectors.mysql.preflight import ACCESS_DENIED, DENIED, grant
 from connectors.mysql.session import Session
 from connectors.mysql.wire import THREE_BYTES, Bounds
 from connectors.source import BATCH_BYTES
@@ -18,7 +19,8 @@ from tailrace.positions import Position
 HEARTBEAT_SECONDS = 0.5
 SILENCE_SECONDS = 60
 
-_ACCESS_DENIED = 1045
+_SAME_REPLICA_ID = 4052
+_SIGNS_OF_ANOTHER_HISTORY = ("more gtids than", "position > file size", "not in the master's", "missing the gtid")
 
 
 class Dump:
@@ -31,6 +33,10 @@ class Dump:
         if gtids:
             history.require_transactions(session, position)
             history.require_log_after(session, position)
+        if session.is_mariadb:
+            start_after(session, position)
+            command, body = COMMAND.COM_BINLOG_DUMP, struct.pack("<IHI", 4, 0, replica_id)
+        elif gtids:
             encoded = encode_gtids(position)
             # Flags, the replica, an empty file name, an offset that is not used, and the set.
             command, body = COMMAND.COM_BINLOG_DUMP_GTID, struct.pack("<HIIQI", 0, replica_id, 0, 4, len(encoded))
@@ -64,19 +70,21 @@ class Dump:
                 raise ValueError("an event has the wrong length")
 
     def _failure(self, code: int, message: str) -> TailraceError:
-        if code in (*DENIED, _ACCESS_DENIED):
+        if code in (*DENIED, ACCESS_DENIED):
             return SourceRefused("The user lacks the REPLICATION SLAVE privilege.", self._grant)
-        if code != binlog.CANNOT_SEND:
+        if code not in (binlog.CANNOT_SEND, _SAME_REPLICA_ID):
             return self._session.failure(code, message)
         # One code stands for all that can go wrong with sending the log.
         cause, words = f"MySQL cannot send its binlog: {message}", message.lower()
         if "same server_uuid/server_id" in words:
             remedy = "Run only one Tailrace for each warehouse and source."
             return SourceRefused("Another reader of the binlog has connected with this source's replica id.", remedy)
-        if "more gtids than" in words or "position > file size" in words:
+        if any(sign in words for sign in _SIGNS_OF_ANOTHER_HISTORY):
             return DifferentServer(cause)
         if "cannot replicate anonymous" in words or "cannot replicate gtid" in words:
             return PositionLost(cause, binlog.MODE_REMEDY)
         if any(sign in words for sign in ("purged", "could not find", "could not open log")):
             return PositionLost(cause, binlog.RETENTION_REMEDY)
+        if self._session.is_mariadb and "truncated in the middle" in words:
+            return PositionLost(cause, "Nothing: a crash of MariaDB can leave that behind.")
         return UnreadableLog(cause)

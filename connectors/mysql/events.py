@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Final, Self
 from uuid import UUID
 
+from connectors.mysql.tokens import MARIADB
+
 QUERY: Final = 2
 ROTATE: Final = 4
 FORMAT_DESCRIPTION: Final = 15
@@ -23,6 +25,10 @@ PARTIAL_UPDATE_ROWS: Final = 39
 TRANSACTION_PAYLOAD: Final = 40
 HEARTBEAT_V2: Final = 41
 TAGGED_GTID: Final = 42
+MARIADB_GTID: Final = 162
+GTID_LIST: Final = 163
+MARIADB_WITHOUT_EFFECT: Final = (160, 161, 164)
+"""ANNOTATE_ROWS, BINLOG_CHECKPOINT and START_ENCRYPTION. The server decrypts what it sends."""
 
 _WITHOUT_EFFECT = {
     "STOP": 3,
@@ -44,6 +50,7 @@ WITHOUT_EFFECT: Final = sum(1 << kind for kind in _WITHOUT_EFFECT.values())
 
 # The common header.
 TYPE_AT: Final = 4
+SERVER_AT: Final = 5
 LENGTH_AT: Final = 9
 END_OFFSET_AT: Final = 13
 FLAGS_AT: Final = 17
@@ -52,10 +59,13 @@ HEADER: Final = 19
 USES_TEMPORARY_TABLE: Final = 0x4
 
 # A statement's status variables.
-_SQL_MODE, _CHARSETS, _TIME_ZONE, _CATALOG, _INVOKER, _DATABASES = 1, 4, 5, 6, 11, 12
+_OPTIONS, _SQL_MODE, _CHARSETS, _TIME_ZONE, _CATALOG, _INVOKER, _DATABASES = 0, 1, 4, 5, 6, 11, 12
 _EXPLICIT_TIMESTAMP_DEFAULTS, _UTF8MB4_COLLATION = 16, 18
-_VARIABLE_SIZES = {0: 4, 1: 8, 3: 4, 4: 6, 7: 2, 8: 2, 9: 8, 10: 4, 13: 3, 16: 1, 17: 8, 18: 2}
+_VARIABLE_SIZES = {0: 4, 1: 8, 3: 4, 4: 6, 7: 2, 8: 2, 9: 8, 10: 4, 13: 3, 16: 1, 17: 8, 18: 2, 128: 3, 129: 8}
 _UNLISTED_DATABASES = 254
+# MariaDB's.
+_ALTER_PHASE, _DEFAULT_COLLATIONS = 130, 131
+_STARTS_OR_ROLLS_BACK, _OPTION_EXPLICIT_TIMESTAMP_DEFAULTS = 0x2 | 0x8, 1 << 24
 
 
 class Cursor:
@@ -109,16 +119,18 @@ class Query:
     """Of all tables that it used, also through triggers, views and functions. Empty if the server does not say."""
     explicit_timestamp_defaults: bool = False
     utf8mb4_collation: int = 0
+    is_tentative: bool = False
+    """MariaDB's two-phase ALTER is logged when it starts, and again when it commits or rolls back."""
 
     @classmethod
-    def parse(cls, body: Cursor) -> Self:
+    def parse(cls, body: Cursor, is_mariadb: bool) -> Self:
         body.take(8)  # The thread and the duration.
         database_length, error_code = body.number(1), body.number(2)
         variables = Cursor(body.take(body.number(2)))
         database = body.take(database_length + 1)[:-1].decode()
         values: dict[int, bytes] = {}
         databases: tuple[str, ...] = ()
-        # The server writes them in a fixed order, in which those that matter come before any unknown one.
+        # MySQL writes them in a fixed order, in which those that matter come before any unknown one.
         while variables:
             code = variables.number(1)
             if code in _VARIABLE_SIZES:
@@ -131,18 +143,30 @@ class Query:
             elif code == _DATABASES:
                 count = variables.number(1)
                 databases = tuple(variables.terminated().decode() for _ in range(count % _UNLISTED_DATABASES))
+            elif code == _DEFAULT_COLLATIONS:
+                variables.take(4 * variables.number(1))
+            elif code == _ALTER_PHASE:
+                values[code] = variables.rest()[:1]
+            elif is_mariadb:
+                raise ValueError(f"a statement has the unknown status variable {code}")
             else:
                 break
+
+        def number(code: int) -> int:
+            return int.from_bytes(values.get(code, b""), "little")
+
+        explicit = number(_OPTIONS) & _OPTION_EXPLICIT_TIMESTAMP_DEFAULTS if is_mariadb else 0
         return cls(
             database,
             body.rest(),
-            sql_mode=int.from_bytes(values.get(_SQL_MODE, b""), "little"),
+            sql_mode=number(_SQL_MODE) | MARIADB * is_mariadb,
             collation=int.from_bytes(values[_CHARSETS][:2], "little") if _CHARSETS in values else None,
             failed=error_code != 0,
             time_zone=values.get(_TIME_ZONE, b"").decode(),
             databases=databases,
-            explicit_timestamp_defaults=values.get(_EXPLICIT_TIMESTAMP_DEFAULTS) == b"\1",
-            utf8mb4_collation=int.from_bytes(values.get(_UTF8MB4_COLLATION, b""), "little"),
+            explicit_timestamp_defaults=bool(explicit or number(_EXPLICIT_TIMESTAMP_DEFAULTS)),
+            utf8mb4_collation=number(_UTF8MB4_COLLATION),
+            is_tentative=bool(number(_ALTER_PHASE) & _STARTS_OR_ROLLS_BACK),
         )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from connectors.mysql.key_columns import columns_of, equality_of
+from connectors.mysql.mariadb.catalog import foreign_key_rules
 from connectors.mysql.session import Session
 from tailrace.changes import Equality
 
@@ -115,6 +116,8 @@ def _declared_in(session: Session, database: str) -> list[ForeignKey]:
         " WHERE constraint_schema = %s AND (delete_rule IN %s OR update_rule IN %s)",
         *(database, _ACTIONS, _ACTIONS),
     )
+    if session.is_mariadb:
+        rules = [rule for rule in foreign_key_rules(session, database) if {*rule[2:]} & {*_ACTIONS}]
     if not rules:
         return []
     # Joined here, because the server joins these two views row by row.

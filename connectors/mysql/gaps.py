@@ -65,7 +65,7 @@ class Edits:
 def find_gaps(
     table: SourceTable, names: Sequence[str], cells: Cells, operations: NDArray[np.uint8], edits: Edits
 ) -> Gaps:
-    absent = cells.lengths[:, : cells.rows] == UNCHANGED
+    absent = cells.lengths[: len(names), : cells.rows] == UNCHANGED
     partial, inserts, updates = absent.any(axis=0), operations == INSERT, operations == UPDATE
     # Without a key, it takes all of a row's values to find it.
     unidentified = absent[[names.index(name) for name in table.key]].any(axis=0) if table.key else partial

@@ -10,6 +10,8 @@ from pymysql.constants import COMMAND, ER
 
 from connectors.mysql import binlog, commits
 from connectors.mysql.gtids import parse_gtids
+from connectors.mysql.mariadb import gtids as mariadb_gtids
+from connectors.mysql.mariadb import history as mariadb
 from connectors.mysql.session import Session, StatementFailed
 from tailrace.errors import DifferentServer, PositionLost, SourceUnreachable
 from tailrace.positions import Position
@@ -23,14 +25,25 @@ class Identity:
     """Where a stream began. It stays the same through failovers."""
 
     server_uuid: str
+    """Of MariaDB, the server_id."""
     database: str
     gtids: bool
     first_file: str = ""
     first_file_time: int | None = None
     """When that binlog file was made. A reset starts the names over, and so gives this one to another file."""
+    address: str = ""
+    machine: str = ""
+    """These two only of MariaDB."""
+
+    @property
+    def server(self) -> str:
+        return f"the server with {'server_id' if self.machine else 'server_uuid'} {self.server_uuid}"
 
     @classmethod
     def of(cls, session: Session) -> Self:
+        if session.is_mariadb:
+            server_id, machine = mariadb.server_and_machine(session)
+            return cls(server_id, session.address.database, True, address=str(session.address), machine=machine)
         ((server_uuid, gtid_mode),) = session.rows("SELECT @@server_uuid, @@GLOBAL.gtid_mode")
         return cls(server_uuid, session.address.database, gtid_mode == "ON")
 
@@ -63,16 +76,29 @@ def file_time(session: Session, file: str) -> int | None:
 def require_kinship(session: Session, stream: Identity, found: Identity, position: Position) -> None:
     """Raise DifferentServer unless this is the stream's database, on its first server or one that shares its GTIDs."""
     is_akin = found.server_uuid == stream.server_uuid
-    if not is_akin and stream.gtids and found.gtids:
-        ours = _uuids(position) | {stream.server_uuid}
+    if not is_akin and stream.gtids and found.gtids and bool(stream.machine) == session.is_mariadb:
+        servers = mariadb.servers if session.is_mariadb else _uuids
+        ours = servers(position) | {stream.server_uuid}
         # A new replica may have nothing yet but the name of its source.
-        theirs = _uuids(binlog.head(session, gtids=True)) | {channel["Source_UUID"] for channel in _channels(session)}
+        theirs = servers(binlog.head(session, gtids=True)) | {channel["Source_UUID"] for channel in _channels(session)}
         is_akin = not ours.isdisjoint(theirs)
     if not is_akin or found.database != stream.database:
         raise DifferentServer(
-            f"The tables follow database {stream.database} of the server with server_uuid {stream.server_uuid},"
-            f" but the url leads to database {found.database} of {found.server_uuid}."
+            f"The tables follow database {stream.database} of {stream.server},"
+            f" but the url leads to database {found.database} of {found.server}."
             + ("" if stream.gtids or is_akin else " Without GTIDs, a failover cannot be followed.")
+        )
+
+
+def require_same_address(connect: Callable[[], Session], stream: Identity, found: Identity) -> None:
+    """Of MariaDB, whose GTIDs prove no kinship. Elsewhere, it must be the same machine with the same binlog."""
+    if found.address != stream.address and not (
+        (found.server_uuid, found.machine) == (stream.server_uuid, stream.machine)
+        and file_time(connect(), stream.first_file) == stream.first_file_time
+    ):
+        raise DifferentServer(
+            f"The tables follow MariaDB at {stream.address}, and nothing shows that {found.address} has the same"
+            " history. A failover of MariaDB is followed only if the url's host and port stay the same."
         )
 
 
@@ -86,11 +112,12 @@ def was_reset(session: Session, connect: Callable[[], Session], stream: Identity
 
 def reset_failure(session: Session, stream: Identity, position: Position) -> DifferentServer | PositionLost:
     """A server that was cloned from its successor has a new binlog too, but has given out no GTID twice."""
-    if stream.gtids:
+    if stream.gtids and not session.is_mariadb:
         own = Position(tuple(span for span in position.spans if span.origin.startswith(stream.server_uuid)))
         if _purged(session).includes(own):
             return PositionLost("The server's binlog was started afresh.", "Nothing, if the server was rebuilt.")
-    return DifferentServer("The server's binlog was reset, so its transactions are not those that the tables hold.")
+    what = "This is another server, or its binlog was reset" if session.is_mariadb else "The server's binlog was reset"
+    return DifferentServer(f"{what}, so its transactions are not those that the tables hold.")
 
 
 def require_transactions(session: Session, position: Position) -> None:
@@ -115,11 +142,14 @@ def require_log_after(session: Session, position: Position) -> None:
 
 
 def _may_bring(channel: dict[str, Any], present: Position, position: Position) -> bool:
-    has_fetched = (present | parse_gtids(channel["Retrieved_Gtid_Set"])).includes(position)
+    fetched = channel.get("Fetched") or parse_gtids(channel["Retrieved_Gtid_Set"])
+    has_fetched = (present | fetched).includes(position)
     return channel["Replica_SQL_Running"] == "Yes" and (has_fetched or channel["Replica_IO_Running"] != "No")
 
 
 def _channels(session: Session) -> list[dict[str, Any]]:
+    if session.is_mariadb:
+        return mariadb.channels(session) or []
     try:
         return session.records("SHOW REPLICA STATUS")
     except StatementFailed as error:
@@ -132,6 +162,8 @@ def _channels(session: Session) -> list[dict[str, Any]]:
 
 
 def _purged(session: Session) -> Position:
+    if session.is_mariadb:
+        return mariadb_gtids.purged(session)
     return parse_gtids(session.value("SELECT @@GLOBAL.gtid_purged"))
 
 

@@ -53,7 +53,7 @@ class Interpreter:
         self._gtids, self._charsets, self._connect, self._selects = gtids, charsets, connect, selects
         self._database, self._copied = session.address.database, dict(copied)
         self._outlook = Outlook.load(session, gtids)
-        self.watchlist = Watchlist(self._database, tables, self._outlook.foreign_keys, charsets)
+        self.watchlist = Watchlist(self._database, tables, self._outlook.foreign_keys, charsets, session.is_mariadb)
         self.triggers = Triggers(connect)
         self._canonical = self._outlook.foreign_keys.canonical
         self._astray: set[str] = set()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from connectors.mysql.session import Session
 from tailrace.changes import Equality
 
-_EXACT_TYPES = {"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "binary", "varbinary"}
+_EXACT_TYPES = {"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "binary", "varbinary", "uuid"}
 _FOLDS_ASCII_PLAINLY = re.compile(r"[^_]+_(general|unicode|unicode_520|swedish|0900_ai|0900_as)_c[is]")
 """Collations for some languages take different ASCII letters for one."""
 

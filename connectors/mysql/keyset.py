@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from connectors.mysql.catalog import Table
+from connectors.mysql.column_types import ADDRESSES
 from connectors.mysql.columns import Column
 from connectors.mysql.session import Session, quoted
 
@@ -18,11 +19,12 @@ _KINDS = {
     **dict.fromkeys(("date", "datetime", "timestamp", "time"), "temporal"),
     **dict.fromkeys(("char", "varchar"), "text"),
     **dict.fromkeys(("binary", "varbinary"), "bytes"),
+    **{base: base for base in ADDRESSES},
     "enum": "enum",
 }
 _MOST_LABELS = 1000
 _LABEL = re.compile(r"'(?:[^'\\]|''|\\.)*'", re.DOTALL)
-_PRINTED = re.compile(rb"[-+0-9.e: ]+")
+_PRINTED = re.compile(rb"[-+0-9a-f.: ]+")
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class _Part:
         text = value.decode()
         if self.kind == "approximate" and "e" not in text:
             return f"{text}e0"  # Otherwise it is a DECIMAL.
-        return f"'{text}'" if self.kind == "temporal" else text
+        return f"'{text}'" if self.kind in ("temporal", *ADDRESSES) else text
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,9 @@ class Keyset:
             (index, column): direction
             for index, column, direction in session.rows(
                 "SELECT index_name, column_name, collation FROM information_schema.statistics"
-                " WHERE table_schema = %s AND table_name = %s AND non_unique = 0 AND sub_part IS NULL",
+                " WHERE table_schema = %s AND table_name = %s AND non_unique = 0 AND sub_part IS NULL"
+                + " AND ignored = 'NO'"
+                * session.is_mariadb,
                 *scope,
             )
         }

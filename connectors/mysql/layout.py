@@ -15,6 +15,7 @@ from connectors.mysql.charsets import Charsets
 from connectors.mysql.definition import Definition
 from connectors.mysql.foreign_keys import Name
 from connectors.mysql.gaps import Edits, Gaps, Mask, carry_over, find_gaps
+from connectors.mysql.mariadb.catalog import without_hash_columns
 from connectors.mysql.scanner import Records
 from connectors.mysql.table_map import TableMap
 from connectors.mysql.values import codec
@@ -43,17 +44,17 @@ class Layout:
     def __init__(self, name: Name, table_map: TableMap, table: SourceTable | None, charsets: Charsets) -> None:
         """`table` is None for one that is watched only for its foreign-key actions."""
         self.name, self.table = name, table
-        zero_filled = Definition.of(table).zero_filled if table else []
-        self.names = [column.name for column in table_map.columns]
-        self._codecs = [codec(column, charsets, column.name in zero_filled) for column in table_map.columns]
-        self._plan = np.array([each.plan for each in self._codecs], np.int64)
+        declared = {field.name: field.type for field in Definition.of(table).fields} if table else {}
+        self.names = without_hash_columns([column.name for column in table_map.columns], list(declared))
+        codecs = [codec(column, charsets, declared.get(column.name)) for column in table_map.columns]
+        self._codecs, self._plan = codecs[: len(self.names)], np.array([each.plan for each in codecs], np.int64)
         self._dates = [column for column, each in enumerate(self._codecs) if each.plan[0] >= images.DATE]
         self._documents = np.flatnonzero([column.type == TYPE.JSON for column in table_map.columns])
         types = [each.type for each in self._codecs]
         self.fits = table is not None and (self.names, types) == (table.schema.names, table.schema.types)
 
     def decode(self, staged: Buffer, entries: Records) -> Iterator[Images]:
-        width, whole = len(self.names), bool(entries["whole"].all())
+        width, whole = len(self._plan), bool(entries["whole"].all())
         most_rows = int((entries["end"] - entries["start"]).sum()) // ((width + 7) // 8 if whole else 1)
         capacity = min(most_rows, _MOST_ROWS, _MOST_CELLS // width) + 2
         index = at = 0

@@ -29,11 +29,11 @@ Opened = TypeVar("Opened")
 
 
 def await_commits(session: Session) -> None:
-    """Afterwards gtid_executed covers every transaction that the binlog had sent."""
-    if commits.still_owned(session, _LONGEST_COMMIT_SECONDS).spans:
+    """Afterwards a new read sees, and the head covers, every transaction that the binlog had sent."""
+    if not commits.have_ended(session, _LONGEST_COMMIT_SECONDS):
         raise SourceUnreachable(
             f"A transaction has been committing for over {_LONGEST_COMMIT_SECONDS} s, which holds up a snapshot.",
-            "See @@GLOBAL.gtid_owned, and whether the server waits for a semi-synchronous replica.",
+            "See SHOW PROCESSLIST, and whether the server waits for a semi-synchronous replica.",
         )
 
 

@@ -17,19 +17,24 @@ DENIED = (
     ER.COLUMNACCESS_DENIED_ERROR,
     ER.SPECIFIC_ACCESS_DENIED_ERROR,
 )
+ACCESS_DENIED = 1045
 _NEEDED = {"binlog_format": "ROW", "binlog_row_metadata": "FULL"}
 _FORMAT_NOTE = " Sessions that are open keep the old value. On a replica, STOP REPLICA first."
 _NO_TABLE = "tailrace: no such table"
 
 
 def problems(session: Session) -> list[TailraceError]:
-    names = (*_NEEDED, "log_bin", "gtid_mode", "server_id", "log_slave_updates", "log_replica_updates")
-    variables = dict(session.rows("SHOW GLOBAL VARIABLES WHERE variable_name IN %s", names))
+    variables = variables_of(session, "gtid_mode", "log_replica_updates")
     return [
-        *_setting_problems(variables),
-        *_database_problems(session, variables),
+        *setting_problems(session, variables),
+        *database_problems(session, needs_locks=variables["gtid_mode"] != "ON"),
         *_replication_problems(session, variables),
     ]
+
+
+def variables_of(session: Session, *further: str) -> dict[str, str]:
+    names = (*_NEEDED, "log_bin", "server_id", "log_slave_updates", *further)
+    return dict(session.rows("SHOW GLOBAL VARIABLES WHERE variable_name IN %s", names))
 
 
 def allowed(session: Session, statement: str) -> bool:
@@ -72,21 +77,22 @@ def enter_database(session: Session) -> None:
         raise
 
 
-def _setting_problems(variables: dict[str, str]) -> Iterator[TailraceError]:
+def setting_problems(session: Session, variables: dict[str, str]) -> Iterator[TailraceError]:
+    lasting = "Put `{0}` in my.cnf, and run: SET GLOBAL {0};" if session.is_mariadb else "Run: SET PERSIST {0};"
     if variables["log_bin"] != "ON":
         remedy = "Put `log_bin = binlog` in my.cnf, remove any `skip-log-bin`, and restart the server."
         yield SourceRefused("log_bin is OFF, but must be ON.", remedy)
     if variables["server_id"] == "0":
-        yield SourceRefused("server_id is 0, but must be 1 or more.", "Run: SET PERSIST server_id = 1;")
+        yield SourceRefused("server_id is 0, but must be 1 or more.", lasting.format("server_id = 1"))
     for name, needed in _NEEDED.items():
         if variables[name] != needed:
             yield SourceRefused(
                 f"{name} is {variables[name]}, but must be {needed}.",
-                f"Run: SET PERSIST {name} = '{needed}';" + (_FORMAT_NOTE if name == "binlog_format" else ""),
+                lasting.format(f"{name} = '{needed}'") + (_FORMAT_NOTE if name == "binlog_format" else ""),
             )
 
 
-def _database_problems(session: Session, variables: dict[str, str]) -> Iterator[TailraceError]:
+def database_problems(session: Session, needs_locks: bool) -> Iterator[TailraceError]:
     try:
         enter_database(session)
     except SourceRefused as error:
@@ -94,18 +100,18 @@ def _database_problems(session: Session, variables: dict[str, str]) -> Iterator[
         return
     readable = "SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() AND privileges LIKE '%select%'"
     if not allowed(session, f"SELECT 1 FROM {quoted(_NO_TABLE)}") and not session.rows(f"{readable} LIMIT 1"):
-        yield _lacks(session, "SELECT")
-    if variables["gtid_mode"] != "ON" and not may_lock(session):
-        yield _lacks(session, "LOCK TABLES", why=f", which snapshots need while gtid_mode is {variables['gtid_mode']}")
+        yield lacks(session, "SELECT")
+    if needs_locks and not may_lock(session):
+        yield lacks(session, "LOCK TABLES", why=", which snapshots need unless gtid_mode is ON")
 
 
 def _replication_problems(session: Session, variables: dict[str, str]) -> Iterator[TailraceError]:
     if not allowed(session, "SHOW BINLOG EVENTS LIMIT 1"):
-        yield _lacks(session, "REPLICATION SLAVE", "*.*")
+        yield lacks(session, "REPLICATION SLAVE", "*.*")
     if not allowed(session, "SHOW BINARY LOGS"):
-        yield _lacks(session, "REPLICATION CLIENT", "*.*")
+        yield lacks(session, "REPLICATION CLIENT", "*.*")
     elif variables["log_bin"] == "ON":
-        yield from _filter_problems(session)
+        yield from filter_problems(session)
         renamed = "log_replica_updates" in variables  # In 8.0.26.
         name, role = ("log_replica_updates", "REPLICA") if renamed else ("log_slave_updates", "SLAVE")
         if variables[name] != "ON" and session.rows(f"SHOW {role} STATUS"):
@@ -115,7 +121,7 @@ def _replication_problems(session: Session, variables: dict[str, str]) -> Iterat
             )
 
 
-def _filter_problems(session: Session) -> Iterator[TailraceError]:
+def filter_problems(session: Session) -> Iterator[TailraceError]:
     database = session.address.database
     _, _, only, ignored = binlog.status(session)
     if only and database not in only.split(","):
@@ -126,5 +132,5 @@ def _filter_problems(session: Session) -> Iterator[TailraceError]:
         yield SourceRefused(f"binlog_ignore_db is {ignored}, but must not include {database}.", remedy)
 
 
-def _lacks(session: Session, privilege: str, scope: str | None = None, why: str = "") -> SourceRefused:
+def lacks(session: Session, privilege: str, scope: str | None = None, why: str = "") -> SourceRefused:
     return SourceRefused(f"{session.account()} lacks the {privilege} privilege{why}.", grant(session, privilege, scope))

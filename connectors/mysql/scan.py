@@ -27,15 +27,15 @@ SILENCE_SECONDS = 120
 ABANDONED_SECONDS = 120
 """After this long the server ends a chunk's transaction, so that a reader that was cut off does not keep DDL out."""
 _QUIET_MOMENT_SECONDS = 0.25
-_PROBE_MILLISECONDS = 5000
-_PROBE_TIMED_OUT = 3024
+_MYSQL_PROBE = "SELECT /*+ MAX_EXECUTION_TIME(5000) */"
+_MARIADB_PROBE = "SET STATEMENT max_statement_time = 5 FOR SELECT"
+_PROBE_TIMED_OUT = (3024, 1969)
 _FILL = 0.8
 """Of CHUNK_BYTES, so that a chunk whose rows are a little wider than the last one's need not be cut off."""
 # A cursor can hold any date that a table can, and an invisible index still keeps its order.
-_SETTINGS = f"""
-    SET lock_wait_timeout = {LOCK_WAIT_SECONDS}, sql_mode = 'ALLOW_INVALID_DATES', range_optimizer_max_mem_size = 0,
-    optimizer_switch = 'default,use_invisible_indexes=on'
-"""
+_SETTINGS = f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}, sql_mode = 'ALLOW_INVALID_DATES', "
+_MYSQL_SETTINGS = "range_optimizer_max_mem_size = 0, optimizer_switch = 'default,use_invisible_indexes=on'"
+_MARIADB_SETTINGS = "optimizer_switch = 'default', in_predicate_conversion_threshold = 0"
 
 
 class Scans:
@@ -82,7 +82,7 @@ class Scans:
 
     def _fits(self, reading: Session, table: Table, rows: int) -> bool:
         """Counts and measures, as statistics can be wrong by any factor. A table that makes this slow is large."""
-        select, source = f"SELECT /*+ MAX_EXECUTION_TIME({_PROBE_MILLISECONDS}) */", self._quoted(table.name)
+        select, source = _MARIADB_PROBE if reading.is_mariadb else _MYSQL_PROBE, self._quoted(table.name)
         sizes = [
             f"SUM(LENGTH({quoted(column.name)}))" if column.arrow_type in (pa.string(), pa.binary()) else "8 * COUNT(*)"
             for column in table.columns
@@ -94,14 +94,14 @@ class Scans:
                 sum(size or 0 for size in reading.rows(f"{select} {', '.join(sizes)} FROM {source}")[0]) <= CHUNK_BYTES
             )
         except StatementFailed as error:
-            if error.code != _PROBE_TIMED_OUT:
+            if error.code not in _PROBE_TIMED_OUT:
                 raise
             return False
 
     def _log_is_visible(self, name: str) -> bool:
         """Wait until a new read sees all that the binlog holds of the table by now."""
         reading = self._session()
-        if commits.still_owned(reading, COMMIT_WAIT_SECONDS).spans:
+        if not commits.have_ended(reading, COMMIT_WAIT_SECONDS):
             return False
         if not (self._gtids or commits.anonymous_have_ended(reading, _QUIET_MOMENT_SECONDS)):
             # Granted once the table's open writers have ended.
@@ -163,7 +163,7 @@ class Scans:
     def _session(self) -> Session:
         if not (self._reading and self._reading.is_open):
             self._reading = self._connect()
-            self._reading.rows(_SETTINGS)
+            self._reading.rows(_SETTINGS + (_MARIADB_SETTINGS if self._reading.is_mariadb else _MYSQL_SETTINGS))
         return self._reading
 
     def _catalog(self) -> Catalog:

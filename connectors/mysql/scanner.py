@@ -31,12 +31,13 @@ IN_XA: Final = 3
 
 STATE = _record(
     *("gtids", "offset"),  # Whether transactions go by GTID; if not, where the last event ended.
+    "mariadb",
     *("phase", "serial", "origin", "number", "micros"),  # The open or last transaction; `serial` counts them all.
     *("mapped", "entries", "staged", "spans"),  # How much of each array is in use.
     *("committed_entries", "committed_staged", "committed_micros"),
 )
-ORIGIN = _record("low", "high")
-"""A server's UUID."""
+ORIGIN = _record("low", "high", "last")
+"""A server's UUID; or MariaDB's domain and server, and the last number that it was seen to use."""
 SPAN = _record("origin", "first", "last")
 WATCHED = _record("hash", "start", "end", "layout", "columns")
 """By the hash of its name, a table's last TABLE_MAP and the layout that Python made of it."""
@@ -50,6 +51,8 @@ UNWATCHED: Final = -1
 
 _END_OF_STATEMENT: Final = 0x1
 _NO_FOREIGN_KEY_CHECKS: Final = 0x2
+_STANDALONE: Final = 0x1
+_PREPARES_XA: Final = 0x40
 _BEGIN: Final = int.from_bytes(b"BEGIN", "little")
 _COMMIT: Final = int.from_bytes(b"COMMIT", "little")
 _SAVEPOINT: Final = int.from_bytes(b"SAVEPOINT"[:8], "little")
@@ -102,8 +105,12 @@ def scan(
             commit(state, spans)
         elif kind == events.QUERY:
             handled = _control(words, body, end, state, spans)
+        elif kind < 64:
+            handled = events.WITHOUT_EFFECT >> kind & 1 == 1
+        elif kind == events.MARIADB_GTID and state["mariadb"]:
+            handled = _announce_mariadb(words, start, end, state, origins)
         else:
-            handled = kind < 64 and events.WITHOUT_EFFECT >> kind & 1 == 1
+            handled = state["mariadb"] == 1 and kind in events.MARIADB_WITHOUT_EFFECT
         if not handled:
             return index
     return len(bounds)
@@ -163,6 +170,24 @@ def _announce(words: Words, start: int, end: int, state: Record, origins: Record
         if origin < 0:
             return False
     begin(state, origin, number, words[body + 42] & (2**55 - 1))
+    return True
+
+
+@kernel
+def _announce_mariadb(words: Words, start: int, end: int, state: Record, origins: Records) -> bool:
+    """This event also stands for BEGIN or XA START. A new origin and a number out of order are left to Python."""
+    body = start + events.HEADER
+    if end - body < 13:
+        raise ValueError("a GTID is cut short")
+    number, domain, server = words[body], words[body + 8] & FOUR_BYTES, words[start + events.SERVER_AT] & FOUR_BYTES
+    origin, flags = len(origins) - 1, words[body + 12]
+    while origin >= 0 and (origins[origin]["low"] != domain or origins[origin]["high"] != server):
+        origin -= 1
+    if origin < 0 or number <= origins[origin]["last"]:
+        return False
+    begin(state, origin, number, (words[start] & FOUR_BYTES) * 1_000_000)
+    origins[origin]["last"] = number
+    state["phase"] = IN_XA if flags & _PREPARES_XA else ANNOUNCED if flags & _STANDALONE else BEGUN
     return True
 
 

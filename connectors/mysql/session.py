@@ -11,12 +11,13 @@ from pymysql.constants import ER
 from connectors.mysql.url import Address
 from tailrace.errors import SourceRefused, SourceUnreachable, TailraceError
 
-OLDEST_VERSION = (8, 0, 17)
+OLDEST_VERSIONS = {"MySQL": (8, 0, 17), "MariaDB": (10, 11)}
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 120
 YEAR_SECONDS = 365 * 86_400
 
 _TLS_NOT_OFFERED, _TLS_DEMANDED, _ACCOUNT_LOCKED, _IDLE_TOO_LONG = 2026, 3159, 3118, 4031
+_KILLED = 1927
 _PASSWORD_EXPIRED = (1820, 1862)
 _CLIENT_ERRORS = range(2000, 3000)
 _HUNG_UP = (2006, 2013)
@@ -31,13 +32,22 @@ _TRANSIENT = (
     ER.NET_ERROR_ON_WRITE,
     ER.NET_WRITE_INTERRUPTED,
     _IDLE_TOO_LONG,
+    _KILLED,
 )
 # Nothing that shapes a value or cuts a read short may depend on the server's defaults.
 _SETTINGS = f"""
-    SET sql_mode = '', time_zone = '+00:00', transaction_isolation = 'REPEATABLE-READ', lock_wait_timeout = 30,
-    sql_select_limit = 18446744073709551615, sql_big_selects = ON, max_execution_time = 0,
-    net_write_timeout = {YEAR_SECONDS}, wait_timeout = {YEAR_SECONDS}, completion_type = 'NO_CHAIN'
+    SET sql_mode = '', time_zone = '+00:00', lock_wait_timeout = 30,
+    sql_select_limit = 18446744073709551615, sql_big_selects = ON,
+    net_write_timeout = {YEAR_SECONDS}, wait_timeout = {YEAR_SECONDS}, completion_type = 'NO_CHAIN',
+"""
+_MYSQL_SETTINGS = """
+    transaction_isolation = 'REPEATABLE-READ', max_execution_time = 0
     /*!80030 , show_gipk_in_create_table_and_information_schema = ON */
+"""
+_MARIADB_SETTINGS = """
+    tx_isolation = 'REPEATABLE-READ', max_statement_time = 0, idle_transaction_timeout = 0,
+    idle_readonly_transaction_timeout = 0, query_cache_type = OFF, max_recursive_iterations = 256,
+    sql_quote_show_create = ON
 """
 
 
@@ -64,9 +74,11 @@ class Session:
             raise _login_failure(address, error) from None
         # The driver has one timeout for the handshake and for queries, and no public way to change it.
         self._connection._read_timeout = ANSWER_SECONDS  # type: ignore[attr-defined]
+        version = self._connection.get_server_info()
+        self.is_mariadb = "MariaDB" in version
         try:
-            _require_supported(self._connection.get_server_info())
-            self.rows(_SETTINGS)
+            _require_supported("MariaDB" if self.is_mariadb else "MySQL", version)
+            self.rows(_SETTINGS + (_MARIADB_SETTINGS if self.is_mariadb else _MYSQL_SETTINGS))
         except TailraceError:
             self.close()
             raise
@@ -160,12 +172,11 @@ def _log_in(address: Address, tls: ssl.SSLContext | None) -> "pymysql.Connection
     return _log_in(address, None)
 
 
-def _require_supported(version: str) -> None:
-    needed = f"MySQL {'.'.join(map(str, OLDEST_VERSION))} or newer"
-    if "MariaDB" in version:
-        raise SourceRefused(f"The server is {version}, and MariaDB is not supported yet.", f"Use {needed}.")
-    if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_VERSION:
-        raise SourceRefused(f"The server is MySQL {version}, but must be {needed}.", "Upgrade the server.")
+def _require_supported(product: str, version: str) -> None:
+    version = version.removeprefix("5.5.5-")  # MariaDB puts that in front, for old replicas.
+    if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_VERSIONS[product]:
+        needed = f"{product} {'.'.join(map(str, OLDEST_VERSIONS[product]))} or newer"
+        raise SourceRefused(f"The server is {product} {version}, but must be {needed}.", "Upgrade the server.")
 
 
 def _code_and_message(error: Exception) -> tuple[int, str]:
@@ -194,6 +205,9 @@ def _login_failure(address: Address, error: Exception) -> TailraceError:
         # TLS 1.3 refuses a certificate after the handshake, and the hang-up can overtake the alert that says so.
         remedy = "Check that the server runs, and trusts the url's ssl-cert."
         return SourceUnreachable(f"MySQL at {address} hung up during the login.", remedy)
+    if isinstance(error, RuntimeError) and "pynacl" in str(error):
+        cause = f"The account {address.user} logs in with ed25519, for which the driver needs PyNaCl."
+        return SourceRefused(cause, "Run `pip install PyNaCl`, or give the account a mysql_native_password.")
     if code == _TLS_NOT_OFFERED:
         remedy = "Give the server a certificate, or set ssl-mode=DISABLED in the url."
         return SourceRefused(f"The url asks for TLS, but MySQL at {address} does not offer it.", remedy)

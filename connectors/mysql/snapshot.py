@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 
 from connectors.mysql import binlog, commits
 from connectors.mysql.catalog import Catalog, Table
+from connectors.mysql.mariadb import commits as mariadb
 from connectors.mysql.opening import (
     COMMIT_WAIT_SECONDS,
     DAMAGE,
@@ -73,19 +74,38 @@ class _Snapshots:
             raise
 
     def _start(self, table: Table) -> tuple[Position, Position]:
-        exact = table.needs_lock(self._gtids)
-        if exact:
+        is_mariadb = self._control.is_mariadb
+        if table.needs_lock(self._gtids, is_mariadb):
             self._control.rows(f"LOCK TABLES {self._quoted(table.name)} READ")
-        position = binlog.head(self._control, self._gtids)
-        self._reading.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
-        # Keeps DDL out until the transaction ends, and fails if the table was rebuilt since it began.
-        self._reading.rows(f"SELECT 1 FROM {self._quoted(table.name)} LIMIT 1")
-        ceiling = position if exact else commits.ceiling(self._control, self._gtids, COMMIT_WAIT_SECONDS)
-        if exact and table.has_read_views:
-            self._control.rows("UNLOCK TABLES")
+            position = ceiling = self._open_view(table)
+            if table.has_read_views:
+                self._control.rows("UNLOCK TABLES")
+        elif table.keys:
+            position = self._open_view(table)
+            ceiling = commits.ceiling(self._control, self._gtids, COMMIT_WAIT_SECONDS)
+        else:
+            position = ceiling = self._open_exact_view(table)
         if self._catalog.tables(only=table.name) != [table]:
             raise StatementFailed(TABLE_CHANGED, "the table changed meanwhile")
         return position, ceiling
+
+    def _open_view(self, table: Table) -> Position:
+        """Returns transactions that it is sure to see."""
+        position = binlog.head(self._control, self._gtids)
+        if self._control.is_mariadb:
+            await_commits(self._control)  # Its head runs ahead of InnoDB.
+        self._reading.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+        # Keeps DDL out until the transaction ends, and fails if the table was rebuilt since it began.
+        self._reading.rows(f"SELECT 1 FROM {self._quoted(table.name)} LIMIT 1")
+        return position
+
+    def _open_exact_view(self, table: Table) -> Position:
+        """MariaDB says where in the binlog a view stands, but may count in an XA COMMIT that does not show yet."""
+        xa_commits, floor = mariadb.xa_commits(self._control), self._open_view(table)
+        is_settled = mariadb.xa_commits(self._control) == xa_commits
+        if not (position := is_settled and mariadb.snapshot_position(self._reading, floor)):
+            raise StatementFailed(TABLE_CHANGED, "the view's position is in doubt")
+        return position
 
     def _release(self) -> None:
         self._reading.rows("ROLLBACK")

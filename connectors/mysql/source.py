@@ -1,4 +1,4 @@
-"""A MySQL database as a source. Modules with kernels are imported on first use, as numba is slow to load."""
+"""A MySQL or MariaDB database as a source. Modules with kernels are imported on first use, as numba loads slowly."""
 
 import hashlib
 from collections.abc import Generator, Mapping, Sequence
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from connectors.mysql import binlog, history, preflight
 from connectors.mysql.catalog import Catalog
 from connectors.mysql.history import Identity
+from connectors.mysql.mariadb import preflight as mariadb_preflight
 from connectors.mysql.memory_tables import open_memory_tables
 from connectors.mysql.session import Session
 from connectors.mysql.url import Address, parse_url
@@ -38,7 +39,7 @@ class MySQLSource:
             session, found = self._reach()
             self._reached = self._reached or found
             with session:
-                return preflight.problems(session)
+                return mariadb_preflight.problems(session) if session.is_mariadb else preflight.problems(session)
         except TailraceError as error:
             return [error]
 
@@ -51,6 +52,8 @@ class MySQLSource:
         """Whatever says that this is another database comes first, since a lost position has the tables re-read."""
         stream, found, session = Identity.from_json(identity), self._look_afresh(), self._control()
         history.require_kinship(session, stream, found, position)
+        if session.is_mariadb:
+            history.require_same_address(self._connect, stream, found)
         if stream.gtids and found.gtids:
             history.require_transactions(session, position)
         is_first_server = found.server_uuid == stream.server_uuid
@@ -178,10 +181,10 @@ class MySQLSource:
         session = Session(self._address)
         try:
             found = Identity.of(session)
-            if self._reached and found.server_uuid != self._reached.server_uuid:
+            if self._reached and (found.server, found.machine) != (self._reached.server, self._reached.machine):
                 self._attempt_is_over = True
                 raise SourceUnreachable(
-                    f"{self._address} led to the server {self._reached.server_uuid}, and now to {found.server_uuid}.",
+                    f"{self._address} led to {self._reached.server}, and now to another: {found.server}.",
                     "Nothing, after a failover. Otherwise use an address that always leads to one server.",
                 )
         except TailraceError:

@@ -1,21 +1,25 @@
 """Which tables a statement in the binlog concerns. Whatever is not known to be harmless counts as a change."""
 
 import re
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
 
 from connectors.mysql.foreign_keys import Name
 from connectors.mysql.tokens import NotUnderstood, Token, Tokens, split, tokenize, words
 
-_OPENING = 4
+_OPENING = 5
 """Tokens that tell one kind of statement from another."""
 
-_HARMLESS_VERBS = ("ANALYZE", "OPTIMIZE", "FLUSH", "GRANT", "REVOKE", "INSTALL", "UNINSTALL", "DROP TEMPORARY")
+_HARMLESS_VERBS = ("OPTIMIZE", "FLUSH", "GRANT", "REVOKE", "INSTALL", "UNINSTALL", "DROP TEMPORARY")
+_ANALYZE = ("ANALYZE TABLE", "ANALYZE TABLES")
+"""MariaDB's ANALYZE UPDATE runs the update."""
+_REPLACE_INDEX = tuple(f"CREATE OR REPLACE {kind} INDEX" for kind in ("", "UNIQUE", "FULLTEXT", "SPATIAL"))
 _WRITING_VERBS = ("INSERT", "REPLACE", "UPDATE", "DELETE", "WITH", "SELECT", "DO")
 _MAYBE_VIEW_OR_TRIGGER = re.compile(r"(CREATE|ALTER)( OR REPLACE)? (VIEW|TRIGGER|DEFINER|ALGORITHM|SQL)\b")
 _OTHER_OBJECTS = re.compile(
     r"SET (PASSWORD|DEFAULT ROLE)\b|(CREATE|ALTER|DROP|RENAME)( OR REPLACE)? (USER|ROLE|DATABASE|SCHEMA|VIEW|TRIGGER"
-    r"|PROCEDURE|FUNCTION|AGGREGATE|EVENT|SERVER|TABLESPACE|UNDO|LOGFILE|INSTANCE|RESOURCE"
+    r"|PROCEDURE|FUNCTION|PACKAGE|SEQUENCE|AGGREGATE|EVENT|SERVER|TABLESPACE|UNDO|LOGFILE|INSTANCE|RESOURCE"
     r"|SPATIAL REFERENCE|((UNIQUE|FULLTEXT|SPATIAL) )?INDEX)\b"
 )
 _AS_STATEMENT = "a write was logged as a statement instead of as rows"
@@ -49,31 +53,56 @@ def effect_of(statement: str, database: str, sql_mode: int = 0) -> Effect:
         # A write or a routine can be huge, and its opening says all that matters.
         lexed = tokenize(statement, sql_mode)
         opening = list(islice(lexed, 1))
+        if opening and opening[0].shape == "SET":
+            opening = _after_settings(opening[0], lexed)
         if opening and opening[0].shape in _WRITING_VERBS:
             return Effect(_AS_STATEMENT, is_write=True, everything=True)
         opening += islice(lexed, _OPENING - 1)
-        if {token.shape for token in opening[:3]} & {"TABLE", "TABLES", "INDEX", "DATABASE", "SCHEMA"}:
+        if {token.shape for token in opening} & {"TABLE", "TABLES", "INDEX", "DATABASE", "SCHEMA", "SEQUENCE"}:
             opening += lexed
         return _effect(Tokens(opening), database)
     except NotUnderstood:
         return Effect("a statement in the binlog could not be understood", everything=True)
 
 
+def _after_settings(verb: Token, lexed: Iterator[Token]) -> list[Token]:
+    """The first tokens of the statement proper, which follows MariaDB's SET STATEMENT ... FOR."""
+    opening = [verb, *islice(lexed, 1)]
+    if opening[-1].shape != "STATEMENT":
+        return opening
+    settings = {token.text.lower() for token in takewhile(lambda token: token.shape != "FOR", lexed)}
+    if "sql_mode" in settings:
+        raise NotUnderstood  # It was parsed in one mode, and is logged with the other.
+    return list(islice(lexed, 1))
+
+
 def _effect(tokens: Tokens, database: str) -> Effect:
     if tokens.skip("TRUNCATE TABLE", "TRUNCATE"):
         name = tokens.table(database)
         return Effect("TRUNCATE ran, perhaps only in part or on a temporary table", truncated=name, changed=(name,))
-    if tokens.skip("ALTER TABLE"):
+    if tokens.skip("ALTER TABLE", "ALTER ONLINE TABLE"):
         return _alter_table(tokens, database)
-    if tokens.skip("DROP INDEX"):
+    if tokens.skip("ALTER IGNORE TABLE", "ALTER ONLINE IGNORE TABLE", "ALTER IGNORE ONLINE TABLE"):
+        effect = _alter_table(tokens, database)
+        named = (*filter(None, [effect.altered]), *effect.changed)
+        return replace(effect, reason="ALTER IGNORE TABLE ran, which may delete rows", changed=named)
+    if tokens.skip("DROP INDEX IF EXISTS", "DROP INDEX", *_REPLACE_INDEX):
         clauses = (Token("DROP"), Token("INDEX"), tokens.next())
+        if tokens.skip("USING", "TYPE"):
+            tokens.next()
         tokens.expect("ON")
         return Effect("DROP INDEX ran", altered=tokens.table(database), clauses=clauses)
     if tokens.skip("RENAME TABLE", "RENAME TABLES"):
+        tokens.skip("IF EXISTS")
         return Effect("RENAME TABLE ran", moves=tuple(_move(part, database) for part in split(tokens.rest)))
-    if tokens.shape.startswith(("CREATE TABLE ", "CREATE TEMPORARY ")):
+    if tokens.shape.startswith(("CREATE TABLE ", "CREATE TEMPORARY ", "CREATE OR REPLACE TEMPORARY ")):
         return _create_table(tokens, database)
-    if tokens.skip("DROP DATABASE", "DROP SCHEMA"):
+    if tokens.skip("CREATE OR REPLACE TABLE", "CREATE OR REPLACE SEQUENCE"):
+        if "SELECT" in words(tokens.rest):
+            return Effect(_AS_STATEMENT, everything=True)
+        replaced = (tokens.table(database),)
+        return Effect("CREATE OR REPLACE ran", changed=replaced, relinked=replaced)
+    if tokens.skip("DROP DATABASE", "DROP SCHEMA", "CREATE OR REPLACE DATABASE", "CREATE OR REPLACE SCHEMA"):
         tokens.skip("IF EXISTS")
         return Effect("DROP DATABASE ran", dropped_database=tokens.next().text)
     for verb in ("DROP", "REPAIR"):
@@ -83,15 +112,23 @@ def _effect(tokens: Tokens, database: str) -> Effect:
             return Effect(f"{verb} TABLE ran", changed=listed, relinked=listed)
     if _MAYBE_VIEW_OR_TRIGGER.match(tokens.shape):
         return Effect(redirects=True)
-    if tokens.skip(*_HARMLESS_VERBS) or _OTHER_OBJECTS.match(tokens.shape):
+    if tokens.skip(*_HARMLESS_VERBS, *_ANALYZE) or _OTHER_OBJECTS.match(tokens.shape):
         return Effect()
     raise NotUnderstood
 
 
 def _move(tokens: Tokens, database: str) -> tuple[Name, Name]:
-    old = tokens.table(database)
+    old = _table_and_wait(tokens, database)
     tokens.expect("TO")
     return old, tokens.table(database)
+
+
+def _table_and_wait(tokens: Tokens, database: str) -> Name:
+    """MariaDB lets a limit on the wait for the table's lock follow its name."""
+    name = tokens.table(database)
+    if not tokens.skip("NOWAIT") and tokens.skip("WAIT"):
+        tokens.next()
+    return name
 
 
 def _create_table(tokens: Tokens, database: str) -> Effect:
@@ -107,17 +144,19 @@ def _create_table(tokens: Tokens, database: str) -> Effect:
 
 
 def _alter_table(tokens: Tokens, database: str) -> Effect:
-    name, clauses = tokens.table(database), tokens.rest
+    tokens.skip("IF EXISTS")
+    name, clauses = _table_and_wait(tokens, database), tokens.rest
     moves: tuple[tuple[Name, Name], ...] = ()
     exchanged: tuple[Name, ...] = ()
     renamed_columns: set[str] = set()
-    relinks = bool(words(clauses) & {"FOREIGN", "REFERENCES"})
+    relinks = bool(words(clauses) & {"FOREIGN", "REFERENCES", "VERSIONING"})
     while tokens:
-        if tokens.skip("WITH TABLE"):
+        if tokens.skip("WITH TABLE", "CONVERT TABLE", "TO TABLE"):
             exchanged = (tokens.table(database),)
         elif tokens.skip("DROP CONSTRAINT"):
             relinks = True
         elif tokens.skip("RENAME COLUMN", "CHANGE COLUMN", "CHANGE"):
+            tokens.skip("IF EXISTS")
             old = tokens.next().text.lower()
             tokens.skip("TO")
             renamed_columns |= {old} ^ {tokens.next().text.lower()}
@@ -128,7 +167,7 @@ def _alter_table(tokens: Tokens, database: str) -> Effect:
         else:
             tokens.next()
     return Effect(
-        "ALTER TABLE ran EXCHANGE PARTITION" if exchanged else "ALTER TABLE ran",
+        "ALTER TABLE ran EXCHANGE PARTITION, or CONVERT" if exchanged else "ALTER TABLE ran",
         altered=name,
         clauses=clauses,
         renamed_columns=frozenset(renamed_columns),

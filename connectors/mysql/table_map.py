@@ -10,6 +10,8 @@ from connectors.mysql.events import Cursor
 from connectors.mysql.foreign_keys import Name
 
 TIMESTAMP2, DATETIME2, TIME2 = 17, 18, 19
+_COMPRESSED = {140: TYPE.BLOB, 141: TYPE.VARCHAR}
+"""MariaDB's types, and those that they are laid out like."""
 INTEGER_BYTES = {TYPE.TINY: 1, TYPE.SHORT: 2, TYPE.INT24: 3, TYPE.LONG: 4, TYPE.LONGLONG: 8}
 
 _METADATA_BYTES = {
@@ -33,6 +35,7 @@ class LoggedColumn:
     scale: int = 0
     name: str = ""
     unsigned: bool = False
+    compressed: bool = False
     collation: int = 0
     labels: list[bytes] = field(default_factory=list)
 
@@ -45,11 +48,12 @@ class TableMap:
     """Empty if a type is unknown, or if the names are missing as binlog_row_metadata was not FULL."""
 
     @classmethod
-    def parse(cls, description: bytes) -> Self:
+    def parse(cls, description: bytes, is_mariadb: bool) -> Self:
         """`description` is the event's body after the table's id and flags."""
         body = Cursor(description)
         database, table = (body.take(body.number(1) + 1)[:-1].decode() for _ in range(2))
-        types, metadata = body.counted(), Cursor(body.counted())
+        logged, metadata = body.counted(), Cursor(body.counted())
+        types = [_COMPRESSED.get(kind, kind) for kind in logged]
         body.take((len(types) + 7) // 8)  # Which columns may be NULL.
         optional = {}
         while body:
@@ -58,7 +62,9 @@ class TableMap:
         if _NAMES not in optional or not _METADATA_BYTES.keys() >= set(types):
             return cls((database, table), len(types), [])
         columns = [_column(kind, metadata.take(_METADATA_BYTES[kind])) for kind in types]
-        _add_details(columns, optional)
+        for column, kind in zip(columns, logged, strict=True):
+            column.compressed = kind in _COMPRESSED
+        _add_details(columns, optional, (*_WITH_CHARSET, TYPE.GEOMETRY) if is_mariadb else _WITH_CHARSET)
         return cls((database, table), len(types), columns)
 
 
@@ -78,7 +84,7 @@ def _column(kind: int, metadata: bytes) -> LoggedColumn:
     return LoggedColumn(kind, INTEGER_BYTES.get(kind, int.from_bytes(metadata, "little")))
 
 
-def _add_details(columns: list[LoggedColumn], optional: dict[int, bytes]) -> None:
+def _add_details(columns: list[LoggedColumn], optional: dict[int, bytes], with_charset: tuple[int, ...]) -> None:
     def having(*types: int) -> list[LoggedColumn]:
         return [column for column in columns if column.type in types]
 
@@ -88,7 +94,7 @@ def _add_details(columns: list[LoggedColumn], optional: dict[int, bytes]) -> Non
     for index, column in enumerate(having(*_WITH_SIGN)):
         column.unsigned = bool(optional.get(_SIGNS, b"")[index // 8] << index % 8 & 0x80)
     for group, default, listed in (
-        (having(*_WITH_CHARSET), _DEFAULT_CHARSET, _CHARSETS),
+        (having(*with_charset), _DEFAULT_CHARSET, _CHARSETS),
         (having(TYPE.ENUM, TYPE.SET), _LABEL_DEFAULT_CHARSET, _LABEL_CHARSETS),
     ):
         collations = _collations(len(group), optional.get(default), optional.get(listed, b""))

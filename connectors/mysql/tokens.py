@@ -9,6 +9,9 @@ from connectors.mysql.foreign_keys import Name
 
 ANSI_QUOTES: Final = 1 << 2
 NO_BACKSLASH_ESCAPES: Final = 1 << 20
+MARIADB: Final = 1 << 63
+"""No mode of a server: it marks statements that are in MariaDB's syntax."""
+_BRACKETS_QUOTE = MARIADB | 1 << 10
 
 STRING: Final = "'"
 GROUP: Final = "()"
@@ -115,7 +118,9 @@ def split(tokens: Iterable[Token]) -> list[Tokens]:
 
 
 def _flat(statement: str, sql_mode: int) -> Iterator[Token]:
-    for match in _lexer(sql_mode & (ANSI_QUOTES | NO_BACKSLASH_ESCAPES)).finditer(statement):
+    if sql_mode & _BRACKETS_QUOTE == _BRACKETS_QUOTE and "[" in statement:
+        raise NotUnderstood
+    for match in _lexer(sql_mode & (ANSI_QUOTES | NO_BACKSLASH_ESCAPES | MARIADB)).finditer(statement):
         text = match.group()
         if match.lastgroup == "name":
             yield Token(NAME, text[1:-1].replace(text[0] * 2, text[0]))
@@ -142,6 +147,7 @@ def _lexer(sql_mode: int) -> re.Pattern[str]:
     names = "|".join(enclosed(quote, escapes=False) for quote in name_quotes)
     strings = "|".join(enclosed(quote, escapes=not sql_mode & NO_BACKSLASH_ESCAPES) for quote in string_quotes)
     # Only the marks of a version comment are dropped: the server blanks the `!` of those that it did not run.
-    comments = r"/\*!(?:\d{6}(?=\s)|\d{5})?|\*/|/\*.*?\*/|(?:#|--(?=[\0- ]|\Z))[^\n]*"
+    opening = r"/\*M?!(?:\d{5,6})?" if sql_mode & MARIADB else r"/\*!(?:\d{6}(?=\s)|\d{5})?"
+    comments = opening + r"|\*/|/\*.*?\*/|(?:#|--(?=[\0- ]|\Z))[^\n]*"
     plain = r"[\w$\x80-\U0010ffff]+|[^\0- ]"
     return re.compile(f"{comments}|(?P<name>{names})|(?P<string>{strings})|(?P<word>{plain})", re.DOTALL)

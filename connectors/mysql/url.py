@@ -34,7 +34,7 @@ def parse_url(url: str) -> Address:
         port = parts.port
     except ValueError:
         raise ConfigError("The source's url has no valid host and port.", _FORM) from None
-    if parts.scheme != "mysql" or "#" in url or "@" in parts.path + parts.query:
+    if parts.scheme not in ("mysql", "mariadb") or "#" in url or "@" in parts.path + parts.query:
         raise ConfigError("The source's url is not a well-formed MySQL url.", _FORM)
     user, host, database = unquote(parts.username or ""), parts.hostname or "", unquote(parts.path[1:])
     for part, value in (("user", user), ("host", host), ("database", database)):

@@ -14,8 +14,9 @@ from connectors.cells import Cells
 from connectors.mysql import images
 from connectors.mysql.binary_json import print_json
 from connectors.mysql.charsets import BINARY, Charsets
-from connectors.mysql.column_types import TEMPORAL_TYPES, UNSIGNED_64, bit_type, decimal_type, integer_type
+from connectors.mysql.column_types import TEMPORAL_TYPES, UNSIGNED_64, ColumnType, bit_type, decimal_type, integer_type
 from connectors.mysql.decimals import packed_size, print_decimals
+from connectors.mysql.mariadb.values import PRINTERS, uncompressed
 from connectors.mysql.table_map import DATETIME2, INTEGER_BYTES, TIME2, TIMESTAMP2, LoggedColumn
 
 Finish = Callable[[Cells, int], pa.Array]
@@ -28,7 +29,8 @@ class Codec:
     finish: Finish
 
 
-def codec(column: LoggedColumn, charsets: Charsets, zero_filled: bool) -> Codec:
+def codec(column: LoggedColumn, charsets: Charsets, declared: ColumnType | None) -> Codec:
+    """`declared` tells what the log does not."""
     size = column.size
     fraction_bytes = (size + 1) // 2
     match column.type:
@@ -42,7 +44,7 @@ def codec(column: LoggedColumn, charsets: Charsets, zero_filled: bool) -> Codec:
         case TYPE.BIT if 1 <= size <= 64:
             return _number(bit_type(size), images.BIG_ENDIAN, (size + 7) // 8)
         case TYPE.NEWDECIMAL if column.scale <= size and 1 <= size <= 65:
-            return _decimal(size, column.scale, zero_filled)
+            return _decimal(size, column.scale, bool(declared and declared.zero_filled))
         case TYPE.YEAR:
             return _number(pa.int16(), images.YEAR, 1)
         case TYPE.DATE:
@@ -62,6 +64,8 @@ def codec(column: LoggedColumn, charsets: Charsets, zero_filled: bool) -> Codec:
             return _string(images.PREFIXED, size, _documents)
         case TYPE.BLOB | TYPE.GEOMETRY if 1 <= size <= 4:
             return _characters(column, size, charsets)
+        case TYPE.STRING if declared and column.collation == BINARY and (declared.base, size) in PRINTERS:
+            return _string(images.PREFIXED, 1, partial(_printed, PRINTERS[declared.base, size], size))
         case TYPE.VARCHAR | TYPE.STRING:
             return _characters(column, 1 if size < 256 else 2, charsets)
     raise ValueError("a table map holds an impossible type")
@@ -77,10 +81,10 @@ def _string(reading: int, size: int, finish: Finish) -> Codec:
 
 
 def _characters(column: LoggedColumn, prefix: int, charsets: Charsets) -> Codec:
-    collation = column.collation
+    collation, stored = column.collation, _uncompressed if column.compressed else Cells.binary
     if column.type != TYPE.GEOMETRY and collation != BINARY:
-        return _string(images.PREFIXED, prefix, lambda cells, index: charsets.decode(cells.binary(index), collation))
-    finish: Finish = partial(_padded, column.size) if column.type == TYPE.STRING else Cells.binary
+        return _string(images.PREFIXED, prefix, lambda cells, index: charsets.decode(stored(cells, index), collation))
+    finish: Finish = partial(_padded, column.size) if column.type == TYPE.STRING else stored
     return Codec(pa.binary(), (images.PREFIXED, prefix, 0, 0), finish)
 
 
@@ -118,6 +122,14 @@ def _padded(width: int, cells: Cells, column: int) -> pa.Array:
     buffers = [None, pa.py_buffer(_matrix(cells, column, width).ravel())]
     whole = pa.Array.from_buffers(pa.binary(width), cells.rows, buffers).cast(pa.binary())
     return pc.if_else(_present(cells, column), whole, None)
+
+
+def _uncompressed(cells: Cells, column: int) -> pa.Array:
+    return uncompressed(cells.binary(column))
+
+
+def _printed(printer: Callable[[NDArray[np.uint8]], pa.Array], width: int, cells: Cells, column: int) -> pa.Array:
+    return pc.if_else(_present(cells, column), printer(_matrix(cells, column, width)), None)
 
 
 def _enums(labels: pa.Array, cells: Cells, column: int) -> pa.Array:

@@ -16,9 +16,14 @@ from tailrace.changes import Alteration, SourceTable
 
 class Watchlist:
     def __init__(
-        self, database: str, tables: Iterable[SourceTable], foreign_keys: ForeignKeys, charsets: Charsets
+        self,
+        database: str,
+        tables: Iterable[SourceTable],
+        foreign_keys: ForeignKeys,
+        charsets: Charsets,
+        is_mariadb: bool,
     ) -> None:
-        self._database, self._charsets = database, charsets
+        self._database, self._charsets, self.is_mariadb = database, charsets, is_mariadb
         self._tables = {foreign_keys.canonical((database, table.name)): table for table in tables}
         self.layouts: list[Layout] = []
         self._learned: dict[bytes, tuple[int, int, int, int]] = {}
@@ -31,7 +36,7 @@ class Watchlist:
 
     def learn(self, description: bytes) -> None:
         """Have the scanner recognise this TABLE_MAP from now on."""
-        table_map = TableMap.parse(description)
+        table_map = TableMap.parse(description, self.is_mariadb)
         if description not in self._learned:
             start, self._known_size = self._known_size, self._known_size + len(description)
             self.known.reserve(self._known_size, keep=start)

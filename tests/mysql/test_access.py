@@ -227,7 +227,7 @@ def test_settings_that_need_a_restart(spare_server):
 
 
 @pytest.mark.parametrize(
-    ("version", "complaint"), [("5.5.5-10.11.6-MariaDB", "not supported yet"), ("5.7.44-log", "8.0.17 or newer")]
+    ("version", "complaint"), [("5.5.5-10.6.4-MariaDB", "10.11 or newer"), ("5.7.44-log", "8.0.17 or newer")]
 )
 def test_unsupported_servers(database, version, complaint):
     def greet(data):
