@@ -2,6 +2,7 @@
 
 import io
 import random
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.csv
@@ -32,10 +33,14 @@ class Workload:
             " weight DOUBLE PRECISION, paid BOOLEAN, status VARCHAR(20), email VARCHAR(60), note VARCHAR(100),"
             f" placed {TIMESTAMP[database.kind]})"
         )
+        database.execute(*self.loading(0, rows))
+
+    def loading(self, first: int, stop: int) -> Iterator[str]:
+        """Statements that insert the rows with these ids."""
         number = " + ".join(f"{10**place} * d{place}.d" for place in range(5))
         numbers = f"SELECT {number} AS i FROM " + ", ".join(f"{_DIGITS} d{place}" for place in range(5))
-        for start in range(0, rows, _LOAD_ROWS):
-            database.execute(self._insert(f"SELECT {start} + i AS n FROM ({numbers}) a WHERE i < {rows - start}"))
+        for start in range(first, stop, _LOAD_ROWS):
+            yield self._insert(f"SELECT {start} + i AS n FROM ({numbers}) a WHERE i < {stop - start}")
 
     def write_backlog(self, changes: int, one_transaction: bool = False) -> None:
         with self.database.connect() as connection:

@@ -14,11 +14,12 @@ from sinks.binlog.row_buffer import RowBuffer
 from tailrace.delta.actions import DataFile
 from tailrace.delta.merge import Places
 from tailrace.delta.row_sizes import Sizes
-from tailrace.index.fingerprints import same_rows
+from tailrace.index.fingerprints import keys_of, same_rows
 from tailrace.index.key_index import KeyIndex
 from tailrace.index.key_map import NONE, Ids
 
 SLICE_BYTES = 16 * 2**20
+WINDOW_ROWS = 2**20
 
 
 class RowTarget(Protocol):
@@ -49,25 +50,30 @@ class Application:
         With `gaps`, the changes are upserts."""
         self._buffer, self._index, self._merge = buffer, index, merge
         self._exact = exact and not (buffer.replaces_table or gaps)
-        self._net = reduce_upserts(buffer, lambda: index.find(buffer.keys) != NONE) if gaps else reduce(buffer)
+        self._net = reduce_upserts(buffer, lambda keys: index.find(keys) != NONE) if gaps else reduce(buffer)
         if gaps is Gaps.SKIP and self._net.value_sources:
             self._net = self._net.only(~np.logical_or.reduce(list(self._unknown().values())))
 
     def run(self) -> None:
         net, stored = self._net, self._stored_ids()
-        matched = stored != NONE
-        after = np.where(net.remains, net.last, np.int32(NONE))
-        inserted = after[~matched & net.remains]
-        stored, after = stored[matched], after[matched]
+        unclaimed = self._index.all_except(stored[stored != NONE]) if self._buffer.replaces_table else stored[:0]
+        if not net.remains.any() and self._removed_whole_files(np.append(stored[stored != NONE], unclaimed)):
+            return
         # The log's old rows are as good as ours only for an exact table, and reading ours is the costly part.
-        before = net.first[matched] if self._exact and self._buffer.whole_before else None
-        if self._buffer.replaces_table:
-            unclaimed = self._index.all_except(stored)
-            stored, after = np.append(stored, unclaimed), np.append(after, np.full_like(unclaimed, NONE))
-        if not (len(inserted) == 0 and (after == NONE).all() and self._removed_whole_files(stored)):
-            self._change_stored_rows(stored, before, after)
-        for part in slices(self._final_row_bytes(inserted)):
-            self._merge.insert(self._final_rows(inserted[part]))
+        trusts_log = self._exact and self._buffer.whole_before
+        # In the table's order, each row group is read about once.
+        order = None if trusts_log else np.argsort(stored).astype(np.int32)
+        for window in _windows(len(stored)):
+            part = np.arange(window.start, window.stop) if order is None else order[window]
+            part = part[stored[part] != NONE]
+            after = np.where(net.remains[part], net.last[part], np.int32(NONE))
+            self._change_stored_rows(stored[part], net.first[part] if trusts_log else None, after)
+        for window in _windows(len(unclaimed)):
+            self._change_stored_rows(unclaimed[window], None, np.full_like(unclaimed[window], NONE))
+        for window in _windows(len(stored)):
+            inserted = net.last[window][(stored[window] == NONE) & net.remains[window]]
+            for some in slices(self._final_row_bytes(inserted)):
+                self._merge.insert(self._final_rows(inserted[some]))
 
     def unknown_values(self) -> dict[str, int]:
         """By column, the remaining rows whose value was left out and is nowhere to be found."""
@@ -82,9 +88,12 @@ class Application:
         """The table's row for each net change, or NONE."""
         net, buffer = self._net, self._buffer
         # Without a key, a row that arrives is one more, however many equal ones there are.
-        sought = slice(None) if buffer.key or buffer.replaces_table else net.existed
+        sought = np.zeros(buffer.count, np.bool_)
+        sought[net.last if buffer.key or buffer.replaces_table else net.last[net.existed]] = True
         stored = np.full_like(net.last, NONE)
-        stored[sought] = self._index.find(buffer.keys[net.last[sought]])
+        for ids, keys in buffer.key_groups():
+            wanted = sought[ids]
+            stored[np.searchsorted(net.last, ids[wanted])] = self._index.find(keys[wanted])
         if buffer.key and self._index.has_duplicates and not buffer.replaces_table:
             raise Drift("two stored rows have the same key")
         if self._exact and ((stored != NONE) != net.existed).any():
@@ -98,10 +107,6 @@ class Application:
 
     def _change_stored_rows(self, stored: Ids, before: Ids | None, after: Ids) -> None:
         """`after` is NONE for a row that goes."""
-        if before is None:
-            # In the table's order, each row group is read about once.
-            order = np.argsort(stored)
-            stored, after = stored[order], after[order]
         sizes = self._index.row_bytes(stored) if before is None else self._buffer.row_bytes(before)
         stays = after != NONE
         sizes[stays] = np.maximum(sizes[stays], self._final_row_bytes(after[stays]))
@@ -143,7 +148,8 @@ class Application:
         return sizes
 
     def _origins(self, sources: Ids) -> Ids:
-        stored = self._index.find(self._buffer.keys[~sources])
+        key = self._buffer.key
+        stored = self._index.find(keys_of(self._buffer.take(~sources, key), key)) if len(sources) else sources
         if (stored == NONE).any():
             raise Drift("the log leaves out a value of a row that the table lacks")
         return stored
@@ -154,6 +160,11 @@ def slices(row_bytes: Sizes) -> Iterator[slice]:
         totals = np.cumsum(row_bytes, dtype=np.float64)
         cuts = np.searchsorted(totals, np.arange(SLICE_BYTES, totals[-1], SLICE_BYTES))
         yield from (slice(start, stop) for start, stop in pairwise(sorted({0, *cuts.tolist(), len(totals)})))
+
+
+def _windows(count: int) -> Iterator[slice]:
+    """Even the arrays of ids that a step makes are too large for ten million rows at once."""
+    return (slice(start, min(start + WINDOW_ROWS, count)) for start in range(0, count, WINDOW_ROWS))
 
 
 def _kept(rows: pa.Table, mask: NDArray[np.bool_]) -> pa.Table:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from sinks.binlog.row_buffer import RowBuffer
 from tailrace.changes import INSERT, UPDATE, UPDATE_BEFORE
-from tailrace.index.fingerprints import same_rows
+from tailrace.index.fingerprints import Keys, same_rows
 from tailrace.index.key_map import NONE, Ids, earlier_twins
-from tailrace.kernels import kernel
+from tailrace.kernels import inlined, kernel
 
 Mask = NDArray[np.bool_]
 Operations = NDArray[np.uint8]
@@ -45,34 +45,30 @@ class NetChanges:
 
 
 def reduce(buffer: RowBuffer) -> NetChanges:
-    operations, earlier = buffer.operations(), earlier_twins(buffer.keys)
+    operations, earlier = buffer.operations(), _earlier_images(buffer)
     if not buffer.key:
-        last = np.flatnonzero(_uncancelled(operations, earlier)).astype(np.int32)
+        last = _ids_of(_uncancelled(operations, earlier))
         remains = _is_new_image(operations[last])
         return NetChanges(last, last, ~remains, remains)
-    first_of, is_last, has_duplicate = _histories(operations, earlier)
+    sources = _by_column(buffer.unchanged(), lambda mask: _value_sources(operations, earlier, mask))
+    first, last, existed, has_duplicate = _histories(operations, earlier)
     if has_duplicate:
         raise DuplicateKey
-    last = np.flatnonzero(is_last).astype(np.int32)
-    first = first_of[last]
-    # An update that follows an old image of another key has moved the row here.
-    moved_here = (operations[first] == UPDATE) & (first > 0) & (operations[first - 1] == UPDATE_BEFORE)
-    existed = (operations[first] != INSERT) & ~moved_here
-    sources = {column: _value_sources(operations, earlier, mask) for column, mask in buffer.unchanged().items()}
     return NetChanges(first, last, existed, _is_new_image(operations[last]), sources)
 
 
-def reduce_upserts(buffer: RowBuffer, is_stored: Callable[[], Mask]) -> NetChanges:
-    """For a log that may repeat itself or lack its start. `is_stored` says whose key the table has, by buffer id.
+def reduce_upserts(buffer: RowBuffer, is_stored: Callable[[Keys], Mask]) -> NetChanges:
+    """For a log that may repeat itself or lack its start. `is_stored` says which keys the table has.
 
     A value that was left out, and that no earlier image or stored row has, is its own source and so stays NULL.
     """
-    operations, earlier, unchanged = buffer.operations(), earlier_twins(buffer.keys), buffer.unchanged()
-    first_of, is_last, _ = _histories(operations, earlier)
-    last = np.flatnonzero(is_last).astype(np.int32)
-    stored = is_stored() if unchanged and not buffer.replaces_table else np.zeros(buffer.count, np.bool_)
-    sources = {column: _upsert_sources(operations, earlier, mask, stored) for column, mask in unchanged.items()}
-    return NetChanges(first_of[last], last, np.ones(len(last), np.bool_), _is_new_image(operations[last]), sources)
+    operations, earlier, unchanged = buffer.operations(), _earlier_images(buffer), buffer.unchanged()
+    stored = np.zeros(buffer.count, np.bool_)
+    for ids, keys in buffer.key_groups() if unchanged and not buffer.replaces_table else ():
+        stored[ids] = is_stored(keys)
+    sources = _by_column(unchanged, lambda mask: _upsert_sources(operations, earlier, mask, stored))
+    first, last, _, _ = _histories(operations, earlier)
+    return NetChanges(first, last, np.ones(len(last), np.bool_), _is_new_image(operations[last]), sources)
 
 
 def moves_with_gaps(
@@ -92,18 +88,57 @@ def _is_new_image(operations: Operations) -> Mask:
     return np.asarray((operations == INSERT) | (operations == UPDATE))
 
 
+def _earlier_images(buffer: RowBuffer) -> Ids:
+    """For each image, the one before it with the same key, or NONE."""
+    earlier = np.empty(buffer.count, np.int32)
+    for ids, keys in buffer.key_groups():
+        twins = earlier_twins(keys)
+        earlier[ids] = np.where(twins == NONE, twins, ids[twins])
+    return earlier
+
+
+def _by_column(masks: Mapping[str, Mask], sources_of: Callable[[Mask], Ids]) -> dict[str, Ids]:
+    distinct = {id(mask): mask for mask in masks.values()}
+    sources = {identity: sources_of(mask) for identity, mask in distinct.items()}
+    return {column: sources[id(mask)] for column, mask in masks.items()}
+
+
 @kernel
-def _histories(operations: Operations, earlier: Ids) -> tuple[Ids, Mask, bool]:
-    """For each image, the first of its key and whether it is the last; and whether a row landed on a living key."""
-    first, is_last, has_duplicate = np.empty(len(earlier), np.int32), np.empty(len(earlier), np.bool_), False
+def _ids_of(mask: Mask) -> Ids:
+    """Without the 64-bit copy that numpy would make."""
+    ids, count = np.empty(np.count_nonzero(mask), np.int32), 0
+    for row in range(len(mask)):
+        if mask[row]:
+            ids[count], count = row, count + 1
+    return ids
+
+
+@kernel
+def _histories(operations: Operations, earlier: Ids) -> tuple[Ids, Ids, Mask, bool]:
+    """Each key's first and last image and whether it existed; and whether a row landed on a living key.
+
+    Uses up `earlier`, which becomes the first image of each one's key.
+    """
+    is_last, has_duplicate = np.ones(len(earlier), np.bool_), False
     for row in range(len(earlier)):
-        previous = earlier[row]
-        first[row], is_last[row] = row, True
+        previous, earlier[row] = earlier[row], row
         if previous != NONE:
-            first[row], is_last[previous] = first[previous], False
-            arrives = operations[row] == INSERT or (operations[row] == UPDATE and operations[row - 1] == UPDATE_BEFORE)
-            has_duplicate |= arrives and (operations[previous] == INSERT or operations[previous] == UPDATE)
-    return first, is_last, has_duplicate
+            earlier[row], is_last[previous] = earlier[previous], False
+            has_duplicate |= _arrives(operations, row) and operations[previous] in (INSERT, UPDATE)
+    last = _ids_of(is_last)
+    first, existed = np.empty_like(last), np.empty(len(last), np.bool_)
+    for number in range(len(last)):
+        first[number] = earlier[last[number]]
+        existed[number] = not _arrives(operations, first[number])
+    return first, last, existed, has_duplicate
+
+
+@inlined
+def _arrives(operations: Operations, row: int) -> bool:
+    """An update that follows an old image counts, as that may have another key."""
+    return bool(
+        operations[row] == INSERT or (operations[row] == UPDATE and row > 0 and operations[row - 1] == UPDATE_BEFORE)
+    )
 
 
 @kernel

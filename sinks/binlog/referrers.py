@@ -93,12 +93,10 @@ class Referrers:
             raise Drift("a foreign-key action changed its keys, and the log left values out (binlog_row_image)")
         keys = KeyMap(width_of(self._schema, self._key))
         keys.append(keys_of(found, self._key))
-        start = 0
         for rows, operations, unchanged, sequence in buffer.pieces():
             wanted = self._refers(pa.table(rows), self._lists)
             if self._key:
-                wanted |= keys.latest(buffer.keys[start : start + len(rows)]) != NONE
-            start += len(rows)
+                wanted |= keys.latest(keys_of(rows, self._key)) != NONE
             if any(unchanged[name][wanted].any() for name in self.columns if name in unchanged):
                 raise Drift("a foreign-key action reached rows whose values the log left out (binlog_row_image)")
             places = np.broadcast_to(sequence, len(rows))[wanted].tolist()

@@ -1,4 +1,4 @@
-"""A table's row images that wait for a commit. Keys stay in memory; the rows themselves may be spilled."""
+"""A table's row images that wait for a commit. Once spilled, each takes about a byte of memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from tailrace.index import parts
 from tailrace.index.fingerprints import Keys, keys_of, width_of
 from tailrace.index.key_map import Ids
 
+GROUP_ROWS = 2**20
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 Places = NDArray[np.int64] | int
 """Where rows stand in the stream, among those of other tables. A single place does for rows that no cascade splits."""
 
@@ -22,6 +24,7 @@ Places = NDArray[np.int64] | int
 @dataclass
 class _Piece:
     rows: pa.RecordBatch | Spilled
+    keys: Keys | Spilled
     row_bytes: Sizes | float
     """The average will do until it is spilled, as all that is in memory fits there."""
     operations: NDArray[np.uint8]
@@ -45,14 +48,10 @@ class RowBuffer:
         self.replaces_table = False
         """The table was emptied before the first of these rows."""
         self.count = self.bytes_in_memory = 0
-        self._keys: Keys = np.empty((0, width_of(schema, key)), np.uint64)
+        self._no_keys: Keys = np.empty((0, width_of(schema, key)), np.uint64)
         self._pieces: list[_Piece] = []
         self._starts: list[int] = []
         self._spill: SpillFile | None = None
-
-    @property
-    def keys(self) -> Keys:
-        return self._keys[: self.count]
 
     @property
     def has_spilled(self) -> bool:
@@ -63,10 +62,7 @@ class RowBuffer:
         if not len(rows):
             return
         stop, size = self.count + len(rows), rows.get_total_buffer_size()
-        if stop > len(self._keys):
-            self._keys.resize((stop * 9 // 8, self._keys.shape[1]), refcheck=False)
-        self._keys[self.count : stop] = keys_of(rows, self.key)
-        self._pieces.append(_Piece(rows, size / len(rows), *images[1:]))
+        self._pieces.append(_Piece(rows, keys_of(rows, self.key), size / len(rows), *images[1:]))
         self._starts.append(self.count)
         self.count, self.bytes_in_memory = stop, self.bytes_in_memory + size
 
@@ -80,8 +76,12 @@ class RowBuffer:
         for piece in self._pieces:
             if not isinstance(piece.rows, Spilled):
                 self._spill = self._spill or SpillFile()
-                piece.row_bytes = row_sizes(pa.table(piece.rows))
+                sizes = row_sizes(pa.table(piece.rows))
+                piece.row_bytes = float(sizes.max()) if sizes.max() <= 2 * sizes.mean() else sizes
+                piece.keys = self._spill.write(pa.record_batch({"words": self._keys_of(piece).ravel()}))
                 piece.rows = self._spill.write(piece.rows)
+                shared = {mask.tobytes(): mask for mask in piece.unchanged.values()}
+                piece.unchanged = {column: shared[mask.tobytes()] for column, mask in piece.unchanged.items()}
         self.bytes_in_memory = 0
 
     def close(self) -> None:
@@ -91,13 +91,31 @@ class RowBuffer:
     def operations(self) -> NDArray[np.uint8]:
         return np.concatenate([np.empty(0, np.uint8), *(piece.operations for piece in self._pieces)])
 
+    def key_groups(self) -> Iterator[tuple[Ids, Keys]]:
+        """All ids with their keys, in groups of a bounded size. Each is ascending, and equal keys share one."""
+        count = -(-self.count // GROUP_ROWS)
+        if count <= 1:
+            yield (
+                np.arange(self.count, dtype=np.int32),
+                np.concatenate([self._no_keys, *map(self._keys_of, self._pieces)]),
+            )
+            return
+        for group in range(count):
+            ids, keys = [], []
+            for start, all_keys in zip(self._starts, map(self._keys_of, self._pieces), strict=True):
+                own = np.flatnonzero(((all_keys[:, 0] >> 4) * _MIXER >> 40) % count == group)
+                ids.append((start + own).astype(np.int32))
+                keys.append(all_keys[own])
+            yield np.concatenate(ids), np.concatenate(keys)
+
     def unchanged(self) -> dict[str, NDArray[np.bool_]]:
+        """Columns that are left out of the same rows share one mask."""
         masks: dict[str, NDArray[np.bool_]] = {}
-        for start, piece in zip(self._starts, self._pieces, strict=True):
-            for column, mask in piece.unchanged.items():
-                if column not in masks:
-                    masks[column] = np.zeros(self.count, np.bool_)
-                masks[column][start : start + len(mask)] = mask
+        for column in dict.fromkeys(column for piece in self._pieces for column in piece.unchanged):
+            mask = np.zeros(self.count, np.bool_)
+            for start, piece in zip(self._starts, self._pieces, strict=True):
+                mask[start : start + len(piece.operations)] = piece.unchanged.get(column, False)
+            masks[column] = next((other for other in masks.values() if np.array_equal(other, mask)), mask)
         return masks
 
     def pieces(self) -> Iterator[Images]:
@@ -119,6 +137,13 @@ class RowBuffer:
             return sizes[numbers] if isinstance(sizes, np.ndarray) else sizes
 
         return parts.sizes(self._starts, ids, measure)
+
+    def _keys_of(self, piece: _Piece) -> Keys:
+        if not isinstance(piece.keys, Spilled):
+            return piece.keys
+        assert self._spill
+        keys: Keys = self._spill.read(piece.keys)[0].to_numpy().reshape(-1, self._no_keys.shape[1])
+        return keys
 
     def _rows_of(self, piece: _Piece) -> pa.RecordBatch:
         return self._spill.read(piece.rows) if isinstance(piece.rows, Spilled) and self._spill else piece.rows

@@ -18,7 +18,7 @@ from tailrace.index.key_map import NONE, Ids, KeyMap
 
 _SMALL_ROW_BYTES, _FEW_BYTES = 2**10, 2**22
 _GONE_ROWS_ALWAYS_ALLOWED = 100_000
-"""The keys of files that left the table stay in memory until they outnumber the others by this many."""
+"""The keys of files that left the table stay in memory until they are half as many as the others, plus this."""
 
 
 @dataclass
@@ -41,7 +41,8 @@ class KeyIndex:
     def follow(self, reader: Reader) -> None:
         """Move to another version with the same columns, reading only the keys of files that are new."""
         files = reader.snapshot.files
-        if self._map.count > 2 * sum(file.stored_rows for file in files.values()) + _GONE_ROWS_ALWAYS_ALLOWED:
+        gone = self._map.count - sum(held.file.stored_rows for held in self._files if held.file.path in files)
+        if gone > sum(file.stored_rows for file in files.values()) // 2 + _GONE_ROWS_ALWAYS_ALLOWED:
             self._rebuild(reader)
             return
         self._reader = reader

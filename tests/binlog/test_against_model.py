@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, QueryBuilder
 
-from sinks.binlog import application, mirror
+from sinks.binlog import application, mirror, row_buffer
 from tailrace.changes import ChangeBatch
 from tailrace.delta import file_writer, parquet
 from tailrace.index import key_index
@@ -22,6 +22,8 @@ def shrink_limits(monkeypatch):
     """Make a few dozen rows behave as millions do: spilled, sliced, and spread over files and row groups."""
     monkeypatch.setattr(mirror, "COMMIT_BYTES", 4000)
     monkeypatch.setattr(application, "SLICE_BYTES", 1500)
+    monkeypatch.setattr(application, "WINDOW_ROWS", 5)
+    monkeypatch.setattr(row_buffer, "GROUP_ROWS", 4)
     monkeypatch.setattr(file_writer, "FILE_BYTES", 3000)
     monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 700)
     monkeypatch.setattr(key_index, "_GONE_ROWS_ALWAYS_ALLOWED", 0)
