@@ -162,7 +162,8 @@ class MySQL(Server):
 
 
 class MariaDB(MySQL):
-    program, own_flags = "mariadbd", ("--log-bin=binlog", "--binlog-format=ROW", "--log-slave-updates")
+    program = "mariadbd"
+    own_flags = ("--log-bin=binlog", "--binlog-format=ROW", "--log-slave-updates", "--max-allowed-packet=64M")
 
     def __init__(self, *flags: str) -> None:
         super().__init__("10.11", *flags, gtids=False)

@@ -4,7 +4,7 @@ An update's new image lacks the columns that the statement did not write, and ma
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ Mask = NDArray[np.bool_]
 
 _DEFAULTS = "an insert was logged without the columns that took their default (binlog_row_image)"
 _NO_KEY = "a write was logged without the columns that identify its row (binlog_row_image)"
+_UNSOUND = "an update may have changed columns that MariaDB left out of its log (binlog_row_image)"
 _NO_DOCUMENT = "a partial JSON update was logged without the document that it edits (binlog_row_image)"
 _MISFIT = "a partial JSON update does not fit the document that it edits"
 
@@ -32,6 +33,11 @@ class Gaps:
     partial_before: Mask | None = None
     unknown: dict[str, Mask] = field(default_factory=dict)
     """By reason, the rows that cannot be applied."""
+
+    def without_updates(self, operations: NDArray[np.uint8]) -> "Gaps":
+        """MariaDB's new images lack what REPLACE reset to its default, and what was generated anew."""
+        updates = operations == UPDATE
+        return replace(self, unknown={_UNSOUND: updates, **self.unknown}) if updates.any() else self
 
 
 def carry_over(cells: Cells, operations: NDArray[np.uint8]) -> None:

@@ -43,7 +43,7 @@ class Images:
 class Layout:
     def __init__(self, name: Name, table_map: TableMap, table: SourceTable | None, charsets: Charsets) -> None:
         """`table` is None for one that is watched only for its foreign-key actions."""
-        self.name, self.table = name, table
+        self.name, self.table, self._is_mariadb = name, table, table_map.is_mariadb
         declared = {field.name: field.type for field in Definition.of(table).fields} if table else {}
         self.names = without_hash_columns([column.name for column in table_map.columns], list(declared))
         codecs = [codec(column, charsets, declared.get(column.name)) for column in table_map.columns]
@@ -81,6 +81,7 @@ class Layout:
         if edits:
             edits.put_into(arrays)
             gaps = find_gaps(table, self.names, cells, decoded.operations, edits)
+            gaps = gaps.without_updates(decoded.operations) if self._is_mariadb else gaps
         return pa.RecordBatch.from_arrays(arrays, schema=table.schema), gaps
 
     def columns(self, decoded: Images, columns: Sequence[int]) -> pa.RecordBatch:

@@ -77,14 +77,14 @@ def enter_database(session: Session) -> None:
         raise
 
 
-def setting_problems(session: Session, variables: dict[str, str]) -> Iterator[TailraceError]:
+def setting_problems(session: Session, variables: dict[str, str], **also_needed: str) -> Iterator[TailraceError]:
     lasting = "Put `{0}` in my.cnf, and run: SET GLOBAL {0};" if session.is_mariadb else "Run: SET PERSIST {0};"
     if variables["log_bin"] != "ON":
         remedy = "Put `log_bin = binlog` in my.cnf, remove any `skip-log-bin`, and restart the server."
         yield SourceRefused("log_bin is OFF, but must be ON.", remedy)
     if variables["server_id"] == "0":
         yield SourceRefused("server_id is 0, but must be 1 or more.", lasting.format("server_id = 1"))
-    for name, needed in _NEEDED.items():
+    for name, needed in (_NEEDED | also_needed).items():
         if variables[name] != needed:
             yield SourceRefused(
                 f"{name} is {variables[name]}, but must be {needed}.",

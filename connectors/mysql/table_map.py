@@ -46,6 +46,7 @@ class TableMap:
     width: int
     columns: list[LoggedColumn]
     """Empty if a type is unknown, or if the names are missing as binlog_row_metadata was not FULL."""
+    is_mariadb: bool
 
     @classmethod
     def parse(cls, description: bytes, is_mariadb: bool) -> Self:
@@ -60,12 +61,12 @@ class TableMap:
             code = body.number(1)
             optional[code] = body.counted()
         if _NAMES not in optional or not _METADATA_BYTES.keys() >= set(types):
-            return cls((database, table), len(types), [])
+            return cls((database, table), len(types), [], is_mariadb)
         columns = [_column(kind, metadata.take(_METADATA_BYTES[kind])) for kind in types]
         for column, kind in zip(columns, logged, strict=True):
             column.compressed = kind in _COMPRESSED
         _add_details(columns, optional, (*_WITH_CHARSET, TYPE.GEOMETRY) if is_mariadb else _WITH_CHARSET)
-        return cls((database, table), len(types), columns)
+        return cls((database, table), len(types), columns, is_mariadb)
 
 
 def spelling(name: Name) -> bytes:

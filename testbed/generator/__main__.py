@@ -12,9 +12,9 @@ from pathlib import Path
 
 from testbed.generator.trial import Trial
 from testbed.kafka import Kafka
-from testbed.servers import MySQL, Postgres, Server
+from testbed.servers import MariaDB, MySQL, Postgres, Server
 
-SERVERS = {"mysql": MySQL, "postgres": Postgres}
+SERVERS = {"mysql": MySQL, "postgres": Postgres, "mariadb": MariaDB}
 
 
 def seed_range(text: str) -> range:
@@ -60,7 +60,7 @@ def summary(kind: str, seeds: range, failed: list[int], tally: Counter[str]) -> 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m testbed.generator", description=__doc__)
-    parser.add_argument("--database", choices=SERVERS, help="both by default")
+    parser.add_argument("--database", choices=SERVERS, help="mysql and postgres by default")
     parser.add_argument("--seeds", type=seed_range, required=True, metavar="[FIRST-]LAST")
     parser.add_argument("--kafka", action="store_true", help="send the stream through a throwaway broker")
     parser.add_argument("--verbose", action="store_true", help="print passing seeds and their re-reads too")
@@ -70,7 +70,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     passed = True
     with Kafka() if options.kafka else contextlib.nullcontext() as broker:
-        for kind in [options.database] if options.database else SERVERS:
+        for kind in [options.database] if options.database else ["mysql", "postgres"]:
             with SERVERS[kind]() as server:
                 passed &= run_seeds(server, options.seeds, broker, options.verbose)
     return 0 if passed else 1

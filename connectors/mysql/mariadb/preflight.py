@@ -10,9 +10,9 @@ from tailrace.errors import SourceRefused, TailraceError
 
 def problems(session: Session) -> list[TailraceError]:
     """Uses the session up."""
-    variables = preflight.variables_of(session, "gtid_slave_pos", "wsrep_on")
+    variables = preflight.variables_of(session, "binlog_row_image", "gtid_slave_pos", "wsrep_on")
     return [
-        *preflight.setting_problems(session, variables),
+        *preflight.setting_problems(session, variables, binlog_row_image="FULL"),
         *preflight.database_problems(session, needs_locks=False),
         *_replication_problems(session, variables),
     ]
