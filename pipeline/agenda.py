@@ -7,16 +7,17 @@ from collections.abc import Iterable
 
 from pipeline.stream import Stream
 from pipeline.survey import SURVEY_SECONDS
-from tailrace.changes import Receipt
+from tailrace.changes import Blocked, Outdated, Receipt
 from tailrace.errands import Errand, Errands
 from tailrace.progress import SourceProgress, State, TableStatus
+from tailrace.stream_state import ALTERED_WHILE_READ
 
 _POLL_SECONDS = 1.0
 _REFUSAL_PAUSE_SECONDS = 60.0
 _PAUSE_PER_SECOND_READ = 5
 _MOST_SCANS = 2
 """After so many that came to nothing, a table is read whole, which nothing interrupts."""
-_MOST_READINGS_TO_CATCH_UP = 3
+_MOST_READINGS_TO_CATCH_UP = 5
 _NEW = "it is new"
 
 
@@ -59,7 +60,8 @@ class Agenda:
     def may_scan(self, name: str) -> bool:
         if time.monotonic() - self._ended_at.get(name, math.inf) > 3 * SURVEY_SECONDS:
             del self._scans[name], self._ended_at[name]
-        return self._scans[name] < _MOST_SCANS
+        known = self._stream.state.tables.get(name)
+        return self._scans[name] < _MOST_SCANS or bool(known and known.reread_reason == ALTERED_WHILE_READ)
 
     def note_start(self, name: str, is_scan: bool) -> str:
         """Return why the table is read."""
@@ -79,6 +81,8 @@ class Agenda:
         pause = max(SURVEY_SECONDS, (now - self._started_at.get(name, now)) * _PAUSE_PER_SECOND_READ)
         # To catch up, once is enough: a reading holds all that was committed before it.
         self._paused_until[name] = math.inf if self._only_catch_up else now + (0 if reason == _NEW else pause)
+        if any(errand.table == name for errand in self._unbegun_rereads()):
+            del self._paused_until[name]
         for errand in [errand for errand in self.errands.values() if errand.id in self._begun and errand.table == name]:
             self.send_receipt(errand)
 
@@ -109,9 +113,14 @@ class Agenda:
         self._paused_until.clear()
 
     def _take_request(self, name: str, reason: str) -> None:
-        self._stream.state.needs_reread(name, reason)
-        # The last reading may be what failed.
-        if self._only_catch_up and self._readings[name] < _MOST_READINGS_TO_CATCH_UP + _MOST_SCANS:
+        if self._only_catch_up and self._readings[name] >= _MOST_READINGS_TO_CATCH_UP:
+            cause = f"It needed another re-read after each of {self._readings[name]}: {reason}."
+            self._stream.refuse(Blocked(name, cause, "Sync again when that has passed, or use `tailrace run`."))
+            return
+        # Said aloud, as a reading that was on its way may have set the table streaming again.
+        if not self._is_behind(name):
+            self._stream.send(Outdated(name, reason))
+        if self._only_catch_up:  # The last reading may be what failed.
             self._paused_until.pop(name, None)
 
     def _unbegun_rereads(self) -> list[Errand]:

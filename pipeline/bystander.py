@@ -32,23 +32,34 @@ class Bystander:
         fit = [t.table if isinstance(t, Alteration) else t for t in found if not isinstance(t, Blocked)]
         self._changed = {table.name: known.get(table.name) for table in fit if table != known.get(table.name)}
         self._gone = known.keys() - {table.name for table in fit} - self._unfit
+        self._passed_at: float | None = None
+        """The source's time when the checkpoint was first seen past the goal."""
         self._faultless_at = self._started_at = time.monotonic()
 
-    def has_caught_up(self) -> bool:
+    def is_working(self) -> bool:
+        """Raises the other process's fault, if that lasts."""
         if fault := self._progress.fault():
             if time.monotonic() - self._faultless_at > _RECOVERY_SECONDS:
                 raise fault
             return False
         self._faultless_at = time.monotonic()
+        return True
+
+    def has_caught_up(self) -> bool:
         # In this order, as a table stops before the checkpoint passes it, and is read before it streams again.
         checkpoint, has_seen_changes, statuses = (
             self._progress.checkpoint(),
             self._has_seen_changes(),
             self._progress.statuses(),
         )
-        is_reading = any(status.state in (State.PENDING, State.SNAPSHOTTING) for status in statuses.values())
-        if not (checkpoint and checkpoint.position.includes(self._goal) and has_seen_changes) or is_reading:
+        if not (checkpoint and checkpoint.position.includes(self._goal) and has_seen_changes):
             return False
+        self._passed_at = self._passed_at or checkpoint.complete_at
+        for status in statuses.values():
+            # One that is re-read over and over may never be seen streaming.
+            was_complete = self._passed_at and status.complete_at and status.complete_at > self._passed_at
+            if status.state in (State.PENDING, State.SNAPSHOTTING) and not was_complete:
+                return False
         for table, status in statuses.items():
             if status.state is State.BLOCKED:
                 logger.error("%s.%s is blocked: %s\nFix: %s", self._source, table, status.reason, status.remedy)

@@ -33,6 +33,8 @@ class Capture:
         self._inspection: Inspection | None = None
         self._large: set[str] = set()
         """Tables that wait for their scan, as there is one at a time."""
+        self._small: set[str] = set()
+        """Those that wait to be read whole. Finding that out costs the source a query."""
 
     def run(self) -> None:
         """Until stopped, or with `only_catch_up` until all that the source has committed by now is durable."""
@@ -140,7 +142,8 @@ class Capture:
         self._survey.follow()
         whole = []
         for table in self._to_read(is_busy):
-            start = self._readings.plan(table) if self._agenda.may_scan(table.name) else None
+            may_scan = table.name not in self._small and self._agenda.may_scan(table.name)
+            start = self._readings.plan(table) if may_scan else None
             self._large.discard(table.name)
             if start is None:
                 whole.append(table)
@@ -153,6 +156,7 @@ class Capture:
                 is_busy = True
         if whole:
             self._readings.read_whole(whole)
+        self._small = set(self._agenda.due(table.name for table in whole[1:]))
 
     def _scan(self, known: KnownTable) -> None:
         assert known.scan

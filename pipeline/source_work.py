@@ -72,6 +72,6 @@ class SourceWork:
                     return
             bystander = bystander or Bystander(self.warehouse, self.name)
             is_answered = set(self.awaited).isdisjoint(self._errands.unanswered())
-            if bystander.has_caught_up() and is_answered:
+            if bystander.is_working() and (is_answered if self.awaited else bystander.has_caught_up()):
                 return
             self.stop.wait(POLL_SECONDS)

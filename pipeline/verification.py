@@ -103,7 +103,13 @@ class Verification:
         desks = {source: Errands(self._warehouse, source) for source in tables}
         asked: dict[str, Sequence[Errand]] = {s: desks[s].ask(tables[s], reread_reason) for s in tables}
         try:
-            self.errors += self._service.catch_up(asked).values()
+            failed = self._service.catch_up(asked)
+            self.errors += failed.values()
+            for source in asked.keys() - failed.keys():
+                if not set(asked[source]).isdisjoint(desks[source].unanswered()):
+                    raise TailraceError(
+                        f"The capture of {source} ended without doing all that was asked.", "Try again."
+                    )
             return {(s, errand.table): desks[s].verdict(errand) for s in asked for errand in asked[s]}
         finally:
             for source, errands in asked.items():

@@ -8,6 +8,9 @@ from connectors.postgres.session import Session
 from connectors.postgres.tables import Unfit, replica_key
 from tailrace.errors import PositionLost
 
+LOCK_WAIT_SECONDS = 5
+"""The other tables wait meanwhile. Longer than autovacuum takes to give way."""
+
 
 class Publication:
     """Holds partitions one by one, never their parent: that would take in future ones with no replica identity."""
@@ -63,7 +66,7 @@ class Publication:
         tables = ", ".join(f"ONLY {leaf.sql_name}" for leaf in missing)
         try:
             with self._session.transaction():
-                self._session.rows(f"ALTER PUBLICATION {self.name} ADD TABLE {tables}", patient=True)
+                lock_briefly(self._session, root, f"ALTER PUBLICATION {self.name} ADD TABLE {tables}")
                 # Only now are the tables locked against losing their replica identity or their names.
                 locked = Catalog(self._session, self.name).read([root.oid]).get(root.oid)
                 if locked is None or {leaf.oid for leaf in _unpublished(locked)} & {leaf.oid for leaf in missing}:
@@ -78,6 +81,17 @@ class Publication:
     def _options(self) -> str:
         generated = ", publish_generated_columns = stored" if self._session.pgconn.server_version >= 180000 else ""
         return f"publish = 'insert, update, delete, truncate', publish_via_partition_root = false{generated}"
+
+
+def lock_briefly(session: Session, root: Relation, statement: str) -> None:
+    """Run a statement that locks the table, inside a transaction."""
+    try:
+        session.rows(f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'; {statement}", patient=True)
+    except SourceBusy:
+        raise Unfit(
+            f"Another session has kept {root.sql_name} locked for {LOCK_WAIT_SECONDS} s, as DDL or VACUUM does.",
+            "Sync again when that has ended. The daemon tries every minute.",
+        ) from None
 
 
 def _unpublished(root: Relation) -> Sequence[Relation]:

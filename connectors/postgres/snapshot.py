@@ -10,7 +10,7 @@ from connectors.postgres.copyrows import take_rows
 from connectors.postgres.copystream import CopyStream
 from connectors.postgres.definition import Definition
 from connectors.postgres.failures import UNDEFINED_TABLE, SourceBusy, StatementFailed, quoted
-from connectors.postgres.publication import Publication
+from connectors.postgres.publication import Publication, lock_briefly
 from connectors.postgres.session import Session
 from connectors.postgres.tables import Unfit, array_columns, define, only_one, source_table
 from connectors.source import BATCH_BYTES
@@ -102,7 +102,7 @@ class _Snapshot:
         """TRUNCATE and rewrites empty a table even for older snapshots, so none may come before the lock."""
         root = only_one(name, self._then[name])
         try:
-            self._session.rows(f"LOCK TABLE {root.sql_rows} IN ACCESS SHARE MODE", patient=True)
+            lock_briefly(self._session, root, f"LOCK TABLE {root.sql_rows} IN ACCESS SHARE MODE")
         except StatementFailed as failure:
             if failure.sqlstate in UNDEFINED_TABLE:
                 raise _Overtaken from None

@@ -54,6 +54,10 @@ class Audits:
             else:
                 comparison.compare()
 
+    def forget(self) -> None:
+        """A verdict whose receipt will not come must not answer another errand."""
+        self._verdict = None
+
     def answer(self, errand: str) -> None:
         if comparison := self._set.comparison:
             self._set.abandon_readings(comparison.table.name)

@@ -45,6 +45,7 @@ class Cascades:
     def resolve(self, table: BinlogTable) -> None:
         if not table.pending.triggers:
             return
+        table.close_intake()
         enactment = Enactment(table)
         enactment.run()
         comparison = self._set.comparison

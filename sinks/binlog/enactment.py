@@ -43,9 +43,11 @@ class Enactment:
     def run(self) -> None:
         """Adds the changed rows to the table's pending ones. The triggers stay until those are committed."""
         table, buffer = self._table, self._table.pending.buffer
-        # Replayed over later rows, a delete comes right in the end, but a move does not.
-        if not table.is_exact and any(trigger.moves_rows for trigger in self._triggers):
-            raise Drift("a foreign-key action moved rows to another parent while it was read")
+        # Replayed over later rows, a delete comes right in the end. A move does not, nor a walk through such rows.
+        for trigger in self._triggers if not table.is_exact else ():
+            walks = any(link.parent == link.child == table.name for link in trigger.onward)
+            if (walks or trigger.moves_rows) and table.may_be_ahead_of(trigger.transaction):
+                raise Drift("a foreign-key action moved its rows, or went from row to row, while it was read")
         reader = None if buffer and buffer.replaces_table else Reader(table.table, table.snapshot)
         stored, logged = self._referrers.find(reader, buffer)
         for row in stored:

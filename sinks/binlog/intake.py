@@ -24,8 +24,10 @@ class Intake:
 
     def __init__(self, tables: TableSet, cascades: Cascades) -> None:
         self._set, self._states, self._cascades = tables, tables.states, cascades
+        self._started_at: float | None = None
 
-    def start_snapshot(self, start: SnapshotStart) -> None:
+    def start_snapshot(self, start: SnapshotStart, reached: Checkpoint) -> None:
+        self._started_at = reached.complete_at
         self._set.abandon_readings()
         with self._set.guarding(start.table.name):
             self._set.load = Load(self._begin(start), start)
@@ -60,6 +62,7 @@ class Intake:
             table.pending = load.later
             if load.outdated_by:
                 self._set.await_reading(name, load.outdated_by)
+                self._states.note_complete(name, self._started_at)
             else:
                 self._cascades.resolve(table)
                 table.commit(reached.position, self._set.config.deletion_vectors)

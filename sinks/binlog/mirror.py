@@ -149,6 +149,7 @@ class Mirror:
     def drop_unfinished(self) -> None:
         """Forget a transaction, snapshot or comparison whose end will not come."""
         self._set.abandon_readings()
+        self._audits.forget()
         self._drop_open_transaction()
 
     def _dispatch(self, message: Message, reached: Checkpoint) -> None:
@@ -156,7 +157,7 @@ class Mirror:
             case ChangeBatch():
                 self._take_batch(message, reached)
             case SnapshotStart():
-                self._intake.start_snapshot(message)
+                self._intake.start_snapshot(message, reached)
             case SnapshotRows(name):
                 self._count_adjusted(name, message.adjusted)
                 if self._intake.add(message, reached, self._place):

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from sinks.binlog.net_changes import Drift
+from sinks.binlog.net_changes import Drift, moves_with_gaps
 from sinks.binlog.row_buffer import Images, RowBuffer
 from sinks.binlog.triggers import TRIGGER_BYTES, Trigger
 from tailrace.changes import INSERT, RowChanges, Truncate
@@ -15,6 +15,9 @@ class PendingChanges:
         self._schema, self._key = schema, key
         self.buffer: RowBuffer | None = None
         self.last_transaction: Transaction | None = None
+        self.first_gap: Transaction | None = None
+        """The first that left values out of an update."""
+        self.first_move_with_gap: Transaction | None = None
         self.triggers: list[Trigger] = []
         """Foreign-key actions whose rows have yet to be found."""
         self._whole: tuple[RowBuffer | None, int, int] = None, 0, 0
@@ -43,6 +46,12 @@ class PendingChanges:
         sequence = place if event.sequence is None else place + event.sequence[new]
         buffer.append(Images(rows, event.operations[new], unchanged, sequence))
         self.last_transaction = Transaction(event.origin, int(event.transactions[-1]))
+        if unchanged and not self.first_move_with_gap:
+            numbers = event.transactions[new]
+            gaps = numbers[np.logical_or.reduce(list(unchanged.values()))]
+            moves = numbers[moves_with_gaps(rows, event.operations[new], unchanged, self._key)]
+            self.first_gap = self.first_gap or (Transaction(event.origin, int(gaps[0])) if len(gaps) else None)
+            self.first_move_with_gap = Transaction(event.origin, int(moves[0])) if len(moves) else None
 
     def add_rows(self, rows: pa.RecordBatch, place: int = 0) -> None:
         """Rows that were read from the source's table."""
@@ -69,7 +78,8 @@ class PendingChanges:
     def clear(self) -> None:
         if self.buffer:
             self.buffer.close()
-        self.buffer, self.last_transaction, self.triggers, self._whole = None, None, [], (None, 0, 0)
+        self.buffer, self.triggers, self._whole = None, [], (None, 0, 0)
+        self.last_transaction = self.first_gap = self.first_move_with_gap = None
 
     def _buffer_for(self, rows: pa.RecordBatch) -> RowBuffer:
         if rows.schema != self._schema:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from sinks.binlog.application import RowTarget, slices
-from sinks.binlog.net_changes import Drift, moves_with_gaps
+from sinks.binlog.net_changes import Drift
 from sinks.binlog.row_buffer import RowBuffer
-from tailrace.changes import RowChanges, SnapshotRows
+from tailrace.changes import SnapshotRows
 from tailrace.delta import parquet
 from tailrace.delta.actions import Metadata
 from tailrace.delta.deletion_vectors import to_rows
@@ -59,12 +59,6 @@ class TableScan:
         )
         own = {"id": self._id, "description": self.description, "sweeps": self.sweeps, "parts": len(self._parts)}
         return vars(progress) | own | {"cursor": cursor, "ceiling": progress.ceiling.to_json()}
-
-    def require_applicable(self, event: RowChanges, had: Position) -> None:
-        """The row may not have been read yet under its old key, and may never be under its new one."""
-        moved = moves_with_gaps(event.rows, event.operations, event.unchanged, self._key)
-        if (moved & ~had.covers_each(event.origin, event.transactions)).any():
-            raise Drift("a key changed while it was read, and the log left out some of that row's values")
 
     def require_distinct_keys(self, chunk: SnapshotRows) -> None:
         if any(map(chunk.adjusted.get, self._key)):

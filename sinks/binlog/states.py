@@ -42,6 +42,9 @@ class TableStates:
     def save_scan(self, name: str, scan: Mapping[str, Any]) -> None:
         self._save(name, replace(self._statuses[name], scan=scan))
 
+    def note_complete(self, name: str, moment: float | None) -> None:
+        self._save(name, replace(self._statuses[name], complete_at=moment))
+
     def rename(self, old: str, new: str) -> None:
         if status := self._statuses.get(old):
             self._save(new, status)

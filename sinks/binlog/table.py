@@ -3,6 +3,7 @@
 import logging
 
 from sinks.binlog.application import Application, Gaps
+from sinks.binlog.net_changes import Drift
 from sinks.binlog.origin import Origin, as_applications, known_table
 from sinks.binlog.pending import PendingChanges
 from sinks.binlog.row_buffer import RowBuffer
@@ -15,6 +16,7 @@ from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
 from tailrace.index.key_index import KeyIndex
 from tailrace.positions import Position
+from tailrace.positions import Transaction as SourceTransaction
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ class BinlogTable:
         self._key = self.origin.key if self.origin else ()
         self.pending = PendingChanges(self.snapshot.metadata.schema, self._key)
         self.scan: TableScan | None = None
+        self._is_intake_closed = self._has_met_gap = self._has_met_action = False
         self._index: KeyIndex | None = None
         # A paused writer could still commit the first half of changes that come to nothing for us, and nobody would
         # commit the second half. Taking the next version shuts it out.
@@ -52,15 +55,36 @@ class BinlogTable:
         return self._index
 
     def add(self, event: RowChanges | Truncate, place: int) -> None:
-        if self.scan and isinstance(event, RowChanges):
-            self.scan.require_applicable(event, self.position)
         self.pending.add(event, self.position, place)
+
+    def may_be_ahead_of(self, transaction: SourceTransaction | None) -> bool:
+        """Whether some of its rows may have been read after that transaction."""
+        return bool(transaction and (self.scan or (self.origin and self.origin.ceiling.covers(transaction))))
+
+    def close_intake(self) -> None:
+        """Once the log's rows for a commit are all there, and before those of cascades join them."""
+        pending = self.pending
+        if self._is_intake_closed:
+            return
+        # The row may not have been read under its old key, or another row may have that key by now.
+        if self.may_be_ahead_of(pending.first_move_with_gap):
+            raise Drift("a key changed while it was read, and the log left out some of that row's values")
+        self._has_met_gap |= self.may_be_ahead_of(pending.first_gap)
+        self._has_met_action |= any(self.may_be_ahead_of(trigger.transaction) for trigger in pending.triggers)
+        # A replayed action may take away a row that came to its parent later, which only a whole image brings back.
+        if self._has_met_gap and self._has_met_action and not self.is_exact:
+            raise Drift("it met both foreign-key actions and partial row images while it was read")
+        if self.scan and pending.buffer:
+            self.scan.note_seen(pending.buffer)
+        self._is_intake_closed = True
 
     def commit(self, position: Position, deletion_vectors: bool) -> None:
         """Commit all that was added, which is the log up to `position`, unless it comes to nothing."""
         position = self.source_table.own_part(position) if self.source_table else position
         # No re-read can make up for a position that only the checkpoint knew.
         must_record = self.has_own_log and not self.position.includes(position)
+        self.close_intake()
+        self._is_intake_closed = False
         if (self.pending.buffer or must_record) and self.origin:
             transaction, merge = self._begin(deletion_vectors)
             if self.pending.buffer:
@@ -88,8 +112,6 @@ class BinlogTable:
         return transaction, Merge(transaction, self._key)
 
     def _apply(self, buffer: RowBuffer, merge: Merge) -> None:
-        if self.scan:
-            self.scan.note_seen(buffer)
         gaps = Gaps.SKIP if self.scan else Gaps.NULL if self.has_own_log else None
         application = Application(buffer, self.index(), merge, self.is_exact, gaps)
         application.run()

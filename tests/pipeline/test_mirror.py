@@ -224,3 +224,19 @@ def test_a_stop_does_not_wait_for_ever_and_a_second_daemon_takes_over(database, 
             first.kill()
             database.execute("DELETE FROM orders WHERE id = 2")
             eventually(lambda: product.assert_mirrors(database))
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_locked_new_table_holds_up_no_other(database, sync, tmp_path, monkeypatch):
+    monkeypatch.setattr("connectors.postgres.publication.LOCK_WAIT_SECONDS", 0.2)
+    product, orders = Product(tmp_path, database), Orders(database, rows=10)
+    sync(product)
+    database.execute("CREATE TABLE later (id INT PRIMARY KEY)")
+    orders.write(10)
+    with database.connect() as vacuum, vacuum.transaction():
+        vacuum.execute("LOCK later IN SHARE UPDATE EXCLUSIVE MODE")
+        with pytest.raises(AssertionError, match="locked"):
+            sync(product)
+        assert_equals_source(product.table("orders"), database, "orders")
+    sync(product)
+    product.assert_mirrors(database)
