@@ -4,7 +4,7 @@ SEEDS ?= 200
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo demo-kafka test quick lint generated scenarios-kafka bench kafka constraints clean
+.PHONY: demo demo-kafka test test-mariadb quick lint generated scenarios-kafka bench kafka constraints clean
 
 demo: $(READY)
 	@$(BIN)/python -m testbed.demo
@@ -14,6 +14,13 @@ demo-kafka: $(READY)
 
 test: lint
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+# conda-forge has no MariaDB server. Debian's core package is the program alone, and starts no service.
+test-mariadb: $(READY)
+	@PATH="$$PATH:/usr/sbin" command -v mariadbd >/dev/null \
+	  || { test "$$(id -u)" = 0 && apt-get update -qq && apt-get install -qq --no-install-recommends mariadb-server-core; } \
+	  || { echo "mariadbd is missing. Install MariaDB 10.11; on Debian 12: sudo apt-get install mariadb-server-core"; exit 1; }
+	$(BIN)/pytest tests/mariadb $(ARGS)
 
 quick: lint
 	$(BIN)/pytest --numprocesses=2 -m "not slow"

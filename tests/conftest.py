@@ -7,6 +7,9 @@ pytest.register_assert_rewrite("testbed")
 from testbed.kafka import Kafka  # noqa: E402
 from testbed.servers import MySQL, Postgres  # noqa: E402
 
+# They need a MariaDB that is installed on the system: `make test-mariadb`.
+collect_ignore = ["mariadb"]
+
 SERVERS = {
     "kafka": Kafka,
     "mysql": lambda: MySQL("8.4"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from connectors.mysql.column_types import LABELLED, TEXT_BYTES, charset_of, modern_name
 from connectors.mysql.declarations import CHARSET, Declaration, full_collation, parse_declaration, text_for
-from connectors.mysql.definition import PRIMARY, Definition, Field
+from connectors.mysql.definition import PRIMARY, Definition, Field, has_plain_name
 from connectors.mysql.dialect import Dialect
 from connectors.mysql.tokens import GROUP, NotUnderstood, Token, Tokens, split, words
 from connectors.mysql.widening import widens
@@ -134,7 +134,8 @@ class _Change:
             raise NeedsReread(_KEY_CHANGED)
         if not kept or len({field.name.lower() for _, field in columns}) < len(columns):
             raise NotUnderstood
-        definition = Definition(tuple(field for _, field in columns), collation, self._key_index)
+        fields = (_following(field, new_names) if self._dialect.is_mariadb else field for _, field in columns)
+        definition = Definition(tuple(fields), collation, self._key_index)
         key = tuple(new_names[name] for name in self._table.key)
         return Alteration(self._table, definition.table(self._table.name, key), kept)
 
@@ -245,6 +246,16 @@ class _Change:
             raise NeedsReread(f"gave a column a {what} that may not keep every value")
         if old.name in self._table.key and old.type.collation != new.type.collation:
             raise NeedsReread("changed the collation of the key, and so the order in which the table is read")
+
+
+def _following(field: Field, new_names: dict[str, str]) -> Field:
+    """MariaDB renames a generated column's inputs within its expression, where MySQL refuses the statement."""
+    if not field.generated:
+        return field
+    if any(has_plain_name(new) and not has_plain_name(old) for old, new in new_names.items()):
+        raise NeedsReread("renamed a column from which another may be generated")
+    inputs = (new.lower() for old, new in new_names.items() if old.lower() in field.inputs and has_plain_name(new))
+    return replace(field, inputs=tuple(sorted(inputs)))
 
 
 def _on_a_column(verb: str) -> list[str]:

@@ -46,7 +46,7 @@ class Layout:
         self.name, self.table, self._is_mariadb = name, table, table_map.is_mariadb
         declared = {field.name: field.type for field in Definition.of(table).fields} if table else {}
         self.names = without_hash_columns([column.name for column in table_map.columns], list(declared))
-        codecs = [codec(column, charsets, declared.get(column.name)) for column in table_map.columns]
+        codecs = [codec(column, charsets, declared.get(column.name), self._is_mariadb) for column in table_map.columns]
         self._codecs, self._plan = codecs[: len(self.names)], np.array([each.plan for each in codecs], np.int64)
         self._dates = [column for column, each in enumerate(self._codecs) if each.plan[0] >= images.DATE]
         self._documents = np.flatnonzero([column.type == TYPE.JSON for column in table_map.columns])

@@ -16,8 +16,8 @@ CONNECT_SECONDS = 10
 ANSWER_SECONDS = 120
 YEAR_SECONDS = 365 * 86_400
 
-_TLS_NOT_OFFERED, _TLS_DEMANDED, _ACCOUNT_LOCKED, _IDLE_TOO_LONG = 2026, 3159, 3118, 4031
-_KILLED = 1927
+_TLS_NOT_OFFERED, _TLS_DEMANDED, _IDLE_TOO_LONG, _KILLED = 2026, 3159, 4031, 1927
+_ACCOUNT_LOCKED = (3118, 4151)
 _PASSWORD_EXPIRED = (1820, 1862)
 _CLIENT_ERRORS = range(2000, 3000)
 _HUNG_UP = (2006, 2013)
@@ -219,7 +219,7 @@ def _login_failure(address: Address, error: Exception) -> TailraceError:
 def _login_remedy(code: int) -> str:
     if code == _TLS_DEMANDED:
         return "Set ssl-mode=REQUIRED or stricter in the url."
-    if code == _ACCOUNT_LOCKED:
+    if code in _ACCOUNT_LOCKED:
         return "Unlock the account with ALTER USER ... ACCOUNT UNLOCK."
     if code in _PASSWORD_EXPIRED:
         return "Set a new password with ALTER USER ... IDENTIFIED BY, and put it in the url."

@@ -56,7 +56,7 @@ class _Snapshots:
         table, position, ceiling = opened
         described = table.described(known)
         yield SnapshotStart(described, self._catalog.estimated_rows(table.name), position=position)
-        query = f"SELECT {', '.join(column.selected for column in table.columns)} FROM {self._quoted(table.name)}"
+        query = self._select(table, ", ".join(column.selected for column in table.columns))
         for rows, adjusted in stream_rows(self._reading, query, described.schema):
             yield SnapshotRows(table.name, rows, adjusted)
         self._release()
@@ -96,7 +96,7 @@ class _Snapshots:
             await_commits(self._control)  # Its head runs ahead of InnoDB.
         self._reading.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
         # Keeps DDL out until the transaction ends, and fails if the table was rebuilt since it began.
-        self._reading.rows(f"SELECT 1 FROM {self._quoted(table.name)} LIMIT 1")
+        self._reading.rows(f"{self._select(table, '1')} LIMIT 1")
         return position
 
     def _open_exact_view(self, table: Table) -> Position:
@@ -110,6 +110,11 @@ class _Snapshots:
     def _release(self) -> None:
         self._reading.rows("ROLLBACK")
         self._control.rows("UNLOCK TABLES")
+
+    def _select(self, table: Table, columns: str) -> str:
+        """Without read views, MariaDB would queue a read behind the writers that our own lock holds up."""
+        priority = "HIGH_PRIORITY " if self._reading.is_mariadb and not table.has_read_views else ""
+        return f"SELECT {priority}{columns} FROM {self._quoted(table.name)}"
 
     def _quoted(self, name: str) -> str:
         return quoted(self._control.address.database, name)

@@ -29,7 +29,7 @@ class Codec:
     finish: Finish
 
 
-def codec(column: LoggedColumn, charsets: Charsets, declared: ColumnType | None) -> Codec:
+def codec(column: LoggedColumn, charsets: Charsets, declared: ColumnType | None, is_mariadb: bool) -> Codec:
     """`declared` tells what the log does not."""
     size = column.size
     fraction_bytes = (size + 1) // 2
@@ -37,6 +37,8 @@ def codec(column: LoggedColumn, charsets: Charsets, declared: ColumnType | None)
         case kind if kind in INTEGER_BYTES:
             reading = images.UNSIGNED if column.unsigned else images.SIGNED
             return _number(integer_type(8 * size, column.unsigned), reading, size)
+        case TYPE.FLOAT | TYPE.DOUBLE if is_mariadb:
+            return _without_negative_zero(pa.float32() if column.type == TYPE.FLOAT else pa.float64())
         case TYPE.FLOAT:
             return _number(pa.float32(), images.UNSIGNED, 4)
         case TYPE.DOUBLE:
@@ -74,6 +76,12 @@ def codec(column: LoggedColumn, charsets: Charsets, declared: ColumnType | None)
 def _number(kind: pa.DataType, reading: int, size: int) -> Codec:
     finish: Finish = _unsigned_64 if kind == UNSIGNED_64 else lambda cells, column: cells.numbers(column, kind)
     return Codec(kind, (reading, size, 0, 0), finish)
+
+
+def _without_negative_zero(kind: pa.DataType) -> Codec:
+    """MariaDB can store one, but prints it as 0, which is all that a snapshot sees."""
+    plan, zero = (images.UNSIGNED, kind.byte_width, 0, 0), pa.scalar(0.0, kind)
+    return Codec(kind, plan, lambda cells, column: pc.add(cells.numbers(column, kind), zero))
 
 
 def _string(reading: int, size: int, finish: Finish) -> Codec:

@@ -28,7 +28,7 @@ def writing(database, tables):
         try:
             with database.connect() as connection:
                 cursor = connection.cursor()
-                cursor.execute("SET transaction_isolation = 'READ-COMMITTED'")
+                cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
                 while not stop.is_set():
                     table, row = rng.choice(tables), rng.randrange(20) * 3 + lane
                     insert = f"INSERT IGNORE INTO {table} VALUES ({row}, 0)"
