@@ -56,6 +56,8 @@ class Application:
 
     def run(self) -> None:
         net, stored = self._net, self._stored_ids()
+        if not net.value_sources:
+            self._index.spare_memory(len(stored))
         unclaimed = self._index.all_except(stored[stored != NONE]) if self._buffer.replaces_table else stored[:0]
         if not net.remains.any() and self._removed_whole_files(np.append(stored[stored != NONE], unclaimed)):
             return

@@ -17,6 +17,7 @@ from tailrace.index.fingerprints import Keys, keys_of, width_of
 from tailrace.index.key_map import NONE, Ids, KeyMap
 
 _SMALL_ROW_BYTES, _FEW_BYTES = 2**10, 2**22
+_MANY_ROWS = 2**21
 _GONE_ROWS_ALWAYS_ALLOWED = 100_000
 """The keys of files that left the table stay in memory until they are half as many as the others, plus this."""
 
@@ -42,7 +43,7 @@ class KeyIndex:
         """Move to another version with the same columns, reading only the keys of files that are new."""
         files = reader.snapshot.files
         gone = self._map.count - sum(held.file.stored_rows for held in self._files if held.file.path in files)
-        if gone > sum(file.stored_rows for file in files.values()) // 2 + _GONE_ROWS_ALWAYS_ALLOWED:
+        if not self._knows_keys or gone > sum(file.stored_rows for file in files.values()) // 2 + _GONE_ROWS_ALWAYS_ALLOWED:
             self._rebuild(reader)
             return
         self._reader = reader
@@ -53,7 +54,13 @@ class KeyIndex:
                 self._add(file)
 
     def find(self, keys: Keys) -> Ids:
+        assert self._knows_keys
         return self._map.find(keys, self._alive)
+
+    def spare_memory(self, changed_rows: int) -> None:
+        """Forget the keys until the next `follow`, if a commit is so large that reading them again adds little."""
+        if changed_rows > max(_MANY_ROWS, self._map.count // 2):
+            self._map, self._knows_keys = KeyMap(1), False
 
     def all_except(self, ids: Ids) -> Ids:
         others = self._alive.copy()
@@ -93,7 +100,7 @@ class KeyIndex:
         return [held.start for held in self._files]
 
     def _rebuild(self, reader: Reader) -> None:
-        self.has_duplicates = False
+        self.has_duplicates, self._knows_keys = False, True
         self._reader, self._files = reader, []
         self._map = KeyMap(width_of(reader.schema, self._key))  # Frees the old one before the new one is filled.
         self._map.reserve(sum(file.stored_rows for file in reader.snapshot.files.values()))

@@ -26,6 +26,7 @@ def shrink_limits(monkeypatch):
     monkeypatch.setattr(row_buffer, "GROUP_ROWS", 4)
     monkeypatch.setattr(file_writer, "FILE_BYTES", 3000)
     monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 700)
+    monkeypatch.setattr(key_index, "_MANY_ROWS", 2)
     monkeypatch.setattr(key_index, "_GONE_ROWS_ALWAYS_ALLOWED", 0)
 
 
