@@ -8,7 +8,7 @@ from connectors.mysql.declarations import CHARSET, Declaration, full_collation, 
 from connectors.mysql.definition import PRIMARY, Definition, Field, has_plain_name
 from connectors.mysql.dialect import Dialect
 from connectors.mysql.tokens import GROUP, NotUnderstood, Token, Tokens, split, words
-from connectors.mysql.widening import widens
+from connectors.mysql.widening import computes_alike, widens
 from tailrace.changes import Alteration, SourceTable
 
 _KEY_CHANGED = "changed the key"
@@ -236,7 +236,7 @@ class _Change:
 
     def _check_retyping(self, old: Field, new: Field) -> None:
         remaining = (field for name, field in self._fields.items() if name not in self._dropped)
-        changes_input = old.type != new.type and any(field.may_read(old.name) for field in remaining)
+        changes_input = not computes_alike(old.type, new.type) and any(field.may_read(old.name) for field in remaining)
         if old.generated or new.generated or changes_input:
             raise NeedsReread("redeclared a generated column, or one from which another is generated")
         if not widens(old.type, new.type, self._dialect):

@@ -1,6 +1,7 @@
 """Which changes of a column's type leave every value as it was, both in MySQL and in the table."""
 
 import unicodedata
+from dataclasses import replace
 
 from connectors.mysql.column_types import CHARACTERS, INTEGER_BITS, LABELLED, TEXT_BYTES, ColumnType, digest_of
 from connectors.mysql.dialect import Dialect
@@ -34,6 +35,13 @@ def widens(old: ColumnType, new: ColumnType, dialect: Dialect) -> bool:
         case "timestamp", "timestamp":
             return new.size >= old.size and dialect.has_steady_clock  # Values are copied by way of local time.
     return False
+
+
+def computes_alike(old: ColumnType, new: ColumnType) -> bool:
+    """Whether a widening leaves the columns that are generated from this one as they were."""
+    if old.base in INTEGER_BITS and new.base in INTEGER_BITS:
+        return old.unsigned == new.unsigned
+    return old == (replace(new, size=old.size) if old.base == "varchar" else new)
 
 
 def _holds_integers(old: ColumnType, new: ColumnType) -> bool:

@@ -11,6 +11,7 @@ Write = Callable[[Table], bool]
 
 class Writes(ABC):
     rejection_aborts: bool
+    may_roll_back = False
     """Whether a rejected statement ends its transaction."""
 
     def __init__(self, dialect: Dialect) -> None:
@@ -43,6 +44,13 @@ class Writes(ABC):
 
     def transaction_body(self, tables: list[Table]) -> bool:
         """Whether the transaction can still commit."""
+        self.may_roll_back = True
+        try:
+            return self._statements_with_savepoints(tables)
+        finally:
+            self.may_roll_back = False
+
+    def _statements_with_savepoints(self, tables: list[Table]) -> bool:
         savepoints = 0
         for _ in range(self.dice.randint(2, 5)):
             if self.dialect.chance(0.3):

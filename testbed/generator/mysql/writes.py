@@ -84,7 +84,9 @@ class MySQLWrites(Writes):
             return self.update(table)
         name = self.dice.choice(documents)
         edits = ("JSON_SET({}, '$.a', 'é')", "JSON_REMOVE({}, '$.b[0]')", "JSON_REPLACE({}, '$.b[0]', 7, '$.a', 0.5)")
-        return self.assign(table, {name: self.dice.choice(edits).format(self.dialect.quoted(name))}, "")
+        edit = self.dice.choice(edits).format(self.dialect.quoted(name))
+        # MySQL 8.4 can fail to roll back an edit in place of a large document, and then logs nothing of it.
+        return self.assign(table, {name: f"CAST({edit} AS JSON)" if self.may_roll_back else edit}, "")
 
     def _prepare(self, tables: list[Table]) -> None:
         self.session.control(f"XA START {self._xid}")
