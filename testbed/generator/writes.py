@@ -11,8 +11,8 @@ Write = Callable[[Table], bool]
 
 class Writes(ABC):
     rejection_aborts: bool
-    may_roll_back = False
     """Whether a rejected statement ends its transaction."""
+    may_roll_back = False
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect, self.dice, self.session = dialect, dialect.dice, dialect.session
