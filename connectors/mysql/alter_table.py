@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from connectors.mysql.column_types import LABELLED, TEXT_BYTES, charset_of, modern_name
 from connectors.mysql.declarations import CHARSET, Declaration, full_collation, parse_declaration, text_for
-from connectors.mysql.definition import PRIMARY, Definition, Field, has_plain_name
+from connectors.mysql.definition import ODD_INPUT, PRIMARY, Definition, Field, has_plain_name
 from connectors.mysql.dialect import Dialect
 from connectors.mysql.tokens import GROUP, NotUnderstood, Token, Tokens, split, words
 from connectors.mysql.widening import computes_alike, widens
@@ -250,11 +250,11 @@ class _Change:
 
 def _following(field: Field, new_names: dict[str, str]) -> Field:
     """MariaDB renames a generated column's inputs within its expression, where MySQL refuses the statement."""
-    if not field.generated:
-        return field
-    if any(has_plain_name(new) and not has_plain_name(old) for old, new in new_names.items()):
+    odd = {ODD_INPUT}.intersection(field.inputs)
+    if odd and any(has_plain_name(new) and not has_plain_name(old) for old, new in new_names.items()):
         raise NeedsReread("renamed a column from which another may be generated")
-    inputs = (new.lower() for old, new in new_names.items() if old.lower() in field.inputs and has_plain_name(new))
+    names = (new for old, new in new_names.items() if has_plain_name(old) and old.lower() in field.inputs)
+    inputs = odd | {name.lower() if has_plain_name(name) else ODD_INPUT for name in names}
     return replace(field, inputs=tuple(sorted(inputs)))
 
 

@@ -1,12 +1,13 @@
 """A column as the catalog declares it."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import pyarrow as pa
 
 from connectors.mysql.column_types import LABELLED, ColumnType, digest_of, modern_name, parse_type
-from connectors.mysql.definition import Field, has_plain_name
+from connectors.mysql.definition import ODD_INPUT, Field, has_plain_name
 from connectors.mysql.session import quoted
 from connectors.mysql.tokens import NotUnderstood, Tokens, tokenize
 
@@ -38,12 +39,15 @@ class Column:
         return f"{quoted(self.name)} + 0" if self.base == "bit" else quoted(self.name)
 
     def field(self, neighbours: list["Column"]) -> Field:
-        names = (column.name.lower() for column in neighbours if has_plain_name(column.name))
-        inputs = (
-            tuple(sorted(name for name in names if quoted(name) in self.expression.lower())) if self.expression else ()
-        )
+        inputs = self._inputs(neighbours) if self.expression else ()
         kind = _type(self.base, self.declared, self.collation)
         return Field(self.name, kind, self.nullable, self.auto_increment, bool(self.expression), inputs)
+
+    def _inputs(self, neighbours: list["Column"]) -> tuple[str, ...]:
+        names = (column.name.lower() for column in neighbours if has_plain_name(column.name))
+        inputs = [name for name in names if quoted(name) in self.expression.lower()]
+        has_others = any(not has_plain_name(name) for name in re.findall("`((?:[^`]|``)*)`", self.expression))
+        return tuple(sorted(inputs + [ODD_INPUT] * has_others))
 
 
 @lru_cache(maxsize=4096)

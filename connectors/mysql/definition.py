@@ -11,6 +11,7 @@ from connectors.mysql.column_types import ColumnType
 from tailrace.changes import SourceTable
 
 PRIMARY: Final = "primary"
+ODD_INPUT: Final = "?"
 
 _PLAIN_NAME = re.compile(r"[\w $]+", re.ASCII)
 
@@ -23,7 +24,7 @@ class Field:
     auto_increment: bool = False
     generated: bool = False
     inputs: tuple[str, ...] = ()
-    """Of a generated column: those with plain names, in lower case."""
+    """Of a generated column: those with plain names, in lower case, and ODD_INPUT for any others."""
 
     def may_read(self, name: str) -> bool:
         return self.generated and (name.lower() in self.inputs or not has_plain_name(name))

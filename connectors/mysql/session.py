@@ -79,8 +79,10 @@ class Session:
         try:
             _require_supported("MariaDB" if self.is_mariadb else "MySQL", version)
             self.rows(_SETTINGS + (_MARIADB_SETTINGS if self.is_mariadb else _MYSQL_SETTINGS))
-        except TailraceError:
+        except TailraceError as error:
             self.close()
+            if isinstance(error, StatementFailed) and error.code in _PASSWORD_EXPIRED:  # MariaDB lets such a login in.
+                raise SourceRefused(f"The password of {address.user} has expired.", _login_remedy(error.code)) from None
             raise
 
     def __enter__(self) -> Self:

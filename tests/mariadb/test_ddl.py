@@ -91,7 +91,9 @@ def test_what_changes_rows_unseen_is_reported(database, follow, statements):
 def test_generated_columns_follow_their_renamed_inputs(database, follow):
     rig = follow("CREATE TABLE t (a INT, b INT, total INT AS (a * 2))", "INSERT INTO t (a, b) VALUES (1, 2)")
     database.execute("ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a")
+    database.execute("ALTER TABLE t RENAME COLUMN b TO é")
     rig.assert_followed()
+    assert unexplained(rig.run("ALTER TABLE t RENAME COLUMN é TO c")) == {"t"}
 
 
 def test_a_replaced_key_index_is_reported(follow):

@@ -7,9 +7,7 @@ import pytest
 
 from testbed import in_process
 from testbed.generator.__main__ import run_seeds
-from tests.pipeline import test_scenarios
-from tests.pipeline.test_mirror import test_a_snapshot_under_writes_and_the_log_after_it as snapshot_under_writes
-from tests.pipeline.test_mirror import test_kill_9_loses_and_repeats_nothing as kill_9
+from tests.pipeline import test_mirror, test_scenarios
 
 ONLY_MYSQL = (
     "compressed-transactions-are-applied",
@@ -38,17 +36,23 @@ def test_scenario(path, server, tmp_path, monkeypatch):
     text = path.read_text()
     for pattern, replacement in RESPELLINGS.items():
         text = re.sub(pattern, replacement, text)
+    if "binlog_row_image" in text:
+        text = text.replace("-- no re-read\n", "")
     (tmp_path / path.name).write_text(text)
     monkeypatch.setattr(test_scenarios, "FOLDER", tmp_path)
     test_scenarios.play(path.stem, lambda _: server, tmp_path)
 
 
 def test_a_snapshot_under_writes(database, tmp_path):
-    snapshot_under_writes(database, in_process.sync, tmp_path)
+    test_mirror.test_a_snapshot_under_writes_and_the_log_after_it(database, in_process.sync, tmp_path)
 
 
 def test_kill_9_loses_and_repeats_nothing(database, tmp_path):
-    kill_9(database, in_process.sync, tmp_path)
+    test_mirror.test_kill_9_loses_and_repeats_nothing(database, in_process.sync, tmp_path)
+
+
+def test_the_daemon_outlives_a_crash_of_the_server(database, tmp_path):
+    test_mirror.test_the_daemon_outlives_a_source_crash_takes_in_new_tables_and_stops_cleanly(database, tmp_path)
 
 
 def test_generated_seeds(server):

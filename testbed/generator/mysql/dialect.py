@@ -5,9 +5,11 @@ from testbed.generator.mysql import values
 from testbed.generator.schema import Column, Reference, Table
 
 _HERE = "WHERE table_schema = DATABASE()"
+# MariaDB shows its JSON as text.
 _COLUMNS = f"""
-    SELECT table_name, column_name,
-        CONCAT(column_type, IFNULL(CONCAT(' CHARACTER SET ', character_set_name, ' COLLATE ', collation_name), '')),
+    SELECT table_name, column_name, /*M! IF(column_type = 'longtext' AND collation_name = 'utf8mb4_bin', 'json', */
+        CONCAT(column_type, IFNULL(CONCAT(' CHARACTER SET ', character_set_name, ' COLLATE ', collation_name), ''))
+        /*M! ) */,
         is_nullable, generation_expression <> ''
     FROM information_schema.columns {_HERE} ORDER BY ordinal_position"""
 _KEYS = f"""
