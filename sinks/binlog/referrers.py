@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sinks.binlog.net_changes import Drift
 from sinks.binlog.row_buffer import RowBuffer
 from sinks.binlog.triggers import Trigger, Values
-from tailrace.changes import Equality, Link
+from tailrace.changes import UPDATE_BEFORE, Equality, Link
 from tailrace.delta.reader import Reader
 from tailrace.index.fingerprints import keys_of, width_of
 from tailrace.index.key_map import NONE, KeyMap
@@ -54,7 +54,7 @@ class Referrers:
             pending = self._referring(pa.table(piece.rows) for piece in (buffer.pieces() if buffer else ()))
             found = pa.concat_tables([stored, pending])
             if not self._seek_children_of(found):
-                return stored.to_pylist(), list(self._logged(buffer, found)) if buffer and len(found) else []
+                return stored.to_pylist(), list(self._logged(buffer, found)) if buffer else []
 
     def _value_lists(self, link: Link) -> list[pa.Array]:
         by_column = zip(link.columns, zip(*self._sought[link], strict=True), strict=True)
@@ -97,6 +97,11 @@ class Referrers:
             wanted = self._refers(pa.table(rows), self._lists)
             if self._key:
                 wanted |= keys.latest(keys_of(rows, self._key)) != NONE
+            # A row that is followed stays so under a new key.
+            wanted[1:] |= wanted[:-1] & (operations[:-1] == UPDATE_BEFORE)
+            for link in self._lists:
+                gaps = [unchanged.get(name, np.zeros(len(rows), np.bool_)) for name in link.columns]
+                wanted |= np.logical_or.reduce(gaps) & ~np.logical_and.reduce(gaps)
             if any(unchanged[name][wanted].any() for name in self.columns if name in unchanged):
                 raise Drift("a foreign-key action reached rows whose values the log left out (binlog_row_image)")
             places = np.broadcast_to(sequence, len(rows))[wanted].tolist()

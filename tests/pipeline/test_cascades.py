@@ -1,6 +1,7 @@
 """Foreign-key actions on MySQL, which the binlog leaves out, under seeded random writes."""
 
 import contextlib
+import os
 import random
 
 import pymysql
@@ -33,7 +34,7 @@ CHAIN = [
 ]
 
 
-def write(database, dice, count):
+def write(database, dice, count, row_image="FULL"):
     """Few values, so that most statements meet rows. Those that break a constraint are left out."""
 
     def statement():
@@ -51,6 +52,7 @@ def write(database, dice, count):
         return f"DELETE FROM {table} WHERE {column} IN ({x}, {y})"
 
     with database.connect() as connection, connection.cursor() as cursor:
+        cursor.execute(f"SET binlog_row_image = {row_image}")
         for number in range(count):
             with contextlib.suppress(pymysql.IntegrityError, pymysql.OperationalError):
                 cursor.execute("BEGIN" if number % 7 == 0 else statement())
@@ -68,6 +70,30 @@ def test_random_writes_need_no_reread(database, seed, tmp_path):
         write(database, dice, count)
         proof.check(may_reread=False)
     assert all(proof.product.changes(f"shop.{name}").num_rows for name in FAMILY)
+
+
+@pytest.mark.parametrize("change", ["id = 9", "b = 1"])
+def test_a_partial_image_does_not_hide_a_row_from_an_action(database, change, tmp_path):
+    proof = Proof(tmp_path, database)
+    database.execute(
+        "CREATE TABLE parent (a INT, b INT, PRIMARY KEY (a, b))",
+        f"CREATE TABLE child (id INT PRIMARY KEY, a INT, b INT, FOREIGN KEY (a, b) REFERENCES parent (a, b) {BOTH})",
+        "INSERT INTO parent VALUES (1, 1), (1, 2)",
+        f"INSERT INTO child VALUES (1, 1, {2 if 'b' in change else 1})",
+    )
+    proof.check()
+    database.execute("SET binlog_row_image = MINIMAL", f"UPDATE child SET {change}", "DELETE FROM parent WHERE b = 1")
+    proof.check()
+    assert proof.product.rows("FROM shop.child") == []
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CASCADE_SEEDS", 1))))
+def test_random_writes_with_partial_images(database, seed, tmp_path):
+    dice, proof = random.Random(seed), Proof(tmp_path, database, source_options=["snapshot_chunk_rows = 4"])
+    database.execute(*(f"CREATE TABLE {name} ({columns})" for name, columns in FAMILY.items()))
+    for count in (400, *[25] * 6):
+        write(database, dice, count, row_image="MINIMAL")
+        proof.check()
 
 
 def test_a_crash_between_two_tables_commits_loses_no_action(database, tmp_path, monkeypatch):
