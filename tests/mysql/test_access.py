@@ -14,7 +14,7 @@ from tailrace.errors import ConfigError, SourceRefused, SourceUnreachable
 from testbed.certificates import Authority
 from testbed.servers import free_port
 from tests.mysql.proxy import Proxy
-from tests.mysql.rig import BOTH, cascaded, read_until_error, source_at, unexplained
+from tests.mysql.rig import BOTH, cascaded, read_until_error, source_at
 
 SELECT, LOCK = "SELECT ON DB.*", "LOCK TABLES ON DB.*"
 REPLICATION = ("REPLICATION SLAVE ON *.*", "REPLICATION CLIENT ON *.*")
@@ -131,7 +131,7 @@ def test_the_documented_grants_are_enough(database, user, follow, through_role):
     rig = follow(*TABLES, "INSERT INTO parent VALUES (1)", url=url)
     rig.source.verify_stream(rig.identity, rig.position)
     assert rig.copies["parent"].snapshot.to_pydict() == {"id": [1], "secret": [None]}
-    assert unexplained(rig.run("DELETE FROM parent")) == {"child"}
+    assert cascaded(rig.run("DELETE FROM parent")) == {"child"}
 
 
 @pytest.mark.parametrize("database", ["mysql-8.0-offsets"], indirect=True)
