@@ -79,10 +79,8 @@ class Session:
         try:
             _require_supported("MariaDB" if self.is_mariadb else "MySQL", version)
             self.rows(_SETTINGS + (_MARIADB_SETTINGS if self.is_mariadb else _MYSQL_SETTINGS))
-        except TailraceError as error:
+        except TailraceError:
             self.close()
-            if isinstance(error, StatementFailed) and error.code in _PASSWORD_EXPIRED:  # MariaDB lets such a login in.
-                raise SourceRefused(f"The password of {address.user} has expired.", _login_remedy(error.code)) from None
             raise
 
     def __enter__(self) -> Self:
@@ -140,6 +138,8 @@ class Session:
         """The error for what the server or the driver reported. Closes the session if it is of no more use."""
         if code == 0 or code in _CLIENT_ERRORS or code in _TRANSIENT:
             return self.lost(message or "it is closed")
+        if code in _PASSWORD_EXPIRED:  # MariaDB lets such a login in.
+            return SourceRefused(f"The password of {self.address.user} has expired.", _login_remedy(code))
         return StatementFailed(code, message)
 
     def lost(self, why: str) -> SourceUnreachable:
