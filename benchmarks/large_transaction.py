@@ -3,14 +3,15 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.measure import HEADER, Result, measure
 from benchmarks.workload import Workload
 from testbed.product import COMMAND, Product
-from testbed.servers import MySQL, Postgres
+from testbed.servers import MySQL, Postgres, Server
 
-SERVERS = {
+SERVERS: dict[str, Callable[[], Server]] = {
     "mysql": lambda: MySQL("8.4", "--sync-binlog=0", "--innodb-buffer-pool-size=4G", "--innodb-redo-log-capacity=4G"),
     "postgres": lambda: Postgres("16", "--fsync=off", "--shared-buffers=1GB", "--max-wal-size=8GB"),
 }
