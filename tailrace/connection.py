@@ -16,9 +16,10 @@ from tailrace.delta.following import FeedBatch, follow, position_of
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import MasterKeyError, NotFound, SqlError, UsageError
 from tailrace.keys import MASTER_KEY_VARIABLE, Key, find_master_key
+from tailrace.sql.context import Context
 from tailrace.sql.names import parse_table_name
 from tailrace.sql.points import parse_point
-from tailrace.sql.session import Session
+from tailrace.sql.session import run_script
 from tailrace.storage import LocalStorage
 from tailrace.warehouse import Warehouse
 
@@ -30,7 +31,7 @@ class Connection:
     """Owns its warehouse. It remembers USE, so give each thread its own."""
 
     def __init__(self, warehouse: Warehouse) -> None:
-        self._warehouse, self._session = warehouse, Session(warehouse)
+        self._warehouse, self._context = warehouse, Context(warehouse)
         self._closed = False
 
     @classmethod
@@ -46,7 +47,7 @@ class Connection:
     def close(self) -> None:
         """Also ends the queries whose results were not read to the end."""
         self._closed = True
-        self._session.close()
+        self._context.close()
         self._warehouse.close()
 
     def sql(self, script: str) -> pa.Table:
@@ -56,7 +57,7 @@ class Connection:
     def stream(self, script: str) -> pa.RecordBatchReader:
         """The same as `sql`, but rows are computed as they are read."""
         self._require_open()
-        return self._session.run(script)
+        return run_script(script, self._context)
 
     def changes(self, table: str | Path, start: GivenPoint, end: GivenPoint | None = None) -> pa.RecordBatchReader:
         """The change feed of a table, given by its name as SQL spells it or by its folder. Both ends are included."""
@@ -90,7 +91,7 @@ class Connection:
         self._require_open()
         if isinstance(table, str):
             try:
-                return self._warehouse.open_table(self._session.find_table(parse_table_name(table)))
+                return self._warehouse.open_table(self._context.find_table(parse_table_name(table)))
             except (NotFound, SqlError):
                 if not _looks_like_folder(table):
                     raise

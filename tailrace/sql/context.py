@@ -29,6 +29,11 @@ class Statement(Protocol):
     def run(self, context: "Context") -> pa.Table | pa.RecordBatchReader: ...
 
 
+def confirmation(message: str) -> pa.Table:
+    """The result of a statement that has no rows to give."""
+    return pa.table({}, metadata={"message": message})
+
+
 class Context:
     def __init__(self, warehouse: Warehouse, user: str | None = None) -> None:
         """Without a `user`, it is the owner's: whoever holds the config and the master key."""

@@ -8,7 +8,6 @@ from typing import Any
 from tailrace.errors import SqlError
 from tailrace.sql.names import TableName, parse_table_name, read_table_name
 from tailrace.sql.points import Point, read_moment, read_point
-from tailrace.sql.statements import not_a_query
 from tailrace.sql.tokens import Cursor, Kind, Token, text_of
 
 Node = dict[str, Any]
@@ -55,6 +54,10 @@ def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]
     if clauses:
         raise SqlError("AS OF must come right after the name of a stored table.", _TIME_TRAVEL)
     return references
+
+
+def not_a_query(what: str) -> SqlError:
+    return SqlError(f"{what} is not supported here.", "See docs/sql.md for the statements that there are.")
 
 
 def _starts(node: Node, tokens: Sequence[Token], numbers: Mapping[int, int]) -> Iterator[int]:

@@ -1,0 +1,82 @@
+"""SHOW and DESCRIBE, for databases and tables."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tailrace.sql import describe
+from tailrace.sql.context import Access, Context, Statement
+from tailrace.sql.names import TableName, read_table_name
+from tailrace.sql.tokens import Cursor, Kind
+
+_QUERY_STARTS = frozenset({"SELECT", "WITH", "FROM", "VALUES", "PIVOT", "UNPIVOT", "("})
+
+
+@dataclass(frozen=True)
+class ShowDatabases:
+    def run(self, context: Context) -> pa.Table:
+        return describe.databases(context.warehouse.catalog.databases())
+
+
+@dataclass(frozen=True)
+class ShowTables:
+    database: str | None
+    dropped: bool
+
+    def run(self, context: Context) -> pa.Table:
+        warehouse = context.warehouse
+        within = context.database if self.database is None else context.find_database(self.database, Access.READ)
+        found = ((entry, warehouse.open_table(entry)) for entry in warehouse.catalog.tables(within, self.dropped))
+        return describe.tables(found, self.dropped)
+
+
+@dataclass(frozen=True)
+class DescribeColumns:
+    name: TableName
+
+    def run(self, context: Context) -> pa.Table:
+        return describe.columns(context.warehouse.open_table(context.find_table(self.name)))
+
+
+@dataclass(frozen=True)
+class DescribeDetail:
+    name: TableName
+
+    def run(self, context: Context) -> pa.Table:
+        entry = context.find_table(self.name)
+        return describe.detail(entry, context.warehouse.open_table(entry))
+
+
+@dataclass(frozen=True)
+class DescribeHistory:
+    name: TableName
+    limit: int | None
+
+    def run(self, context: Context) -> pa.Table:
+        return describe.history(context.warehouse.open_table(context.find_table(self.name)), self.limit)
+
+
+def parse(cursor: Cursor) -> Statement | None:
+    if cursor.accept("SHOW", "DATABASES"):
+        return ShowDatabases()
+    if cursor.accept("SHOW", "TABLES"):
+        dropped = cursor.accept("DROPPED")
+        database = cursor.name("a database name") if cursor.accept("IN") or cursor.accept("FROM") else None
+        return ShowTables(database, dropped)
+    for verb in ("DESCRIBE", "DESC"):
+        if not any(cursor.sees(verb, start) for start in _QUERY_STARTS) and cursor.accept(verb):
+            return _describe(cursor)
+    return None
+
+
+def _describe(cursor: Cursor) -> Statement:
+    # A table or a database may itself be called `detail` or `history`.
+    following = cursor.tokens[cursor.position + 1 : cursor.position + 2]
+    if following and following[0].kind is not Kind.SYMBOL:
+        if cursor.accept("DETAIL"):
+            return DescribeDetail(read_table_name(cursor))
+        if cursor.accept("HISTORY"):
+            name = read_table_name(cursor)
+            return DescribeHistory(name, cursor.whole_number("a number of commits") if cursor.accept("LIMIT") else None)
+        cursor.accept("TABLE")
+    return DescribeColumns(read_table_name(cursor))
