@@ -2,14 +2,21 @@
 
 import contextlib
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from tailrace.errors import StorageError
+
+
+class StoredFile(NamedTuple):
+    path: str
+    size: int
+    modified_at: float
 
 
 class Storage(Protocol):
@@ -30,12 +37,19 @@ class Storage(Protocol):
     def list(self, folder: str) -> list[str]:
         """The sorted names directly in a folder; none if it does not exist."""
 
+    def walk(self, folder: str = "") -> Sequence[StoredFile]:
+        """Every file at any depth of a folder, sorted, with a path that `get` takes. Also drafts, named `.*.tmp`."""
+
     def put(self, path: str, content: bytes | pa.Buffer) -> None: ...
 
     def put_if_absent(self, path: str, content: bytes) -> bool:
         """Of any number of racing callers exactly one gets True, and no reader sees a part of its content."""
 
-    def delete(self, path: str) -> None: ...
+    def delete(self, path: str) -> None:
+        """A file that is not there is no error."""
+
+    def delete_folder(self, folder: str = "") -> None:
+        """With all that it holds, in no certain order. Can be run again after an interruption."""
 
 
 class LocalStorage:
@@ -66,6 +80,19 @@ class LocalStorage:
             return sorted(os.listdir(path))  # noqa: PTH208 - a log has thousands of entries
         return []
 
+    def walk(self, folder: str = "") -> Sequence[StoredFile]:
+        found: list[StoredFile] = []
+        # Whatever is deleted meanwhile is left out.
+        with contextlib.suppress(FileNotFoundError), self._reading(folder) as place, os.scandir(place) as entries:
+            for entry in entries:
+                path = f"{folder}/{entry.name}".removeprefix("/").replace("//", "/")
+                if entry.is_dir(follow_symlinks=False):
+                    found += self.walk(path)
+                    continue
+                with contextlib.suppress(FileNotFoundError):
+                    found.append(StoredFile(path, entry.stat().st_size, entry.stat().st_mtime))
+        return sorted(found)
+
     def put(self, path: str, content: bytes | pa.Buffer) -> None:
         with self._staged(path, content) as (draft, target):
             draft.replace(target)
@@ -83,6 +110,16 @@ class LocalStorage:
             (self._root / path).unlink(missing_ok=True)
         except OSError as error:
             raise StorageError(f"Cannot delete {self._root / path}: {error.strerror}.") from error
+
+    def delete_folder(self, folder: str = "") -> None:
+        target = self._root / folder
+        try:
+            while target.exists():
+                with contextlib.suppress(FileNotFoundError):  # Another process is deleting it too.
+                    shutil.rmtree(target)
+                    _sync_folder(target.parent)
+        except OSError as error:
+            raise StorageError(f"Cannot delete {target}: {error.strerror or error}.") from error
 
     def move(self, path: str, new_path: str) -> None:
         """At any moment the file has exactly one of the two names."""

@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("testbed")
 
 from testbed.kafka import Kafka  # noqa: E402
+from testbed.s3 import S3Server  # noqa: E402
 from testbed.servers import MySQL, Postgres  # noqa: E402
 
 SERVERS = {
@@ -14,6 +15,7 @@ SERVERS = {
     "postgres": lambda: Postgres("16"),
     "postgres-15": lambda: Postgres("15"),
     "postgres-18": lambda: Postgres("18"),
+    "s3": S3Server,
 }
 
 
@@ -42,6 +44,12 @@ def database(request, servers):
 def broker(servers):
     """The shared Kafka broker. A test that crashes it starts it again."""
     return servers("kafka")
+
+
+@pytest.fixture
+def bucket(servers):
+    """A fresh bucket on the shared S3 server, which is `servers("s3")`."""
+    return servers("s3").bucket()
 
 
 def pytest_collection_modifyitems(items):
