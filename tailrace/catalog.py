@@ -23,7 +23,7 @@ _TABLES = sa.Table(
     "tables",
     _SCHEMA,
     sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("database", sa.Text, sa.ForeignKey("databases.name"), nullable=False),
+    sa.Column("database", sa.Text, nullable=False),  # No foreign key: a dropped table outlives its database.
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("folder", sa.Text, nullable=False),
@@ -92,6 +92,20 @@ SINK_TABLES = sa.Table(
     sa.Column("passed", sa.BigInteger),
     sa.Column("stamp", sa.BigInteger),
     sa.Column("fault", sa.JSON),
+)
+USERS = sa.Table(
+    "users",
+    _SCHEMA,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("password_hash", sa.Text),
+    sa.Column("created_at", sa.Double, nullable=False),
+)
+GRANTS = sa.Table(
+    "grants",
+    _SCHEMA,
+    sa.Column("user_name", sa.Text, sa.ForeignKey("users.name", ondelete="CASCADE"), primary_key=True),
+    sa.Column("database", sa.Text, sa.ForeignKey("databases.name", ondelete="CASCADE"), primary_key=True),
+    sa.Column("access", sa.Text, primary_key=True),
 )
 
 
@@ -162,26 +176,41 @@ class Catalog:
             return [TableEntry(*row) for row in found]
 
     def find_database(self, name: str) -> str:
-        return _resolve(name, self.databases(), "database", "SHOW DATABASES")
+        return resolve_name(name, self.databases(), "database", "SHOW DATABASES")
 
     def find_table(self, database: str | None, name: str) -> TableEntry:
         """Without a database, the name must belong to only one table of the warehouse."""
         entries = self.tables(None if database is None else self.find_database(database))
-        spelling = _resolve(name, sorted({entry.name for entry in entries}), "table", "SHOW TABLES")
-        found = [entry for entry in entries if entry.name == spelling]
-        if len(found) > 1:
-            choices = " or ".join(entry.full_name for entry in found)
-            raise NotFound(f"Several databases have a table {name}.", f"Write {choices}.")
-        return found[0]
+        return resolve_table(name, entries)
 
     def ensure_database(self, name: str) -> None:
         absent = sa.select(sa.literal(name)).where(~sa.exists().where(_DATABASES.c.name == name))
         with self.transaction() as connection:
             connection.execute(_DATABASES.insert().from_select(["name"], absent))
 
+    def remove_database(self, name: str) -> bool:
+        """Unless it has a table that is not dropped."""
+        is_used = sa.exists().where(_TABLES.c.database == name, _TABLES.c.dropped_at.is_(None))
+        with self.transaction() as connection:
+            return bool(connection.execute(_DATABASES.delete().where(_DATABASES.c.name == name, ~is_used)).rowcount)
+
     def add_table(self, entry: TableEntry) -> None:
         with self.transaction() as connection:
             connection.execute(_TABLES.insert().values(vars(entry)))
+
+    def swap_table(self, old: TableEntry, new: TableEntry) -> bool:
+        """Change nothing if the entry is no longer `old`, or if the new name is taken."""
+        with self.transaction() as connection:
+            try:
+                return bool(connection.execute(_TABLES.update().filter_by(**vars(old)).values(vars(new))).rowcount)
+            except sa.exc.IntegrityError:
+                connection.rollback()
+                return False
+
+    def remove_table(self, entry: TableEntry) -> None:
+        with self.transaction() as connection:
+            connection.execute(SINK_TABLES.delete().filter_by(table_id=entry.id))
+            connection.execute(_TABLES.delete().filter_by(id=entry.id))
 
     def update_table(self, entry: TableEntry) -> None:
         with self.transaction() as connection:
@@ -205,12 +234,22 @@ def _configure(connection: sqlite3.Connection, _: Any) -> None:
     connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON")
 
 
-def _resolve(name: str, existing: Sequence[str], noun: str, listing: str) -> str:
+def resolve_table(name: str, entries: Sequence[TableEntry]) -> TableEntry:
+    spelling = resolve_name(name, sorted({entry.name for entry in entries}), "table", "SHOW TABLES")
+    found = [entry for entry in entries if entry.name == spelling]
+    if len(found) > 1:
+        choices = " or ".join(entry.full_name for entry in found)
+        raise NotFound(f"Several databases have a table {name}.", f"Write {choices}.")
+    return found[0]
+
+
+def resolve_name(name: str, existing: Sequence[str], noun: str, listing: str) -> str:
     """The exact spelling, or else the only one that differs in letter case alone."""
     alike = [name] if name in existing else [other for other in existing if other.casefold() == name.casefold()]
     if len(alike) == 1:
         return alike[0]
     if alike:
         raise NotFound(f"The {noun} {name} could be {' or '.join(alike)}.", "Use the exact spelling.")
-    near = difflib.get_close_matches(name, existing, n=1)
+    folded = {other.casefold(): other for other in existing}
+    near = [folded[match] for match in difflib.get_close_matches(name.casefold(), folded, n=1)]
     raise NotFound(f"There is no {noun} {name}.", f"Did you mean {near[0]}?" if near else f"{listing} lists them.")

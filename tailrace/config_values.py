@@ -7,11 +7,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _seconds(text: object) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)", text) if isinstance(text, str) else None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)", text) if isinstance(text, str) else None
     if not match or not float(match[1]):
         raise ValueError('must be a time above zero with its unit, such as "250ms", "5s" or "1m"')
     return float(match[1]) * _SECONDS[match[2]]

@@ -42,6 +42,10 @@ class NotFound(TailraceError):
     """A database, table or version that does not exist."""
 
 
+class AccessDenied(TailraceError):
+    remedy = "See docs/permissions.md."
+
+
 class MasterKeyError(TailraceError):
     remedy = "Restore the key that this warehouse was made with, as its key file or as TAILRACE_MASTER_KEY."
 
