@@ -30,6 +30,15 @@ _TABLES = sa.Table(
     sa.Column("dropped_at", sa.Double),
     sa.Index("table_names", "database", "name", unique=True, sqlite_where=sa.text("dropped_at IS NULL")),
 )
+VOLUMES = sa.Table(
+    "volumes",
+    _SCHEMA,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("database", sa.Text, sa.ForeignKey("databases.name"), nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("encrypted", sa.Boolean, nullable=False),
+    sa.UniqueConstraint("database", "name"),
+)
 CHECKPOINTS = sa.Table(
     "source_checkpoints",
     _SCHEMA,

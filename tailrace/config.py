@@ -9,7 +9,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
 from tailrace.config_values import Duration, LocalPath, Name, Section
 from tailrace.errors import ConfigError
@@ -27,9 +27,30 @@ class WarehouseConfig(Section):
     key_file: LocalPath = Field("tailrace.key", validate_default=True)
 
 
+class ImportsConfig(Section):
+    allowed_hosts: tuple[str, ...] = ()
+    _folder: Path = Path()
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = (context or {}).get("folder", Path())
+
+    @property
+    def folder(self) -> Path:
+        """The config's, where a relative path is looked for after the working directory."""
+        return self._folder
+
+    @field_validator("allowed_hosts")
+    @classmethod
+    def _only_hosts(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if any("/" in host or "@" in host for host in hosts):
+            raise ValueError('must hold hosts, not URLs: "data.example.com", "*.example.com" or "minio:9000"')
+        return hosts
+
+
 class Config(Section):
     warehouse: WarehouseConfig
     kafka: KafkaConfig | None = None
+    imports: ImportsConfig = Field({}, validate_default=True)  # type: ignore[assignment]
     sources: dict[Name, AnySourceConfig] = Field(default_factory=dict)
     sinks: dict[Name, SinkConfig] = Field(default_factory=dict)
 

@@ -1,0 +1,1 @@
+"""Files from outside, as rows for a managed table."""
