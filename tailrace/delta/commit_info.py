@@ -10,6 +10,9 @@ from importlib.metadata import version
 from typing import Any
 
 from tailrace.delta.actions import Action, Body
+from tailrace.keys import Key
+
+_SEALED, _PURPOSE = "tailrace-sealed:", "parameter of a commit"
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,15 @@ class Operation:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     metrics: Mapping[str, int] = field(default_factory=dict)
     description: str | None = None
+    user: str | None = None
+    """By default, the account that runs this process."""
+    user: str | None = None
+    """None for the owner, who goes by the name of the account that runs the process."""
 
     def action(self, timestamp: int, read_version: int | None, is_blind_append: bool) -> Action:
         body: Body = {
             "timestamp": timestamp,
-            "userName": _account(),
+            "userName": self.user or self.user or _account(),
             "operation": self.name,
             "operationParameters": {name: _as_text(value) for name, value in self.parameters.items()},
             "readVersion": read_version,
@@ -34,6 +41,19 @@ class Operation:
             "txnId": str(uuid.uuid4()),
         }
         return "commitInfo", {name: value for name, value in body.items() if value is not None}
+
+
+def sealed(parameter: Any, key: Key | None) -> str:
+    """For one that may quote values, as a predicate does. `key` is the table's, if it is encrypted."""
+    return _SEALED + key.seal(_as_text(parameter).encode(), _PURPOSE) if key else _as_text(parameter)
+
+
+def is_sealed(parameter: Any) -> bool:
+    return isinstance(parameter, str) and parameter.startswith(_SEALED)
+
+
+def unsealed(parameter: str, key: Key) -> str:
+    return key.unseal(parameter.removeprefix(_SEALED), _PURPOSE).decode()
 
 
 def _as_text(value: Any) -> str:

@@ -1,10 +1,12 @@
 """Table features: declare only those a table needs, and refuse a table that needs one we lack."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import chain
 
 import pyarrow as pa
 
 from tailrace.delta.actions import DataFile, Metadata, Protocol
+from tailrace.delta.stored_schemas import has_schema_on_read, needs_own_conversion
 from tailrace.errors import UnsupportedTable
 
 CHANGE_FEED_PROPERTY = "delta.enableChangeDataFeed"
@@ -14,16 +16,20 @@ WIDENING_PROPERTY = "delta.enableTypeWidening"
 
 EMPTY_PARTITION_VALUES = "tailraceEmptyPartitionValues"
 """Delta reads an empty partition value as NULL. Ours stay empty strings, so other readers must refuse."""
+SCHEMA_ON_READ = "tailraceSchemaOnRead"
+"""Declared only while a live file needs a conversion that Delta does not define."""
 
 _READER_FEATURES = frozenset(
-    {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", EMPTY_PARTITION_VALUES}
+    {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", EMPTY_PARTITION_VALUES, SCHEMA_ON_READ}
 )
 _WRITER_FEATURES = _READER_FEATURES | {"changeDataFeed"}
 _HARMLESS_TO_READERS = frozenset({"vacuumProtocolCheck"})
 
 
-def protocol_for(metadata: Metadata, added: Iterable[DataFile], current: Protocol | None) -> Protocol:
-    """The least protocol that allows this metadata and these files, without taking anything from `current`."""
+def protocol_for(
+    metadata: Metadata, added: Collection[DataFile], current: Protocol | None, kept: Iterable[DataFile] = ()
+) -> Protocol:
+    """The least protocol that allows this metadata and these files. Of `current`, only SCHEMA_ON_READ can go."""
     needs = {
         "changeDataFeed": metadata.is_set(CHANGE_FEED_PROPERTY),
         "columnMapping": metadata.properties.get(MAPPING_PROPERTY) == "name",
@@ -31,9 +37,10 @@ def protocol_for(metadata: Metadata, added: Iterable[DataFile], current: Protoco
         "timestampNtz": any(map(_holds_local_time, metadata.schema.types)),
         "typeWidening": metadata.is_set(WIDENING_PROPERTY),
         EMPTY_PARTITION_VALUES: any("" in file.partition_values.values() for file in added),
+        SCHEMA_ON_READ: needs_own_conversion(chain(added, kept), metadata),
     }
     features = frozenset(name for name, needed in needs.items() if needed)
-    features |= current.writer_features if current else frozenset()
+    features |= current.writer_features - {SCHEMA_ON_READ} if current else frozenset()
     if features <= {"changeDataFeed", "columnMapping"}:
         return Protocol(2, 5) if "columnMapping" in features else Protocol(1, 4)
     return Protocol(3, 7, features & _READER_FEATURES, features)
@@ -44,7 +51,9 @@ def require_readable(protocol: Protocol, metadata: Metadata, location: str) -> N
     if protocol.reader_version > 3:
         lacking.add(f"reader version {protocol.reader_version}")
     mapping = metadata.properties.get(MAPPING_PROPERTY, "none")
-    if mapping == "id" or (mapping == "name" and metadata.schema_string.count('"struct"') > 1):
+    # Our own fields of structs keep their names in files.
+    renames_fields = metadata.schema_string.count('"struct"') > 1 and not has_schema_on_read(metadata)
+    if mapping == "id" or (mapping == "name" and renames_fields):
         lacking.add("column mapping by id or inside structs")
     _refuse(lacking, "read", location)
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 from tailrace.delta import parquet, partitions, statistics
 from tailrace.delta.actions import DataFile, Metadata, now_in_milliseconds
 from tailrace.delta.row_sizes import row_sizes
-from tailrace.delta.schema import column_id
+from tailrace.delta.schema import column_id, physical_name
+from tailrace.delta.stored_schemas import has_schema_on_read, tags_for
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import StorageError
 
@@ -27,7 +28,7 @@ def largest_row_bytes(file: DataFile) -> float:
 class FileWriter:
     def __init__(self, table: DeltaTable, metadata: Metadata, change_files: bool = False) -> None:
         self._storage, self._key = table.storage, table.key_for(metadata)
-        self._metadata, self._change_files = metadata, change_files
+        self.metadata, self._change_files = metadata, change_files
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
         self._writing: Future[None] | None = None
@@ -37,6 +38,12 @@ class FileWriter:
 
     def write(self, rows: pa.Table) -> None:
         """Rows given in one call stay together, in one file for each partition."""
+        names = [self.metadata.physical_names[name] for name in self.metadata.schema.names]
+        fields = [*map(pa.field, names, self.metadata.schema.types), *list(rows.schema)[len(names) :]]
+        self.write_stored(pa.Table.from_arrays(rows.columns, schema=pa.schema(fields)))
+
+    def write_stored(self, rows: pa.Table) -> None:
+        """Rows under physical names, with their partition columns. A file holds only rows of one schema."""
         if not len(rows):
             return
         if self._waiting_bytes + rows.nbytes > FILE_BYTES:
@@ -49,7 +56,7 @@ class FileWriter:
         """Start to write the rows that wait. That goes on in the background, as encoding is a third of a commit."""
         self.wait()
         if self._waiting:
-            self._writing = _ENCODERS.submit(self._write_files, pa.concat_tables(self._waiting))
+            self._writing = _ENCODERS.submit(self._write_files, self._waiting)
             self._waiting, self._waiting_bytes = [], 0
 
     def wait(self) -> None:
@@ -63,10 +70,14 @@ class FileWriter:
         for file in self.files:
             self._storage.delete(file.path)
 
-    def _write_files(self, rows: pa.Table) -> None:
-        partition_columns = [self._metadata.physical_names[name] for name in self._metadata.partition_columns]
-        for values, part in partitions.split(self._with_physical_names(rows), partition_columns):
-            self.files.append(self._write_file(values, part))
+    def _write_files(self, waiting: list[pa.Table]) -> None:
+        partition_columns = [self.metadata.physical_names[name] for name in self.metadata.partition_columns]
+        while waiting:
+            schema = waiting[0].schema
+            rows = pa.concat_tables(part for part in waiting if part.schema == schema)
+            waiting = [part for part in waiting if part.schema != schema]
+            for values, part in partitions.split(self._with_field_ids(rows), partition_columns):
+                self.files.append(self._write_file(values, part))
 
     def _write_file(self, values: partitions.PartitionValues, rows: pa.Table) -> DataFile:
         folder = partitions.folder_of(values)
@@ -79,13 +90,12 @@ class FileWriter:
         stats, tags = statistics.collect(rows, path, self._key)
         # Rounded up, as the exact figure would tell a value's length.
         tags[_LARGEST_ROW_TAG] = str(1 << int(row_sizes(rows).max()).bit_length())
+        if has_schema_on_read(self.metadata):
+            tags |= tags_for(rows.schema)
         return DataFile(path, values, content.size, now_in_milliseconds(), stats, tags)
 
-    def _with_physical_names(self, rows: pa.Table) -> pa.Table:
-        fields = []
-        for column in self._metadata.stored_schema:
-            number = column_id(column)
-            metadata = None if number is None else {"PARQUET:field_id": str(number)}
-            fields.append(pa.field(self._metadata.physical_names[column.name], column.type, metadata=metadata))
-        feed_fields = list(rows.schema)[len(fields) :]
-        return pa.Table.from_arrays(rows.columns, schema=pa.schema(fields + feed_fields))
+    def _with_field_ids(self, rows: pa.Table) -> pa.Table:
+        numbers = {physical_name(column): column_id(column) for column in self.metadata.stored_schema}
+        ids = {name: {"PARQUET:field_id": str(number)} for name, number in numbers.items() if number is not None}
+        fields = [pa.field(column.name, column.type, metadata=ids.get(column.name)) for column in rows.schema]
+        return pa.Table.from_arrays(rows.columns, schema=pa.schema(fields))

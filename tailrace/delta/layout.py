@@ -18,7 +18,7 @@ from tailrace.delta.schema import (
     with_mapping,
 )
 
-_HIGHEST_COLUMN_ID = "delta.columnMapping.maxColumnId"
+HIGHEST_COLUMN_ID = "delta.columnMapping.maxColumnId"
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ class Layout:
         # Old files hold a dropped or renamed column under a name that another may take.
         frees_name = any(kept.get(name) != name for name in earlier.names)
         if MAPPING_PROPERTY in merged or frees_name or needs_mapping(self.schema):
-            highest = int(merged.get(_HIGHEST_COLUMN_ID, 0))
+            highest = int(merged.get(HIGHEST_COLUMN_ID, 0))
             for place, column in enumerate(columns):
                 if column_id(column) is None:
                     highest, twin = highest + 1, twins.get(column.name)
                     columns[place] = with_mapping(column, highest, None if twin is None else physical_name(twin))
-            merged |= {MAPPING_PROPERTY: "name", _HIGHEST_COLUMN_ID: str(highest)}
+            merged |= {MAPPING_PROPERTY: "name", HIGHEST_COLUMN_ID: str(highest)}
         return replace(
             metadata,
             schema_string=to_schema_string(pa.schema(columns)),

@@ -114,7 +114,9 @@ class Log:
         commit = Commit(previous.version + 1 if previous else 0, timestamp, actions)
         snapshot = self._replayed(Replay(previous), [commit])
         lines = (json.dumps({kind: body}, separators=(",", ":")) + "\n" for kind, body in actions)
-        if not self._storage.put_if_absent(_commit_name(commit.version), "".join(lines).encode()):
+        name, entry = _commit_name(commit.version), "".join(lines).encode()
+        # A request that was sent again after a lost answer loses to itself.
+        if not self._storage.put_if_absent(name, entry) and self._storage.get(name) != entry:
             raise CommitConflict(f"Another writer committed version {commit.version} of {self._location} first.")
         if commit.version and commit.version % CHECKPOINT_INTERVAL == 0:
             content, size = checkpoints.encode(snapshot)

@@ -9,15 +9,18 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
+from tailrace import casts
 from tailrace.delta import deletion_vectors, parquet, partitions
 from tailrace.delta.actions import DataFile
 from tailrace.delta.features import EMPTY_PARTITION_VALUES
-from tailrace.delta.schema import CHANGE_TYPE
+from tailrace.delta.schema import CHANGE_TYPE, UPDATE_NUMBER
 from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.stored_schemas import has_schema_on_read
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import UnsupportedTable
 
 RowNumbers = NDArray[np.int64]
+_OF_CHANGE_FILES = {CHANGE_TYPE: pa.string(), UPDATE_NUMBER: pa.int64()}
 
 
 class Reader:
@@ -27,8 +30,9 @@ class Reader:
         self.table, self.snapshot = table, snapshot
         self.schema = snapshot.metadata.schema
         self.key = table.key_for(snapshot.metadata)
-        self._physical = snapshot.metadata.physical_names | {CHANGE_TYPE: CHANGE_TYPE}
-        self._types = {column.name: column.type for column in self.schema} | {CHANGE_TYPE: pa.string()}
+        self._physical = snapshot.metadata.physical_names | {name: name for name in _OF_CHANGE_FILES}
+        self._types = _OF_CHANGE_FILES | {column.name: column.type for column in self.schema}
+        self._convert = casts.converted if has_schema_on_read(snapshot.metadata) else _converted
 
     def scan(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         for file in self.snapshot.files.values():
@@ -67,6 +71,18 @@ class Reader:
                 if len(inside):
                     yield self._read(source, group, file, columns).take(inside)
 
+    def numbered_rows(
+        self, file: DataFile, columns: Sequence[str], wanted: Callable[[pq.RowGroupMetaData], bool] = lambda _: True
+    ) -> Iterator[tuple[RowNumbers, pa.Table]]:
+        """The same as `live_rows`, with each row's number in the file."""
+        with parquet.opened(self.table.storage, file.path, self.key) as source:
+            start = 0
+            for group, size, deleted in _row_groups(source, deletion_vectors.to_rows(self.deleted(file))):
+                if len(deleted) < size and wanted(source.metadata.row_group(group)):
+                    rows, live = self._read(source, group, file, columns), np.delete(np.arange(size), deleted)
+                    yield live + start, rows.take(live) if len(deleted) and columns else rows.slice(0, len(live))
+                start += size
+
     def partition_value(self, file: DataFile, column: str) -> pa.Scalar | None:
         """None unless the file is partitioned by this column."""
         if self._physical[column] not in file.partition_values:
@@ -89,7 +105,7 @@ class Reader:
         kind = self._types[name]
         try:
             if self._physical[name] in stored.column_names:
-                return _converted(stored[self._physical[name]], kind)
+                return self._convert(stored[self._physical[name]], kind)
             value = self.partition_value(file, name)
         except (ValueError, pa.ArrowNotImplementedError):
             # Arrow's own message would quote the value.
@@ -99,6 +115,24 @@ class Reader:
                 " VERSION AS OF N, and the feed again from N + 1.",
             ) from None
         return pa.nulls(size, kind) if value is None else pa.repeat(value, size)
+
+
+class StoredReader(Reader):
+    """Reads rows as their file holds them, for `FileWriter.write_stored`: unconverted, and with hidden columns.
+
+    Columns go by physical names, and those that the file lacks are left out.
+    """
+
+    def _read(self, source: pq.ParquetFile, group: int, file: DataFile, columns: Sequence[str] | None) -> pa.Table:
+        paths = enumerate(source.reader.column_paths)
+        leaves = [number for number, path in paths if columns is None or path[0] in columns]
+        stored = source.reader.read_row_group(group, column_indices=leaves, use_threads=False)
+        found = {name: casts.storable(stored[name]) for name in stored.column_names}
+        size = source.metadata.row_group(group).num_rows
+        for name in self.snapshot.metadata.partition_columns:
+            if columns is None or self._physical[name] in columns:
+                found[self._physical[name]] = self._column(name, stored, size, file)
+        return pa.table(found) if found else pa.table({"": pa.nulls(size)}).select([])
 
 
 def _row_groups(source: pq.ParquetFile, numbers: RowNumbers) -> Iterator[tuple[int, int, RowNumbers]]:

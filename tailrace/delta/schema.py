@@ -11,8 +11,10 @@ import pyarrow as pa
 from tailrace.errors import UnsupportedTable
 
 CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP = FEED_COLUMNS = "_change_type", "_commit_version", "_commit_timestamp"
+UPDATE_NUMBER = "_tailrace_update"
+"""In the change files of a table without a key, what the two images of an updated row have in common."""
 _COLUMN_ID, _PHYSICAL_NAME = "delta.columnMapping.id", "delta.columnMapping.physicalName"
-_TYPE_CHANGES = "delta.typeChanges"
+_TYPE_CHANGES, _FIRST_TYPE = "delta.typeChanges", "tailrace.firstType"
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 
 _PRIMITIVES = {
@@ -33,11 +35,11 @@ _PRIMITIVE_NAMES = {kind: name for name, kind in _PRIMITIVES.items()}
 
 
 def from_schema_string(text: str) -> pa.Schema:
-    return pa.schema(_arrow_type(json.loads(text)).fields)
+    return pa.schema(from_delta_type(json.loads(text)).fields)
 
 
 def to_schema_string(schema: pa.Schema) -> str:
-    return json.dumps(_delta_type(pa.struct(schema)), separators=(",", ":"))
+    return json.dumps(to_delta_type(pa.struct(schema)), separators=(",", ":"))
 
 
 def column_attribute(column: pa.Field, name: str) -> Any:
@@ -60,17 +62,36 @@ def needs_mapping(schema: pa.Schema) -> bool:
 
 def with_mapping(column: pa.Field, number: int, physical: str | None) -> pa.Field:
     """A column that no file holds yet has no `physical` name, and gets one that none has ever used."""
-    return _with_attributes(column, {_COLUMN_ID: number, _PHYSICAL_NAME: physical or f"col-{uuid.uuid4()}"})
+    return with_attributes(column, {_COLUMN_ID: number, _PHYSICAL_NAME: physical or f"col-{uuid.uuid4()}"})
 
 
 def with_widening(column: pa.Field, earlier: pa.DataType) -> pa.Field:
-    change = {"fromType": _delta_type(earlier), "toType": _delta_type(column.type)}
-    return _with_attributes(column, {_TYPE_CHANGES: [*(column_attribute(column, _TYPE_CHANGES) or ()), change]})
+    change = {"fromType": to_delta_type(earlier), "toType": to_delta_type(column.type)}
+    return with_attributes(column, {_TYPE_CHANGES: [*(column_attribute(column, _TYPE_CHANGES) or ()), change]})
 
 
-def _with_attributes(column: pa.Field, attributes: dict[str, Any]) -> pa.Field:
-    encoded = {name.encode(): json.dumps(value) for name, value in attributes.items()}
-    return column.with_metadata((column.metadata or {}) | encoded)
+def widened_types(column: pa.Field) -> list[pa.DataType]:
+    """The earlier types that Delta's type widening has every reader convert."""
+    return [from_delta_type(change["fromType"]) for change in column_attribute(column, _TYPE_CHANGES) or ()]
+
+
+def first_type(column: pa.Field) -> pa.DataType:
+    """From before any `with_other_type`."""
+    kind = column_attribute(column, _FIRST_TYPE)
+    return column.type if kind is None else from_delta_type(kind)
+
+
+def with_other_type(column: pa.Field, kind: pa.DataType) -> pa.Field:
+    """A change that is no widening, after which the earlier widenings no longer hold."""
+    return with_attributes(column, {_FIRST_TYPE: to_delta_type(first_type(column)), _TYPE_CHANGES: None}).with_type(
+        kind
+    )
+
+
+def with_attributes(column: pa.Field, attributes: dict[str, Any]) -> pa.Field:
+    """None takes one away."""
+    merged = (column.metadata or {}) | {name.encode(): json.dumps(value) for name, value in attributes.items()}
+    return column.with_metadata({name: value for name, value in merged.items() if value != "null"})
 
 
 def check_column_names(schema: pa.Schema) -> None:
@@ -85,16 +106,16 @@ def check_column_names(schema: pa.Schema) -> None:
         )
 
 
-def _arrow_type(kind: Any) -> pa.DataType:
+def from_delta_type(kind: Any) -> pa.DataType:
     match kind:
         case str() if kind in _PRIMITIVES:
             return _PRIMITIVES[kind]
         case str() if digits := re.fullmatch(r"decimal\((\d+), ?(\d+)\)", kind):
             return pa.decimal128(int(digits[1]), int(digits[2]))
         case {"type": "array"}:
-            return pa.list_(_arrow_type(kind["elementType"]))
+            return pa.list_(from_delta_type(kind["elementType"]))
         case {"type": "map"}:
-            return pa.map_(_arrow_type(kind["keyType"]), _arrow_type(kind["valueType"]))
+            return pa.map_(from_delta_type(kind["keyType"]), from_delta_type(kind["valueType"]))
         case {"type": "struct"}:
             return pa.struct([_arrow_field(column) for column in kind["fields"]])
     raise UnsupportedTable(f"Tailrace cannot read the Delta type {kind}.", "Read this table with another engine.")
@@ -102,14 +123,17 @@ def _arrow_type(kind: Any) -> pa.DataType:
 
 def _arrow_field(column: dict[str, Any]) -> pa.Field:
     metadata = {name: json.dumps(value) for name, value in (column.get("metadata") or {}).items()}
-    return pa.field(column["name"], _arrow_type(column["type"]), metadata=metadata or None)
+    return pa.field(column["name"], from_delta_type(column["type"]), metadata=metadata or None)
 
 
-def _delta_type(kind: pa.DataType) -> Any:
+def to_delta_type(kind: pa.DataType) -> Any:
     if pa.types.is_decimal128(kind):
         return f"decimal({kind.precision},{kind.scale})"
+    if pa.types.is_map(kind):
+        key, value = to_delta_type(kind.key_type), to_delta_type(kind.item_type)
+        return {"type": "map", "keyType": key, "valueType": value, "valueContainsNull": True}
     if pa.types.is_list(kind):
-        return {"type": "array", "elementType": _delta_type(kind.value_type), "containsNull": True}
+        return {"type": "array", "elementType": to_delta_type(kind.value_type), "containsNull": True}
     if pa.types.is_struct(kind):
         return {"type": "struct", "fields": [_delta_field(column) for column in kind.fields]}
     if kind not in _PRIMITIVE_NAMES:
@@ -119,4 +143,4 @@ def _delta_type(kind: pa.DataType) -> Any:
 
 def _delta_field(column: pa.Field) -> dict[str, Any]:
     metadata = {name.decode(): json.loads(value) for name, value in (column.metadata or {}).items()}
-    return {"name": column.name, "type": _delta_type(column.type), "nullable": True, "metadata": metadata}
+    return {"name": column.name, "type": to_delta_type(column.type), "nullable": True, "metadata": metadata}

@@ -69,7 +69,10 @@ def _extremes(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
         return None
     if pa.types.is_floating(column.type) and not pc.all(pc.is_finite(column)).as_py():
         return None
-    low, high = (extreme.as_py() for extreme in pc.min_max(column).values())
+    try:
+        low, high = (extreme.as_py() for extreme in pc.min_max(column).values())
+    except (OverflowError, ValueError):  # A year that Python cannot hold.
+        return None
     if isinstance(high, str):
         if len(high) > _LONGEST_STRING:
             if high[_LONGEST_STRING] == _HIGHEST_CHARACTER:

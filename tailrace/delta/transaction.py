@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -13,8 +13,9 @@ from tailrace.delta.actions import Action, DataFile, Metadata, Protocol, now_in_
 from tailrace.delta.commit_info import Operation
 from tailrace.delta.features import DELETION_VECTORS_PROPERTY, EMPTY_PARTITION_VALUES, protocol_for, require_writable
 from tailrace.delta.file_writer import FileWriter
-from tailrace.delta.reader import Reader, RowNumbers
+from tailrace.delta.reader import Reader, RowNumbers, StoredReader
 from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.stored_schemas import SCHEMA_ON_READ_PROPERTY, has_schema_on_read
 from tailrace.delta.table import DeltaTable
 
 logger = logging.getLogger(__name__)
@@ -25,17 +26,34 @@ class Transaction:
 
     def __init__(self, table: DeltaTable, snapshot: Snapshot, metadata: Metadata | None = None) -> None:
         """Rows are given and read in the schema of `metadata`, which replaces the snapshot's."""
-        require_writable(snapshot.protocol, table.storage.location)
-        self.table, self.snapshot, self.metadata = table, snapshot, metadata or snapshot.metadata
-        self.reader = Reader(table, replace(snapshot, metadata=self.metadata))
-        self.data = FileWriter(table, self.metadata)
-        self.changes = FileWriter(table, self.metadata, change_files=True)
+        self.table = table
+        self.data = FileWriter(table, metadata or snapshot.metadata)
+        self.changes = FileWriter(table, metadata or snapshot.metadata, change_files=True)
+        self.rebase(snapshot, metadata or snapshot.metadata)
         self.removed: list[DataFile] = []
         self.masked: list[DataFile] = []
         """Files that stay, with a new deletion vector."""
         self.copied_rows = 0
         self._changes_data = True
         self._deletions: dict[str, BitMap64] = {}
+
+    def rebase(self, snapshot: Snapshot, metadata: Metadata) -> None:
+        """Follow another snapshot, or take other metadata. What was written so far must hold for both."""
+        require_writable(snapshot.protocol, self.table.storage.location)
+        if has_schema_on_read(snapshot.metadata):  # For good, as the feed goes on reading such files.
+            mark = {SCHEMA_ON_READ_PROPERTY: snapshot.metadata.properties[SCHEMA_ON_READ_PROPERTY]}
+            metadata = (
+                metadata
+                if has_schema_on_read(metadata)
+                else replace(metadata, properties={**metadata.properties, **mark})
+            )
+        self.snapshot = snapshot
+        self.metadata = self.data.metadata = self.changes.metadata = metadata
+        self.reader = Reader(self.table, replace(snapshot, metadata=metadata))
+
+    @property
+    def stored_reader(self) -> StoredReader:
+        return StoredReader(self.table, self.reader.snapshot)
 
     def insert(self, rows: pa.Table) -> None:
         self.data.write(rows)
@@ -46,12 +64,12 @@ class Transaction:
     def remove(self, file: DataFile) -> None:
         self.removed.append(file)
 
-    def rewrite(self) -> None:
-        """In place of any change: store the same rows afresh, as `metadata` lays them out. The feed shows nothing."""
+    def rewrite(self, files: Iterable[DataFile] | None = None) -> None:
+        """In place of any change: store the rows of these files, or of all, afresh. The feed shows nothing."""
         self._changes_data = False
-        self.removed += self.snapshot.files.values()
-        for rows in self.reader.scan():
-            self.data.write(rows)
+        for file in self.snapshot.files.values() if files is None else files:
+            self.removed.append(file)
+            self._copy(file, self.reader.deleted(file))
 
     def finish_files(self) -> None:
         """Carry out the deletions, by deletion vectors or by rewriting, and make every file durable."""
@@ -65,9 +83,7 @@ class Transaction:
             if self.metadata.is_set(DELETION_VECTORS_PROPERTY):
                 bitmaps[path] = deleted
                 continue
-            for rows in self.reader.rows_except(file, deletion_vectors.to_rows(deleted)):
-                self.data.write(rows)
-                self.copied_rows += len(rows)
+            self._copy(file, deleted)
         self._deletions = {}
         if bitmaps:
             for path, vector in deletion_vectors.write(self.table.storage, bitmaps).items():
@@ -78,14 +94,16 @@ class Transaction:
         self.data.wait()
         self.changes.wait()
 
-    def commit(self, operation: Operation, applications: Mapping[str, int]) -> Snapshot:
+    def commit(self, operation: Operation, applications: Mapping[str, int], has_read: bool = False) -> Snapshot:
+        """`has_read` says that new rows depend on those of the table."""
         self.finish_files()
         # Times only move forward, so that a timestamp names one version.
         timestamp = max(now_in_milliseconds(), self.snapshot.timestamp + 1)
-        actions: list[Action] = [operation.action(timestamp, self.snapshot.version, is_blind_append=not self.removed)]
+        is_first, is_blind = self.snapshot.version < 0, not (self.removed or has_read)
+        actions: list[Action] = [operation.action(timestamp, None if is_first else self.snapshot.version, is_blind)]
         protocol = self._protocol()
-        actions += [protocol.action()] if protocol != self.snapshot.protocol else []
-        actions += [self.metadata.action()] if self.metadata != self.snapshot.metadata else []
+        actions += [protocol.action()] if is_first or protocol != self.snapshot.protocol else []
+        actions += [self.metadata.action()] if is_first or self.metadata != self.snapshot.metadata else []
         actions += [("txn", {"appId": name, "version": version}) for name, version in applications.items()]
         actions += [file.remove(timestamp, self._changes_data) for file in self.removed]
         actions += [file.add(self._changes_data) for file in (*self.masked, *self.data.files)]
@@ -105,8 +123,18 @@ class Transaction:
             self.discard()
             raise
 
+    def _copy(self, file: DataFile, skipped: BitMap64) -> None:
+        """With schema on read, as they are stored; otherwise as `metadata` lays them out."""
+        as_stored = has_schema_on_read(self.metadata)
+        reader, write = (self.stored_reader, self.data.write_stored) if as_stored else (self.reader, self.data.write)
+        for rows in reader.rows_except(file, deletion_vectors.to_rows(skipped)):
+            write(rows)
+            self.copied_rows += len(rows)
+
     def _protocol(self) -> Protocol:
-        protocol = protocol_for(self.metadata, self.data.files, self.snapshot.protocol)
+        gone = {file.path for file in self.removed} - {file.path for file in self.masked}
+        kept = (file for path, file in self.snapshot.files.items() if path not in gone)
+        protocol = protocol_for(self.metadata, self.data.files, self.snapshot.protocol, kept)
         if EMPTY_PARTITION_VALUES in protocol.reader_features - self.snapshot.protocol.reader_features:
             logger.warning(
                 "%s has an empty string as a partition value, which other Delta readers would take for NULL."

@@ -1,0 +1,56 @@
+"""Schema on read: each file of a managed table keeps the columns and types that it came with, and a tag lists them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+import pyarrow as pa
+
+from tailrace.delta.actions import DataFile, Metadata
+from tailrace.delta.schema import first_type, from_delta_type, physical_name, to_delta_type, widened_types
+from tailrace.formats import require_known_format
+
+SCHEMA_ON_READ_PROPERTY = "tailrace.schemaOnRead.version"
+_TAG = "tailrace.storedSchema"
+
+
+def has_schema_on_read(metadata: Metadata) -> bool:
+    if SCHEMA_ON_READ_PROPERTY not in metadata.properties:
+        return False
+    require_known_format(metadata.properties[SCHEMA_ON_READ_PROPERTY], f"The schema on read of {metadata.name}")
+    return True
+
+
+def tags_for(stored: pa.Schema) -> dict[str, str]:
+    types = {column.name: to_delta_type(column.type) for column in stored}
+    return {_TAG: json.dumps(types, separators=(",", ":"), sort_keys=True)}
+
+
+def stored_schema_id(file: DataFile) -> str:
+    """The same for files that can be joined."""
+    return file.tags.get(_TAG, "")
+
+
+def stored_types(file: DataFile, metadata: Metadata) -> Mapping[str, pa.DataType]:
+    """By physical name. A file without the tag is from when the table followed a source."""
+    if _TAG in file.tags:
+        return _parsed(file.tags[_TAG])
+    return {physical_name(column): first_type(column) for column in metadata.stored_schema}
+
+
+def needs_own_conversion(files: Iterable[DataFile], metadata: Metadata) -> bool:
+    """Whether one of the files holds a column in a type that Delta does not tell readers how to convert."""
+    if not has_schema_on_read(metadata):
+        return False
+    known = {physical_name(column): [column.type, *widened_types(column)] for column in metadata.stored_schema}
+    samples = {stored_schema_id(file): file for file in files}.values()
+    return any(
+        name in known and kind not in known[name]
+        for file in samples
+        for name, kind in stored_types(file, metadata).items()
+    )
+
+
+@lru_cache(256)
+def _parsed(tag: str) -> Mapping[str, pa.DataType]:
+    return {name: from_delta_type(kind) for name, kind in json.loads(tag).items()}

@@ -1,0 +1,1 @@
+"""Tables that users write with SQL."""

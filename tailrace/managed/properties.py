@@ -1,0 +1,39 @@
+"""The TBLPROPERTIES that a user may set. A Delta property that Tailrace would not honour is refused."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from difflib import get_close_matches
+
+from tailrace.delta.actions import Metadata
+from tailrace.delta.features import CHANGE_FEED_PROPERTY, DELETION_VECTORS_PROPERTY, MAPPING_PROPERTY
+from tailrace.errors import SqlError
+from tailrace.managed.columns import with_mapping_on
+
+_CHOICES = {DELETION_VECTORS_PROPERTY: ("true", "false"), CHANGE_FEED_PROPERTY: ("true",), MAPPING_PROPERTY: ("name",)}
+
+
+def with_properties(metadata: Metadata, given: Mapping[str, str | None]) -> Metadata:
+    """None takes one away."""
+    properties = dict(metadata.properties)
+    for name, value in map(_checked, given, given.values()):
+        if value is None:
+            properties.pop(name, None)
+        else:
+            properties[name] = value
+    metadata = replace(metadata, properties=properties)
+    return with_mapping_on(metadata) if MAPPING_PROPERTY in properties else metadata
+
+
+def _checked(name: str, value: str | None) -> tuple[str, str | None]:
+    if not name.lower().startswith(("delta.", "tailrace.")):
+        return name, value
+    known = next((known for known in _CHOICES if known.lower() == name.lower()), None)
+    if known is None:
+        near = get_close_matches(name, _CHOICES, n=1, cutoff=0.85)
+        remedy = f"Set {', '.join(_CHOICES)}, or a name of your own outside delta. and tailrace."
+        raise SqlError(f"The property {name} cannot be set.", f"Did you mean {near[0]}?" if near else remedy)
+    if value is None or value.lower() not in _CHOICES[known]:
+        raise SqlError(
+            f"The property {known} cannot be {value or 'unset'}.", f"Set it to {' or '.join(_CHOICES[known])}."
+        )
+    return known, value.lower()
