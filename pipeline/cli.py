@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 DEFAULT_CONFIG = Path("tailrace.toml")
 ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The config file.")]
 FormatOption = Annotated[OutputFormat, typer.Option("--format", help="arrow is an IPC stream.")]
+UserOption = Annotated[str | None, typer.Option("--user", metavar="NAME", help="Act with this user's rights.")]
 
 app = typer.Typer(
     help="Mirrors MySQL and Postgres into encrypted Delta Lake tables, with a change feed.",
@@ -140,16 +141,16 @@ def sql(
     script: Annotated[str | None, typer.Argument(help="Without it, a shell.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     output_format: FormatOption = OutputFormat.TABLE,
+    user: UserOption = None,
 ) -> None:
     """Run SQL statements and print the last result."""
-    from pipeline.output import write
-    from pipeline.shell import run_shell
+    from pipeline.shell import run_shell, show
     from tailrace.connection import Connection
 
-    with Connection.open(config) as connection:
+    with Connection.open(config, user) as connection:
         if script is None:
             raise typer.Exit(run_shell(connection, output_format))
-        write(connection.stream(script), output_format, sys.stdout.buffer)
+        show(connection.stream(script), output_format)
 
 
 @app.command()
@@ -160,6 +161,7 @@ def changes(
     follow: Annotated[bool, typer.Option("--follow", help="Go on printing new versions, until stopped.")] = False,
     config: ConfigOption = DEFAULT_CONFIG,
     output_format: FormatOption = OutputFormat.TABLE,
+    user: UserOption = None,
 ) -> None:
     """Print a table's change feed."""
     from pipeline.supervisor import stop_on_signals
@@ -172,10 +174,10 @@ def changes(
 
     ends = parse_point(start), None if end is None else parse_point(end)
     with contextlib.ExitStack() as stack:
-        if not config.exists() and Path(table).is_dir():
+        if user is None and not config.exists() and Path(table).is_dir():
             found = open_folder(table)
         else:
-            found = stack.enter_context(Connection.open(config)).open_table(table)
+            found = stack.enter_context(Connection.open(config, user)).open_table(table)
         if stop:
             print_growing_feed(found, *ends, output_format, sys.stdout.buffer, stop)
         else:

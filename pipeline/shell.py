@@ -1,66 +1,84 @@
-"""The prompt of `tailrace sql`. It keeps no history file, which would hold values in clear."""
+"""The prompt of `tailrace sql`, which also runs a script that is piped in."""
 
-import contextlib
-import importlib
 import sys
 from collections.abc import Iterator
 
+import pyarrow as pa
+
+from pipeline.line_editor import LineEditor
 from pipeline.output import OutputFormat, printable, write
 from tailrace.connection import Connection
 from tailrace.errors import TailraceError
-from tailrace.sql.tokens import is_complete, split_statements, text_of
+from tailrace.sql.context import message_of
+from tailrace.sql.tokens import is_complete, split_statements
 
 _PROMPT, _CONTINUATION = "tailrace> ", "       -> "
 _FAREWELLS = ("exit", "quit", "\\q")
 
 
 def run_shell(connection: Connection, format: OutputFormat) -> int:
-    """Run statements from stdin until it ends, and return the exit status: 1 if a piped statement failed."""
-    interactive = sys.stdin.isatty()
-    if interactive:
-        with contextlib.suppress(ImportError):
-            importlib.import_module("readline")  # Gives `input` line editing.
-        print("End a statement with `;`. Ctrl-C cancels it, and Ctrl-D leaves.", file=sys.stderr)
-    failed = False
-    for script in _scripts(interactive):
+    """Run statements from stdin until it ends, and return the exit status. A piped script stops at its first error."""
+    editor = LineEditor(connection.context) if sys.stdin.isatty() else None
+    if editor:
+        print("End a statement with `;`. Tab completes, Ctrl-C cancels, and Ctrl-D leaves.", file=sys.stderr)
+    for first_line, script in _scripts(editor):
+        start = 0
         try:
             for tokens in split_statements(script):
-                write(connection.stream(text_of(tokens)), format, sys.stdout.buffer)
+                start = tokens[0].start
+                show(connection.stream(tokens[0].script[start : tokens[-1].stop]), format)
         except TailraceError as error:
-            failed = True
             print(*map(printable, f"Error: {error}".split("\n")), sep="\n", file=sys.stderr)
+            if not editor:
+                line = first_line + script.count("\n", 0, start)
+                print(f"The script stopped at the statement that begins on its line {line}.", file=sys.stderr)
+                return error.exit_code
         except KeyboardInterrupt:
-            if not interactive:
+            if not editor:
                 raise
             print("Cancelled.", file=sys.stderr)
-    return int(failed and not interactive)
+    return 0
 
 
-def _scripts(interactive: bool) -> Iterator[str]:
-    pending = ""
+def show(result: pa.RecordBatchReader, format: OutputFormat) -> None:
+    """A confirmation is not data, so it stays out of the formats that programs read."""
+    write(result, format, sys.stdout.buffer)
+    if message := message_of(result.schema):
+        stream = sys.stdout if format is OutputFormat.TABLE else sys.stderr
+        print(*map(printable, message.split("\n")), sep="\n", file=stream, flush=True)
+
+
+def _scripts(editor: LineEditor | None) -> Iterator[tuple[int, str]]:
+    """Each with the number of its first line."""
+    pending, lines_read = "", 0
     while True:
         try:
-            line = _read_line((_CONTINUATION if pending else _PROMPT) if interactive else "")
+            line = _read_line(editor, pending)
         except EOFError:
-            yield pending
+            yield lines_read + 1 - pending.count("\n"), pending
             return
         except KeyboardInterrupt:
-            if not interactive:
+            if not editor:
                 raise
             print(file=sys.stderr)
             pending = ""
             continue
         if not pending and line.strip().rstrip(";").lower() in _FAREWELLS:
             return
-        pending += line + "\n"
+        pending, lines_read = pending + line + "\n", lines_read + 1
         # Not after every line, which would take quadratic time on a long statement.
         may_be_complete = ";" in line or "*/" in line or pending.count("\n") == 1
         if may_be_complete and is_complete(pending):
-            yield pending
+            if editor:
+                editor.remember(pending)
+            yield lines_read + 1 - pending.count("\n"), pending
             pending = ""
 
 
-def _read_line(prompt: str) -> str:
+def _read_line(editor: LineEditor | None, pending: str) -> str:
+    if editor is None:
+        return input()
+    editor.earlier_lines, prompt = pending, _CONTINUATION if pending else _PROMPT
     if sys.stdout.isatty():
         return input(prompt)
     print(prompt, end="", file=sys.stderr, flush=True)  # Not among the results.

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from tailrace.connection import Connection
 
 
-def connect(config_path: "str | Path" = "tailrace.toml") -> "Connection":
-    """Open the warehouse of a config file, to run SQL and read change feeds."""
+def connect(config_path: "str | Path" = "tailrace.toml", user: str | None = None) -> "Connection":
+    """Open the warehouse of a config file, to run SQL and read change feeds: as `user`, or else as the owner."""
     from tailrace.connection import Connection  # Here, so that importing the package does not load Arrow.
 
-    return Connection.open(config_path)
+    return Connection.open(config_path, user)

@@ -30,13 +30,23 @@ GivenPoint = int | datetime | str
 class Connection:
     """Owns its warehouse. It remembers USE, so give each thread its own."""
 
-    def __init__(self, warehouse: Warehouse) -> None:
-        self._warehouse, self._context = warehouse, Context(warehouse)
+    def __init__(self, warehouse: Warehouse, user: str | None = None) -> None:
+        """It acts with the rights of `user`, whose password is not asked for. Without one it is the owner's."""
+        self._warehouse, self._context = warehouse, Context(warehouse, user)
         self._closed = False
 
     @classmethod
-    def open(cls, config_path: str | Path) -> Self:
-        return cls(Warehouse(load_config(Path(config_path))))
+    def open(cls, config_path: str | Path, user: str | None = None) -> Self:
+        warehouse = Warehouse(load_config(Path(config_path)))
+        try:
+            return cls(warehouse, user)
+        except BaseException:
+            warehouse.close()
+            raise
+
+    @property
+    def context(self) -> Context:
+        return self._context
 
     def __enter__(self) -> Self:
         return self
@@ -93,8 +103,10 @@ class Connection:
             try:
                 return self._warehouse.open_table(self._context.find_table(parse_table_name(table)))
             except (NotFound, SqlError):
-                if not _looks_like_folder(table):
+                # Without a look at the disk for any other user, which would tell what is there.
+                if not (_looks_like_folder(table) if self._context.is_owner else "/" in table):
                     raise
+        self._context.require_owner("read a table by its path")
         return DeltaTable(_storage_at(table), self._warehouse.master_key)
 
     def _require_open(self) -> None:

@@ -2,27 +2,22 @@
 
 import weakref
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import TYPE_CHECKING, Protocol
 
 import pyarrow as pa
 
-from tailrace.catalog import TableEntry
-from tailrace.errors import SqlError
-from tailrace.sql.names import TableName
+from tailrace import lifecycle
+from tailrace.catalog import TableEntry, resolve_name, resolve_table
+from tailrace.errors import AccessDenied, NotFound, SqlError
+from tailrace.sql.names import TableName, spelled
 from tailrace.sql.tokens import Token
+from tailrace.users import Access, Users
 from tailrace.warehouse import Warehouse
 
 if TYPE_CHECKING:
     from tailrace.sql.engine import Engine
 
-
-class Access(IntEnum):
-    """Each includes those before it."""
-
-    READ = 1
-    WRITE = 2
-    ADMIN = 3
+__all__ = ["Access", "Context", "Statement", "confirmation", "message_of"]
 
 
 class Statement(Protocol):
@@ -34,33 +29,88 @@ def confirmation(message: str) -> pa.Table:
     return pa.table({}, metadata={"message": message})
 
 
+def message_of(result: pa.Schema) -> str | None:
+    message = (result.metadata or {}).get(b"message")
+    return message.decode() if message else None
+
+
 class Context:
+    """Rights are read anew for each check. A database that the user has none on looks like one that does not exist."""
+
     def __init__(self, warehouse: Warehouse, user: str | None = None) -> None:
         """Without a `user`, it is the owner's: whoever holds the config and the master key."""
-        self.warehouse, self.user = warehouse, user
+        self.warehouse, self.users = warehouse, Users(warehouse.catalog)
+        self.user = None if user is None else self.users.find(user)
         self.database: str | None = None
         """As set by USE."""
         self._engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+        self._has_written = False
 
     @property
     def is_owner(self) -> bool:
         return self.user is None
 
+    def require_owner(self, deed: str) -> None:
+        if not self.is_owner:
+            raise AccessDenied(
+                f"Only the owner has permission to {deed}, and this is user {self.user}.",
+                "Ask whoever holds the config and the master key.",
+            )
+
+    def require(self, database: str, access: Access) -> None:
+        """The database is given by its exact name."""
+        if self.user is not None and self.users.rights(self.user).get(database, 0) < access:
+            raise AccessDenied(
+                f"User {self.user} has no {access.name} permission on database {database}.",
+                f"Ask for GRANT {access.name} ON DATABASE {spelled(database)} TO {spelled(self.user)}.",
+            )
+        self._has_written |= access >= Access.WRITE
+
+    def databases(self, access: Access = Access.READ) -> list[str]:
+        if self.user is None:
+            return self.warehouse.catalog.databases()
+        return [database for database, held in self.users.rights(self.user).items() if held >= access]
+
+    def tables(self, database: str | None = None, dropped: bool = False) -> list[TableEntry]:
+        """Those that the user may read: of one database, given by its exact name, or of all."""
+        entries = self.warehouse.catalog.tables(database, dropped)
+        if dropped:
+            entries = [entry for entry in entries if lifecycle.is_undroppable(self.warehouse, entry)]
+        readable = None if self.is_owner else self.databases()
+        return [entry for entry in entries if readable is None or entry.database in readable]
+
     def find_database(self, name: str | None, access: Access) -> str:
         """Without a name, the one in use."""
         if (name := name or self.database) is None:
             raise SqlError("No database is in use.", "Write DATABASE.NAME, or run USE DATABASE first.")
-        return self.warehouse.catalog.find_database(name)
+        try:
+            database = resolve_name(name, self.databases(), "database", "SHOW DATABASES")
+        except NotFound as error:
+            if self.is_owner:
+                raise
+            cause = f"{error.cause.rstrip('.')} on which user {self.user} has {access.name} permission."
+            raise NotFound(cause, error.remedy) from None
+        self.require(database, access)
+        return database
 
     def find_table(self, name: TableName, access: Access = Access.READ) -> TableEntry:
-        return self.warehouse.catalog.find_table(name.database or self.database, name.table)
+        database = self.find_database(name.database, access) if name.database or self.database else None
+        entry = resolve_table(name.table, self.tables(database))
+        self.require(entry.database, access)
+        return entry
+
+    def tidy_up(self) -> None:
+        """After a script. One that only reads leaves the warehouse as it is."""
+        if self._has_written:
+            self._has_written = False
+            lifecycle.purge_expired(self.warehouse)
 
     def engine(self) -> "Engine":
         """A new one, which the caller closes."""
         # Here, so that only queries pay for loading DuckDB.
         from tailrace.sql.engine import Engine
 
-        engine = Engine()
+        engine = Engine(sandboxed=not self.is_owner)
         self._engines.add(engine)
         return engine
 

@@ -1,7 +1,8 @@
 """The results of SHOW and DESCRIBE. They come from the catalog and the log, so they need no key."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +19,8 @@ _TEXTS, _MAPPING = pa.list_(_TEXT), pa.map_(_TEXT, _TEXT)
 _STATE = {"rows": _COUNT, "bytes": _COUNT, "files": _COUNT, "version": _COUNT, "last_modified": _MOMENT}
 _LISTED = {"kind": _TEXT, "database": _TEXT, **_STATE, "error": _TEXT}
 _TABLES = pa.schema({"name": _TEXT, **_LISTED})
-_DROPPED = pa.schema({"name": _TEXT, "id": _TEXT, "dropped_at": _MOMENT, "location": _TEXT, **_LISTED})
+_FATE = {"dropped_at": _MOMENT, "purged_at": _MOMENT, "time_left": _TEXT}
+_DROPPED = pa.schema({"name": _TEXT, "id": _TEXT, **_FATE, "location": _TEXT, **_LISTED})
 _COLUMNS = pa.schema({"name": _TEXT, "type": _TEXT, "comment": _TEXT})
 _DETAIL = pa.schema(
     {
@@ -63,15 +65,18 @@ def databases(names: Sequence[str]) -> pa.Table:
     return pa.table({"name": pa.array(names, _TEXT)})
 
 
-def tables(found: Iterable[tuple[TableEntry, DeltaTable]], dropped: bool) -> pa.Table:
+def tables(found: Iterable[tuple[TableEntry, DeltaTable]]) -> pa.Table:
+    return pa.Table.from_pylist([_listed(entry, table) for entry, table in found], _TABLES)
+
+
+def dropped_tables(
+    found: Iterable[tuple[TableEntry, DeltaTable]], purge_time: Callable[[TableEntry], float]
+) -> pa.Table:
     rows = []
     for entry, table in found:
-        try:
-            state = _state(table.log.snapshot())
-        except TailraceError as error:
-            state = {"error": error.cause}
-        rows.append(_identity(entry, table) | state | {"dropped_at": int((entry.dropped_at or 0) * 1e6)})
-    return pa.Table.from_pylist(rows, _DROPPED if dropped else _TABLES)
+        times = {"dropped_at": int((entry.dropped_at or 0) * 1e6), "purged_at": int(purge_time(entry) * 1e6)}
+        rows.append(_listed(entry, table) | times | {"time_left": _in_words(purge_time(entry) - time.time())})
+    return pa.Table.from_pylist(rows, _DROPPED)
 
 
 def columns(table: DeltaTable) -> pa.Table:
@@ -101,6 +106,18 @@ def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
 def history(table: DeltaTable, limit: int | None) -> pa.Table:
     versions = table.log.versions()[::-1][:limit]
     return pa.Table.from_pylist([_history_row(table.log.commit(version)) for version in versions], _HISTORY)
+
+
+def _listed(entry: TableEntry, table: DeltaTable) -> dict[str, Any]:
+    try:
+        return _identity(entry, table) | _state(table.log.snapshot())
+    except TailraceError as error:
+        return _identity(entry, table) | {"error": error.cause}
+
+
+def _in_words(seconds: float) -> str:
+    hours, minutes = divmod(max(int(seconds), 0) // 60, 60)
+    return f"{hours // 24}d {hours % 24}h" if hours >= 24 else f"{hours}h {minutes}m"
 
 
 def _identity(entry: TableEntry, table: DeltaTable) -> dict[str, Any]:

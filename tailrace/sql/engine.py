@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from tailrace.errors import ConfigError, SqlError
+from tailrace.sql.sandbox import require_harmless
 from tailrace.sql.scans import Scan
 from tailrace.sql.tokens import quoted
 
@@ -35,7 +36,9 @@ _OUT_OF_MEMORY = (
 
 
 class Engine:
-    def __init__(self) -> None:
+    def __init__(self, sandboxed: bool = False) -> None:
+        """A `sandboxed` one reaches nothing but the tables that it is given."""
+        self._sandboxed = sandboxed
         self._scans: list[Scan] = []
         self._views: dict[tuple[str, str], list[Scan]] = {}
         self._resources = contextlib.ExitStack()
@@ -46,6 +49,8 @@ class Engine:
         self.close = weakref.finalize(self, self._resources.close)
         self._limit_memory()
         self._database.execute("SET TimeZone = 'UTC'; SET python_enable_replacements = false")
+        if sandboxed:
+            self._database.execute("SET enable_external_access = false")
         self._database.execute("SET enable_progress_bar = false; SET lock_configuration = true")
 
     def parse(self, text: str) -> dict[str, Any] | None:
@@ -57,6 +62,8 @@ class Engine:
                 raise SqlError("The query is nested too deeply.", "Use IN lists or VALUES for long chains.") from None
             if tree.get("error_type") == "parser":
                 self._database.extract_statements(text)  # Raises the same error, with a pointer to its place.
+        if self._sandboxed:
+            require_harmless(tree, text)
         return None if tree["error"] else tree
 
     def expose(self, scan: Scan, database: str, table: str) -> str:

@@ -1,9 +1,11 @@
 """SHOW and DESCRIBE, for databases and tables."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
+from tailrace import lifecycle
 from tailrace.sql import describe
 from tailrace.sql.context import Access, Context, Statement
 from tailrace.sql.names import TableName, read_table_name
@@ -15,7 +17,7 @@ _QUERY_STARTS = frozenset({"SELECT", "WITH", "FROM", "VALUES", "PIVOT", "UNPIVOT
 @dataclass(frozen=True)
 class ShowDatabases:
     def run(self, context: Context) -> pa.Table:
-        return describe.databases(context.warehouse.catalog.databases())
+        return describe.databases(context.databases())
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,14 @@ class ShowTables:
     dropped: bool
 
     def run(self, context: Context) -> pa.Table:
-        warehouse = context.warehouse
-        within = context.database if self.database is None else context.find_database(self.database, Access.READ)
-        found = ((entry, warehouse.open_table(entry)) for entry in warehouse.catalog.tables(within, self.dropped))
-        return describe.tables(found, self.dropped)
+        warehouse, within = context.warehouse, self.database or context.database
+        outlives_database = self.dropped and within is not None and context.tables(within, dropped=True)
+        if within is not None and not outlives_database:
+            within = context.find_database(within, Access.READ)
+        found = ((entry, warehouse.open_table(entry)) for entry in context.tables(within, self.dropped))
+        if self.dropped:
+            return describe.dropped_tables(found, partial(lifecycle.purge_time, warehouse))
+        return describe.tables(found)
 
 
 @dataclass(frozen=True)
@@ -62,9 +68,9 @@ def parse(cursor: Cursor) -> Statement | None:
     if cursor.accept("SHOW", "TABLES"):
         dropped = cursor.accept("DROPPED")
         database = cursor.name("a database name") if cursor.accept("IN") or cursor.accept("FROM") else None
-        return ShowTables(database, dropped)
+        return ShowTables(database, dropped or cursor.accept("DROPPED"))
     for verb in ("DESCRIBE", "DESC"):
-        if not any(cursor.sees(verb, start) for start in _QUERY_STARTS) and cursor.accept(verb):
+        if not any(token.keyword in _QUERY_STARTS for token in cursor.tokens[1:2]) and cursor.accept(verb):
             return _describe(cursor)
     return None
 

@@ -1,10 +1,13 @@
-"""Table names as SQL spells them."""
+"""Names as SQL spells them."""
 
+import re
 from dataclasses import dataclass
 
 from tailrace.errors import SqlError
-from tailrace.sql.tokens import Cursor, tokenize
+from tailrace.sql.tokens import Cursor, quoted, tokenize
 
+_LONGEST_NAME = 128
+_SEPARATORS = {"database": ".", "user": ":"}
 _REMEDY = 'Write table or database.table, and put a part that is not a plain word in double quotes: shop."odd name".'
 
 
@@ -12,6 +15,20 @@ _REMEDY = 'Write table or database.table, and put a part that is not a plain wor
 class TableName:
     database: str | None
     table: str
+
+
+def spelled(name: str) -> str:
+    return name if re.fullmatch(r"[^\W\d]\w*", name) else quoted(name)
+
+
+def read_new_name(cursor: Cursor, noun: str) -> str:
+    """Of a database or a user. A dot ends the one in a table's full name, and a colon the other in HTTP Basic."""
+    name = cursor.name(f"a {noun} name")
+    if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()) or _SEPARATORS[noun] in name:
+        cursor.position -= 1
+        remedy = f"Use 1 to {_LONGEST_NAME} printable characters, and no `{_SEPARATORS[noun]}`."
+        raise cursor.error(f"That cannot be the name of a {noun}.", remedy)
+    return name
 
 
 def read_table_name(cursor: Cursor) -> TableName:

@@ -1,22 +1,39 @@
-"""Running a script, statement by statement."""
+"""Running a script: all of it is parsed first, and it stops at its first error."""
+
+import contextlib
+from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tailrace.errors import SqlError
-from tailrace.sql.context import Context, Statement
-from tailrace.sql.statements import parse_script
+from tailrace.errors import SqlError, TailraceError
+from tailrace.sql.context import Context
+from tailrace.sql.explanations import explain
+from tailrace.sql.statements import parse_statement
+from tailrace.sql.tokens import split_statements
 
 
 def run_script(script: str, context: Context) -> pa.RecordBatchReader:
-    statements = parse_script(script)
-    if not statements:
+    texts, statements = split_statements(script), []
+    if not texts:
         raise SqlError("The script has no statement.", "Try SHOW TABLES.")
-    for statement in statements[:-1]:
-        for _ in _execute(statement, context):  # To its end, so that its errors stop the script.
-            pass
-    return _execute(statements[-1], context)
 
+    @contextlib.contextmanager
+    def explaining(number: int, is_running: bool) -> Iterator[None]:
+        try:
+            yield
+        except TailraceError as error:
+            explain(error, texts[number - 1], number, len(texts), is_running)
+            raise
 
-def _execute(statement: Statement, context: Context) -> pa.RecordBatchReader:
-    result = statement.run(context)
-    return result.to_reader() if isinstance(result, pa.Table) else result
+    for number, tokens in enumerate(texts, 1):
+        with explaining(number, is_running=False):
+            statements.append(parse_statement(tokens))
+    for number, statement in enumerate(statements, 1):
+        with explaining(number, is_running=True):
+            result = statement.run(context)
+            reader = result.to_reader() if isinstance(result, pa.Table) else result
+            if number < len(statements):
+                for _ in reader:  # To its end, so that its errors stop the script.
+                    pass
+    context.tidy_up()
+    return reader

@@ -5,16 +5,25 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from tailrace.errors import SqlError
 from tailrace.sql import (
     databases,
+    drops,
     listings,
+    permissions,
 )
 from tailrace.sql.context import Context, Statement
-from tailrace.sql.tokens import Cursor, Token, split_statements
+from tailrace.sql.tokens import Cursor, Token
 
+_QUERY_STARTS = (
+    *("SELECT", "WITH", "FROM", "VALUES", "TABLE", "(", "EXPLAIN", "SUMMARIZE", "DESCRIBE", "DESC"),
+    *("PIVOT", "PIVOT_WIDER", "UNPIVOT", "PIVOT_LONGER"),
+)
 # Each returns None, consuming nothing, for a statement of another family. The first to claim one has it.
 _FAMILIES: Sequence[Callable[[Cursor], Statement | None]] = [
     databases.parse,
+    drops.parse,
+    permissions.parse,
     # Imports come before plain tables: both begin with CREATE TABLE.
     listings.parse,
 ]
@@ -28,14 +37,21 @@ class Query:
         return context.query(self.tokens)
 
 
-def parse_script(script: str) -> list[Statement]:
-    return [parse_statement(tokens) for tokens in split_statements(script)]
-
-
 def parse_statement(tokens: Sequence[Token]) -> Statement:
+    cursor = Cursor(tokens)
     for parse in _FAMILIES:
-        cursor = Cursor(tokens)
+        cursor.position = 0
         if (statement := parse(cursor)) is not None:
             cursor.expect_end()
             return statement
-    return Query(tokens)
+    if any(map(cursor.sees, _QUERY_STARTS)):
+        return Query(tokens)
+    raise _unclaimed(cursor)
+
+
+def _unclaimed(cursor: Cursor) -> SqlError:
+    """At the furthest word that any family got to."""
+    cursor.position = max(position for position, keywords in cursor.sought.items() if keywords)
+    *others, last = sorted(cursor.sought[cursor.position])
+    choices = f"{', '.join(others)} or {last}" if others else last
+    return cursor.unexpected(choices if cursor.position else "a statement")

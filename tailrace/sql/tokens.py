@@ -1,8 +1,10 @@
 """A script as statements, and a statement as tokens that keep their exact text."""
 
+import difflib
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import ClassVar
 
@@ -11,6 +13,8 @@ from sqlglot.tokenizer_core import TokenType
 from sqlglot.tokens import Tokenizer
 
 from tailrace.errors import SqlError
+from tailrace.sql.places import pointer
+from tailrace.sql.redaction import redact, unclosed_at
 
 
 class Kind(Enum):
@@ -57,6 +61,10 @@ class Token:
     """As DuckDB must see it."""
     space: str
     """What comes before it, with comments blanked out."""
+    script: str = field(default="", compare=False, repr=False)
+    start: int = field(default=0, compare=False)
+    stop: int = field(default=0, compare=False)
+    """Where it was typed in the script."""
 
     @property
     def keyword(self) -> str:
@@ -81,13 +89,14 @@ def tokenize(script: str) -> list[Token]:
     except UnicodeEncodeError:
         raise SqlError("The script is not valid Unicode.", "Write it in UTF-8.") from None
     except TokenError:
-        raise SqlError("A string, a quoted name or a comment is never closed.", "Add its closing mark.") from None
+        cause = f"A string, a quoted name or a comment is never closed.\n{pointer(script, unclosed_at(script))}"
+        raise SqlError(cause, "Add its closing mark.") from None
     tokens, position = [], 0
     for token in found:
         kind, text = _KINDS.get(token.token_type, Kind.SYMBOL), script[token.start : token.end + 1]
         space = re.sub(r"\S", " ", script[position : token.start])
-        tokens.append(Token(kind, token.text, quoted(token.text) if kind is Kind.QUOTED_NAME else text, space))
-        position = token.end + 1
+        text, position = quoted(token.text) if kind is Kind.QUOTED_NAME else text, token.end + 1
+        tokens.append(Token(kind, token.text, text, space, script, token.start, position))
     return tokens
 
 
@@ -114,14 +123,19 @@ class Cursor:
 
     def __init__(self, tokens: Sequence[Token], position: int = 0) -> None:
         self.tokens, self.position = tokens, position
+        self.sought: defaultdict[int, set[str]] = defaultdict(set)
+        """By position, the keywords that were looked for in vain."""
 
     @property
     def at_end(self) -> bool:
         return self.position >= len(self.tokens)
 
     def sees(self, *keywords: str) -> bool:
-        ahead = self.tokens[self.position : self.position + len(keywords)]
-        return tuple(token.keyword for token in ahead) == keywords
+        for position, keyword in enumerate(keywords, self.position):
+            if position >= len(self.tokens) or self.tokens[position].keyword != keyword:
+                self.sought[position].add(keyword)
+                return False
+        return True
 
     def accept(self, *keywords: str) -> bool:
         seen = self.sees(*keywords)
@@ -151,6 +165,16 @@ class Cursor:
         return int(self.take(expected, Kind.NUMBER))
 
     def unexpected(self, expected: str) -> SqlError:
-        before = " ".join(text_of(self.tokens[max(self.position - 6, 0) : self.position]).split())
-        found = "nothing" if self.at_end else self.tokens[self.position].text
-        return SqlError(f"Expected {expected}{f' after `{before}`' if before else ''}, but found {found}.")
+        if self.at_end:
+            return self.error(f"Expected {expected}, but found nothing.")
+        token = self.tokens[self.position]
+        found = redact(token.script, token.start, token.stop) if token.script else token.text
+        near = difflib.get_close_matches(token.keyword, self.sought[self.position], n=1, cutoff=0.7)
+        return self.error(f"Expected {expected}, but found {found}.", f"Did you mean {near[0]}?" if near else None)
+
+    def error(self, cause: str, remedy: str | None = None) -> SqlError:
+        """Pointing at the next token."""
+        token = self.tokens[min(self.position, len(self.tokens) - 1)] if self.tokens else None
+        if token is None or not token.script:
+            return SqlError(cause, remedy)
+        return SqlError(f"{cause}\n{pointer(token.script, token.stop if self.at_end else token.start)}", remedy)

@@ -1,0 +1,96 @@
+"""Hiding passwords and credentials in SQL text. It goes by looks, as the text may be misspelt or cut short."""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+
+MASK = "***"
+_PIECE = re.compile(
+    r"""(?P<comment>--[^\n]*|\#[^\n]*|/\*.*?(?:\*/|\Z))
+    |(?P<string>[eE]'(?:\\.|''|[^'])*'?|'(?:''|[^'])*'?|\$(?P<tag>\w*)\$.*?(?:\$(?P=tag)\$|\Z))
+    |(?P<quoted>"(?:""|[^"])*"?|`[^`]*`?)|(?P<word>\w+)|\S""",
+    re.VERBOSE | re.DOTALL,
+)
+_SECRET_WORD = re.compile(r"(?i)passw|secret|token|credential|identified|authorization|access_?key|key_?id|api_?key")
+_URL = re.compile(r"(?s)://(?P<login>.*@)?[^?#]*(?:[?#](?P<query>.*[^'\"`]))?")
+_PLAIN_IN_USER_STATEMENTS = frozenset({"WITH", "SET", "PASSWORD", "IDENTIFIED", "BY", "=", "NULL", ";"})
+Piece = re.Match[str]
+
+
+def redact(text: str, start: int = 0, stop: int | None = None) -> str:
+    """That part of the text, with a mask in place of each secret."""
+    stop, parts = len(text) if stop is None else stop, []
+    for secret in secrets_in(text):
+        if secret.stop > start and secret.start < stop:
+            parts += [text[start : secret.start], MASK]
+            start = secret.stop
+    return "".join([*parts, text[start:stop]])
+
+
+def secrets_in(text: str, certain: bool = False) -> list[range]:
+    """Unless only the `certain` ones are wanted, also all strings and comments that stand near a secret."""
+    statements: list[list[Piece]] = [[]]
+    for piece in _PIECE.finditer(text):
+        statements[-1].append(piece)
+        statements += [[]] if piece[0] == ";" else []
+    spans = (span for pieces in statements for span in _secrets_of(pieces, certain))
+    joined: list[range] = []
+    for span in sorted(filter(None, spans), key=lambda span: span.start):
+        if joined and span.start <= joined[-1].stop:
+            span = range(joined[-1].start, max(joined.pop().stop, span.stop))
+        joined.append(span)
+    return joined
+
+
+def unclosed_at(text: str) -> int:
+    """Where the last piece begins. One that is never closed takes up the rest of the text."""
+    return max((piece.start() for piece in _PIECE.finditer(text)), default=0)
+
+
+def _secrets_of(pieces: Sequence[Piece], certain: bool) -> Iterator[range]:
+    code = [piece for piece in pieces if not piece["comment"]]
+    after_name = _after_user_name(code)
+    names_secret = any(_SECRET_WORD.search(piece[0]) for piece in code if not piece["string"])
+    has_url = any("://" in piece[0] for piece in code)
+    if after_name is not None:
+        yield from (_inside(piece) for piece in code[after_name:] if piece[0].upper() not in _PLAIN_IN_USER_STATEMENTS)
+    if has_url or (names_secret and code[0][0].upper() in ("COPY", "CREATE", "PUT", "SET")):
+        yield from _option_values(code)
+    for piece in pieces:
+        if url := _URL.search(piece.string, piece.start(), piece.end()):
+            yield range(url.start("login"), url.end("login") - 1)  # Empty if there is none.
+            yield range(*url.span("query"))
+        elif not certain and piece["string"] and (names_secret or has_url or after_name is not None):
+            yield _inside(piece)
+        if not certain and piece["comment"] and _SECRET_WORD.search(piece[0]):
+            yield range(piece.start() + 2, piece.end() - 2 * piece[0].endswith("*/"))
+
+
+def _after_user_name(code: Sequence[Piece]) -> int | None:
+    """Where the rest of a CREATE or ALTER USER begins."""
+    words = [piece[0].upper() for piece in code[:5]]
+    if len(words) < 3 or not difflib.get_close_matches(words[0], ("CREATE", "ALTER")):
+        return None
+    if not difflib.get_close_matches(words[1], ("USER", "ROLE"), cutoff=0.7):
+        return None
+    name = 5 if words[2:] == ["IF", "NOT", "EXISTS"] else 2
+    return name if words[2] == "PASSWORD" else name + 1
+
+
+def _option_values(code: Sequence[Piece]) -> Iterator[range]:
+    """Of the options that name a secret, however they are quoted."""
+    for number, piece in enumerate(code):
+        if piece["string"] or "://" in piece[0] or not _SECRET_WORD.search(piece[0]):
+            continue
+        rest = code[number + 1 :]
+        rest = rest[next((at for at, other in enumerate(rest) if other[0] not in ("=", ">", ":")), len(rest)) :]
+        value = rest[: next((at for at, other in enumerate(rest) if other[0] in (",", ")", ";")), len(rest))]
+        if value:
+            yield range(_inside(value[0]).start, _inside(value[-1]).stop)
+
+
+def _inside(piece: Piece) -> range:
+    """Without its quotes."""
+    text = piece[0]
+    opened = text[0] in "'\"`"
+    return range(piece.start() + opened, piece.end() - (opened and len(text) > 1 and text[-1] == text[0]))

@@ -1,0 +1,84 @@
+"""The users of a warehouse, and what each may do in each database."""
+
+import time
+from dataclasses import dataclass
+from enum import IntEnum
+
+import sqlalchemy as sa
+
+from tailrace import passwords
+from tailrace.catalog import GRANTS, USERS, Catalog, resolve_name
+
+
+class Access(IntEnum):
+    """Each includes those before it."""
+
+    READ = 1
+    WRITE = 2
+    ADMIN = 3
+
+
+@dataclass(frozen=True)
+class User:
+    name: str
+    has_password: bool
+    created_at: float
+
+
+class Users:
+    """Names are exact, as `find` and the catalog give them."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def all(self) -> list[User]:
+        with self._catalog.transaction() as connection:
+            rows = sorted(connection.execute(USERS.select()))
+        return [User(row.name, row.password_hash is not None, row.created_at) for row in rows]
+
+    def find(self, name: str) -> str:
+        return resolve_name(name, [user.name for user in self.all()], "user", "SHOW USERS")
+
+    def authenticate(self, name: str, password: str) -> str | None:
+        """The user's exact name, if that is their password. A user without one cannot sign in."""
+        with self._catalog.transaction() as connection:
+            rows = connection.execute(USERS.select()).all()
+        found = next((row for row in rows if row.name.casefold() == name.casefold()), None)
+        is_right = passwords.matches(password, found.password_hash if found else None)
+        return found.name if found and is_right else None
+
+    def add(self, name: str, password: str | None) -> None:
+        values = {"name": name, "password_hash": _hashed(password), "created_at": time.time()}
+        with self._catalog.transaction() as connection:
+            connection.execute(USERS.insert().values(values))
+
+    def set_password(self, name: str, password: str | None) -> None:
+        change = USERS.update().filter_by(name=name).values(password_hash=_hashed(password))
+        with self._catalog.transaction() as connection:
+            connection.execute(change)
+
+    def remove(self, name: str) -> None:
+        with self._catalog.transaction() as connection:
+            connection.execute(USERS.delete().filter_by(name=name))
+
+    def rights(self, name: str) -> dict[str, Access]:
+        """The most that the user may do, by database."""
+        query = sa.select(GRANTS.c.database, GRANTS.c.access).filter_by(user_name=name)
+        with self._catalog.transaction() as connection:
+            return dict(sorted((database, Access[access]) for database, access in connection.execute(query)))
+
+    def grant(self, name: str, database: str, access: Access) -> None:
+        key = {"user_name": name, "database": database, "access": access.name}
+        with self._catalog.transaction() as connection:
+            connection.execute(GRANTS.delete().filter_by(**key))
+            connection.execute(GRANTS.insert().values(key))
+
+    def revoke(self, name: str, database: str, access: Access) -> None:
+        """Also the grants that include it, or the user would keep it."""
+        including = GRANTS.c.access.in_([other.name for other in Access if other >= access])
+        with self._catalog.transaction() as connection:
+            connection.execute(GRANTS.delete().filter_by(user_name=name, database=database).where(including))
+
+
+def _hashed(password: str | None) -> str | None:
+    return None if password is None else passwords.hash_password(password)
