@@ -23,13 +23,11 @@ class Operation:
     description: str | None = None
     user: str | None = None
     """By default, the account that runs this process."""
-    user: str | None = None
-    """None for the owner, who goes by the name of the account that runs the process."""
 
     def action(self, timestamp: int, read_version: int | None, is_blind_append: bool) -> Action:
         body: Body = {
             "timestamp": timestamp,
-            "userName": self.user or self.user or _account(),
+            "userName": self.user or _account(),
             "operation": self.name,
             "operationParameters": {name: _as_text(value) for name, value in self.parameters.items()},
             "readVersion": read_version,

@@ -1,7 +1,6 @@
 """An error in terms of the script as it was typed. DuckDB saw another text, in which it points at the place."""
 
 import itertools
-import os
 import re
 from collections.abc import Sequence
 
@@ -28,7 +27,8 @@ def explain(error: TailraceError, tokens: Sequence[Token], number: int, count: i
         cause, error.remedy = (_without_secrets(text, tokens) for text in (cause, error.remedy))
     if count > 1:
         earlier = "nothing has run" if not is_running or number == 1 else "those before it have taken effect"
-        cause = f"Statement {number} of {count}, on line {line_of(script, tokens[0].start)}, failed; {earlier}.\n{cause}"
+        line = line_of(script, tokens[0].start)
+        cause = f"Statement {number} of {count}, on line {line}, failed; {earlier}.\n{cause}"
     error.cause = cause + place
     error.args = (error.cause,)
 
@@ -42,10 +42,14 @@ def _token_at(excerpt: re.Match[str], tokens: Sequence[Token]) -> Token | None:
     def fit(number: int) -> int:
         own_before = _squeezed(text_of(tokens[max(number - _CONTEXT_TOKENS, 0) : number]))[::-1]
         own_after = _squeezed(text_of(tokens[number : number + _CONTEXT_TOKENS]))
-        return sum(len(os.path.commonprefix(pair)) for pair in ([before, own_before], [after, own_after]))
+        return _shared_start(before, own_before) + _shared_start(after, own_after)
 
     alike = [n for n, token in enumerate(tokens) if after and after.startswith(_squeezed(token.text)[: len(after)])]
     return tokens[max(alike, key=fit)] if alike else None
+
+
+def _shared_start(one: str, other: str) -> int:
+    return sum(itertools.takewhile(bool, map(str.__eq__, one, other)))
 
 
 def _squeezed(text: str) -> str:
