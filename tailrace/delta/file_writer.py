@@ -73,9 +73,9 @@ class FileWriter:
     def _write_files(self, waiting: list[pa.Table]) -> None:
         partition_columns = [self.metadata.physical_names[name] for name in self.metadata.partition_columns]
         while waiting:
-            schema = waiting[0].schema
-            rows = pa.concat_tables(part for part in waiting if part.schema == schema)
-            waiting = [part for part in waiting if part.schema != schema]
+            names, types = waiting[0].column_names, _types_of(waiting[0])
+            rows = pa.concat_tables(part.select(names) for part in waiting if _types_of(part) == types)
+            waiting = [part for part in waiting if _types_of(part) != types]
             for values, part in partitions.split(self._with_field_ids(rows), partition_columns):
                 self.files.append(self._write_file(values, part))
 
@@ -99,3 +99,7 @@ class FileWriter:
         ids = {name: {"PARQUET:field_id": str(number)} for name, number in numbers.items() if number is not None}
         fields = [pa.field(column.name, column.type, metadata=ids.get(column.name)) for column in rows.schema]
         return pa.Table.from_arrays(rows.columns, schema=pa.schema(fields))
+
+
+def _types_of(rows: pa.Table) -> dict[str, pa.DataType]:
+    return dict(zip(rows.column_names, rows.schema.types, strict=True))

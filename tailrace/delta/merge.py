@@ -68,7 +68,8 @@ class Merge:
         spans = {"execution": ended - self._started, "scan": scanned - self._started, "rewrite": ended - scanned}
         times = {f"{name}TimeMs": round(seconds * 1000) for name, seconds in spans.items()}
         if transaction.changes.files:
-            operation = Operation("MERGE", self._merge_parameters(), self._merge_metrics() | times, description)
+            metrics = merge_metrics(transaction, self.inserted, self.updated, self.deleted)
+            operation = Operation("MERGE", self._merge_parameters(), metrics | times, description)
         elif transaction.removed and not self.inserted:
             metrics = {"numRemovedFiles": len(transaction.removed), "numDeletedRows": self.deleted}
             metrics |= {"numAddedFiles": 0, "numAddedChangeFiles": 0}
@@ -96,20 +97,20 @@ class Merge:
             "notMatchedPredicates": [{"predicate": "NOT source.deleted", "actionType": "insert"}],
         }
 
-    def _merge_metrics(self) -> dict[str, int]:
-        transaction = self._transaction
-        return {
-            "numSourceRows": self.inserted + self.updated + self.deleted,
-            "numOutputRows": transaction.data.row_count,
-            "numTargetRowsInserted": self.inserted,
-            "numTargetRowsUpdated": self.updated,
-            "numTargetRowsDeleted": self.deleted,
-            "numTargetRowsCopied": transaction.copied_rows,
-            "numTargetFilesAdded": len(transaction.data.files),
-            "numTargetFilesRemoved": len(transaction.removed) - len(transaction.masked),
-            "numTargetDeletionVectorsAdded": len(transaction.masked),
-            "numTargetChangeFilesAdded": len(transaction.changes.files),
-        }
+
+def merge_metrics(transaction: Transaction, inserted: int, updated: int, deleted: int) -> dict[str, int]:
+    return {
+        "numSourceRows": inserted + updated + deleted,
+        "numOutputRows": transaction.data.row_count,
+        "numTargetRowsInserted": inserted,
+        "numTargetRowsUpdated": updated,
+        "numTargetRowsDeleted": deleted,
+        "numTargetRowsCopied": transaction.copied_rows,
+        "numTargetFilesAdded": len(transaction.data.files),
+        "numTargetFilesRemoved": len(transaction.removed) - len(transaction.masked),
+        "numTargetDeletionVectorsAdded": len(transaction.masked),
+        "numTargetChangeFilesAdded": len(transaction.changes.files),
+    }
 
 
 def _labelled(rows: pa.Table, change: str) -> pa.Table:

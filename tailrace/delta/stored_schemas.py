@@ -7,7 +7,14 @@ from functools import lru_cache
 import pyarrow as pa
 
 from tailrace.delta.actions import DataFile, Metadata
-from tailrace.delta.schema import first_type, from_delta_type, physical_name, to_delta_type, widened_types
+from tailrace.delta.schema import (
+    first_type,
+    from_delta_type,
+    from_schema_string,
+    physical_name,
+    to_delta_type,
+    widened_types,
+)
 from tailrace.formats import require_known_format
 
 SCHEMA_ON_READ_PROPERTY = "tailrace.schemaOnRead.version"
@@ -35,7 +42,7 @@ def stored_types(file: DataFile, metadata: Metadata) -> Mapping[str, pa.DataType
     """By physical name. A file without the tag is from when the table followed a source."""
     if _TAG in file.tags:
         return _parsed(file.tags[_TAG])
-    return {physical_name(column): first_type(column) for column in metadata.stored_schema}
+    return _first_types(metadata.schema_string)
 
 
 def needs_own_conversion(files: Iterable[DataFile], metadata: Metadata) -> bool:
@@ -54,3 +61,8 @@ def needs_own_conversion(files: Iterable[DataFile], metadata: Metadata) -> bool:
 @lru_cache(256)
 def _parsed(tag: str) -> Mapping[str, pa.DataType]:
     return {name: from_delta_type(kind) for name, kind in json.loads(tag).items()}
+
+
+@lru_cache(16)
+def _first_types(schema_string: str) -> Mapping[str, pa.DataType]:
+    return {physical_name(column): first_type(column) for column in from_schema_string(schema_string)}

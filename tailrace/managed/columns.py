@@ -56,7 +56,8 @@ def as_managed(metadata: Metadata) -> Metadata:
 
 def column_named(metadata: Metadata, name: str) -> pa.Field | None:
     """Without regard to letter case."""
-    return next((column for column in metadata.stored_schema if column.name.lower() == name.lower()), None)
+    names = list(map(str.lower, metadata.physical_names))
+    return metadata.stored_schema.field(names.index(name.lower())) if name.lower() in names else None
 
 
 def find_column(metadata: Metadata, name: str) -> pa.Field:
@@ -162,9 +163,13 @@ def _retired(metadata: Metadata) -> list[str]:
     return list(json.loads(metadata.properties.get(_RETIRED_PROPERTY, "[]")))
 
 
-def _require_free(metadata: Metadata, name: str) -> None:
+def require_usable_name(name: str) -> None:
     if not name or name.lower() in RESERVED_NAMES:
         raise SqlError(f"A column cannot be called `{name}`: the change feed uses such names.", "Choose another name.")
+
+
+def _require_free(metadata: Metadata, name: str) -> None:
+    require_usable_name(name)
     if (other := column_named(metadata, name)) is not None:
         raise SqlError(
             f"The table {metadata.name} already has a column {other.name}.",

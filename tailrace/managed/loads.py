@@ -30,7 +30,7 @@ class Load:
     def __init__(self, target: Target, partition_by: Sequence[str] = ()) -> None:
         """`partition_by` is for a new table that takes its columns from this load."""
         self.target, self._partition_by = target, partition_by
-        self._may_be_committed = False
+        self._may_be_committed = self._overwrites = False
         self._begin()
 
     @classmethod
@@ -68,6 +68,12 @@ class Load:
                 stored[physical] = kept
         self._transaction.data.write_stored(pa.table(self._padded(stored, len(rows))))
 
+    def replace_table(self) -> None:
+        """The table's rows go in the same commit, so any other that comes first is a CommitConflict."""
+        for file in self.snapshot.files.values():
+            self._transaction.remove(file)
+        self._overwrites = True
+
     def commit(
         self,
         operation: str,
@@ -82,7 +88,7 @@ class Load:
         When another writer came first, `recheck` gets the table as it now is, and raises to give the load up.
         With `has_read`, the rows came from the table itself, so that is a CommitConflict.
         """
-        target, version = self.target, None
+        target, version, has_read = self.target, None, has_read or self._overwrites
         for _ in target.attempts():
             if target.snapshot is not self._transaction.snapshot:
                 if recheck:
@@ -90,10 +96,13 @@ class Load:
                 self._rebase()
             transaction = self._transaction
             transaction.finish_files()
-            if not (transaction.data.files or applications or target.is_new or self._adds_columns):
+            if not (
+                transaction.data.files or transaction.removed or applications or target.is_new or self._adds_columns
+            ):
                 break
             files = transaction.data.files
-            shape = {"mode": "Append", "partitionBy": list(self.metadata.partition_columns), **(parameters or {})}
+            mode = "Overwrite" if self._overwrites else "Append"
+            shape = {"mode": mode, "partitionBy": list(self.metadata.partition_columns), **(parameters or {})}
             metrics = {"numFiles": len(files), "numOutputRows": transaction.data.row_count}
             metrics["numOutputBytes"] = sum(file.size for file in files)
             self._may_be_committed = True
@@ -125,8 +134,9 @@ class Load:
     def _define(self, rows: pa.Table) -> None:
         """A column's type is one that holds what every part of the load has in it."""
         metadata = self.metadata
-        for name, came_as in zip(rows.column_names, rows.schema.types, strict=True):
-            kind, column = casts.storable_type(came_as), columns.column_named(metadata, name)
+        for name, values in zip(rows.column_names, rows.columns, strict=True):
+            came_as = values.type
+            kind, column = casts.storable(values).type, columns.column_named(metadata, name)
             if column is None and name.lower() not in columns.RESERVED_NAMES:
                 metadata = columns.with_column(metadata, columns.Column(name, kind), may_be_hidden=False)
                 self._untyped |= {name} if pa.types.is_null(came_as) else set()
@@ -168,9 +178,7 @@ class Load:
         needed = [metadata.physical_names[name] for name in metadata.partition_columns]
         if stored.keys() <= set(needed):
             needed += [name for name in blanks if name not in needed][:1]
-        stored |= {name: pa.nulls(size, blanks[name]) for name in needed if name not in stored}
-        # In one order, so that parts which differ only in that share files.
-        return {name: stored[name] for name in (*blanks, *sorted(stored)) if name in stored}
+        return stored | {name: pa.nulls(size, blanks[name]) for name in needed if name not in stored}
 
     def _rebase(self) -> None:
         """If the columns changed meanwhile, the rows are read back and stored again under the names now due."""

@@ -55,3 +55,9 @@ class LoadReport:
         if self.missing_columns:
             notes.append(f"NULL, as the load lacks them: {', '.join(self.missing_columns)}.")
         return notes + list(map(str, self.misfits))
+
+
+def counts(message: str, **rows: int) -> pa.Table:
+    """The result of a statement that changes rows, in the columns that Delta users know."""
+    columns = {f"num_{verb}_rows": [count] for verb, count in {"affected": sum(rows.values()), **rows}.items()}
+    return pa.table(columns, metadata={"message": message})

@@ -31,7 +31,7 @@ class Target:
         entry = context.find_table(name, Access.WRITE)
         if entry.kind == TableKind.BINLOG and not allow_binlog:
             raise SqlError(
-                f"{entry.full_name} is a binlog table: it mirrors its source, and would stop matching it if written to.",
+                f"{entry.full_name} is a binlog table: it mirrors its source, which alone may change it.",
                 "Make the change at the source, or take a managed copy with CREATE TABLE … AS SELECT.",
             )
         table = context.warehouse.open_table(entry)

@@ -81,7 +81,7 @@ def dropped_tables(
 
 def columns(table: DeltaTable) -> pa.Table:
     rows = [
-        {"name": column.name, "type": _type_name(column.type), "comment": column_attribute(column, "comment")}
+        {"name": column.name, "type": type_name(column.type), "comment": column_attribute(column, "comment")}
         for column in table.log.snapshot().metadata.stored_schema
     ]
     return pa.Table.from_pylist(rows, _COLUMNS)
@@ -158,14 +158,14 @@ def _as_texts(mapping: Mapping[str, Any]) -> dict[str, str]:
     return {name: value if isinstance(value, str) else json.dumps(value) for name, value in mapping.items()}
 
 
-def _type_name(kind: pa.DataType) -> str:
+def type_name(kind: pa.DataType) -> str:
     """As a cast in a query would spell it."""
     if pa.types.is_decimal(kind):
         return f"DECIMAL({kind.precision},{kind.scale})"
     if pa.types.is_list(kind):
-        return f"{_type_name(kind.value_type)}[]"
+        return f"{type_name(kind.value_type)}[]"
     if pa.types.is_map(kind):
-        return f"MAP({_type_name(kind.key_type)}, {_type_name(kind.item_type)})"
+        return f"MAP({type_name(kind.key_type)}, {type_name(kind.item_type)})"
     if pa.types.is_struct(kind):
-        return f"STRUCT({', '.join(f'{field.name} {_type_name(field.type)}' for field in kind.fields)})"
+        return f"STRUCT({', '.join(f'{field.name} {type_name(field.type)}' for field in kind.fields)})"
     return _TYPE_NAMES[kind]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import uuid
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent import futures
@@ -84,17 +85,25 @@ class Engine:
                 )
         return f"{catalog}.{name}" if number or database.lower() in _BUILT_IN_CATALOGS else name
 
-    def run(self, text: str) -> pa.RecordBatchReader:
-        """The engine closes when the result ends."""
+    def store(self, text: str) -> tuple[str, list[str], int]:
+        """Keep a query's result in memory. Returns how later ones reach it, its columns and its number of rows."""
+        table = f"temp.main.tailrace_{uuid.uuid4().hex}"
+        counted = self._interruptibly(lambda: self._database.execute(f"CREATE TEMP TABLE {table} AS {text}").fetchall())
+        return table, self._database.sql(f"FROM {table}").columns, counted[0][0]
+
+    def run(self, text: str, closes: bool = True) -> pa.RecordBatchReader:
+        """By default, the engine closes when the result ends."""
         result = self._interruptibly(lambda: self._database.sql(text).to_arrow_reader(_BATCH_ROWS))
         self._resources.enter_context(result)
-        return pa.RecordBatchReader.from_batches(result.schema, self._batches(result))
+        return pa.RecordBatchReader.from_batches(result.schema, self._batches(result, closes))
 
     def _rows_of(self, scan: Scan) -> str:
         """DuckDB takes any dataset for one row, so a join might hold its largest table in memory.
 
         A second branch corrects that estimate. It yields nothing and costs nothing, as one of its sides is empty.
         """
+        if not scan.schema.names:  # DuckDB has no table without columns.
+            return 'SELECT NULL AS "(no columns)" WHERE false'
         self._scans.append(scan)
         source = f"tailrace_scan_{len(self._scans)}"
         self._database.register(source, scan)
@@ -104,7 +113,7 @@ class Engine:
         ballast = f"SELECT empty.* FROM range({scan.expected_rows}), temp.main.{source}_none AS empty"
         return f"FROM temp.main.{source} UNION ALL {ballast}"
 
-    def _batches(self, result: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    def _batches(self, result: pa.RecordBatchReader, closes: bool) -> Iterator[pa.RecordBatch]:
         try:
             while self.close.alive:
                 batch = self._interruptibly(lambda: next(result, None))
@@ -113,7 +122,8 @@ class Engine:
                 yield batch
             raise SqlError("The connection was closed before the result was read.", "Read it in the `with` block.")
         finally:
-            self.close()
+            if closes:
+                self.close()
 
     def _interruptibly(self, work: Callable[[], Result]) -> Result:
         """In another thread, as one that waits inside DuckDB does not notice Ctrl-C."""

@@ -16,10 +16,12 @@ import pyarrow.dataset as ds
 import pyarrow.fs
 import pyarrow.parquet as pq
 
+from tailrace.conversions import keeps_values
 from tailrace.delta import statistics
 from tailrace.delta.actions import DataFile
 from tailrace.delta.reader import Reader
 from tailrace.delta.statistics import Bounds
+from tailrace.delta.stored_schemas import has_schema_on_read, stored_types
 
 Cases = Sequence[pc.Expression]
 """Every row meets at least one of them."""
@@ -55,18 +57,24 @@ class Pruner:
     def wants_file(self, file: DataFile) -> bool:
         known: dict[str, Bounds] = {}
         with contextlib.suppress(*_UNUSABLE):
-            types = {name: field.type for name, field in self._fields.items()}
+            types = {name: field.type for name, field in self._fields.items() if self._keeps_order(file, name)}
             known = statistics.bounds(file, types, self._reader.key)
         return self._may_match(file, known, rows=None)
 
     def wants_row_group(self, file: DataFile, group: pq.RowGroupMetaData) -> bool:
         known = {}
         for chunk in map(group.column, range(group.num_columns)):
-            if chunk.path_in_schema in self._paths and (found := chunk.statistics) is not None:
+            is_usable = chunk.path_in_schema in self._paths and self._keeps_order(file, chunk.path_in_schema)
+            if is_usable and (found := chunk.statistics) is not None:
                 with contextlib.suppress(*_UNUSABLE):
                     lowest, highest = (found.min, found.max) if found.has_min_max else (None, None)
                     known[chunk.path_in_schema] = Bounds(lowest, highest, found.null_count)
         return self._may_match(file, known, group.num_rows)
+
+    def _keeps_order(self, file: DataFile, name: str) -> bool:
+        """Bounds are of the values as stored, and say nothing once text is read as numbers or some become NULL."""
+        metadata, kind = self._reader.snapshot.metadata, self._fields[name].type
+        return not has_schema_on_read(metadata) or keeps_values(stored_types(file, metadata).get(name, kind), kind)
 
     def _may_match(self, file: DataFile, known: Mapping[str, Bounds], rows: int | None) -> bool:
         cases: Cases = [pc.scalar(True)]

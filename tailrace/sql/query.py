@@ -1,5 +1,6 @@
 """Running a query: each table that it names becomes a view in DuckDB, and the rest of its text stays as it is."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -17,7 +18,7 @@ from tailrace.sql.names import TableName
 from tailrace.sql.points import Point
 from tailrace.sql.references import Changes, Rows, find_references
 from tailrace.sql.scans import FeedScan, Scan, TableScan
-from tailrace.sql.tokens import Token, text_of
+from tailrace.sql.tokens import Token, text_of, tokenize
 
 
 def run_query(
@@ -26,18 +27,48 @@ def run_query(
     find_table: Callable[[TableName], TableEntry],
     open_table: Callable[[TableEntry], DeltaTable],
 ) -> pa.RecordBatchReader:
-    scans, rewritten = _Scans(open_table), list(tokens)
-    references = find_references(tokens, engine.parse)
-    for span in sorted(references, key=lambda span: span.start, reverse=True):
-        reference = references[span]
-        entry = find_table(reference.name)
+    return engine.run(Binder(engine, find_table, open_table).bound(tokens))
+
+
+class Binder:
+    """Makes the queries of one statement ready for its engine."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        find_table: Callable[[TableName], TableEntry],
+        open_table: Callable[[TableEntry], DeltaTable],
+    ) -> None:
+        self._engine, self._find_table, self._scans = engine, find_table, _Scans(open_table)
+        self._stand_ins: dict[TableName, str] = {}
+        self.tables_read: set[str] = set()
+        """By id."""
+
+    def pin(self, entry: TableEntry, snapshot: Snapshot) -> None:
+        """Take this version for the table's latest."""
+        self._scans.latest[entry.id] = snapshot
+
+    def stand_in(self, relation: str) -> list[Token]:
+        """A table name, which no user can guess, for something that the engine already has."""
+        name = f"tailrace_{uuid.uuid4().hex}"
+        self._stand_ins[TableName(None, name)] = relation
+        return tokenize(name)
+
+    def bound(self, tokens: Sequence[Token]) -> str:
+        rewritten, references = list(tokens), find_references(tokens, self._engine.parse)
+        for span in sorted(references, key=lambda span: span.start, reverse=True):
+            view = self._stand_ins.get(references[span].name) or self._view_of(references[span])
+            rewritten[span.start : span.stop] = [replace(tokens[span.start], text=view)]
+        return text_of(rewritten)
+
+    def _view_of(self, reference: Rows | Changes) -> str:
+        entry, expose = self._find_table(reference.name), self._engine.expose
+        self.tables_read.add(entry.id)
         match reference:
             case Rows(name, at):
-                view = engine.expose(scans.rows(entry, at), name.database or entry.database, name.table)
+                return expose(self._scans.rows(entry, at), name.database or entry.database, name.table)
             case Changes(_, start, end):
-                view = engine.expose(scans.changes(entry, start, end), entry.database, "table_changes")
-        rewritten[span.start : span.stop] = [replace(tokens[span.start], text=view)]
-    return engine.run(text_of(rewritten))
+                return expose(self._scans.changes(entry, start, end), entry.database, "table_changes")
 
 
 class _Scans:
@@ -45,7 +76,7 @@ class _Scans:
 
     def __init__(self, open_table: Callable[[TableEntry], DeltaTable]) -> None:
         self._open = cache(open_table)
-        self._latest: dict[TableEntry, Snapshot] = {}
+        self.latest: dict[str, Snapshot] = {}
         self._rows: dict[tuple[TableEntry, Point | None], Scan] = {}
 
     def rows(self, entry: TableEntry, at: Point | None) -> Scan:
@@ -63,6 +94,6 @@ class _Scans:
         return FeedScan(Feed(self._open(entry), start, end))
 
     def _snapshot(self, entry: TableEntry) -> Snapshot:
-        if entry not in self._latest:
-            self._latest[entry] = self._open(entry).log.snapshot()
-        return self._latest[entry]
+        if entry.id not in self.latest:
+            self.latest[entry.id] = self._open(entry).log.snapshot()
+        return self.latest[entry.id]

@@ -15,6 +15,9 @@ from tailrace.delta.reader import Reader
 from tailrace.errors import TailraceError
 from tailrace.sql.pruning import Pruner, columns_of
 
+ROW_ID = "tailrace row id"
+ROW_BITS = 32
+"""A row's id is its file's place in the snapshot, followed by so many bits for its own in the file."""
 _TYPICAL_ROW_BYTES = 100
 
 
@@ -68,6 +71,26 @@ class TableScan(Scan):
         pruner = Pruner(self._reader, condition, tested)
         for file in filter(pruner.wants_file, self._reader.snapshot.files.values()):
             yield from self._reader.live_rows(file, list({*names, *tested}), partial(pruner.wants_row_group, file))
+
+
+class NumberedScan(Scan):
+    """A table with one more column, ROW_ID."""
+
+    def __init__(self, reader: Reader) -> None:
+        schema = reader.schema.append(pa.field(ROW_ID, pa.int64()))
+        super().__init__(schema, sum(map(_expected_rows, reader.snapshot.files.values())))
+        self._reader = reader
+
+    def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
+        tested = [] if condition is None else columns_of(condition, self.schema)
+        prunes = condition is not None and ROW_ID not in tested
+        pruner = Pruner(self._reader, condition, tested) if prunes else None
+        columns = list({*names, *tested} - {ROW_ID})
+        for place, file in enumerate(self._reader.snapshot.files.values()):
+            if pruner is None or pruner.wants_file(file):
+                wanted = partial(pruner.wants_row_group, file) if pruner else lambda _: True
+                for numbers, rows in self._reader.numbered_rows(file, columns, wanted):
+                    yield pa.table({**{name: rows[name] for name in columns}, ROW_ID: numbers + (place << ROW_BITS)})
 
 
 class FeedScan(Scan):

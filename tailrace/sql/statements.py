@@ -7,10 +7,13 @@ import pyarrow as pa
 
 from tailrace.errors import SqlError
 from tailrace.sql import (
+    alterations,
+    creations,
     databases,
     drops,
     listings,
     permissions,
+    writes,
 )
 from tailrace.sql.context import Context, Statement
 from tailrace.sql.tokens import Cursor, Token
@@ -25,6 +28,9 @@ _FAMILIES: Sequence[Callable[[Cursor], Statement | None]] = [
     drops.parse,
     permissions.parse,
     # Imports come before plain tables: both begin with CREATE TABLE.
+    creations.parse,
+    alterations.parse,
+    writes.parse,
     listings.parse,
 ]
 

@@ -1,0 +1,47 @@
+"""Values that a statement gives to columns. Unlike those of a load, each must fit."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from tailrace import casts
+from tailrace.delta.actions import Metadata
+from tailrace.errors import SqlError
+from tailrace.managed.columns import find_column
+from tailrace.sql.describe import type_name
+
+
+def assigned_columns(metadata: Metadata, names: Sequence[str] | None, values: int) -> pa.Schema:
+    """All of the table's by default."""
+    columns = [find_column(metadata, name) for name in (metadata.schema.names if names is None else names)]
+    spelled = [column.name for column in columns]
+    if twice := [name for name in spelled if spelled.count(name) > 1]:
+        raise SqlError(f"The column {twice[0]} is given more than one value.", "Name each column once.")
+    if values != len(columns):
+        raise SqlError(
+            f"There are {len(columns)} columns to fill ({', '.join(spelled)}), but {values} values for each row.",
+            "Give one value for each column, or list the columns that get one.",
+        )
+    return pa.schema([(column.name, column.type) for column in columns])
+
+
+def fitted(values: Sequence[pa.ChunkedArray], columns: pa.Schema) -> pa.Table:
+    if len(values) != len(columns):
+        raise SqlError("An expression gives several values for one column.", "Name a column in place of `*`.")
+    return pa.table({column.name: _fitted(given, column) for given, column in zip(values, columns, strict=True)})
+
+
+def whole_rows(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With NULL in the columns that got no value."""
+    given = set(rows.column_names)
+    return pa.table({c.name: rows[c.name] if c.name in given else pa.nulls(len(rows), c.type) for c in schema})
+
+
+def _fitted(values: pa.ChunkedArray, column: pa.Field) -> pa.ChunkedArray:
+    result = casts.converted(values, column.type)
+    if result.null_count > values.null_count:
+        raise SqlError(
+            f"A value does not fit the column {column.name}, which is {type_name(column.type)}. Nothing was changed.",
+            "Values are never cut or rounded unasked: use round, CAST or TRY_CAST, or change the column's type.",
+        )
+    return result

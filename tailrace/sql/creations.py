@@ -1,0 +1,37 @@
+"""CREATE TABLE, empty or from a query."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tailrace.managed.plans import Expression
+from tailrace.managed.tables import TableDefinition, create_table, create_table_with_load
+from tailrace.sql.clauses import read_expression
+from tailrace.sql.context import Context, Statement, confirmation
+from tailrace.sql.definitions import read_definition
+from tailrace.sql.tokens import Cursor
+
+
+@dataclass(frozen=True)
+class CreateTable:
+    definition: TableDefinition
+    query: Expression
+
+    def run(self, context: Context) -> pa.Table:
+        name = self.definition.name.table
+        if self.query:
+            from tailrace.managed.inserts import fill_new_table
+
+            with create_table_with_load(context, self.definition) as load:
+                if load is not None:
+                    return fill_new_table(load, self.query)
+        elif create_table(context, self.definition):
+            return confirmation(f"Created table {name}.")
+        return confirmation(f"The table {name} already exists.")
+
+
+def parse(cursor: Cursor) -> Statement | None:
+    if not cursor.accept("CREATE", "TABLE"):
+        return None
+    definition = read_definition(cursor)
+    return CreateTable(definition, read_expression(cursor, "a query") if cursor.accept("AS") else ())
