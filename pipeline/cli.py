@@ -33,6 +33,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+keys_app = typer.Typer(help="Rotate the master key.", no_args_is_help=True, rich_markup_mode=None)
+catalog_app = typer.Typer(help="Recover a lost catalog.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(keys_app, name="keys")
+app.add_typer(catalog_app, name="catalog")
 
 
 @app.callback(invoke_without_command=True)
@@ -49,7 +53,8 @@ def options(
     if context.invoked_subcommand is None:
         context.fail("Missing command.")
     if config:
-        context.default_map = {context.invoked_subcommand: {"config": config}}
+        given = {"config": config}
+        context.default_map = {context.invoked_subcommand: given | {"rotate": given, "recover": given}}
 
 
 @app.command()
@@ -174,7 +179,7 @@ def changes(
 
     ends = parse_point(start), None if end is None else parse_point(end)
     with contextlib.ExitStack() as stack:
-        if user is None and not config.exists() and Path(table).is_dir():
+        if user is None and not config.exists() and (table.startswith("s3://") or Path(table).is_dir()):
             found = open_folder(table)
         else:
             found = stack.enter_context(Connection.open(config, user)).open_table(table)
@@ -191,6 +196,28 @@ def teardown(source: str, config: ConfigOption = DEFAULT_CONFIG) -> None:
 
     removed = tear_down(_load(config), source)
     print("\n".join(f"Removed {thing}." for thing in removed) or "There was nothing to remove from the server.")
+
+
+@keys_app.command()
+def rotate(
+    new_key_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Holds the new key; else TAILRACE_NEW_MASTER_KEY, or a random one."),
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Move every table to a new master key. Rewrites no data; if interrupted, run it again."""
+    from pipeline.rotation import rotate_keys
+
+    print("\n".join(rotate_keys(_load(config), new_key_file)))
+
+
+@catalog_app.command()
+def recover(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Make the catalog again from the tables in storage, or add those that it lacks."""
+    from pipeline import recovery
+
+    print(logs.printable_lines("\n".join(recovery.recover(_load(config)).lines())))
 
 
 def _load(path: Path) -> "Config":

@@ -1,49 +1,89 @@
-"""One process at a time mirrors a source into a warehouse. The kernel frees the lock however that process ends."""
+"""One process at a time mirrors a source or publishes to a sink. A lease is freed however that process ends."""
 
 import contextlib
-import fcntl
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from tailrace.config import Config
+from pipeline.supervisor import in_background, keep_trying
 from tailrace.errors import StorageError
-from tailrace.home import OWN_FOLDER
+from tailrace.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
+_RELAY_SECONDS = 0.05
+
+
+class LeaseLost(StorageError):
+    remedy = "Check the catalog's server and the network to it. Nothing is lost; a command can be run again."
 
 
 @contextlib.contextmanager
-def lease(config: Config, name: str, shared: bool = False) -> Iterator[bool]:
-    """Yield whether this process got it. Holders of a `shared` lease keep out only those who want it alone."""
-    path = config.warehouse.path / OWN_FOLDER / f"{name}.lock"
-    try:
-        file = path.open("a")
-    except OSError as error:
-        raise StorageError(f"Cannot open {path}: {error.strerror}.") from error
-    with file:
+def lease(
+    warehouse: Warehouse, name: str, stop: threading.Event, shared: bool = False
+) -> Iterator[threading.Event | None]:
+    """Yield None if another process has it. Holders of a `shared` lease keep out only those who want it alone.
+
+    Otherwise yield the event at which the work must end: it is set with `stop`, and when the lease is lost.
+    """
+    database, ended, lost = warehouse.catalog.database, threading.Event(), threading.Event()
+
+    def note_loss() -> None:
+        lost.set()
+        ended.set()
+
+    def relay_stop() -> None:
+        while not (stop.wait(_RELAY_SECONDS) or ended.is_set()):
+            pass
+        ended.set()
+
+    with database.lock(name, shared, note_loss) as acquired:
+        if not (acquired and database.can_lose_locks):
+            yield stop if acquired else None
+            return
+        in_background(relay_stop)
         try:
-            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            acquired = True
-        except BlockingIOError:
-            acquired = False
-        yield acquired
+            yield ended
+        finally:
+            ended.set()
+    if lost.is_set() and not stop.is_set():
+        raise LeaseLost(f"The lease on {name} was lost with the connection to the catalog {database.place}.")
 
 
-@contextlib.contextmanager
-def awaited_lease(config: Config, name: str, stop: threading.Event, shared: bool = False) -> Iterator[bool]:
-    """Yield False only if stopped first."""
+def keep_trying_under_leases(
+    warehouse: Warehouse,
+    subject: str,
+    names: Sequence[str],
+    task: Callable[[threading.Event], None],
+    stop: threading.Event,
+    shared: bool = False,
+) -> None:
+    """For a daemon: stand by for the leases, and again if one is lost. The task takes the event at which it ends."""
+
+    def hold() -> None:
+        with contextlib.ExitStack() as leases:
+            ended: threading.Event | None = stop
+            for name in names:
+                ended = ended and _await_lease(leases, warehouse, subject, name, ended, shared)
+            if ended:
+                keep_trying(subject, lambda: task(ended), ended)
+
+    keep_trying(subject, hold, stop)
+
+
+def _await_lease(
+    leases: contextlib.ExitStack, warehouse: Warehouse, subject: str, name: str, stop: threading.Event, shared: bool
+) -> threading.Event | None:
+    """None only if stopped first."""
     announced = False
     while not stop.is_set():
-        with lease(config, name, shared) as acquired:
-            if acquired:
-                yield True
-                return
+        with contextlib.ExitStack() as attempt:
+            if ended := attempt.enter_context(lease(warehouse, name, stop, shared)):
+                leases.push(attempt.pop_all())
+                return ended
         if not announced:
-            source = name.partition(".")[0]
-            logger.warning("%s: another process mirrors this source; standing by to take over", source)
+            logger.warning("%s: another process mirrors this source; standing by to take over", subject)
         announced = True
         stop.wait(POLL_SECONDS)
-    yield False
+    return None

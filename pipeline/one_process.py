@@ -1,23 +1,30 @@
 """What `sync` and `run` do for a source when no Kafka stands between it and its tables."""
 
+import contextlib
 from functools import partial
 
 from pipeline.kafka.lineage import LineageRecord
-from pipeline.lease import awaited_lease
+from pipeline.lease import keep_trying_under_leases
 from pipeline.local_transport import LocalTransport
 from pipeline.source_work import SourceWork
-from pipeline.supervisor import keep_trying
 from sinks.binlog.mirror import Mirror
+from tailrace.errors import CommitConflict
+
+_LOST_RACES = 5
 
 
 def sync(work: SourceWork) -> None:
-    work.catch_up(work.name, partial(_mirror, work, only_catch_up=True))
+    catch_up = partial(work.catch_up, work.name, partial(_mirror, only_catch_up=True))
+    for _ in range(_LOST_RACES):
+        with contextlib.suppress(CommitConflict):  # As to OPTIMIZE.
+            return catch_up()
+    return catch_up()
 
 
 def run(work: SourceWork) -> None:
-    with awaited_lease(work.warehouse.config, work.name, work.stop) as acquired:
-        if acquired:
-            keep_trying(work.name, partial(_mirror, work, only_catch_up=False), work.stop)
+    keep_trying_under_leases(
+        work.warehouse, work.name, [work.name], lambda ended: _mirror(work.until(ended), only_catch_up=False), work.stop
+    )
 
 
 def _mirror(work: SourceWork, only_catch_up: bool) -> None:
@@ -25,6 +32,7 @@ def _mirror(work: SourceWork, only_catch_up: bool) -> None:
         # The tables now move on without Kafka, so what it holds from an earlier time will never continue them.
         LineageRecord(work.warehouse, work.name).end()
         work.progress.processing.save_fault(None)
-        return LocalTransport(Mirror(work.warehouse, work.name))
+        # Where a lease can be lost, its last holder may still be at work.
+        return LocalTransport(Mirror(work.warehouse, work.name, shared=work.warehouse.catalog.database.can_lose_locks))
 
     work.saving_fault(partial(work.capture, open_transport, only_catch_up))

@@ -7,32 +7,33 @@ from pathlib import Path
 from connectors.source import Source
 from pipeline.sources import open_source
 from sinks.binlog.layouts import layout_for
+from tailrace.catalog_binding import inspect_pair, open_database
 from tailrace.changes import Alteration, Blocked, SourceTable
 from tailrace.config import Config
 from tailrace.config_values import matches_any
 from tailrace.errors import ConfigError, PositionLost, StorageError, TailraceError
-from tailrace.home import find_home
+from tailrace.home import PROBE_PATH, find_home, open_storage
+from tailrace.keyring import Keyring
 from tailrace.keys import find_master_key
+from tailrace.migrations import is_set_up, known_version
 from tailrace.progress import SourceProgress
 from tailrace.storage import why_not_writable
 from tailrace.warehouse import Warehouse
+from tailrace.warehouse_config import WarehouseConfig
 
 
 def problems_of(config: Config) -> Iterator[tuple[str, TailraceError]]:
     """Each problem, with the name of what has it."""
-    home, options = None, config.warehouse
-    try:
-        home = find_home(options)
-        _require_writable(options.path)
-        if home is None and find_master_key(options.key_file) is None:
-            _require_writable(options.key_file.parent)
-        if home and options.encryption:
-            home.master_key(options.key_file)
-    except TailraceError as error:
-        yield "warehouse", error
+    warehouse_id, faults = None, dict[str, TailraceError]()
+    for look in (_check_storage, _check_catalog, _check_key):
+        try:
+            warehouse_id = look(config.warehouse) or warehouse_id
+        except TailraceError as error:
+            faults[error.cause] = error
+    yield from (("warehouse", error) for error in faults.values())
     for name in config.sources:
         try:
-            yield from _problems_of_source(config, name, home.id if home else None)
+            yield from _problems_of_source(config, name, warehouse_id)
         except TailraceError as error:
             yield name, error
     if config.kafka:
@@ -43,6 +44,36 @@ def problems_of(config: Config) -> Iterator[tuple[str, TailraceError]]:
         from pipeline.publisher import sink_problems
 
         yield from sink_problems(config)
+
+
+def _check_storage(options: WarehouseConfig) -> None:
+    storage = open_storage(options.path, options.s3)
+    home = find_home(options, storage)
+    if isinstance(options.path, Path):
+        _require_writable(options.path)
+        return
+    storage.require_put_if_absent(PROBE_PATH)
+    if home is None:
+        storage.delete(PROBE_PATH)
+
+
+def _check_catalog(options: WarehouseConfig) -> str | None:
+    """Return the warehouse's id if it can be opened."""
+    with contextlib.closing(open_database(options)) as database:
+        home = inspect_pair(options, open_storage(options.path, options.s3), database)
+        if is_set_up(database):
+            known_version(database)
+            return home.id if home else None
+    return None
+
+
+def _check_key(options: WarehouseConfig) -> None:
+    storage = open_storage(options.path, options.s3)
+    home = find_home(options, storage)
+    if home is None and find_master_key(options.key_file) is None:
+        _require_writable(options.key_file.parent)
+    if home and options.encryption:
+        Keyring(storage, options.key_file).master_key()
 
 
 def _require_writable(folder: Path) -> None:

@@ -60,11 +60,12 @@ def open_sink(config: Config, name: str, warehouse_id: str) -> Sink:
 
 def _publish_if_free(warehouse: Warehouse, name: str, stop: threading.Event, goals: Mapping[str, int] | None) -> bool:
     # No source's name has a dot, so the two kinds of lease cannot meet.
-    with lease(warehouse.config, f"sink.{name}") as acquired:
-        if acquired:
+    with lease(warehouse, f"sink.{name}", stop) as ended:
+        if ended:
             with contextlib.closing(open_sink(warehouse.config, name, warehouse.id)) as sink:
-                Publication(warehouse, name, sink, stop, goals).run()
-        return acquired
+                Publication(warehouse, name, sink, ended, goals).run()
+            SinkProgress(warehouse.catalog, name).back_up()
+        return ended is not None
 
 
 def _keep_current(warehouse: Warehouse, name: str, stop: threading.Event) -> None:

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.05
 BLOCKED_SECONDS = 60.0
 """How often something that needs a person is tried again, so that the repair needs no restart."""
-_IDLE_POLLS_PER_SECOND = 200
+_IDLE_POLLS_PER_SECOND, _IDLE_POLLS_PER_SECOND_ON_S3 = 200, 4
 _LONGEST_POLL_SECONDS = 5.0
 _DISCOVERY_SECONDS = 1.0
 _GATHERING_SECONDS = 0.5
@@ -146,7 +146,8 @@ class SinkTables:
                 return True
         self._note_position(member, follower.position, delivery)
         # A busy table is looked at often; the idle ones share a fixed number of looks.
-        now, longest = time.monotonic(), min(len(self._members) / _IDLE_POLLS_PER_SECOND, _LONGEST_POLL_SECONDS)
+        rate = _IDLE_POLLS_PER_SECOND_ON_S3 if self._warehouse.config.warehouse.is_on_s3 else _IDLE_POLLS_PER_SECOND
+        now, longest = time.monotonic(), min(len(self._members) / rate, _LONGEST_POLL_SECONDS)
         member.due_at = now + min((now - member.active_at) / 20, longest)
         return False
 

@@ -1,6 +1,7 @@
 """The work on one source that is the same with either transport."""
 
 import contextlib
+import copy
 import threading
 from collections.abc import Callable, Sequence
 
@@ -30,6 +31,12 @@ class SourceWork:
         self._errands = Errands(warehouse, name)
         self.awaited: Sequence[Errand] = ()
         """Catching up lasts until these are answered."""
+
+    def until(self, stop: threading.Event) -> "SourceWork":
+        """The same work, with another event to end it."""
+        work = copy.copy(self)
+        work.stop = stop
+        return work
 
     def capture(self, open_transport: Callable[[], Transport], only_catch_up: bool) -> None:
         """A daemon's capture ends cleanly when its source's options change, and another goes on from there."""
@@ -62,13 +69,13 @@ class SourceWork:
                     self.progress.save_fault(error)
             raise
 
-    def catch_up(self, lease_name: str, task: Task, shared: bool = False) -> None:
+    def catch_up(self, lease_name: str, task: Callable[["SourceWork"], None], shared: bool = False) -> None:
         """Run the task under the lease, or wait until its holder has brought the tables up to now."""
         bystander = None
         while not self.stop.is_set():
-            with lease(self.warehouse.config, lease_name, shared) as acquired:
-                if acquired:
-                    task()
+            with lease(self.warehouse, lease_name, self.stop, shared) as ended:
+                if ended:
+                    task(self.until(ended))
                     return
             bystander = bystander or Bystander(self.warehouse, self.name)
             is_answered = set(self.awaited).isdisjoint(self._errands.unanswered())

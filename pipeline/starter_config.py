@@ -13,7 +13,8 @@ _TEMPLATE = """\
 # Paths are relative to this file. ${{NAME}} reads the environment. Commented values are defaults or examples.
 
 [warehouse]
-path = "warehouse"
+path = "warehouse"            # or s3://bucket/prefix, which needs a catalog
+# catalog = "postgresql://user:password@host/database"   # by default SQLite, inside a local warehouse
 # encryption = true           # for new tables; false lets any Delta reader open them
 # key_file = "tailrace.key"   # made with the warehouse. Back it up: without it the tables are lost
 

@@ -1,6 +1,7 @@
 """Leaving a source as it was found. The tables stay; a later sync joins the log afresh and re-reads them."""
 
 import contextlib
+import threading
 
 from pipeline.kafka.lineage import LineageRecord
 from pipeline.lease import lease
@@ -22,7 +23,7 @@ def tear_down(config: Config, name: str) -> list[str]:
         raise NotFound(f"There is no warehouse at {config.warehouse.path}.", remedy)
     with (
         Warehouse(config) as warehouse,
-        lease(config, name) as acquired,
+        lease(warehouse, name, threading.Event()) as acquired,
         contextlib.closing(open_source(config, name, warehouse.id)) as source,
     ):
         if not acquired:

@@ -1,23 +1,32 @@
-"""The catalog's database: its tables, its format version, and which databases and tables the warehouse has."""
+"""The catalog: its schema, and which databases and tables the warehouse has."""
 
 import contextlib
 import difflib
+import logging
 import re
-import sqlite3
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
-from tailrace.errors import NotFound, StorageError
-from tailrace.formats import FORMAT_VERSION, require_known_format
+from tailrace.catalog_database import CatalogDatabase
+from tailrace.errors import NotFound, SqlError, StorageError
+from tailrace.labels import write_label
+from tailrace.storage import Storage
+
+logger = logging.getLogger(__name__)
 
 _SCHEMA = sa.MetaData()
-_FORMAT = sa.Table("catalog_format", _SCHEMA, sa.Column("version", sa.Integer, primary_key=True))
+"""As of the latest version. Each change to it needs a migration."""
+_NOT_DROPPED = sa.text("dropped_at IS NULL")
+IDENTITY = sa.Table(
+    "catalog_identity",
+    _SCHEMA,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("warehouse_id", sa.Text, nullable=False),
+)
 _DATABASES = sa.Table("databases", _SCHEMA, sa.Column("name", sa.Text, primary_key=True))
 _TABLES = sa.Table(
     "tables",
@@ -28,7 +37,7 @@ _TABLES = sa.Table(
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("folder", sa.Text, nullable=False),
     sa.Column("dropped_at", sa.Double),
-    sa.Index("table_names", "database", "name", unique=True, sqlite_where=sa.text("dropped_at IS NULL")),
+    sa.Index("table_names", "database", "name", unique=True, sqlite_where=_NOT_DROPPED, postgresql_where=_NOT_DROPPED),
 )
 VOLUMES = sa.Table(
     "volumes",
@@ -118,6 +127,10 @@ GRANTS = sa.Table(
 )
 
 
+class NameTaken(SqlError):
+    pass
+
+
 class TableKind(StrEnum):
     BINLOG = "binlog"
     MANAGED = "managed"
@@ -150,25 +163,15 @@ class TableEntry:
 
 
 class Catalog:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
-        sa.event.listen(self._engine, "connect", _configure)
-        if not self._is_set_up():
-            self._set_up()
-        with self.transaction() as connection:
-            require_known_format(connection.scalar(sa.select(_FORMAT.c.version)), f"The catalog {path}")
+    def __init__(self, database: CatalogDatabase, storage: Storage) -> None:
+        self.database, self.storage = database, storage
 
     def close(self) -> None:
-        self._engine.dispose()
+        self.database.close()
 
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.begin() as connection:
-                yield connection
-        except sa.exc.DBAPIError as error:
-            raise StorageError(f"Cannot use the catalog {self._path}: {error.orig}.") from error
+    def transaction(self) -> contextlib.AbstractContextManager[sa.Connection]:
+        """From its first write on, no other transaction writes."""
+        return self.database.transaction()
 
     def databases(self) -> list[str]:
         with self.transaction() as connection:
@@ -179,10 +182,10 @@ class Catalog:
         query = sa.select(_TABLES).where(
             _TABLES.c.dropped_at.is_not(None) if dropped else _TABLES.c.dropped_at.is_(None)
         )
-        query = query.order_by(_TABLES.c.database, _TABLES.c.name, _TABLES.c.dropped_at)
         with self.transaction() as connection:
             found = connection.execute(query if database is None else query.where(_TABLES.c.database == database))
-            return [TableEntry(*row) for row in found]
+            # Not by the server, whose order depends on its locale.
+            return sorted((TableEntry(*row) for row in found), key=lambda it: (it.database, it.name, it.dropped_at))
 
     def find_database(self, name: str) -> str:
         return resolve_name(name, self.databases(), "database", "SHOW DATABASES")
@@ -193,9 +196,8 @@ class Catalog:
         return resolve_table(name, entries)
 
     def ensure_database(self, name: str) -> None:
-        absent = sa.select(sa.literal(name)).where(~sa.exists().where(_DATABASES.c.name == name))
         with self.transaction() as connection:
-            connection.execute(_DATABASES.insert().from_select(["name"], absent))
+            _ensure_database(connection, name)
 
     def remove_database(self, name: str) -> bool:
         """Unless it has a table that is not dropped."""
@@ -204,17 +206,15 @@ class Catalog:
             return bool(connection.execute(_DATABASES.delete().where(_DATABASES.c.name == name, ~is_used)).rowcount)
 
     def add_table(self, entry: TableEntry) -> None:
-        with self.transaction() as connection:
-            connection.execute(_TABLES.insert().values(vars(entry)))
+        """Of racing callers with one name, all but one get NameTaken."""
+        self._write(entry, _TABLES.insert())
 
     def swap_table(self, old: TableEntry, new: TableEntry) -> bool:
         """Change nothing if the entry is no longer `old`, or if the new name is taken."""
-        with self.transaction() as connection:
-            try:
-                return bool(connection.execute(_TABLES.update().filter_by(**vars(old)).values(vars(new))).rowcount)
-            except sa.exc.IntegrityError:
-                connection.rollback()
-                return False
+        try:
+            return self._write(new, _TABLES.update().filter_by(**vars(old)))
+        except NameTaken:
+            return False
 
     def remove_table(self, entry: TableEntry) -> None:
         with self.transaction() as connection:
@@ -222,25 +222,48 @@ class Catalog:
             connection.execute(_TABLES.delete().filter_by(id=entry.id))
 
     def update_table(self, entry: TableEntry) -> None:
+        self._write(entry, _TABLES.update().filter_by(id=entry.id))
+
+    def _write(self, entry: TableEntry, statement: sa.Insert | sa.Update) -> bool:
+        """Every change of an entry comes through here, and reaches its label. False if there was none to change.
+
+        A label may miss a drop, but never an undrop: a recovery must not hand a table in use to the purge.
+        """
         with self.transaction() as connection:
-            connection.execute(_TABLES.update().filter_by(id=entry.id).values(vars(entry)))
+            try:
+                if connection.execute(statement.values(vars(entry)).returning(_TABLES.c.id)).first() is None:
+                    return False
+            except sa.exc.IntegrityError:
+                raise NameTaken(f"There is already a table {entry.full_name}.", "Choose another name.") from None
+            if entry.dropped_at is None:
+                write_label(self.storage.child(entry.folder), vars(entry))
+                return True
+        try:
+            with self.database.transaction(exclusive=True) as connection:
+                if connection.execute(_TABLES.select().filter_by(**vars(entry))).first():
+                    write_label(self.storage.child(entry.folder), vars(entry))
+        except StorageError as error:
+            logger.warning("%s is dropped, but a recovered catalog would list it again: %s", entry.full_name, error)
+        return True
 
-    def _is_set_up(self) -> bool:
-        with self.transaction() as connection:
-            return sa.inspect(connection).has_table(_FORMAT.name)
 
-    def _set_up(self) -> None:
-        with self.transaction() as connection:
-            # One transaction, taken at once: a crash or a racing process never leaves half a catalog.
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            if not sa.inspect(connection).has_table(_FORMAT.name):
-                _SCHEMA.create_all(connection)
-                connection.execute(_FORMAT.insert().values(version=FORMAT_VERSION))
+def create_schema(connection: sa.Connection) -> None:
+    _SCHEMA.create_all(connection)
 
 
-def _configure(connection: sqlite3.Connection, _: Any) -> None:
-    # EXTRA also syncs the folder once the journal is deleted, which is the moment of commit.
-    connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON")
+def all_tables(connection: sa.Connection) -> list[TableEntry]:
+    return [TableEntry(*row) for row in connection.execute(_TABLES.select())]
+
+
+def insert_recovered(connection: sa.Connection, entry: TableEntry) -> None:
+    if entry.dropped_at is None:
+        _ensure_database(connection, entry.database)
+    connection.execute(_TABLES.insert().values(vars(entry)))
+
+
+def _ensure_database(connection: sa.Connection, name: str) -> None:
+    absent = sa.select(sa.literal(name)).where(~sa.exists().where(_DATABASES.c.name == name))
+    connection.execute(_DATABASES.insert().from_select(["name"], absent))
 
 
 def resolve_table(name: str, entries: Sequence[TableEntry]) -> TableEntry:

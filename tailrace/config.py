@@ -11,20 +11,14 @@ from typing import Any, get_args
 
 from pydantic import Field, ValidationError, field_validator
 
-from tailrace.config_values import Duration, LocalPath, Name, Section
+from tailrace.config_values import Name, Section
 from tailrace.errors import ConfigError
 from tailrace.kafka_config import KafkaConfig
 from tailrace.sink_config import SINK_SECTIONS, SinkConfig
 from tailrace.source_config import AnySourceConfig, source_section
+from tailrace.warehouse_config import WarehouseConfig
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-
-
-class WarehouseConfig(Section):
-    path: LocalPath
-    encryption: bool = True
-    keep_dropped: Duration = Field("7d", validate_default=True)
-    key_file: LocalPath = Field("tailrace.key", validate_default=True)
 
 
 class ImportsConfig(Section):

@@ -4,10 +4,12 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_RELATIVE_FILE_OPTION = re.compile(r"[?&](ssl[-_]?(ca|cert|key|rootcert|crl)|passfile)=(?!/|%2F|(system)?(&|$))", re.I)
 
 
 def _seconds(text: object) -> float:
@@ -17,11 +19,17 @@ def _seconds(text: object) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
-def _beside_config(text: object, info: ValidationInfo) -> Path:
+def beside_config(text: object, info: ValidationInfo) -> Path:
     if not isinstance(text, str) or not text or "://" in text:
         raise ValueError("must be a path on this machine")
     folder: Path = (info.context or {}).get("folder", Path())
     return folder / Path(text).expanduser()
+
+
+def with_files_beside_config(url: str, info: ValidationInfo) -> str:
+    address, mark, query = url.partition("?")
+    folder = quote(str((info.context or {}).get("folder", ".")))
+    return address + _RELATIVE_FILE_OPTION.sub(lambda option: f"{option[0]}{folder}/", mark + query)
 
 
 def _name(text: str) -> str:
@@ -31,7 +39,7 @@ def _name(text: str) -> str:
 
 
 Duration = Annotated[float, BeforeValidator(_seconds)]
-LocalPath = Annotated[Path, BeforeValidator(_beside_config)]
+LocalPath = Annotated[Path, BeforeValidator(beside_config)]
 Name = Annotated[str, AfterValidator(_name)]
 
 

@@ -15,13 +15,15 @@ from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.delta.following import FeedBatch, follow, position_of
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import MasterKeyError, NotFound, SqlError, UsageError
+from tailrace.home import open_storage
 from tailrace.keys import MASTER_KEY_VARIABLE, Key, find_master_key
 from tailrace.sql.context import Context
 from tailrace.sql.names import parse_table_name
 from tailrace.sql.points import parse_point
 from tailrace.sql.session import run_script
-from tailrace.storage import LocalStorage
+from tailrace.storage import Storage
 from tailrace.warehouse import Warehouse
+from tailrace.warehouse_config import S3Config
 
 GivenPoint = int | datetime | str
 """A version or a moment, or the text of either."""
@@ -107,7 +109,7 @@ class Connection:
                 if not (_looks_like_folder(table) if self._context.is_owner else "/" in table):
                     raise
         self._context.require_owner("read a table by its path")
-        return DeltaTable(_storage_at(table), self._warehouse.master_key)
+        return DeltaTable(_storage_at(table, self._warehouse.config.warehouse.s3), self._warehouse.master_key)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -129,7 +131,7 @@ def open_folder(path: str | Path) -> DeltaTable:
             )
         return key
 
-    return DeltaTable(_storage_at(path), master_key)
+    return DeltaTable(_storage_at(path, S3Config()), master_key)
 
 
 def _read_feed(table: DeltaTable, start: GivenPoint, end: GivenPoint | None) -> pa.RecordBatchReader:
@@ -141,5 +143,6 @@ def _looks_like_folder(text: str) -> bool:
     return ("/" in text and not text.endswith(('"', "`"))) or Path(text, "_delta_log").is_dir()
 
 
-def _storage_at(path: str | Path) -> LocalStorage:
-    return LocalStorage(Path(str(path).removeprefix("file://")).expanduser())
+def _storage_at(path: str | Path, s3: S3Config) -> Storage:
+    text = str(path)
+    return open_storage(text if text.startswith("s3://") else Path(text.removeprefix("file://")).expanduser(), s3)

@@ -67,7 +67,7 @@ class Errands:
     def answer(self, errand: str, verdict: Verdict | None = None, sealed: bool = False) -> None:
         """The first answer stands, as a replay through Kafka may give another."""
         text = json.dumps(verdict and asdict(verdict))
-        text = self._warehouse.master_key().seal(text.encode(), _PURPOSE) if sealed else text
+        text = self._warehouse.message_key.seal(text.encode(), _PURPOSE) if sealed else text
         answer = dump_document(verdict=text, sealed=sealed).decode()
         with self._catalog.transaction() as connection:
             connection.execute(ERRANDS.update().filter_by(id=errand, answer=None).values(answer=answer))
@@ -80,5 +80,5 @@ class Errands:
             return None
         document = load_document(answer.encode(), f"The answer for {errand.table}")
         text = document["verdict"]
-        found = json.loads(self._warehouse.master_key().unseal(text, _PURPOSE) if document["sealed"] else text)
+        found = json.loads(self._warehouse.message_key.unseal(text, _PURPOSE) if document["sealed"] else text)
         return Verdict(**found) if found else None

@@ -4,14 +4,16 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailrace.config import WarehouseConfig
-from tailrace.errors import ConfigError, DamagedData, MasterKeyError
+from tailrace.errors import ConfigError, DamagedData
 from tailrace.formats import dump_document, load_document
-from tailrace.keys import MASTER_KEY_VARIABLE, Key, create_master_key, find_master_key
-from tailrace.storage import LocalStorage
+from tailrace.keys import Key, create_master_key, find_master_key
+from tailrace.labels import OWN_FOLDER, own_folders
+from tailrace.storage import LocalStorage, Storage
+from tailrace.warehouse_config import S3Config, WarehouseConfig
 
-OWN_FOLDER = "_tailrace"
 CATALOG_PATH = f"{OWN_FOLDER}/catalog.sqlite"
+PROBE_PATH = f"{OWN_FOLDER}/probe"
+MESSAGE_KEY = "message key"
 _RECORD_PATH = f"{OWN_FOLDER}/warehouse.json"
 
 
@@ -19,42 +21,64 @@ _RECORD_PATH = f"{OWN_FOLDER}/warehouse.json"
 class Home:
     id: str
     master_key_id: str
+    message_key: str
+    """Wrapped by the master key."""
+    retiring_key_id: str | None = None
+    retiring_key: str | None = None
+    """While a rotation is under way: the last master key, wrapped by this one."""
 
-    def master_key(self, key_file: Path) -> Key:
-        key = find_master_key(key_file)
-        if key is None:
-            raise MasterKeyError(f"The master key is missing: there is no {key_file} and no {MASTER_KEY_VARIABLE}.")
-        if key.id != self.master_key_id:
-            raise MasterKeyError(f"Wrong master key: the warehouse needs key {self.master_key_id}, not {key.id}.")
-        return key
-
-
-def holds_tables(warehouse: Path) -> bool:
-    return any(warehouse.glob("*/*/_delta_log"))
+    def save(self, storage: Storage) -> None:
+        storage.put(_RECORD_PATH, dump_document(home=vars(self)))
 
 
-def find_home(config: WarehouseConfig) -> Home | None:
+def open_storage(place: Path | str, s3: S3Config) -> Storage:
+    """A folder, or the text of an s3:// URL."""
+    if isinstance(place, Path):
+        return LocalStorage(place)
+    from tailrace.s3_storage import S3Storage
+
+    return S3Storage.at(place, s3)
+
+
+def holds_tables(storage: Storage) -> bool:
+    return any(storage.list(f"{folder}/_delta_log") for folder in own_folders(storage))
+
+
+def find_home(config: WarehouseConfig, storage: Storage | None = None) -> Home | None:
     """None if the warehouse has yet to be made. Changes nothing."""
-    if config.path.resolve() in config.key_file.resolve().parents:
+    if isinstance(config.path, Path) and config.path.resolve() in config.key_file.resolve().parents:
         raise ConfigError(
             f"The key file {config.key_file} lies inside the warehouse, where it would protect nothing.",
             "Give the warehouse a folder of its own, or set key_file.",
         )
-    storage = LocalStorage(config.path)
-    # Before the record is read: a process that is making the warehouse writes the record first.
-    has_content = (config.path / CATALOG_PATH).exists() or holds_tables(config.path)
-    try:
-        record = load_document(storage.get(_RECORD_PATH), f"{config.path / _RECORD_PATH}")
-    except FileNotFoundError:
-        if has_content:
-            raise DamagedData(f"{config.path} holds tables, but {_RECORD_PATH} is missing.") from None
+    storage = storage or open_storage(config.path, config.s3)
+    if home := _read(storage):
+        return home
+    if not (any(name.startswith("catalog") for name in storage.list(OWN_FOLDER)) or holds_tables(storage)):
         return None
-    return Home(record["id"], record["master_key_id"])
+    # Again, as a process that is making the warehouse writes the record first.
+    return require_home(storage)
 
 
-def ensure_home(config: WarehouseConfig) -> Home:
-    """The only place that makes a master key, and only for a warehouse that does not exist yet."""
-    while (home := find_home(config)) is None:
-        key = find_master_key(config.key_file) or create_master_key(config.key_file)
-        LocalStorage(config.path).put_if_absent(_RECORD_PATH, dump_document(id=uuid.uuid4().hex, master_key_id=key.id))
-    return home
+def require_home(storage: Storage) -> Home:
+    if home := _read(storage):
+        return home
+    raise DamagedData(f"{storage.location} holds tables, but {_RECORD_PATH} is missing.")
+
+
+def make_home(config: WarehouseConfig, storage: Storage) -> Home:
+    """The only place that makes a first master key. Of racing processes, all go on with the winner's record."""
+    key = find_master_key(config.key_file) or create_master_key(config.key_file)
+    home = Home(uuid.uuid4().hex, key.id, key.wrap(Key.generate(), MESSAGE_KEY))
+    storage.put_if_absent(_RECORD_PATH, dump_document(home=vars(home)))
+    return require_home(storage)
+
+
+def _read(storage: Storage) -> Home | None:
+    place = f"{storage.location}/{_RECORD_PATH}"
+    try:
+        return Home(**load_document(storage.get(_RECORD_PATH), place)["home"])
+    except FileNotFoundError:
+        return None
+    except (KeyError, TypeError):
+        raise DamagedData(f"{place} is damaged.") from None

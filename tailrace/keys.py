@@ -2,6 +2,7 @@
 
 import base64
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +19,7 @@ MASTER_KEY_VARIABLE = "TAILRACE_MASTER_KEY"
 TABLE_KEY_PATH = "_tailrace/key.json"
 _KEY_BYTES, _NONCE_BYTES = 32, 12
 _MASTER_KEY_PREFIX = "tailrace-key-1:"
+_TABLE_KEY = "table key"
 
 
 class Key:
@@ -60,13 +62,35 @@ class Key:
             encrypted = b""
         return self.decrypt(encrypted, purpose)
 
+    def wrap(self, key: "Key", purpose: str) -> str:
+        return self.seal(key._secret, purpose)
+
+    def unwrap(self, wrapped: str, purpose: str) -> "Key":
+        return Key(self.unseal(wrapped, purpose))
+
+    def line(self) -> bytes:
+        """As a key file has it."""
+        return _MASTER_KEY_PREFIX.encode() + base64.b64encode(self._secret) + b"\n"
+
+
+class MasterKey(Key):
+    """A warehouse's, as of one moment. During a rotation it also opens what the `retiring` one wraps."""
+
+    def __init__(self, key: Key, retiring: Key | None, latest: Callable[[], "MasterKey"]) -> None:
+        super().__init__(key._secret)
+        self.retiring, self.latest = retiring, latest
+
 
 def find_master_key(key_file: Path) -> Key | None:
     """The environment's key, or else the file's."""
     if text := os.environ.get(MASTER_KEY_VARIABLE):
-        return _parse_master_key(text, MASTER_KEY_VARIABLE)
+        return parse_master_key(text, MASTER_KEY_VARIABLE)
+    return read_key_file(key_file)
+
+
+def read_key_file(key_file: Path) -> Key | None:
     try:
-        return _parse_master_key(key_file.read_text(errors="replace"), f"The key file {key_file}")
+        return parse_master_key(key_file.read_text(errors="replace"), f"The key file {key_file}")
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -75,14 +99,13 @@ def find_master_key(key_file: Path) -> Key | None:
         ) from error
 
 
-def create_master_key(key_file: Path) -> Key:
+def create_master_key(key_file: Path, key: Key | None = None) -> Key:
     """Never replaces a key: of two racing processes, both go on with the winner's."""
-    text = _MASTER_KEY_PREFIX + base64.b64encode(os.urandom(_KEY_BYTES)).decode() + "\n"
-    LocalStorage(key_file.parent, file_mode=0o600).put_if_absent(key_file.name, text.encode())
-    return _parse_master_key(key_file.read_text(), f"The key file {key_file}")
+    LocalStorage(key_file.parent, file_mode=0o600).put_if_absent(key_file.name, (key or Key.generate()).line())
+    return parse_master_key(key_file.read_text(), f"The key file {key_file}")
 
 
-def _parse_master_key(text: str, place: str) -> Key:
+def parse_master_key(text: str, place: str) -> Key:
     encoded = text.strip().removeprefix(_MASTER_KEY_PREFIX)
     try:
         secret = bytes.fromhex(encoded) if len(encoded) == 2 * _KEY_BYTES else base64.b64decode(encoded, validate=True)
@@ -97,17 +120,45 @@ def _parse_master_key(text: str, place: str) -> Key:
 
 
 def create_table_key(table: Storage, master: Key) -> Key:
-    secret = os.urandom(_KEY_BYTES)
-    table.put_if_absent(TABLE_KEY_PATH, dump_document(wrapped={master.id: master.seal(secret, "table key")}))
-    return load_table_key(table, master)
+    table.put_if_absent(TABLE_KEY_PATH, _document(Key.generate(), master))
+    key = load_table_key(table, master)
+    # A rotation that begins after this look finds the key; one that began before may have passed the folder.
+    while isinstance(master, MasterKey) and (latest := master.latest()).id != master.id:
+        save_table_key(table, key, master := latest)
+    return key
+
+
+def save_table_key(table: Storage, key: Key, master: Key) -> None:
+    table.put(TABLE_KEY_PATH, _document(key, master))
 
 
 def load_table_key(table: Storage, master: Key) -> Key:
-    place = f"The table key {table.location}/{TABLE_KEY_PATH}"
     try:
-        wrapped = load_document(table.get(TABLE_KEY_PATH), place).get("wrapped", {})
+        wrapped = wrappings(table)
     except FileNotFoundError as error:
-        raise DamagedData(f"{place} is missing.") from error
-    if master.id not in wrapped:
-        raise MasterKeyError(f"{place} belongs to master key {' or '.join(wrapped)}, not to {master.id}.")
-    return Key(master.unseal(wrapped[master.id], "table key"))
+        raise DamagedData(f"{_place(table)} is missing.") from error
+    if key := unwrapped(wrapped, master):
+        return key
+    if isinstance(master, MasterKey) and (latest := master.latest()).id != master.id:
+        return load_table_key(table, latest)
+    raise MasterKeyError(f"{_place(table)} belongs to master key {' or '.join(wrapped)}, not to {master.id}.")
+
+
+def wrappings(table: Storage) -> dict[str, str]:
+    """The table's wrapped key, by the id of the master key."""
+    return dict(load_document(table.get(TABLE_KEY_PATH), _place(table)).get("wrapped", {}))
+
+
+def unwrapped(wrapped: dict[str, str], master: Key) -> Key | None:
+    for key in (master, master.retiring if isinstance(master, MasterKey) else None):
+        if key and key.id in wrapped:
+            return key.unwrap(wrapped[key.id], _TABLE_KEY)
+    return None
+
+
+def _document(key: Key, master: Key) -> bytes:
+    return dump_document(wrapped={master.id: master.wrap(key, _TABLE_KEY)})
+
+
+def _place(table: Storage) -> str:
+    return f"The table key {table.location}/{TABLE_KEY_PATH}"

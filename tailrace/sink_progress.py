@@ -1,5 +1,8 @@
 """What the catalog remembers of each sink: how far it has published each table, and what stands in its way."""
 
+import contextlib
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,7 +11,13 @@ import sqlalchemy as sa
 
 from tailrace.catalog import SINK_TABLES, SINKS, Catalog
 from tailrace.delta.feed_cursor import FeedPosition
-from tailrace.errors import Retry, TailraceError
+from tailrace.errors import Retry, StorageError, TailraceError
+from tailrace.formats import dump_document, load_document
+from tailrace.labels import OWN_FOLDER
+from tailrace.storage import Storage
+
+_COPIES_FOLDER = f"{OWN_FOLDER}/sinks"
+_COPY_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -37,10 +46,11 @@ class SinkRecord:
 
 
 class SinkProgress:
-    """Only the holder of the sink's lease writes."""
+    """Only the holder of the sink's lease writes. A copy in the warehouse, never ahead, outlives the catalog."""
 
     def __init__(self, catalog: Catalog, sink: str) -> None:
         self._catalog, self._sink = catalog, sink
+        self._copied_at = -math.inf
 
     def read(self) -> SinkRecord:
         with self._catalog.transaction() as connection:
@@ -59,10 +69,19 @@ class SinkProgress:
         with self._catalog.transaction() as connection:
             self._save_positions(connection, positions)
             self._upsert(connection, SINKS, {"enrolled": True})
+            # Without it, `start = "latest"` would be applied again after a recovery, and skip what lies between.
+            self._copy(positions)
 
     def save_positions(self, positions: Mapping[str, FeedPosition | None]) -> None:
         with self._catalog.transaction() as connection:
             self._save_positions(connection, positions)
+        if time.monotonic() - self._copied_at > _COPY_SECONDS:
+            self.back_up()
+
+    def back_up(self) -> None:
+        """If it can: an older copy only makes a webhook repeat more."""
+        with contextlib.suppress(StorageError):
+            self._copy(self.read().positions)
 
     def save_fault(self, fault: Fault | None) -> None:
         with self._catalog.transaction() as connection:
@@ -77,6 +96,11 @@ class SinkProgress:
             for table in (SINKS, SINK_TABLES):
                 connection.execute(table.update().filter_by(sink=self._sink).values(fault=None))
 
+    def _copy(self, positions: Mapping[str, FeedPosition | None]) -> None:
+        self._copied_at = time.monotonic()
+        known = {table_id: position for table_id, position in positions.items() if position}
+        self._catalog.storage.put(f"{_COPIES_FOLDER}/{self._sink}.json", dump_document(positions=known))
+
     def _save_positions(self, connection: sa.Connection, positions: Mapping[str, FeedPosition | None]) -> None:
         for table_id, position in positions.items():
             values = FeedPosition(*position)._asdict() if position else dict.fromkeys(FeedPosition._fields)
@@ -85,3 +109,18 @@ class SinkProgress:
     def _upsert(self, connection: sa.Connection, table: sa.Table, values: dict[str, Any], **key: str) -> None:
         if not connection.execute(table.update().filter_by(sink=self._sink, **key).values(values)).rowcount:
             connection.execute(table.insert().values(sink=self._sink, **key, **values))
+
+
+def restore_sinks(storage: Storage, connection: sa.Connection) -> list[str]:
+    """From their copies, those that the catalog lacks. A table that a copy lacks is published from its beginning."""
+    copied = {name.removesuffix(".json") for name in storage.list(_COPIES_FOLDER) if name.endswith(".json")}
+    missing = sorted(copied - set(connection.scalars(sa.select(SINKS.c.sink))))
+    for sink in missing:
+        path = f"{_COPIES_FOLDER}/{sink}.json"
+        positions = load_document(storage.get(path), f"{storage.location}/{path}")["positions"]
+        connection.execute(SINKS.insert().values(sink=sink, enrolled=True))
+        for table_id, position in positions.items():
+            connection.execute(
+                SINK_TABLES.insert().values(sink=sink, table_id=table_id, **FeedPosition(*position)._asdict())
+            )
+    return missing

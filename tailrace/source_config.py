@@ -3,25 +3,21 @@
 import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, NamedTuple, TypeVar
-from urllib.parse import quote
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 
-from tailrace.config_values import Duration, Section, matches_any
+from tailrace.config_values import Duration, Section, matches_any, with_files_beside_config
 from tailrace.kafka_config import KafkaCluster, KafkaConfig, SaslConfig, TlsConfig
 
 SOURCE_KINDS = {"mysql": "mysql", "mariadb": "mysql", "postgresql": "postgres", "postgres": "postgres"}
 """By URL scheme."""
-_RELATIVE_FILE_OPTION = re.compile(r"[?&](ssl[-_]?(ca|cert|key|rootcert|crl)|passfile)=(?!/|%2F|(system)?(&|$))", re.I)
 Options = TypeVar("Options")
 
 
 def _source_url(url: str, info: ValidationInfo) -> str:
     if url.partition("://")[0] not in SOURCE_KINDS:
         raise ValueError("must start with mysql://, mariadb:// or postgresql://")
-    address, mark, query = url.partition("?")
-    folder = quote(str((info.context or {}).get("folder", ".")))
-    return address + _RELATIVE_FILE_OPTION.sub(lambda option: f"{option[0]}{folder}/", mark + query)
+    return with_files_beside_config(url, info)
 
 
 def _placeholder(text: str) -> str:

@@ -13,6 +13,10 @@ import pyarrow as pa
 from tailrace.errors import StorageError
 
 
+class KeysRefused(StorageError):
+    """The server does not let these keys do that."""
+
+
 class StoredFile(NamedTuple):
     path: str
     size: int
@@ -45,6 +49,9 @@ class Storage(Protocol):
     def put_if_absent(self, path: str, content: bytes) -> bool:
         """Of any number of racing callers exactly one gets True, and no reader sees a part of its content."""
 
+    def require_put_if_absent(self, probe: str) -> None:
+        """Refuse a server that cannot keep that promise. May leave an empty file at `probe`."""
+
     def delete(self, path: str) -> None:
         """A file that is not there is no error."""
 
@@ -76,7 +83,7 @@ class LocalStorage:
             return file.stat().st_mtime
 
     def list(self, folder: str) -> list[str]:
-        with contextlib.suppress(FileNotFoundError), self._reading(folder) as path:
+        with self._reading(folder) as path, contextlib.suppress(FileNotFoundError, NotADirectoryError):
             return sorted(os.listdir(path))  # noqa: PTH208 - a log has thousands of entries
         return []
 
@@ -104,6 +111,9 @@ class LocalStorage:
             except FileExistsError:
                 return False
         return True
+
+    def require_put_if_absent(self, probe: str) -> None:
+        """A file system without hard links fails at the first put."""
 
     def delete(self, path: str) -> None:
         try:

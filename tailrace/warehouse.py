@@ -1,17 +1,19 @@
 """A warehouse: the catalog, the storage and the master key behind one config."""
 
+import contextlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Self
 
-from tailrace.catalog import Catalog, TableEntry, TableKind
+from tailrace.catalog import Catalog, NameTaken, TableEntry, TableKind
+from tailrace.catalog_binding import bind, inspect_pair, open_database
 from tailrace.config import Config
 from tailrace.delta.layout import Layout
 from tailrace.delta.table import DeltaTable
-from tailrace.errors import DamagedData
-from tailrace.home import CATALOG_PATH, ensure_home, holds_tables
-from tailrace.keys import Key
-from tailrace.storage import LocalStorage, Storage
+from tailrace.home import PROBE_PATH, make_home, open_storage
+from tailrace.keyring import Keyring
+from tailrace.keys import Key, MasterKey
+from tailrace.storage import KeysRefused
 
 
 class Warehouse:
@@ -20,13 +22,20 @@ class Warehouse:
     def __init__(self, config: Config) -> None:
         self.config = config
         """A daemon replaces it when the options of a source change."""
-        path = config.warehouse.path
-        self._home = ensure_home(config.warehouse)
-        self.id = self._home.id
-        self.storage: Storage = LocalStorage(path)
-        if not (path / CATALOG_PATH).exists() and holds_tables(path):
-            raise DamagedData(f"{path} holds tables, but its catalog {CATALOG_PATH} is missing.")
-        self.catalog = Catalog(path / CATALOG_PATH)
+        options = config.warehouse
+        self.storage = open_storage(options.path, options.s3)
+        self.catalog = Catalog(open_database(options), self.storage)
+        self.keyring = Keyring(self.storage, options.key_file)
+        try:
+            home = inspect_pair(options, self.storage, self.catalog.database)
+            with contextlib.suppress(KeysRefused):  # Keys that may only read are enough for queries.
+                self.storage.require_put_if_absent(PROBE_PATH)
+            home = home or make_home(options, self.storage)
+            bind(self.storage, self.catalog.database, home)
+        except BaseException:
+            self.close()
+            raise
+        self.id = home.id
 
     def __enter__(self) -> Self:
         return self
@@ -37,8 +46,14 @@ class Warehouse:
     def close(self) -> None:
         self.catalog.close()
 
-    def master_key(self) -> Key:
-        return self._master_key
+    def master_key(self) -> MasterKey:
+        """Ask again for each use, as it may be rotated."""
+        return self.keyring.master_key()
+
+    @cached_property
+    def message_key(self) -> Key:
+        """Seals what processes send each other. A rotation only rewraps it, so what is under way still opens."""
+        return self.keyring.message_key()
 
     def open_table(self, entry: TableEntry) -> DeltaTable:
         return DeltaTable(self.storage.child(entry.folder), self.master_key)
@@ -51,9 +66,9 @@ class Warehouse:
         storage, encrypted = self.storage.child(entry.folder), self.config.warehouse.encryption
         table = DeltaTable.create(storage, self.master_key, entry.full_name, layout, encrypted, properties)
         self.catalog.ensure_database(database)
-        self.catalog.add_table(entry)
+        try:
+            self.catalog.add_table(entry)
+        except NameTaken:
+            storage.delete_folder()
+            raise
         return table
-
-    @cached_property
-    def _master_key(self) -> Key:
-        return self._home.master_key(self.config.warehouse.key_file)

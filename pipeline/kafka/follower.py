@@ -80,7 +80,7 @@ class _Follower:
         self._mirror = Mirror(warehouse, source, shared=True)
         self._saved = self._applied = cursor = lineage.cursor_at(self._mirror.checkpoint)
         self._saved_at, self._next_offset = time.monotonic(), cursor.offset
-        self._assembler = Assembler(warehouse.master_key(), lineage.scope(source), cursor.epoch, cursor.sequence)
+        self._assembler = Assembler(warehouse.message_key, lineage.scope(source), cursor.epoch, cursor.sequence)
 
     @property
     def _options(self) -> SourceConfig:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from tailrace.errors import Retry, TailraceError
 from tailrace.formats import dump_document, load_document
-from tailrace.home import OWN_FOLDER
+from tailrace.labels import OWN_FOLDER
 from tailrace.progress import Checkpoint
 from tailrace.warehouse import Warehouse
+
+LINEAGES_FOLDER = f"{OWN_FOLDER}/kafka"
 
 
 class LineageEnded(TailraceError):
@@ -51,7 +53,7 @@ class Lineage:
 
 class LineageRecord:
     def __init__(self, warehouse: Warehouse, source: str) -> None:
-        self._storage, self._path = warehouse.storage, f"{OWN_FOLDER}/kafka/{source}.json"
+        self._storage, self._path = warehouse.storage, f"{LINEAGES_FOLDER}/{source}.json"
 
     def current(self) -> Lineage | None:
         try:

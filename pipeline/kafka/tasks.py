@@ -7,17 +7,17 @@ of its role, and a `sync` plays a role only if it can have that lease alone.
 import contextlib
 import threading
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 from pipeline.kafka.follower import follow
 from pipeline.kafka.lineage import LineageEnded
 from pipeline.kafka.lone_feed import LoneFeed
 from pipeline.kafka.topics import SourceTopics
 from pipeline.kafka.transport import KafkaTransport
-from pipeline.lease import POLL_SECONDS, awaited_lease, lease
+from pipeline.lease import POLL_SECONDS, keep_trying_under_leases, lease
 from pipeline.roles import Role
 from pipeline.source_work import SourceWork
-from pipeline.supervisor import in_background, keep_trying
+from pipeline.supervisor import in_background
 from tailrace.errors import CommitConflict, KafkaFenced, TailraceError
 from tailrace.kafka_config import KafkaConfig
 from tailrace.progress import SourceProgress
@@ -26,27 +26,26 @@ _SYNC_ATTEMPTS = 3
 
 
 def sync(work: SourceWork, config: KafkaConfig) -> None:
-    work.catch_up(work.name, partial(_sync, work, config), shared=True)
+    work.catch_up(work.name, partial(_sync, config=config), shared=True)
 
 
 def run_capture(work: SourceWork, config: KafkaConfig) -> None:
-    with contextlib.ExitStack() as leases:
-        if _join(leases, work, Role.CAPTURE):
-            keep_trying(work.name, partial(_Turn(work, config).capture, only_catch_up=False), work.stop)
+    # Taken once: a capture that lost its lease must not take the turn back from a later one.
+    turn = cache(partial(_Turn, work, config))
+
+    def capture(ended: threading.Event) -> None:
+        turn().capture(ended, only_catch_up=False)
+
+    leases = [work.name, _lease(work, Role.CAPTURE)]
+    keep_trying_under_leases(work.warehouse, work.name, leases, capture, work.stop, shared=True)
 
 
 def run_process(works: Sequence[SourceWork], config: KafkaConfig) -> None:
     from pipeline.kafka.processor import process
 
     warehouse, stop = works[0].warehouse, works[0].stop
-    with contextlib.ExitStack() as leases:
-        if all(_join(leases, work, Role.PROCESS) for work in works):
-            keep_trying(Role.PROCESS, partial(process, warehouse, config, stop), stop)
-
-
-def _join(leases: contextlib.ExitStack, work: SourceWork, role: Role) -> bool:
-    wanted = (awaited_lease(work.warehouse.config, name, work.stop, True) for name in (work.name, _lease(work, role)))
-    return all(map(leases.enter_context, wanted))
+    leases = [name for work in works for name in (work.name, _lease(work, Role.PROCESS))]
+    keep_trying_under_leases(warehouse, Role.PROCESS, leases, partial(process, warehouse, config), stop, shared=True)
 
 
 def _lease(work: SourceWork, role: Role) -> str:
@@ -58,7 +57,7 @@ def _sync(work: SourceWork, config: KafkaConfig) -> None:
     done = threading.Event()
     applying = in_background(partial(_apply_unless_daemon_does, work, config, done))
     try:
-        work.catch_up(_lease(work, Role.CAPTURE), partial(_capture_up_to_now, work, config))
+        work.catch_up(_lease(work, Role.CAPTURE), partial(_capture_up_to_now, config=config))
     finally:
         done.set()
         applying.result()
@@ -68,19 +67,19 @@ def _capture_up_to_now(work: SourceWork, config: KafkaConfig) -> None:
     turn = _Turn(work, config)
     for _ in range(_SYNC_ATTEMPTS - 1):
         with contextlib.suppress(LineageEnded):
-            turn.capture(only_catch_up=True)
+            turn.capture(work.stop, only_catch_up=True)
             return
-    turn.capture(only_catch_up=True)
+    turn.capture(work.stop, only_catch_up=True)
 
 
 def _apply_unless_daemon_does(work: SourceWork, config: KafkaConfig, done: threading.Event) -> None:
     topics = SourceTopics(config, work.name)
     try:
         while not done.is_set():
-            with lease(work.warehouse.config, _lease(work, Role.PROCESS)) as acquired:
-                if acquired:
+            with lease(work.warehouse, _lease(work, Role.PROCESS), done) as ended:
+                if ended:
                     with contextlib.closing(LoneFeed(topics)) as feed:
-                        follow(work.warehouse, work.name, topics.stream, feed, done)
+                        follow(work.warehouse, work.name, topics.stream, feed, ended)
             done.wait(POLL_SECONDS)
     except TailraceError as error:
         # Whoever waits for the tables finds it there.
@@ -102,11 +101,12 @@ class _Turn:
         self._claim = SourceProgress(work.warehouse.catalog, f"{work.name}/{Role.CAPTURE}")
         self._claim.claim()
 
-    def capture(self, only_catch_up: bool) -> None:
-        self._work.saving_fault(partial(self._capture, only_catch_up))
+    def capture(self, stop: threading.Event, only_catch_up: bool) -> None:
+        work = self._work.until(stop)
+        work.saving_fault(partial(self._capture, work, only_catch_up))
 
-    def _capture(self, only_catch_up: bool) -> None:
-        work, topics = self._work, SourceTopics(self._config, self._work.name)
+    def _capture(self, work: SourceWork, only_catch_up: bool) -> None:
+        topics = SourceTopics(self._config, work.name)
         self._require()
         transport = partial(KafkaTransport, work.warehouse, topics, work.stop, self._require, only_catch_up)
         try:

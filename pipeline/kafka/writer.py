@@ -89,10 +89,10 @@ class StreamWriter:
 
     def _enter(self, lineage: Lineage) -> None:
         self.lineage = lineage
-        self._records = StateRecords(self._warehouse.master_key(), self._scope(), self._warehouse.id)
+        self._records = StateRecords(self._warehouse.message_key, self._scope(), self._warehouse.id)
 
     def _go_on_from(self, head: Head) -> None:
-        key, room = self._warehouse.master_key(), self._producer.record_bytes
+        key, room = self._warehouse.message_key, self._producer.record_bytes
         self._state, self._framer = head.state, Framer(key, self._scope(), head.epoch + 1, head.sequence, room)
         self.durable_position = head.state.position if head.state.identity is not None else None
         self.messages_end = 0

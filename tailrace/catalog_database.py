@@ -1,0 +1,106 @@
+"""The database under the catalog: SQLite inside a local warehouse, or Postgres. Both behave as SQLite does."""
+
+import contextlib
+import fcntl
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from tailrace.errors import DamagedData, StorageError, TailraceError
+
+LOCK_SECONDS = 60
+RECOVERY_REMEDY = "If it is lost, restore a backup or run `tailrace catalog recover` (see docs/storage.md)."
+
+
+class CatalogDatabase(ABC):
+    place: str
+    """For messages; it has no password."""
+    can_lose_locks: bool
+    _engine: sa.Engine
+
+    @contextlib.contextmanager
+    def transaction(self, exclusive: bool = False) -> Iterator[sa.Connection]:
+        """From its first write on, or if `exclusive` from the start, no other transaction writes."""
+        with self._reporting(), self._engine.begin() as connection:
+            if exclusive:
+                self._keep_writers_out(connection)
+            yield connection
+
+    def has_table(self, name: str) -> bool:
+        with self.transaction() as connection:
+            return sa.inspect(connection).has_table(name)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @abstractmethod
+    def make_room(self, connection: sa.Connection) -> None:
+        """For the tables of a new catalog."""
+
+    @abstractmethod
+    def lock(self, name: str, shared: bool, on_loss: Callable[[], None]) -> contextlib.AbstractContextManager[bool]:
+        """Yield whether it was free, without waiting. It is freed however the process ends."""
+
+    @abstractmethod
+    def _keep_writers_out(self, connection: sa.Connection) -> None: ...
+
+    @abstractmethod
+    def _explained(self, error: BaseException | None) -> TailraceError: ...
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self._explained(error.orig) from error
+
+
+class SqliteDatabase(CatalogDatabase):
+    can_lose_locks = False
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.place = path, str(path)
+        url = sa.URL.create("sqlite", database=str(path))
+        self._engine = sa.create_engine(url, connect_args={"timeout": LOCK_SECONDS}, hide_parameters=True)
+        sa.event.listen(self._engine, "connect", _configure)
+
+    def has_table(self, name: str) -> bool:
+        """Connecting would make the file."""
+        return self._path.exists() and super().has_table(name)
+
+    def make_room(self, connection: sa.Connection) -> None:
+        """The file is all that it takes."""
+
+    @contextlib.contextmanager
+    def lock(self, name: str, shared: bool, on_loss: Callable[[], None]) -> Iterator[bool]:
+        path = self._path.with_name(f"{name}.lock")
+        try:
+            file = path.open("a")
+        except OSError as error:
+            raise StorageError(f"Cannot open {path}: {error.strerror}.") from error
+        with file:
+            try:
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                acquired = True
+            except BlockingIOError:
+                acquired = False
+            yield acquired
+
+    def _keep_writers_out(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def _explained(self, error: BaseException | None) -> TailraceError:
+        if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return DamagedData(
+                f"The catalog {self.place} is damaged: {error}.", f"Move the file away. {RECOVERY_REMEDY}"
+            )
+        return StorageError(f"Cannot use the catalog {self.place}: {error}.")
+
+
+def _configure(connection: sqlite3.Connection, _: Any) -> None:
+    # EXTRA also syncs the folder once the journal is deleted, which is the moment of commit.
+    connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON")
