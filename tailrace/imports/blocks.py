@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 from tailrace.errors import StorageError
-from tailrace.imports.files import Content
+from tailrace.imports.files import Advance, Content
 from tailrace.keys import Key
 
 BLOCK_BYTES = 4 * 2**20
@@ -34,8 +34,9 @@ def read_blocks(size: int, digest: str, load: Callable[[int], bytes]) -> Content
     return Content(lambda: io.BufferedReader(_BlockStream(size, load)), size, digest)
 
 
-def pieces_of(stream: BinaryIO) -> Iterator[bytes]:
+def pieces_of(stream: BinaryIO, advance: Advance) -> Iterator[bytes]:
     while piece := stream.read(BLOCK_BYTES):
+        advance(len(piece))
         yield piece
 
 

@@ -52,14 +52,14 @@ def _source(name: str, path: Path) -> SourceFile:
 
 
 @contextlib.contextmanager
-def _fetch(name: str, path: Path, _: Advance) -> Iterator[Content]:
+def _fetch(name: str, path: Path, advance: Advance) -> Iterator[Content]:
     try:
         before, stream = _state(path), path.open("rb")
     except OSError as error:
         raise _unreadable(name, error) from None
     with stream:
         if not path.is_file():  # A pipe can be read only once.
-            with spooled(pieces_of(stream)) as content:
+            with spooled(pieces_of(stream, advance)) as content:
                 yield content
             return
     yield Content(lambda: path.open("rb"), before[0])

@@ -2,7 +2,6 @@
 
 import codecs
 import dataclasses
-import difflib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from tailrace.errors import SqlError
 
 FORMATS = {
     **{name: name for name in ("csv", "tsv", "json", "parquet", "xlsx")},
-    **{"jsonl": "json", "ndjson": "json", "tab": "tsv", "pq": "parquet", "xlsm": "xlsx"},
+    "jsonl": "json", "ndjson": "json", "tab": "tsv", "pq": "parquet", "xlsm": "xlsx",
 }
 """By name or file extension."""
 _REMEDY = "docs/imports.md lists the options."
@@ -45,12 +44,6 @@ class Options:
 
 
 NAMES = [option.name.upper() for option in dataclasses.fields(Options)]
-
-
-def unknown_option(name: str) -> SqlError:
-    # The name is not repeated: with a word missing before it, it would be a secret.
-    near = difflib.get_close_matches(name.upper(), NAMES, n=1)
-    return SqlError("An option of the import is unknown.", f"Did you mean {near[0]}?" if near else _REMEDY)
 
 
 def make_options(given: Mapping[str, str]) -> Options:

@@ -133,7 +133,9 @@ class _Bucket:
         for part in (*scope, text):
             key = hmac.digest(key, part.encode(), "sha256")
         credential = f"Credential={options.access_key}/{'/'.join(scope)}"
-        return headers | {"authorization": f"AWS4-HMAC-SHA256 {credential}, SignedHeaders={names}, Signature={key.hex()}"}
+        return headers | {
+            "authorization": f"AWS4-HMAC-SHA256 {credential}, SignedHeaders={names}, Signature={key.hex()}"
+        }
 
     def _refusal(self, response: httpx.Response, key: str) -> Exception:
         address, region = self._address(key), response.headers.get("x-amz-bucket-region", self._region)

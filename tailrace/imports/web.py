@@ -14,7 +14,6 @@ from tailrace.imports import limits
 from tailrace.imports.blocks import spooled
 from tailrace.imports.errors import PlaceRefused, PlaceUnreachable
 from tailrace.imports.files import Advance, Content, SourceFile
-from tailrace.imports.redaction import without_credentials
 
 _TIMEOUTS = httpx.Timeout(60, connect=15).as_dict()
 _PORTS = {"http": 80, "https": 443}
@@ -25,7 +24,9 @@ logging.getLogger("httpcore").setLevel(logging.INFO)
 def parse_url(text: str) -> httpx.URL:
     with contextlib.suppress(httpx.InvalidURL, ValueError):
         url = httpx.URL(text)
-        if url.scheme in _PORTS and url.host and (url.port or 0) < 2**16:
+        # With a `/` or `#` left in a password, its start would be taken for a port, and the rest for a path.
+        is_garbled = url.port is not None and not url.userinfo and "@" in text.partition("?")[0]
+        if url.scheme in _PORTS and url.host and (url.port or 0) < 2**16 and not is_garbled:
             return url
     raise SqlError(
         "The address is not a valid http:// or https:// URL.", "Percent-encode the special characters of a password."
@@ -45,7 +46,8 @@ class Web:
             transport.close()
 
     def file(self, address: str) -> SourceFile:
-        url, name = parse_url(address), without_credentials(address)
+        url = parse_url(address)
+        name = f"{url.scheme}://{url.netloc.decode()}{url.path}"
         self._require_allowed(url)
 
         @contextlib.contextmanager

@@ -74,6 +74,11 @@ class Load:
             self._transaction.remove(file)
         self._overwrites = True
 
+    def restart(self) -> None:
+        """Forget the rows added so far."""
+        self._transaction.discard()
+        self._begin()
+
     def commit(
         self,
         operation: str,

@@ -11,9 +11,12 @@ from tailrace.sql import (
     creations,
     databases,
     drops,
+    imports,
     listings,
+    maintenance,
     permissions,
     writes,
+    volumes,
 )
 from tailrace.sql.context import Context, Statement
 from tailrace.sql.tokens import Cursor, Token
@@ -26,8 +29,11 @@ _QUERY_STARTS = (
 _FAMILIES: Sequence[Callable[[Cursor], Statement | None]] = [
     databases.parse,
     drops.parse,
+    maintenance.parse,
     permissions.parse,
     # Imports come before plain tables: both begin with CREATE TABLE.
+    imports.parse,
+    volumes.parse,
     creations.parse,
     alterations.parse,
     writes.parse,

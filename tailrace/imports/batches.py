@@ -1,0 +1,62 @@
+"""What the reader of every format gives: named columns of cells whose type is not settled yet."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.delta.schema import FEED_COLUMNS
+
+BATCH_BYTES = 8 * 2**20
+Note = Callable[[str], None]
+"""Tells the user of something that was assumed about the file."""
+
+
+class Origin(Enum):
+    TEXT = auto()
+    """It may spell anything."""
+    SEMICOLON_TEXT = auto()
+    """From where points often group thousands."""
+    MACHINE_TEXT = auto()
+    """Its numbers have a decimal point, whatever the options say."""
+    STRING = auto()
+    """The format has numbers and booleans, and these are not."""
+    NESTED = auto()
+    TYPED = auto()
+
+
+@dataclass(frozen=True)
+class Cells:
+    name: str
+    origin: Origin
+    values: pa.Array
+    """Strings, unless TYPED. NESTED ones are JSON."""
+    nested: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    columns: Sequence[Cells]
+    line_of: Callable[[int], int]
+    """From a row's number in the batch. It may be slow."""
+
+
+def tidy_name(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label).replace("\ufeff", "").split())
+
+
+def column_names(labels: Iterable[str]) -> list[str]:
+    """Never empty, and distinct in more than letter case, from each other and from the change feed's."""
+    wanted = [tidy_name(label) or f"column{number}" for number, label in enumerate(labels, 1)]
+    names, taken, reserved = [], set(FEED_COLUMNS), {name.lower() for name in wanted}
+    for stem in wanted:
+        name, copy = stem, 1
+        while name.lower() in taken or (copy > 1 and name.lower() in reserved):
+            copy += 1
+            name = f"{stem}_{copy}"
+        taken.add(name.lower())
+        names.append(name)
+    return names

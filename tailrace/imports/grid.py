@@ -1,0 +1,190 @@
+"""A table as people lay it out in rows and columns: titles above, a header, blank rows, totals below."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.imports import limits
+from tailrace.imports.batches import Batch, Cells, Note, Origin, column_names
+from tailrace.imports.errors import Unreadable, too_many_columns
+from tailrace.imports.options import Options
+
+SAMPLE_ROWS = 100
+_BLOCK_CELLS = 500_000
+_VALUE = re.compile(r"[-+(]?\.?\d[\d.,:/ T+-]*[Z)]?|true|false", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)\d\d")
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totaal|totale|合计|总计|合計|итого)\s*[:：]?", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str | None]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell and not cell.isspace()]
+
+
+class Block(NamedTuple):
+    """Rows of the table, none of them blank."""
+
+    columns: Sequence[pa.Array]
+    line_of: Callable[[int], int]
+
+
+@dataclass(frozen=True)
+class Heading:
+    labels: Sequence[str]
+    """One for each column. It may be empty."""
+    line: int
+    first_row: int
+    """Where the data starts among the sampled rows."""
+
+    @property
+    def named_width(self) -> int:
+        return max((number for number, label in enumerate(self.labels, 1) if label), default=len(self.labels))
+
+
+def find_heading(sample: Sequence[Row], options: Options, table_columns: Sequence[str], note: Note) -> Heading | None:
+    """None if all rows are blank."""
+    rows = [row for row in sample if row.filled]
+    if not rows:
+        return None
+    is_told = options.header is False or options.skip_rows is not None
+    position = 0 if is_told else _header_position(rows)
+    header = rows[position]
+    if len(header.cells) > limits.COLUMNS:
+        raise too_many_columns(header.line)
+    if options.header is False:
+        width = len(header.cells)
+        return Heading([*table_columns[:width], *[""] * (width - len(table_columns))], header.line, 0)
+    if options.header is None and _is_data(header, rows[position + 1 : position + 2]):
+        raise Unreadable(
+            "the first row looks like values, not like the names of columns.",
+            "Add (HEADER = FALSE) if the file has no header, or (HEADER = TRUE) if these are the names.",
+            header.line,
+        )
+    if position:
+        note(f"has its header in line {header.line}, and what is above is left out; SKIP_ROWS sets another line")
+    return Heading([(cell or "").strip() for cell in header.cells], header.line, sample.index(header) + 1)
+
+
+def block_of(rows: Sequence[Row], heading: Heading) -> Block:
+    width, least, kept = len(heading.labels), heading.named_width, []
+    for row in rows:
+        if not row.filled:
+            continue
+        if len(row.cells) < least or any(row.cells[width:]):
+            raise Unreadable(
+                f"the row has {len(row.cells)} field{'s' * (len(row.cells) != 1)}, but line {heading.line} has {least}.",
+                "Correct the row, and quote values that hold the delimiter; nothing was loaded."
+                " If the layout is misread, set DELIMITER, SKIP_ROWS or FOOTER_ROWS.",
+                row.line,
+            )
+        row.cells.extend([None] * (width - len(row.cells)))
+        kept.append(row)
+    lines = [row.line for row in kept]
+    columns = [pa.array([row.cells[number] for row in kept], pa.string()) for number in range(width)]
+    return Block(columns, lines.__getitem__)
+
+
+def blocks_of(rows: Iterator[Row], heading: Heading) -> Iterator[Block]:
+    some: list[Row] = []
+    cost = 0
+    for row in rows:
+        some.append(row)
+        cost += max(len(row.cells), len(heading.labels)) + sum(map(len, filter(None, row.cells))) // 32
+        if cost > _BLOCK_CELLS:
+            yield block_of(some, heading)
+            some, cost = [], 0
+    yield block_of(some, heading)
+
+
+def without_footer(rows: Iterator[Row], count: int) -> Iterator[Row]:
+    held: deque[Row] = deque()
+    for row in rows:
+        if row.filled:
+            held.append(row)
+            if len(held) > count:
+                yield held.popleft()
+
+
+def batches_of(blocks: Iterator[Block], heading: Heading, options: Options, origin: Origin) -> Iterator[Batch]:
+    names, last = column_names(heading.labels), None
+    for block in blocks:
+        if last is not None and not len(block.columns[0]):
+            continue
+        columns, last = [], block
+        for name, label, values in zip(names, heading.labels, block.columns, strict=True):
+            if options.null is not None:
+                values = pc.if_else(pc.equal(values, options.null), None, values)
+            # A delimiter at the end of each line makes a column with no name and no values.
+            if label or options.header is False or values.null_count < len(values):
+                columns.append(Cells(name, origin, values))
+        yield Batch(columns, block.line_of)
+    if last is not None and options.footer_rows is None:
+        _refuse_totals(last)
+
+
+def _header_position(rows: Sequence[Row]) -> int:
+    """The first row, unless a later one is fuller than all before it and is clearly the header."""
+    usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    widest, position, are_titles = 0, 0, True
+    for number, row in enumerate(rows[:30]):
+        filled, below = row.filled, rows[number + 1 : number + 2]
+        if number and len(filled) > widest and _are_labels(filled) and len(row.cells) >= min(usual, widest + 1):
+            follows_gap = row.line > rows[number - 1].line + 1
+            heads_values = bool(below) and any(
+                label and value and not _VALUE.fullmatch(label) and _VALUE.fullmatch(value)
+                for label, value in zip(row.cells, below[0].cells, strict=False)
+            )
+            fits_below = not below or len(below[0].cells) == len(row.cells)
+            is_unlike_above = len(rows[position].cells) != len(row.cells) or not _is_full(rows[position])
+            if fits_below and is_unlike_above and (are_titles or follows_gap or heads_values):
+                position = number
+        is_comment = filled[0].startswith("#") and len(row.cells) != usual
+        if not is_comment:
+            widest = max(widest, len(filled))
+            are_titles &= len(filled) == 1
+        if position == number and len(filled) > 1 and len(row.cells) == usual and _is_full(row):
+            break
+    return position
+
+
+def _is_full(row: Row) -> bool:
+    """But for a nameless index at its start and a delimiter at its end."""
+    return len(row.filled) > 1 and all(row.cells[1:-1]) and len(row.filled) >= len(row.cells) - 1
+
+
+def _are_labels(cells: Sequence[str]) -> bool:
+    values = [cell for cell in cells if _VALUE.fullmatch(cell)]
+    return len(values) < len(cells) and all(map(_YEAR.fullmatch, values))
+
+
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    """Whether it has a number or date wherever the next row has. Years and dates may well name columns of numbers."""
+    pairs = zip(row.cells, below[0].cells, strict=False) if below else ()
+    typed = [(cell, value) for cell, value in pairs if cell and value and _VALUE.fullmatch(value)]
+
+    def is_period(cell: str) -> bool:
+        return bool(_YEAR.fullmatch(cell) or re.search(r"\d[-/]\d", cell))
+
+    return bool(typed) and all(_VALUE.fullmatch(cell) and is_period(cell) <= is_period(value) for cell, value in typed)
+
+
+def _refuse_totals(block: Block) -> None:
+    last = len(block.columns[0]) - 1
+    cells = [(column, text) for column in block.columns if last > 0 and (text := column[last].as_py())]
+    if len(cells) < 2 or not _TOTAL.fullmatch(cells[0][1]) or not all(_VALUE.fullmatch(text) for _, text in cells[1:]):
+        return
+    if pc.index(*cells[0]).as_py() == last:
+        raise Unreadable(
+            "the last row looks like the totals of the others.",
+            "Add (FOOTER_ROWS = 1) to leave it out, or (FOOTER_ROWS = 0) to load it.",
+            block.line_of(last),
+        )

@@ -1,0 +1,54 @@
+"""From a place that a statement names to its files. Who may read from where is decided here."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from tailrace.errors import NotFound, SqlError
+from tailrace.imports.files import SourceFile, select
+from tailrace.imports.local import local_files
+from tailrace.imports.options import Options
+from tailrace.imports.volumes import Volume, VolumeFile
+from tailrace.sql.context import Context
+
+
+@contextlib.contextmanager
+def files_at(context: Context, place: str, options: Options) -> Iterator[tuple[str, list[SourceFile]]]:
+    """Of a URL or a local path. First comes the place as it may be shown, without credentials."""
+    scheme = match[1].lower() if (match := re.match(r"\s*([\w+.-]*)://", place)) else "file"
+    if scheme == "file":
+        yield place, list(files_on_this_machine(context, place).values())
+        return
+    if scheme not in ("http", "https", "s3", "s3a"):
+        raise SqlError(f"Files cannot be imported from {scheme}://.", "Use a path, http(s)://, s3:// or @volume.")
+    # Here, so that only these places pay for loading an HTTP client.
+    from tailrace.imports import s3
+    from tailrace.imports.web import Web
+
+    allowed_hosts = None if context.is_owner else context.warehouse.config.imports.allowed_hosts
+    with contextlib.closing(Web(allowed_hosts)) as web:
+        if scheme.startswith("s3"):
+            yield place, s3.s3_files(place, s3.with_environment(options) if context.is_owner else options, web)
+        else:
+            file = web.file(place.strip())
+            yield file.name, [file]
+
+
+def files_on_this_machine(context: Context, path: str) -> dict[str, SourceFile]:
+    context.require_owner("read files on this machine")
+    if not path or "://" in path.removeprefix("file://"):
+        raise SqlError("That is not a path on this machine.", "Name a file, a folder or a glob.")
+    return local_files(path, [Path(), context.warehouse.config.imports.folder])
+
+
+def files_in(volume: Volume, path: str) -> list[SourceFile]:
+    def source(file: VolumeFile) -> SourceFile:
+        name = f"@{volume.entry.full_name}/{file.name}"
+        return SourceFile(name, lambda _: contextlib.nullcontext(volume.content(file)), file.size)
+
+    files = volume.files()
+    if not (names := select(files, path)):
+        place = f"@{volume.entry.full_name}"
+        raise NotFound(f"There is no file at {place}/{path}.", f"LIST {place} shows its files, and PUT adds one.")
+    return [source(files[name]) for name in names]
