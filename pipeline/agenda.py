@@ -9,6 +9,7 @@ from pipeline.stream import Stream
 from pipeline.survey import SURVEY_SECONDS
 from tailrace.changes import Receipt
 from tailrace.errands import Errand, Errands
+from tailrace.pause import RESYNC_REASON
 from tailrace.progress import SourceProgress, State, TableStatus
 
 _POLL_SECONDS = 1.0
@@ -121,7 +122,13 @@ class Agenda:
         known = self._stream.state.tables.get(name)
         return known is None or known.reread_reason is not None
 
+    def _awaits_resync(self, name: str) -> bool:
+        is_asked = any((it.table, it.reread_reason) == (name, RESYNC_REASON) for it in self.errands.values())
+        return name in self._statuses and self._statuses[name].state is State.PAUSED and not is_asked
+
     def _is_paused(self, name: str) -> bool:
+        if self._awaits_resync(name):
+            return True
         now, refused_at = time.monotonic(), self._stream.refused_at.get(name)
         is_refused = refused_at is not None and (self._only_catch_up or now < refused_at + _REFUSAL_PAUSE_SECONDS)
         return is_refused or now < self._paused_until.get(name, -math.inf)

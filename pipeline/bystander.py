@@ -59,7 +59,7 @@ class Bystander:
         if time.monotonic() - self._started_at > 3 * SURVEY_SECONDS:
             return True
         statuses = self._progress.statuses()
-        blocked = {name for name, status in statuses.items() if status.state is State.BLOCKED}
+        blocked = {name for name, status in statuses.items() if status.state in (State.BLOCKED, State.PAUSED)}
         unread = self._changed.keys() - blocked
         for entry in self._warehouse.catalog.tables(self._source):
             if (

@@ -12,6 +12,7 @@ from sinks.binlog.origin import Origin
 from tailrace.config import Config
 from tailrace.errors import TailraceError
 from tailrace.home import find_home
+from tailrace.pause import Paused, require_unpaused
 from tailrace.progress import SourceProgress, State, sources_with_progress
 from tailrace.warehouse import Warehouse
 
@@ -87,6 +88,10 @@ def _rows_of(warehouse: Warehouse, source: str) -> Iterator[dict[str, Any]]:
                 origin = Origin.of(snapshot.metadata)
                 if streams and origin and checkpoint and not origin.is_exact_at(checkpoint.position):
                     row |= {"state": State.SNAPSHOTTING, "reason": "the log has yet to pass the end of its snapshot"}
+                if status.state in (State.STREAMING, State.PENDING):  # The mirror notices only with its next commit.
+                    require_unpaused(snapshot.metadata)
+        except Paused as pause:
+            row |= {"state": State.PAUSED, "reason": pause.cause, "remedy": pause.remedy}
         except TailraceError as error:
             row |= {"state": State.BLOCKED, "reason": error.cause, "remedy": error.remedy}
         yield row

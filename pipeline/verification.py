@@ -9,6 +9,7 @@ from pipeline.service import Service
 from tailrace.catalog import TableKind
 from tailrace.errands import Errand, Errands, Verdict
 from tailrace.errors import TailraceError, UsageError
+from tailrace.pause import RESYNC_REASON
 from tailrace.progress import SourceProgress, State
 from tailrace.source_config import DatabaseSourceConfig
 
@@ -65,7 +66,7 @@ class Verification:
 
     def resync(self, tables: Sequence[str]) -> dict[str, TailraceError | None]:
         names = [self._resolved(table) for table in tables]
-        self._run(names, "`resync` asked for it")
+        self._run(names, RESYNC_REASON)
         return {".".join(name): self._obstacle(name) for name in names}
 
     def _all(self) -> list[Name]:
@@ -116,7 +117,7 @@ class Verification:
             return fault
         if status is None:
             return TailraceError("The source no longer has it, or the config leaves it out.", "Name another table.")
-        return TailraceError(status.reason, status.remedy) if status.state is State.BLOCKED else None
+        return TailraceError(status.reason, status.remedy) if status.state in (State.BLOCKED, State.PAUSED) else None
 
     def _progress(self, source: str) -> SourceProgress:
         return SourceProgress(self._warehouse.catalog, source)

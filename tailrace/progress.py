@@ -34,6 +34,8 @@ class State(StrEnum):
     SNAPSHOTTING = "snapshotting"
     STREAMING = "streaming"
     BLOCKED = "blocked"
+    PAUSED = "paused"
+    """By RESTORE, until `resync`."""
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ class Comparison:
 
     def compare(self) -> None:
         """The table must have committed all of the stream so far."""
+        self.table.catch_up()
         if expected := self._overlaid():
             for rows in self._passed_over:
                 expected.append(Images(rows, np.full(len(rows), DELETE, np.uint8), {}))

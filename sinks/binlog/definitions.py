@@ -7,6 +7,7 @@ from sinks.binlog.net_changes import Drift
 from sinks.binlog.table_set import TableSet
 from tailrace.changes import Alteration, Inventory, Resume, SourceTable
 from tailrace.hidden_columns import revealed
+from tailrace.pause import require_unpaused
 from tailrace.positions import Position
 from tailrace.progress import Checkpoint, State
 from tailrace.stream_state import ALTERED_WHILE_READ, RENAMED_ONTO_ANOTHER
@@ -95,6 +96,7 @@ class Definitions:
     ) -> None:
         self._set.progress.require_claim()
         evolution = Evolution(self._roster.open(described.name), self._set.config, described, kept)
+        require_unpaused(evolution.snapshot.metadata)
         metadata, summary = evolution.metadata(stream, ceiling), evolution.alter.summary()
         if metadata != evolution.snapshot.metadata:
             description = "Altered at the source" + (f": {summary}" if summary else "")

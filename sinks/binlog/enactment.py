@@ -46,6 +46,7 @@ class Enactment:
         # Replayed over later rows, a delete comes right in the end, but a move does not.
         if not table.is_exact and any(trigger.moves_rows for trigger in self._triggers):
             raise Drift("a foreign-key action moved rows to another parent while it was read")
+        table.catch_up()
         reader = None if buffer and buffer.replaces_table else Reader(table.table, table.snapshot)
         stored, logged = self._referrers.find(reader, buffer)
         for row in stored:

@@ -16,6 +16,7 @@ from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
 from tailrace.hidden_columns import hidden_in
+from tailrace.pause import with_pause
 from tailrace.positions import Position
 from tailrace.source_config import SourceConfig
 
@@ -52,7 +53,7 @@ class Evolution:
         marks = described.definition, ceiling or Position(), described.own_log, self._options.partition_by
         name = f"{(metadata.name or '').partition('.')[0]}.{described.name}"
         properties = {**metadata.properties, **Origin(stream, described.key, *marks).properties()}
-        return replace(metadata, name=name, properties=properties)
+        return with_pause(replace(metadata, name=name, properties=properties), False)
 
     def commit(self, metadata: Metadata, stream: str, position: Position, description: str) -> Snapshot:
         self.alter.metadata = metadata

@@ -13,6 +13,7 @@ from sinks.binlog.table_set import TableSet
 from tailrace.changes import ChunkEnd, ScanStart, SnapshotEnd, SnapshotRows, SnapshotStart
 from tailrace.delta.merge import Merge
 from tailrace.delta.transaction import Transaction
+from tailrace.pause import RESYNC_REASON, require_unpaused
 from tailrace.progress import Checkpoint, State
 from tailrace.stream_state import Scan
 
@@ -111,4 +112,7 @@ class Intake:
         described, config = start.table, self._set.config
         self._set.stop(described.name)
         self._states.enter(described.name, State.SNAPSHOTTING, start.reason)
-        return Evolution(self._set.roster.open_or_make(config, described), config, described)
+        evolution = Evolution(self._set.roster.open_or_make(config, described), config, described)
+        if start.reason != RESYNC_REASON:
+            require_unpaused(evolution.snapshot.metadata)
+        return evolution

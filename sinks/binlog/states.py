@@ -49,6 +49,8 @@ class TableStates:
 
     def await_reading(self, name: str, reason: str, request: bool = False) -> None:
         """`request` a re-read if the capture cannot know that one is needed."""
+        if self.is_in(name, State.PAUSED):
+            return
         if self.follows_log(name):
             logger.warning("%s.%s will be re-read: %s", self._source, name, reason)
         self.enter(name, State.PENDING, reason, requested_at=time.time() if request else None)
@@ -56,6 +58,10 @@ class TableStates:
     def block(self, name: str, reason: str, remedy: str) -> None:
         logger.error("%s.%s is blocked: %s\nFix: %s", self._source, name, reason, remedy)
         self.enter(name, State.BLOCKED, reason, remedy)
+
+    def pause(self, name: str, reason: str, remedy: str) -> None:
+        logger.warning("%s.%s: %s %s", self._source, name, reason, remedy)
+        self.enter(name, State.PAUSED, reason, remedy)
 
     def retry_blocked(self) -> None:
         """Ask for another try, as a restart often follows the fix."""

@@ -8,12 +8,14 @@ from sinks.binlog.pending import PendingChanges
 from sinks.binlog.row_buffer import RowBuffer
 from sinks.binlog.scan import TableScan
 from tailrace.changes import RowChanges, Truncate
+from tailrace.delta import compaction, vacuum
 from tailrace.delta.layout import Layout
 from tailrace.delta.merge import Merge
 from tailrace.delta.reader import Reader
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
 from tailrace.index.key_index import KeyIndex
+from tailrace.pause import require_unpaused
 from tailrace.positions import Position
 
 logger = logging.getLogger(__name__)
@@ -44,6 +46,15 @@ class BinlogTable:
     def is_exact(self) -> bool:
         """Whether it holds just what the source did at its position, with no later row."""
         return self.scan is None and self.origin is not None and self.origin.is_exact_at(self.position)
+
+    def catch_up(self) -> None:
+        """Go on after OPTIMIZE and VACUUM, which change no row. After any other commit, this writer must lose."""
+        while commit := self.table.log.find_commit(self.snapshot.version + 1):
+            snapshot = self.table.log.advance(self.snapshot, commit)
+            require_unpaused(snapshot.metadata)
+            if commit.info.get("operation") not in (compaction.OPERATION, vacuum.OPERATION):
+                return
+            self.snapshot = snapshot
 
     def index(self) -> KeyIndex:
         reader = Reader(self.table, self.snapshot)
@@ -81,6 +92,7 @@ class BinlogTable:
                 self._commit(merge, self.position)
 
     def _begin(self, deletion_vectors: bool) -> tuple[Transaction, Merge]:
+        self.catch_up()
         metadata = self.snapshot.metadata
         if deletion_vectors != Layout.of(metadata).deletion_vectors:
             metadata = Layout(metadata.schema, metadata.partition_columns, deletion_vectors).applied_to(metadata, {})

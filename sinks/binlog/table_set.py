@@ -14,6 +14,7 @@ from sinks.binlog.states import TableStates
 from sinks.binlog.table import BinlogTable
 from sinks.binlog.triggers import Trigger, reached_through
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
+from tailrace.pause import Paused, require_unpaused
 from tailrace.positions import Position
 from tailrace.progress import Checkpoint, SourceProgress
 from tailrace.source_config import SourceConfig
@@ -38,6 +39,7 @@ class TableSet:
     def open(self, name: str) -> BinlogTable:
         """At its latest version. Whatever was pending is gone."""
         self.tables[name] = BinlogTable(name, self.roster.open(name), self.shared)
+        require_unpaused(self.tables[name].snapshot.metadata)
         return self.tables[name]
 
     def continue_from(self, name: str, checkpoint: Checkpoint | None) -> None:
@@ -103,6 +105,9 @@ class TableSet:
             yield
         except Drift as drift:
             self.await_reading(name, str(drift), request=True)
+        except Paused as pause:
+            self.stop(name)
+            self.states.pause(name, pause.cause, pause.remedy)
         except DamagedData as error:
             if scans or self.states.scan_of(name):
                 # Scans that fail lead to a whole snapshot, which can do without the table's files.

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pyroaring import BitMap64
 
 from tailrace.delta.actions import DeletionVector
+from tailrace.delta.horizon import missing_file
 from tailrace.errors import DamagedData
 from tailrace.storage import Storage
 
@@ -46,12 +47,14 @@ def read(storage: Storage, vector: DeletionVector | None) -> BitMap64:
         if vector.storage_type == "i":
             data = _decode_z85(vector.path_or_inline)[: vector.size]
         else:
-            place = _path_of(vector)
+            place = path_of(vector)
             data = _read_framed(storage, place, vector)
         bitmap = BitMap64.deserialize(data.removeprefix(_MAGIC))
         if not data.startswith(_MAGIC) or len(bitmap) != vector.cardinality:
             raise ValueError("it is not the bitmap that the log describes")
-    except (ValueError, FileNotFoundError) as error:
+    except FileNotFoundError as error:
+        raise missing_file(storage, place) from error
+    except ValueError as error:
         raise DamagedData(f"Cannot read {place} of the table at {storage.location}: {error}.") from error
     return bitmap
 
@@ -64,7 +67,7 @@ def to_rows(bitmap: BitMap64) -> NDArray[np.int64]:
     return np.frombuffer(bitmap.to_array(), np.int64)
 
 
-def _path_of(vector: DeletionVector) -> str:
+def path_of(vector: DeletionVector) -> str:
     if vector.storage_type == "p":
         return vector.path_or_inline.removeprefix("file://")
     folder, encoded_name = vector.path_or_inline[:-_UUID_CHARACTERS], vector.path_or_inline[-_UUID_CHARACTERS:]

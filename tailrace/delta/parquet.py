@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pyarrow.parquet.encryption as encryption
 
+from tailrace.delta.horizon import missing_file
 from tailrace.errors import DamagedData
 from tailrace.keys import Key
 from tailrace.storage import Storage
@@ -48,7 +49,7 @@ def opened(storage: Storage, path: str, key: Key | None) -> Iterator[pq.ParquetF
                 decryption_properties=encryption.create_decryption_properties(_file_key(key, path)) if key else None,
             )
     except FileNotFoundError as error:
-        raise DamagedData(f"{storage.location}/{path} is missing.") from error
+        raise missing_file(storage, path) from error
     except (OSError, pa.ArrowInvalid) as error:
         raise DamagedData(f"{storage.location}/{path} is damaged or was replaced: {error}") from error
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from tailrace import lifecycle
 from tailrace.errors import CommitConflict, SqlError
+from tailrace.imports.volumes import drop_volumes, list_volumes
 from tailrace.sql.context import Access, Context, Statement, confirmation
 from tailrace.sql.names import read_new_name
 from tailrace.sql.tokens import Cursor
@@ -52,10 +53,11 @@ class DropDatabase:
                 f"Run `tailrace teardown {name}` and take [sources.{name}] out of the config first.",
             )
         tables = context.tables(name)
-        if tables and not self.cascade:
+        if not self.cascade and (tables or list_volumes(warehouse.catalog, name)):
             raise SqlError(f"Database {name} is not empty.", "Drop its tables and volumes first, or add CASCADE.")
         for entry in tables:
             lifecycle.drop(warehouse, entry)
+        drop_volumes(warehouse, name)
         if not warehouse.catalog.remove_database(name):
             raise CommitConflict(f"Another statement has just changed database {name}.", "Try again.")
         if context.database == name:

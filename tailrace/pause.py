@@ -1,0 +1,32 @@
+"""A restored binlog table stops following its source. The restore's own commit says so, so no crash parts the two."""
+
+from dataclasses import replace
+
+from tailrace.delta.actions import Metadata
+from tailrace.errors import TailraceError
+from tailrace.formats import FORMAT_VERSION
+
+RESYNC_REASON = "`resync` asked for it"
+"""Only a reading for this reason ends a pause."""
+_PROPERTY = "tailrace.paused.version"
+
+
+class Paused(TailraceError):
+    def __init__(self, metadata: Metadata) -> None:
+        super().__init__(
+            "RESTORE paused it: it no longer follows its source.", f"`tailrace resync {metadata.name}` resumes it."
+        )
+
+
+def is_paused(metadata: Metadata) -> bool:
+    return _PROPERTY in metadata.properties
+
+
+def require_unpaused(metadata: Metadata) -> None:
+    if is_paused(metadata):
+        raise Paused(metadata)
+
+
+def with_pause(metadata: Metadata, paused: bool) -> Metadata:
+    others = {name: value for name, value in metadata.properties.items() if name != _PROPERTY}
+    return replace(metadata, properties=others | ({_PROPERTY: str(FORMAT_VERSION)} if paused else {}))

@@ -1,0 +1,162 @@
+"""RESTORE, OPTIMIZE and VACUUM, which binlog tables take too."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import pyarrow as pa
+
+from tailrace.catalog import TableKind
+from tailrace.delta.commit_info import Operation
+from tailrace.delta.compaction import Compaction, operation_of
+from tailrace.delta.restore import restore
+from tailrace.delta.transaction import Transaction
+from tailrace.delta.vacuum import Vacuum
+from tailrace.errors import CommitConflict, SqlError
+from tailrace.managed.columns import as_managed
+from tailrace.managed.targets import Target
+from tailrace.pause import with_pause
+from tailrace.sink_progress import SinkProgress
+from tailrace.source_config import DatabaseSourceConfig
+from tailrace.sql.context import Context, Statement, confirmation
+from tailrace.sql.names import TableName, read_table_name
+from tailrace.sql.points import Point, read_moment
+from tailrace.sql.tokens import Cursor
+
+_DEFAULT_RETAINED_HOURS = 7 * 24
+_LONGEST_RETAINED_HOURS = 1000 * 365 * 24
+_COMPACTION_ROUNDS = 5
+_SPARE_FILES = pa.schema({"path": pa.string(), "bytes": pa.int64()})
+
+
+@dataclass(frozen=True)
+class RestoreTable:
+    name: TableName
+    point: Point
+
+    def run(self, context: Context) -> pa.Table:
+        target = Target.find(context, self.name, allow_binlog=True)
+        entry, log = target.entry, target.table.log
+        pauses, source = entry.kind == TableKind.BINLOG, context.warehouse.config.sources.get(entry.database)
+        if pauses and source and not isinstance(source, DatabaseSourceConfig):
+            raise SqlError(
+                f"{entry.full_name} follows a topic, and could never resume: `resync` has no database to read.",
+                "Take a managed copy with CREATE TABLE … AS SELECT * FROM … VERSION AS OF n.",
+            )
+        earlier = log.snapshot(log.version_at(self.point) if isinstance(self.point, datetime) else self.point)
+        metadata = with_pause(earlier.metadata if pauses else as_managed(earlier.metadata), pauses)
+        parameters = {"timestamp": self.point.isoformat()} if isinstance(self.point, datetime) else {}
+        description = f"Restored version {earlier.version}"
+        operation = Operation("RESTORE", {"version": earlier.version, **parameters}, {}, description, context.user)
+        wanted = replace(earlier, metadata=metadata)
+        version = target.replanning(lambda: restore(target.table, target.snapshot, wanted, operation)).version
+        pause = f"\nIt is paused, and no longer follows its source. `tailrace resync {entry.full_name}` resumes it."
+        return confirmation(f"{description} of {entry.full_name}, as version {version}.{pause if pauses else ''}")
+
+
+@dataclass(frozen=True)
+class Optimize:
+    name: TableName
+
+    def run(self, context: Context) -> pa.Table:
+        target, removed, added = Target.find(context, self.name, allow_binlog=True), 0, 0
+        for _ in range(_COMPACTION_ROUNDS):
+            compaction = Compaction(target.table, target.snapshot)
+            compaction.write()
+            if transaction := _commit(compaction, target):
+                removed, added = removed + len(transaction.removed), added + len(transaction.data.files)
+            if not compaction.is_overtaken:
+                break
+        name = target.entry.full_name
+        if removed:
+            return confirmation(f"Compacted {_files(removed)} of {name} into {added}. VACUUM frees the old ones.")
+        if compaction.is_overtaken:
+            raise CommitConflict(f"Other writers kept rewriting the files of {name}.", "Try again when it is quieter.")
+        return confirmation(f"{name} has nothing to compact.")
+
+
+@dataclass(frozen=True)
+class VacuumTable:
+    name: TableName
+    retained_hours: int
+    dry_run: bool
+
+    def run(self, context: Context) -> pa.Table:
+        target = Target.find(context, self.name, allow_binlog=True)
+        seconds, owed = min(self.retained_hours, _LONGEST_RETAINED_HOURS) * 3600, _first_owed_versions(target)
+        vacuum = Vacuum(target.table, target.snapshot, seconds, min(owed.values(), default=None))
+        if self.dry_run:
+            return pa.Table.from_pylist(
+                [{"path": file.path, "bytes": file.size} for file in vacuum.files], _SPARE_FILES
+            )
+        target.replanning(lambda: vacuum.run(target.snapshot, context.user))
+        size = sum(file.size for file in vacuum.files)
+        message = f"Deleted {_files(len(vacuum.files))} of {target.entry.full_name} ({size:,} bytes)."
+        if vacuum.is_held_back:
+            sink = min(owed, key=owed.__getitem__)
+            message += f" Older files are kept, as sink {sink} has yet to publish version {owed[sink]}."
+        return confirmation(message)
+
+
+def parse(cursor: Cursor) -> Statement | None:
+    if cursor.accept("RESTORE"):
+        name = _table(cursor)
+        cursor.accept("TO")
+        if cursor.accept("VERSION"):
+            cursor.accept("AS", "OF")
+            return RestoreTable(name, cursor.whole_number("a version"))
+        if not cursor.accept("TIMESTAMP"):
+            raise cursor.unexpected("TO VERSION or TO TIMESTAMP")
+        cursor.accept("AS", "OF")
+        return RestoreTable(name, read_moment(cursor))
+    if cursor.accept("OPTIMIZE"):
+        return Optimize(_table(cursor))
+    if cursor.accept("VACUUM"):
+        name, hours = _table(cursor), _DEFAULT_RETAINED_HOURS
+        if cursor.accept("RETAIN"):
+            hours = cursor.whole_number("a whole number of hours")
+            if not cursor.accept("HOUR"):
+                cursor.expect("HOURS")
+        if dry_run := cursor.accept("DRY"):
+            cursor.expect("RUN")
+        return VacuumTable(name, hours, dry_run)
+    return None
+
+
+def _table(cursor: Cursor) -> TableName:
+    cursor.accept("TABLE")
+    return read_table_name(cursor)
+
+
+def _commit(compaction: Compaction, target: Target) -> Transaction | None:
+    def attempt() -> Transaction | None:
+        target.snapshot = target.table.log.refresh(target.snapshot)
+        if transaction := compaction.transaction_on(target.snapshot):
+            target.snapshot = transaction.commit(operation_of(transaction, target.context.user), {})
+        return transaction
+
+    try:
+        return target.replanning(attempt)
+    except CommitConflict:
+        compaction.discard()
+        raise
+
+
+def _first_owed_versions(target: Target) -> dict[str, int]:
+    """By sink. One that has yet to start owes what its `start` says."""
+    warehouse, entry, owed = target.context.warehouse, target.entry, {}
+    for name, sink in warehouse.config.sinks.items():
+        record = SinkProgress(warehouse.catalog, name).read()
+        if position := record.positions.get(entry.id):
+            # It publishes each version under the name that the table had then.
+            then = target.table.log.snapshot(min(position.version, target.snapshot.version)).metadata.name
+            if sink.selects(entry.full_name) or sink.selects(then or ""):
+                owed[name] = position.version
+        elif sink.selects(entry.full_name):
+            start = "earliest" if record.enrolled and entry.id not in record.positions else sink.start
+            if start != "latest":
+                owed[name] = start if isinstance(start, int) else 0
+    return owed
+
+
+def _files(count: int) -> str:
+    return "1 file" if count == 1 else f"{count:,} files"
