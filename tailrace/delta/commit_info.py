@@ -21,6 +21,8 @@ class Operation:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     metrics: Mapping[str, int] = field(default_factory=dict)
     description: str | None = None
+    user: str | None = None
+    """By default, the account that runs this process."""
 
     def action(self, timestamp: int, read_version: int | None, is_blind_append: bool) -> Action:
         body: Body = {
