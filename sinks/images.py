@@ -15,7 +15,8 @@ from sinks.binlog.origin import Origin
 from tailrace.delta.feed import changes_of
 from tailrace.delta.feed_cursor import Step
 from tailrace.delta.reader import Reader
-from tailrace.delta.schema import CHANGE_TYPE
+from tailrace.delta.schema import CHANGE_TYPE, UPDATE_NUMBER
+from tailrace.delta.stored_schemas import has_schema_on_read
 from tailrace.errors import DamagedData
 from tailrace.json_rows import json_rows
 
@@ -72,12 +73,15 @@ class _ChangeFiles:
         # Change files are written in the new schema, which can stand in for the old only if it has all its columns.
         earlier = step.before if all(column in step.after.schema for column in step.before.schema) else step.after
         self._old_columns, self._old_key = earlier.schema.names, _key_of(earlier)
+        # A managed table has no key, and may store the images of one row in different files.
+        self._numbers = [UPDATE_NUMBER] if has_schema_on_read(step.after.snapshot.metadata) and not self._key else []
+        self._columns, self._ties = step.after.schema.names, self._key or self._numbers
         self._kinds: set[str] = set()
         self._kept: list[pa.Table] | None = None
 
     def images(self) -> Iterator[Images]:
         # Without a key, nothing ties together the images of a row that has moved to another partition's file.
-        can_pair = self._key or not self._step.after.snapshot.metadata.partition_columns
+        can_pair = self._ties or not self._step.after.snapshot.metadata.partition_columns
         leaving, arriving = (["delete"], ["insert"]) if can_pair else (["delete", _PRE], ["insert", _POST])
         yield from map(self._deleted, _of_kinds(self._first_reading(), leaving))
         if can_pair:
@@ -103,7 +107,7 @@ class _ChangeFiles:
     def _chunks(self) -> Iterator[pa.Table]:
         """Small files are joined, as a commit may have one for each of many partitions."""
         gathered, size = [], 0
-        for rows in changes_of(self._step.commit, self._step.after):
+        for rows in changes_of(self._step.commit, self._step.after, extra=self._numbers):
             gathered.append(rows)
             size += rows.nbytes
             if size >= CHUNK_BYTES:
@@ -119,7 +123,7 @@ class _ChangeFiles:
             rows = rows if waiting is None else pa.concat_tables([waiting, rows])
             pre, post = self._pairs(rows)
             if len(pre):
-                after = rows.drop_columns(CHANGE_TYPE).take(post)
+                after = rows.select(self._columns).take(post)
                 yield Images(rows.select(self._old_columns).take(pre), after, self._key)
             single = np.ones(len(rows), np.bool_)
             single[pre] = single[post] = False
@@ -133,8 +137,8 @@ class _ChangeFiles:
         """In the order of each pair's later image, which is the same however the rows are cut into chunks."""
         is_pre = np.asarray(pc.equal(rows[CHANGE_TYPE], _PRE))
         pre, post = np.flatnonzero(is_pre), np.flatnonzero(~is_pre)
-        if self._key:
-            keys = json_rows(rows.select(self._key))
+        if self._ties:
+            keys = json_rows(rows.select(self._ties))
             twins = pc.index_in(keys.take(post), keys.take(pre))
             pre, post = pre[twins.drop_null().to_numpy()], post[np.asarray(twins.is_valid())]
         else:
@@ -146,7 +150,7 @@ class _ChangeFiles:
         return Images(rows.select(self._old_columns), None, self._old_key)
 
     def _inserted(self, rows: pa.Table) -> Images:
-        return Images(None, rows.drop_columns(CHANGE_TYPE), self._key)
+        return Images(None, rows.select(self._columns), self._key)
 
 
 def _of_kinds(chunks: Iterable[pa.Table], kinds: Sequence[str]) -> Iterator[pa.Table]:

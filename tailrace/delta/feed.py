@@ -1,6 +1,6 @@
 """The change feed: each commit's cdc files if it has any, and otherwise its adds and removes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import pyarrow as pa
@@ -50,11 +50,16 @@ def stamped(rows: pa.Table, commit: Commit) -> pa.Table:
     return rows
 
 
-def changes_of(commit: Commit, reader: Reader, earlier: Reader | None = None) -> Iterator[pa.Table]:
-    """One commit's rows in the reader's schema, each with its `_change_type`. `earlier` reads the files it removes."""
+def changes_of(
+    commit: Commit, reader: Reader, earlier: Reader | None = None, extra: Sequence[str] = ()
+) -> Iterator[pa.Table]:
+    """One commit's rows in the reader's schema, each with its `_change_type`, and any `extra` columns of change files.
+
+    `earlier` reads the files that it removes.
+    """
     if change_files := commit.bodies("cdc"):
         for body in change_files:
-            yield from reader.live_rows(DataFile.from_body(body), [*reader.schema.names, CHANGE_TYPE])
+            yield from reader.live_rows(DataFile.from_body(body), [*reader.schema.names, CHANGE_TYPE, *extra])
         return
     removed, added = (_changed_files(commit, kind) for kind in ("remove", "add"))
     sides = ("delete", earlier or reader, removed, added), ("insert", reader, added, removed)

@@ -52,7 +52,7 @@ class Edit:
         self._claimed |= to_bitmap(ids)
         if len(self._claimed) < expected:
             raise SqlError(
-                f"More than one source row matches the same row of {self._target.entry.full_name}. Nothing was changed.",
+                f"More than one source row matches one row of {self._target.entry.full_name}. Nothing was changed.",
                 "Leave one source row for each, as with QUALIFY row_number() OVER (PARTITION BY key ORDER BY …) = 1.",
             )
 
