@@ -60,11 +60,10 @@ def _check_storage(options: WarehouseConfig) -> None:
 def _check_catalog(options: WarehouseConfig) -> str | None:
     """Return the warehouse's id if it can be opened."""
     with contextlib.closing(open_database(options)) as database:
-        home = inspect_pair(options, open_storage(options.path, options.s3), database)
-        if is_set_up(database):
+        if is_there := is_set_up(database):
             known_version(database)
-            return home.id if home else None
-    return None
+        home = inspect_pair(options, open_storage(options.path, options.s3), database)
+    return home.id if home and is_there else None
 
 
 def _check_key(options: WarehouseConfig) -> None:

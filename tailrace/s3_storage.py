@@ -60,10 +60,11 @@ class S3Storage:
         with self._reporting("read", path) as key:
             try:
                 answer = self._store.get(key, options={"range": {"suffix": TAIL_BYTES}})
-            except BaseError:
-                if self._store.head(key)["size"]:
+            except BaseError as error:
+                # An empty file has no range: S3 answers 416, and MinIO with a range that cannot be parsed.
+                if not (_answer(error)[0] == "416" or "CONTENT_RANGE" in str(error)) or self._store.head(key)["size"]:
                     raise
-                return pa.BufferReader(b"")  # It has no range to give.
+                return pa.BufferReader(b"")
             size, version = answer.meta["size"], answer.meta["e_tag"]
             tail = pa.py_buffer(answer.bytes())
         if len(tail) == size:

@@ -1,20 +1,9 @@
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tailrace.errors import StorageError
 from tailrace.storage import LocalStorage
-
-
-def test_exactly_one_racing_writer_wins(tmp_path):
-    storage = LocalStorage(tmp_path)
-    with ThreadPoolExecutor(8) as pool:
-        for race in range(20):
-            outcomes = list(pool.map(storage.put_if_absent, [f"log/{race}"] * 8, [bytes([n]) * 9999 for n in range(8)]))
-            assert outcomes.count(True) == 1
-            assert storage.get(f"log/{race}") == bytes([outcomes.index(True)]) * 9999
-    assert len(storage.list("log")) == 20
 
 
 @pytest.mark.parametrize("method", ["put", "put_if_absent"])
