@@ -149,13 +149,13 @@ def sql(
     user: UserOption = None,
 ) -> None:
     """Run SQL statements and print the last result."""
-    from pipeline.shell import run_shell, show
+    from pipeline.shell import report, run_shell, show
     from tailrace.connection import Connection
 
     with Connection.open(config, user) as connection:
         if script is None:
             raise typer.Exit(run_shell(connection, output_format))
-        show(connection.stream(script), output_format)
+        show(connection.stream(script, report), output_format)
 
 
 @app.command()

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from pipeline.line_editor import LineEditor
-from pipeline.output import OutputFormat, printable, write
+from pipeline.logs import printable_lines
+from pipeline.output import OutputFormat, write
 from tailrace.connection import Connection
 from tailrace.errors import TailraceError
 from tailrace.sql.context import message_of
@@ -28,7 +29,7 @@ def run_shell(connection: Connection, format: OutputFormat) -> int:
                 start = tokens[0].start
                 show(connection.stream(tokens[0].script[start : tokens[-1].stop]), format)
         except TailraceError as error:
-            print(*map(printable, f"Error: {error}".split("\n")), sep="\n", file=sys.stderr)
+            report(f"Error: {error}")
             if not editor:
                 line = first_line + script.count("\n", 0, start)
                 print(f"The script stopped at the statement that begins on its line {line}.", file=sys.stderr)
@@ -41,11 +42,18 @@ def run_shell(connection: Connection, format: OutputFormat) -> int:
 
 
 def show(result: pa.RecordBatchReader, format: OutputFormat) -> None:
-    """A confirmation is not data, so it stays out of the formats that programs read."""
+    """People get a statement's message in place of its counts. Programs get the counts, and the message on stderr."""
+    message = message_of(result.schema)
+    if message and format is OutputFormat.TABLE:
+        print(printable_lines(message), flush=True)
+        return
     write(result, format, sys.stdout.buffer)
-    if message := message_of(result.schema):
-        stream = sys.stdout if format is OutputFormat.TABLE else sys.stderr
-        print(*map(printable, message.split("\n")), sep="\n", file=stream, flush=True)
+    if message:
+        report(message)
+
+
+def report(message: str) -> None:
+    print(printable_lines(message), file=sys.stderr)
 
 
 def _scripts(editor: LineEditor | None) -> Iterator[tuple[int, str]]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Self
@@ -66,10 +66,10 @@ class Connection:
         """Run the statements in order, and return the last one's result."""
         return self.stream(script).read_all()
 
-    def stream(self, script: str) -> pa.RecordBatchReader:
-        """The same as `sql`, but rows are computed as they are read."""
+    def stream(self, script: str, report: Callable[[str], None] | None = None) -> pa.RecordBatchReader:
+        """The same as `sql`, but rows are computed as they are read. `report` gets the earlier statements' messages."""
         self._require_open()
-        return run_script(script, self._context)
+        return run_script(script, self._context, report)
 
     def changes(self, table: str | Path, start: GivenPoint, end: GivenPoint | None = None) -> pa.RecordBatchReader:
         """The change feed of a table, given by its name as SQL spells it or by its folder. Both ends are included."""

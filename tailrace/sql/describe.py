@@ -1,18 +1,22 @@
-"""The results of SHOW and DESCRIBE. They come from the catalog and the log, so they need no key."""
+"""The results of SHOW and DESCRIBE. They come from the catalog and the log, so they do without the key."""
 
+import contextlib
 import json
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
 
 from tailrace.catalog import TableEntry
+from tailrace.delta.commit_info import is_sealed, unsealed
 from tailrace.delta.log import Commit
 from tailrace.delta.schema import column_attribute
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.table import ENCRYPTION_PROPERTY, DeltaTable
-from tailrace.errors import TailraceError
+from tailrace.errors import MasterKeyError, TailraceError
+from tailrace.keys import Key
 
 _TEXT, _COUNT, _MOMENT = pa.string(), pa.int64(), pa.timestamp("us", "UTC")
 _TEXTS, _MAPPING = pa.list_(_TEXT), pa.map_(_TEXT, _TEXT)
@@ -105,7 +109,14 @@ def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
 
 def history(table: DeltaTable, limit: int | None) -> pa.Table:
     versions = table.log.versions()[::-1][:limit]
-    return pa.Table.from_pylist([_history_row(table.log.commit(version)) for version in versions], _HISTORY)
+
+    @cache
+    def key() -> Key | None:
+        with contextlib.suppress(MasterKeyError):
+            return table.key_for(table.log.snapshot().metadata)
+        return None
+
+    return pa.Table.from_pylist([_history_row(table.log.commit(version), key) for version in versions], _HISTORY)
 
 
 def _listed(entry: TableEntry, table: DeltaTable) -> dict[str, Any]:
@@ -139,7 +150,11 @@ def _state(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
-def _history_row(commit: Commit) -> dict[str, Any]:
+def _history_row(commit: Commit, key: Callable[[], Key | None]) -> dict[str, Any]:
+    parameters = _as_texts(commit.info.get("operationParameters") or {})
+    for name, value in parameters.items():
+        if is_sealed(value):
+            parameters[name] = unsealed(value, found) if (found := key()) else "(encrypted)"
     # A file that is removed and added again only got another deletion vector.
     kept = {body["path"] for body in commit.bodies("remove")}
     return {
@@ -147,9 +162,9 @@ def _history_row(commit: Commit) -> dict[str, Any]:
         "timestamp": commit.timestamp * 1000,
         "operation": commit.info.get("operation"),
         "user": commit.info.get("userName"),
-        "description": commit.info.get("userMetadata"),
+        "description": commit.info.get("userMetadata") or ("Created the table" if commit.version == 0 else None),
         "bytes": sum(body["size"] for body in commit.bodies("add") if body["path"] not in kept),
-        "parameters": _as_texts(commit.info.get("operationParameters") or {}),
+        "parameters": parameters,
         "metrics": _as_texts(commit.info.get("operationMetrics") or {}),
     }
 

@@ -25,6 +25,7 @@ from tailrace.sql.tokens import Cursor
 _DEFAULT_RETAINED_HOURS = 7 * 24
 _LONGEST_RETAINED_HOURS = 1000 * 365 * 24
 _COMPACTION_ROUNDS = 5
+_RESTORED = pa.schema({"version": pa.int64(), "restored_version": pa.int64(), "notes": pa.string()})
 _SPARE_FILES = pa.schema({"path": pa.string(), "bytes": pa.int64()})
 
 
@@ -49,8 +50,10 @@ class RestoreTable:
         operation = Operation("RESTORE", {"version": earlier.version, **parameters}, {}, description, context.user)
         wanted = replace(earlier, metadata=metadata)
         version = target.replanning(lambda: restore(target.table, target.snapshot, wanted, operation)).version
-        pause = f"\nIt is paused, and no longer follows its source. `tailrace resync {entry.full_name}` resumes it."
-        return confirmation(f"{description} of {entry.full_name}, as version {version}.{pause if pauses else ''}")
+        pause = f"It is paused, and no longer follows its source. `tailrace resync {entry.full_name}` resumes it."
+        message = f"{description} of {entry.full_name}, as version {version}." + (f" {pause}" if pauses else "")
+        row = {"version": version, "restored_version": earlier.version, "notes": pause if pauses else None}
+        return pa.Table.from_pylist([row], _RESTORED.with_metadata({"message": message}))
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
 """Running a script: all of it is parsed first, and it stops at its first error."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
 from tailrace.errors import SqlError, TailraceError
-from tailrace.sql.context import Context
+from tailrace.sql.context import Context, message_of
 from tailrace.sql.explanations import explain
 from tailrace.sql.statements import parse_statement
 from tailrace.sql.tokens import split_statements
 
 
-def run_script(script: str, context: Context) -> pa.RecordBatchReader:
+def run_script(script: str, context: Context, report: Callable[[str], None] | None = None) -> pa.RecordBatchReader:
+    """Return the last statement's result. `report` gets what each of the others has to say."""
     texts, statements = split_statements(script), []
     if not texts:
         raise SqlError("The script has no statement.", "Try SHOW TABLES.")
@@ -35,5 +36,12 @@ def run_script(script: str, context: Context) -> pa.RecordBatchReader:
             if number < len(statements):
                 for _ in reader:  # To its end, so that its errors stop the script.
                     pass
+                if report and isinstance(result, pa.Table) and (remark := _remark_of(result)):
+                    report(remark)
     context.tidy_up()
     return reader
+
+
+def _remark_of(result: pa.Table) -> str | None:
+    notes = result["notes"].drop_null().to_pylist() if "notes" in result.column_names else []
+    return message_of(result.schema) or " ".join(notes)

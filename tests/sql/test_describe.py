@@ -6,6 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+import tailrace
 from tailrace.catalog import TableKind
 from tailrace.errors import NotFound
 from tests.sql.store import delete, rows_of
@@ -57,11 +58,19 @@ def test_detail_and_history_need_no_key(store, connection, tmp_path):
     assert rows_of(history.select(["version", "operation", "description", "bytes"])) == [
         (2, "MERGE", "a deletion", 0),
         (1, "WRITE", "a load", detail["bytes"]),
-        (0, "CREATE TABLE", None, 0),
+        (0, "CREATE TABLE", "Created the table", 0),
     ]
     assert history["timestamp"][0].as_py() == detail["last_modified"]
     assert dict(history["metrics"][0].as_py())["numTargetRowsDeleted"] == "1"
     assert connection.sql("DESCRIBE HISTORY t LIMIT 2") == history[:2]
+
+
+def test_history_shows_a_sealed_predicate_only_with_the_key(store, connection, tmp_path):
+    connection.sql("CREATE DATABASE d; CREATE TABLE d.t AS SELECT 4711 AS id; DELETE FROM t WHERE id = 4711")
+    assert "id = 4711" in dict(connection.sql("DESCRIBE HISTORY t")["parameters"][0].as_py())["predicate"]
+    (tmp_path / "tailrace.key").unlink()
+    with tailrace.connect(store.config_path) as keyless:
+        assert dict(keyless.sql("DESCRIBE HISTORY t")["parameters"][0].as_py())["predicate"] == "(encrypted)"
 
 
 def test_tables_and_databases_may_be_called_like_keywords(store, connection):
@@ -73,7 +82,7 @@ def test_tables_and_databases_may_be_called_like_keywords(store, connection):
 
 def test_dropped_tables_are_listed_apart_and_kept_ones_are_managed(store, connection):
     gone = store.make("shop", "t", {"id": [1, 2]})
-    entry, moment = store.catalog.find_table("shop", "t"), datetime(2024, 5, 1, tzinfo=UTC)
+    entry, moment = store.catalog.find_table("shop", "t"), datetime.now(UTC).replace(microsecond=0)
     store.catalog.update_table(replace(entry, dropped_at=moment.timestamp()))
     with pytest.raises(NotFound):
         connection.sql("FROM shop.t")

@@ -78,7 +78,8 @@ def test_a_dropped_table_is_purged_when_its_time_is_up_or_on_request(sql, store,
     sql(refusal.value.remedy.partition("run ")[2].rstrip("."))
     assert (first.exists(), second.exists()) == (True, False)
     store.config_path.write_text(store.config_path.read_text() + 'keep_dropped = "1d"\n')
-    monkeypatch.setattr(time, "time", lambda now=time.time(): now + 25 * 3600)
+    tomorrow = time.time() + 25 * 3600
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
     with tailrace.connect(store.config_path) as later:
         assert (names(later.sql("SHOW TABLES DROPPED")), first.exists()) == ([], True)
         later.sql("CREATE TABLE d.other (a INT)")

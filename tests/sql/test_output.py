@@ -170,7 +170,8 @@ def test_table_says_what_it_leaves_out(connection):
     ("typed", "results", "status"),
     [
         ("SELECT 'a;\nb' AS x\n; SELECT 2 AS y; # c\n\nSELECT 3 AS z", 'x\n"a;\nb"\ny\n2\nz\n3\n', 0),
-        ("FROM missing;\nUSE shop;\n# note\nFROM `t`;\nexit\nSELECT 1;\n", "id\n7\n", 1),
+        ("USE shop;\n# note\nFROM `t`;\nexit\nSELECT 1;\n", "id\n7\n", 0),
+        ("FROM t; FROM missing;\nSELECT 1;\n", "id\n7\n", 1),
         ("SELECT 'never closed;\n", "", 1),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 
 import tailrace
 from tailrace.errors import NotFound, SqlError, UsageError
+from tailrace.sql.context import Context
 from tests.sql.store import Store, append, delete, rows_of
 
 ORDERS = pa.table({"id": [1, 2, 3], "user": [1, 1, 2], "state": ["new", "paid", None], "version": [7, 8, 9]})
@@ -163,13 +164,13 @@ def test_times_without_a_zone_are_utc(shop):
 
 def test_a_statement_sees_one_version_of_a_table(store, connection, monkeypatch):
     table = store.make("shop", "t", {"id": [1]})
-    find_table = store.catalog.find_table
+    find_table = Context.find_table
 
-    def commit_first(_, *name):
+    def commit_first(*arguments):
         append(table, {"id": [2]})
-        return find_table(*name)
+        return find_table(*arguments)
 
-    monkeypatch.setattr(type(store.catalog), "find_table", commit_first)
+    monkeypatch.setattr(Context, "find_table", commit_first)
     sources = ("t", "shop.T", "table_changes('t', 0)")
     counts = connection.sql("SELECT " + ", ".join(f"(SELECT count(*) FROM {source})" for source in sources))
     assert rows_of(counts) == [(2, 2, 2)]
@@ -210,11 +211,11 @@ def test_extensions_are_never_fetched(shop):
         ("PIVOT", SqlError, "syntax error"),
         ("SHOW TABLES shop", SqlError, "end of the statement"),
         ("DESCRIBE", SqlError, "a table name"),
-        ("DELETE FROM shop.orders", SqlError, "can only read"),
-        ("WITH a AS (SELECT 1) INSERT INTO orders FROM a", SqlError, "can only read"),
-        ("WITH a AS (DELETE FROM orders RETURNING *) FROM a", SqlError, "can only read"),
-        ("EXPLAIN ANALYZE CREATE TABLE t AS PIVOT orders ON state", SqlError, "can only read"),
-        ("SET threads = 1", SqlError, "can only read"),
+        ("DELETE FROM shop.orders", SqlError, "binlog table"),
+        ("WITH a AS (SELECT 1) INSERT INTO orders FROM a", SqlError, "binlog table"),
+        ("WITH a AS (DELETE FROM orders RETURNING *) FROM a", SqlError, "not supported"),
+        ("EXPLAIN ANALYZE CREATE TABLE t AS PIVOT orders ON state", SqlError, "not supported"),
+        ("SET threads = 1", SqlError, "Expected a statement"),
     ],
 )
 def test_refusals(shop, script, kind, words):
