@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import catch_up
+from benchmarks import catch_up, csv_import
 from benchmarks.measure import HEADER, Result
 
 SUITES = {"mysql": catch_up.mysql_runs, "postgres": catch_up.postgres_runs}
@@ -21,7 +21,7 @@ MEMORY_TARGET = 2**30
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=SUITES, action="append")
+    parser.add_argument("--only", choices=[*SUITES, "csv"], action="append")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--changes", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
@@ -29,9 +29,17 @@ def main() -> None:
     parser.add_argument("--no-kafka", action="store_true")
     parser.add_argument("--one-transaction", action="store_true", help="write the whole backlog as one transaction")
     given = parser.parse_args()
+    chosen = given.only or [*SUITES, "csv"]
+    met = [_catch_up(given, suites)] if (suites := [suite for suite in chosen if suite in SUITES]) else []
+    if "csv" in chosen:
+        met.append(csv_import.run(1000, given.repeats))
+    sys.exit(0 if all(met) else 1)
+
+
+def _catch_up(given: argparse.Namespace, suites: list[str]) -> bool:
     print(f"{given.rows:,} rows, {given.changes:,} changes, {os.cpu_count()} cores\n\n{HEADER}", flush=True)
     results: dict[str, Result] = {}
-    for suite in given.only or SUITES:
+    for suite in suites:
         with tempfile.TemporaryDirectory(prefix="tailrace-bench-") as folder:
             sizes = given.rows, given.changes, given.repeats
             plan = catch_up.Plan(Path(folder), *sizes, not given.no_peers, not given.no_kafka, given.one_transaction)
@@ -39,7 +47,7 @@ def main() -> None:
                 results[result.label] = result
                 print(result.row(), flush=True)
     print()
-    sys.exit(0 if _judge(results) else 1)
+    return _judge(results)
 
 
 def _judge(results: dict[str, Result]) -> bool:

@@ -81,7 +81,7 @@ def block_of(rows: Sequence[Row], heading: Heading) -> Block:
             continue
         if len(row.cells) < least or any(row.cells[width:]):
             raise Unreadable(
-                f"the row has {len(row.cells)} field{'s' * (len(row.cells) != 1)}, but line {heading.line} has {least}.",
+                f"the number of fields is {len(row.cells)}, but in line {heading.line} it is {least}.",
                 "Correct the row, and quote values that hold the delimiter; nothing was loaded."
                 " If the layout is misread, set DELIMITER, SKIP_ROWS or FOOTER_ROWS.",
                 row.line,

@@ -11,7 +11,11 @@ from tailrace.errors import SqlError
 
 FORMATS = {
     **{name: name for name in ("csv", "tsv", "json", "parquet", "xlsx")},
-    "jsonl": "json", "ndjson": "json", "tab": "tsv", "pq": "parquet", "xlsm": "xlsx",
+    "jsonl": "json",
+    "ndjson": "json",
+    "tab": "tsv",
+    "pq": "parquet",
+    "xlsm": "xlsx",
 }
 """By name or file extension."""
 _REMEDY = "docs/imports.md lists the options."

@@ -25,7 +25,7 @@ from tailrace.imports.options import Options
 from tailrace.imports.web import Web, downloaded, parse_url, refusal, start_of_body
 
 _EMPTY_DIGEST = hashlib.sha256().hexdigest()
-_LISTING_BYTES = 16 * 2**20
+_PAGE_KEYS, _LISTING_BYTES = 1000, 16 * 2**20
 
 
 def with_environment(options: Options) -> Options:
@@ -81,7 +81,7 @@ class _Bucket:
 
     def list(self, prefix: str) -> dict[str, int]:
         sizes: dict[str, int] = {}
-        query = {"list-type": "2", "prefix": prefix, "encoding-type": "url"}
+        query = {"list-type": "2", "prefix": prefix, "encoding-type": "url", "max-keys": str(_PAGE_KEYS)}
         while True:
             with self._get("", query) as response:
                 if response.status_code != 200:
