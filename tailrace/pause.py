@@ -1,5 +1,6 @@
 """A restored binlog table stops following its source. The restore's own commit says so, so no crash parts the two."""
 
+import shlex
 from dataclasses import replace
 
 from tailrace.delta.actions import Metadata
@@ -13,9 +14,11 @@ _PROPERTY = "tailrace.paused.version"
 
 class Paused(TailraceError):
     def __init__(self, metadata: Metadata) -> None:
-        super().__init__(
-            "RESTORE paused it: it no longer follows its source.", f"`tailrace resync {metadata.name}` resumes it."
-        )
+        super().__init__("RESTORE paused it: it no longer follows its source.", how_to_resume(metadata.name or ""))
+
+
+def how_to_resume(table: str) -> str:
+    return f"`tailrace resync {shlex.quote(table)}` resumes it."
 
 
 def is_paused(metadata: Metadata) -> bool:

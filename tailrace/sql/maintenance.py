@@ -14,7 +14,7 @@ from tailrace.delta.vacuum import Vacuum
 from tailrace.errors import CommitConflict, SqlError
 from tailrace.managed.columns import as_managed
 from tailrace.managed.targets import Target
-from tailrace.pause import with_pause
+from tailrace.pause import how_to_resume, with_pause
 from tailrace.sink_progress import SinkProgress
 from tailrace.source_config import DatabaseSourceConfig
 from tailrace.sql.context import Context, Statement, confirmation
@@ -50,7 +50,7 @@ class RestoreTable:
         operation = Operation("RESTORE", {"version": earlier.version, **parameters}, {}, description, context.user)
         wanted = replace(earlier, metadata=metadata)
         version = target.replanning(lambda: restore(target.table, target.snapshot, wanted, operation)).version
-        pause = f"It is paused, and no longer follows its source. `tailrace resync {entry.full_name}` resumes it."
+        pause = f"It is paused, and no longer follows its source. {how_to_resume(entry.full_name)}"
         message = f"{description} of {entry.full_name}, as version {version}." + (f" {pause}" if pauses else "")
         row = {"version": version, "restored_version": earlier.version, "notes": pause if pauses else None}
         return pa.Table.from_pylist([row], _RESTORED.with_metadata({"message": message}))

@@ -12,6 +12,7 @@ _PIECE = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _SECRET_WORD = re.compile(r"(?i)passw|secret|token|credential|identified|authorization|access_?key|key_?id|api_?key")
+_IMPORT_OPTION = re.compile("(?i)access_key|secret_key|security_token")
 _URL = re.compile(r"(?s)://(?P<login>.*@)?[^?#]*(?:[?#](?P<query>.*[^'\"`]))?")
 _PLAIN_IN_USER_STATEMENTS = frozenset({"WITH", "SET", "PASSWORD", "IDENTIFIED", "BY", "=", "NULL", ";"})
 Piece = re.Match[str]
@@ -83,9 +84,11 @@ def _option_values(code: Sequence[Piece]) -> Iterator[range]:
         if piece["string"] or "://" in piece[0] or not _SECRET_WORD.search(piece[0]):
             continue
         rest = code[number + 1 :]
-        rest = rest[next((at for at, other in enumerate(rest) if other[0] not in ("=", ">", ":")), len(rest)) :]
+        signs = next((at for at, other in enumerate(rest) if other[0] not in ("=", ">", ":")), len(rest))
+        rest = rest[signs:]
         value = rest[: next((at for at, other in enumerate(rest) if other[0] in (",", ")", ";")), len(rest))]
-        if value:
+        # Else it is a column, as in `(token STRING)`.
+        if value and (signs or value[0]["string"] or value[0]["quoted"] or _IMPORT_OPTION.fullmatch(piece[0])):
             yield range(_inside(value[0]).start, _inside(value[-1]).stop)
 
 

@@ -1,13 +1,19 @@
 """Databases, and renaming, dropping, undropping and purging tables."""
 
+import json
 import time
 from pathlib import Path
 
 import pytest
 
 import tailrace
+from tailrace import lifecycle
+from tailrace.config import load_config
 from tailrace.errors import NotFound, SqlError, StorageError
 from tailrace.storage import LocalStorage
+from tailrace.warehouse import Warehouse
+from testbed.product import Product
+from testbed.servers import eventually
 from tests.sql.store import rows_of
 
 PERSON = "CREATE TABLE person (name STRING COMMENT 'given') COMMENT 'people'; INSERT INTO person VALUES ('{}')"
@@ -110,3 +116,30 @@ def test_what_a_source_still_fills_is_neither_dropped_nor_renamed(store):
                 connection.sql(statement)
         connection.sql("DROP TABLE old; UNDROP TABLE old; INSERT INTO old VALUES (2)")
         assert connection.sql("SHOW TABLES")["kind"].to_pylist() == ["managed", "binlog"]
+
+
+def test_a_daemon_publishes_under_each_name_and_purges_in_time(tmp_path):
+    product = Product(
+        tmp_path, extra='keep_dropped = "200ms"\n[sinks.audit]\ntype = "file"\npath = "out"\ntables = ["d.*"]'
+    )
+    product.sql("CREATE DATABASE d; CREATE TABLE d.t AS SELECT 1 AS id; ALTER TABLE t RENAME TO u")
+    product.sql("UPDATE u SET id = 2; OPTIMIZE u; RESTORE TABLE u TO VERSION 0")
+    folder = product.location("u")
+
+    def published():
+        events = (
+            json.loads(line) for file in tmp_path.glob("out/**/*.jsonl") for line in file.read_text().splitlines()
+        )
+        in_order = sorted(events, key=lambda event: event["source"]["version"])
+        assert [event["source"]["table"] + event["op"] for event in in_order] == ["tc", "uu", "ud", "uc"]
+
+    def purged():
+        assert not folder.exists()
+
+    with product.background("run"):
+        eventually(published)
+        with Warehouse(load_config(product.config)) as warehouse:  # Not in SQL, which might purge it in passing.
+            lifecycle.drop(warehouse, warehouse.catalog.find_table("d", "u"))
+        eventually(purged)
+    product.run("sync")
+    assert [row["state"] for row in product.status()] == ["streaming"]

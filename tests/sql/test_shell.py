@@ -65,7 +65,7 @@ def test_a_script_stops_at_its_first_error_and_says_which(connection):
 def test_no_error_or_history_shows_a_secret(connection):
     for script in WITH_SECRETS:
         assert SECRET not in failure(connection, script) + redact(script)
-    plain = "SELECT password, 1 FROM t; COPY INTO t FROM 'https://127.0.0.1/a.csv'; INSERT INTO t VALUES ('a') -- why"
+    plain = "CREATE TABLE t (token INT); COPY INTO t FROM 'https://127.0.0.1/a'; INSERT INTO t VALUES ('a') -- why"
     assert redact(plain) == plain
 
 
