@@ -65,6 +65,20 @@ def lost(values: pa.ChunkedArray | pa.Array, result: pa.ChunkedArray | pa.Array)
     return pc.and_(values.is_valid(), result.is_null())
 
 
+def leaves_out_fields(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether a struct in `old`, at any depth, has a field with no place in `new`."""
+    if pa.types.is_struct(old) and pa.types.is_struct(new):
+        kinds = {field.name.lower(): field.type for field in new.fields}
+        if not any(old.names):
+            return old.num_fields > len(kinds) or any(map(leaves_out_fields, _field_types(old), kinds.values()))
+        return any(f.name.lower() not in kinds or leaves_out_fields(f.type, kinds[f.name.lower()]) for f in old.fields)
+    return any(map(leaves_out_fields, _field_types(old), _field_types(new)))
+
+
+def _field_types(kind: pa.DataType) -> list[pa.DataType]:
+    return [kind.field(number).type for number in range(kind.num_fields)]
+
+
 def _converted(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
@@ -113,14 +127,12 @@ def _converted_map(values: pa.MapArray, kind: pa.MapType) -> pa.Array:
 
 
 def _converted_struct(values: pa.StructArray, kind: pa.StructType) -> pa.Array:
-    """Fields go by name, or by place if they have none. A value in a field that `kind` lacks does not convert."""
-    names = values.type.names if any(values.type.names) else [*kind.names, *range(values.type.num_fields)]
+    """Fields go by name, or by place if they have none. Those that `kind` lacks are left out."""
+    names = values.type.names if any(values.type.names) else kind.names
     places = {name.lower(): place for place, name in enumerate(kind.names)}
     fields, is_null = [pa.nulls(len(values), field.type) for field in kind.fields], values.is_null()
     for name, field in zip(names, values.flatten(), strict=False):
-        if (place := places.get(str(name).lower())) is None:
-            is_null = pc.or_(is_null, field.is_valid())
-        else:
+        if (place := places.get(name.lower())) is not None:
             fields[place] = _converted(field, kind.field(place).type)
             is_null = pc.or_(is_null, lost(field, fields[place]))
     return pa.StructArray.from_arrays(fields, fields=kind.fields, mask=is_null)

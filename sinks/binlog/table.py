@@ -8,7 +8,7 @@ from sinks.binlog.pending import PendingChanges
 from sinks.binlog.row_buffer import RowBuffer
 from sinks.binlog.scan import TableScan
 from tailrace.changes import RowChanges, Truncate
-from tailrace.delta import compaction, vacuum
+from tailrace.delta import commit_info, compaction, vacuum
 from tailrace.delta.layout import Layout
 from tailrace.delta.merge import Merge
 from tailrace.delta.reader import Reader
@@ -48,11 +48,11 @@ class BinlogTable:
         return self.scan is None and self.origin is not None and self.origin.is_exact_at(self.position)
 
     def catch_up(self) -> None:
-        """Go on after OPTIMIZE and VACUUM, which change no row. After any other commit, this writer must lose."""
+        """Go on after OPTIMIZE, VACUUM and comments, which change no row. After any other commit, it must lose."""
         while commit := self.table.log.find_commit(self.snapshot.version + 1):
             snapshot = self.table.log.advance(self.snapshot, commit)
             require_unpaused(snapshot.metadata)
-            if commit.info.get("operation") not in (compaction.OPERATION, vacuum.OPERATION):
+            if commit.info.get("operation") not in (compaction.OPERATION, vacuum.OPERATION, commit_info.COMMENT):
                 return
             self.snapshot = snapshot
 

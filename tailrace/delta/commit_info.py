@@ -12,6 +12,8 @@ from typing import Any
 from tailrace.delta.actions import Action, Body
 from tailrace.keys import Key
 
+COMMENT = "COMMENT"
+"""The operation that changes only a comment, which a mirror can go on after."""
 _SEALED, _PURPOSE = "tailrace-sealed:", "parameter of a commit"
 
 

@@ -29,7 +29,7 @@ _HARMLESS_TO_READERS = frozenset({"vacuumProtocolCheck"})
 def protocol_for(
     metadata: Metadata, added: Collection[DataFile], current: Protocol | None, kept: Iterable[DataFile] = ()
 ) -> Protocol:
-    """The least protocol that allows this metadata and these files. Of `current`, only SCHEMA_ON_READ can go."""
+    """The least protocol that allows this metadata and these files. Of `current`, only conversions can go."""
     needs = {
         "changeDataFeed": metadata.is_set(CHANGE_FEED_PROPERTY),
         "columnMapping": metadata.properties.get(MAPPING_PROPERTY) == "name",
@@ -40,7 +40,8 @@ def protocol_for(
         SCHEMA_ON_READ: needs_own_conversion(chain(added, kept), metadata),
     }
     features = frozenset(name for name, needed in needs.items() if needed)
-    features |= current.writer_features - {SCHEMA_ON_READ} if current else frozenset()
+    conversions = {SCHEMA_ON_READ, "typeWidening"} if has_schema_on_read(metadata) else set()
+    features |= current.writer_features - conversions if current else frozenset()
     if features <= {"changeDataFeed", "columnMapping"}:
         return Protocol(2, 5) if "columnMapping" in features else Protocol(1, 4)
     return Protocol(3, 7, features & _READER_FEATURES, features)

@@ -62,6 +62,10 @@ def changes_of(
             yield from reader.live_rows(DataFile.from_body(body), [*reader.schema.names, CHANGE_TYPE, *extra])
         return
     removed, added = (_changed_files(commit, kind) for kind in ("remove", "add"))
+    if reader.snapshot.metadata.partition_columns and not all(file.partition_values for file in removed.values()):
+        # A `remove` need not repeat what the `add` said of the file.
+        known = reader.table.log.snapshot(commit.version - 1).files
+        removed = {path: known.get(path, file) for path, file in removed.items()}
     sides = ("delete", earlier or reader, removed, added), ("insert", reader, added, removed)
     for change, side, files, counterparts in sides:
         for path, file in files.items():

@@ -11,6 +11,7 @@ from tailrace.delta.file_writer import FileWriter
 from tailrace.delta.horizon import horizon_of
 from tailrace.delta.layout import HIGHEST_COLUMN_ID
 from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.stored_schemas import keeping_schema_on_read
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.vacuum import paths_needed, paths_of
 from tailrace.errors import CommitConflict, DamagedData, NotFound
@@ -64,7 +65,7 @@ def _require_files(table: DeltaTable, current: Snapshot, earlier: Snapshot, stor
 
 def _carried_on(earlier: Metadata, current: Metadata) -> Metadata:
     """The table keeps its name, and never gives out a column's id twice."""
-    properties = dict(earlier.properties)
+    properties = dict(keeping_schema_on_read(earlier, current).properties)
     if HIGHEST_COLUMN_ID in properties:
         highest = (int(metadata.properties.get(HIGHEST_COLUMN_ID, 0)) for metadata in (earlier, current))
         properties[HIGHEST_COLUMN_ID] = str(max(highest))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 import pyarrow as pa
@@ -26,6 +27,14 @@ def has_schema_on_read(metadata: Metadata) -> bool:
         return False
     require_known_format(metadata.properties[SCHEMA_ON_READ_PROPERTY], f"The schema on read of {metadata.name}")
     return True
+
+
+def keeping_schema_on_read(metadata: Metadata, current: Metadata) -> Metadata:
+    """A table that has had it keeps it, as the feed goes on reading the files of that time."""
+    if has_schema_on_read(metadata) or not has_schema_on_read(current):
+        return metadata
+    mark = {SCHEMA_ON_READ_PROPERTY: current.properties[SCHEMA_ON_READ_PROPERTY]}
+    return replace(metadata, properties={**metadata.properties, **mark})
 
 
 def tags_for(stored: pa.Schema) -> dict[str, str]:

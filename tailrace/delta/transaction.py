@@ -15,7 +15,7 @@ from tailrace.delta.features import DELETION_VECTORS_PROPERTY, EMPTY_PARTITION_V
 from tailrace.delta.file_writer import FileWriter
 from tailrace.delta.reader import Reader, RowNumbers, StoredReader
 from tailrace.delta.snapshot import Snapshot
-from tailrace.delta.stored_schemas import SCHEMA_ON_READ_PROPERTY, has_schema_on_read
+from tailrace.delta.stored_schemas import has_schema_on_read, keeping_schema_on_read
 from tailrace.delta.table import DeltaTable
 
 logger = logging.getLogger(__name__)
@@ -40,13 +40,7 @@ class Transaction:
     def rebase(self, snapshot: Snapshot, metadata: Metadata) -> None:
         """Follow another snapshot, or take other metadata. What was written so far must hold for both."""
         require_writable(snapshot.protocol, self.table.storage.location)
-        if has_schema_on_read(snapshot.metadata):  # For good, as the feed goes on reading such files.
-            mark = {SCHEMA_ON_READ_PROPERTY: snapshot.metadata.properties[SCHEMA_ON_READ_PROPERTY]}
-            metadata = (
-                metadata
-                if has_schema_on_read(metadata)
-                else replace(metadata, properties={**metadata.properties, **mark})
-            )
+        metadata = keeping_schema_on_read(metadata, snapshot.metadata)
         self.snapshot = snapshot
         self.metadata = self.data.metadata = self.changes.metadata = metadata
         self.reader = Reader(self.table, replace(snapshot, metadata=metadata))

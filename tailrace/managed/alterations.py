@@ -26,7 +26,6 @@ class Alteration:
     apply: Callable[[Metadata, Snapshot], Metadata]
     converts: Sequence[str] = ()
     """The columns whose stored values it reads in a new way."""
-    is_comment: bool = False
 
 
 def adding(added: Sequence[columns.Column], if_absent: bool) -> Alteration:

@@ -20,6 +20,7 @@ from tailrace.delta.schema import (
     needs_mapping,
     physical_name,
     to_schema_string,
+    widened_types,
     with_attributes,
     with_mapping,
     with_other_type,
@@ -117,9 +118,12 @@ def with_column_retyped(metadata: Metadata, name: str, kind: pa.DataType, has_fi
         return metadata
     _require_unpartitioned(metadata, column, "given another type")
     if has_files and first_type(column) == column.type and delta_widens(column.type, kind):
-        metadata = replace(metadata, properties={**metadata.properties, WIDENING_PROPERTY: "true"})
-        return _with_replaced(metadata, column.name, with_widening(column.with_type(kind), column.type))
-    return _with_replaced(metadata, column.name, with_other_type(column, kind))
+        metadata = _with_replaced(metadata, column.name, with_widening(column.with_type(kind), column.type))
+    else:
+        metadata = _with_replaced(metadata, column.name, with_other_type(column, kind))
+    properties = {name: value for name, value in metadata.properties.items() if name != WIDENING_PROPERTY}
+    widening = {WIDENING_PROPERTY: "true"} if any(map(widened_types, metadata.stored_schema)) else {}
+    return replace(metadata, properties=properties | widening)
 
 
 def with_column_comment(metadata: Metadata, name: str, comment: str | None) -> Metadata:

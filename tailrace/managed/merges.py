@@ -11,15 +11,14 @@ from tailrace.managed.plans import Expression, MergePlan, Subject, Verb, When
 from tailrace.managed.reports import counts
 from tailrace.managed.selections import Selection, joined, sql, value_of
 from tailrace.managed.targets import Target
-from tailrace.sql.tokens import quoted
+from tailrace.sql.tokens import Kind, quoted
 
 
 def merge(target: Target, subject: Subject, plan: MergePlan) -> pa.Table:
     with Selection(target, subject) as selection, Edit(target) as edit:
         table = selection.numbered_target()
-        # Every join must see the same rows, even from a source that is random or still being written.
-        stored, source_columns, source_rows = selection.stored(sql("FROM", plan.source))
-        source, on = sql(stored, f"AS {quoted(plan.source_alias)}"), sql("ON (", plan.condition, ")")
+        source, source_columns, source_rows = _steady_source(selection, subject, plan)
+        on = sql("ON (", plan.condition, ")")
         joins = _Joins(selection, edit, plan.source_alias, source_columns)
         joins.change(plan.matched, sql(table, "JOIN", source, on))
         joins.change(plan.not_matched_by_source, sql(table, "ANTI JOIN", source, on))
@@ -32,6 +31,19 @@ def merge(target: Target, subject: Subject, plan: MergePlan) -> pa.Table:
         }
         edit.commit("MERGE", parameters, source_rows)
     return counts(f"{edit}.", updated=edit.updated, deleted=edit.deleted, inserted=edit.inserted)
+
+
+def _steady_source(selection: Selection, subject: Subject, plan: MergePlan) -> tuple[Expression, Sequence[str], int]:
+    """With its columns and number of rows. Every join must see the same rows, as only a table's are sure to be."""
+    if subject.ctes or any(
+        token.kind is Kind.STRING or token.keyword in ("(", ",", "JOIN", "TABLESAMPLE", "SAMPLE")
+        for token in plan.source
+    ):
+        stored, columns, count = selection.stored(sql("FROM", plan.source))
+        return sql(stored, f"AS {quoted(plan.source_alias)}"), columns, count
+    (empty,) = selection.rows(sql("FROM", plan.source, "LIMIT 0"))
+    (counted,) = selection.rows(sql("SELECT count(*) FROM", plan.source))
+    return plan.source, empty.column_names, counted.column(0)[0].as_py()
 
 
 class _Joins:

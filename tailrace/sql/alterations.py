@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from tailrace.delta.commit_info import COMMENT
 from tailrace.managed import columns
 from tailrace.managed.alterations import Alteration, adding, alter, dropping, retyping
 from tailrace.managed.properties import with_properties
@@ -21,7 +22,7 @@ class AlterTable:
     alteration: Alteration
 
     def run(self, context: Context) -> pa.Table:
-        target = Target.find(context, self.name, allow_binlog=self.alteration.is_comment)
+        target = Target.find(context, self.name, allow_binlog=self.alteration.operation == COMMENT)
         return target.replanning(lambda: alter(target, self.alteration))
 
 
@@ -119,19 +120,12 @@ def _read_comment(cursor: Cursor) -> str | None:
 
 
 def _table_comment(comment: str | None) -> Alteration:
-    description = "Changed the table's comment"
-    return Alteration(
-        "SET TBLPROPERTIES", description, lambda old, _: replace(old, description=comment), is_comment=True
-    )
+    return Alteration(COMMENT, "Changed the table's comment", lambda old, _: replace(old, description=comment))
 
 
 def _column_comment(name: str, comment: str | None) -> Alteration:
-    return Alteration(
-        "CHANGE COLUMN",
-        f"Changed the comment on {name}",
-        lambda old, _: columns.with_column_comment(old, name, comment),
-        is_comment=True,
-    )
+    description = f"Changed the comment on {name}"
+    return Alteration(COMMENT, description, lambda old, _: columns.with_column_comment(old, name, comment))
 
 
 def _properties(verb: str, given: dict[str, str | None]) -> Alteration:

@@ -71,10 +71,10 @@ def bag(rows):
 
 def replayed(feed):
     """Fails if a version takes away a row that was not there."""
-    feed, state = feed.sort_by("_commit_version"), Counter()
+    state = Counter()
     rows = rows_of(feed.drop_columns(["_change_type", "_commit_version", "_commit_timestamp"]))
     entries = zip(feed["_commit_version"].to_pylist(), feed["_change_type"].to_pylist(), rows, strict=True)
-    for _, group in groupby(entries, lambda entry: entry[0]):
+    for _, group in groupby(sorted(entries, key=lambda entry: entry[0]), lambda entry: entry[0]):
         changes = list(group)
         gone = bag(row for _, change, row in changes if change in ("delete", "update_preimage"))
         assert gone <= state

@@ -35,7 +35,7 @@ NOON = datetime(2024, 1, 2, 12)
         ([["a b", None]], pa.string(), ['["a b",null]']),
         ([["1"], ["1", "x"], None, [], [None]], pa.list_(pa.int32()), [[1], None, None, [], [None]]),
         (["[1, 2]", "[1.5]", "x"], pa.list_(pa.int32()), [[1, 2], None, None]),
-        ([{"X": "1"}, {"X": "a"}, None], POINT, [{"x": 1, "y": None}, None, None]),
+        ([{"X": "1", "z": 0}, {"X": "a"}, None], POINT, [{"x": 1, "y": None}, None, None]),
         ([1], pa.list_(pa.int32()), [None]),
         (
             pa.array([[("a", "0")], [("a", "1")], None, [("a", "x")]], pa.map_(pa.string(), pa.string()))[1:],

@@ -85,7 +85,7 @@ def outside(folder):
         try:
             yield bag(rows_of(read()))
         except Exception as error:
-            print(error)
+            print(type(error), str(error)[:150])
             yield None
 
 
@@ -109,3 +109,5 @@ def test_other_readers_are_right_or_refuse(plain, properties):
     check("ALTER TABLE t ADD OTHER STRING; ALTER TABLE t RENAME age TO years", must_read=True)
     check("ALTER TABLE t DROP ip; ALTER TABLE t ADD ip INT; INSERT INTO t (id, s) VALUES (5, {x: 5})", must_read=True)
     check("ALTER TABLE t ALTER id TYPE BIGINT", must_read=None)
+    check("DELETE FROM t WHERE id = 5; ALTER TABLE t ALTER id TYPE INT", must_read=None)
+    assert "typeWidening" not in plain.table.log.snapshot().protocol.reader_features

@@ -45,7 +45,14 @@ def test_insert_forms(desk):
 
 @pytest.mark.parametrize(
     ("kind", "value"),
-    [("INT", "1.5"), ("TINYINT", "128"), ("INT", "'x'"), ("DECIMAL(4,2)", "1.234"), ("INT[]", "[1.5]")],
+    [
+        ("INT", "1.5"),
+        ("TINYINT", "128"),
+        ("INT", "'x'"),
+        ("DECIMAL(4,2)", "1.234"),
+        ("INT[]", "[1.5]"),
+        ("STRUCT(x INT)[]", "[{x: 1, y: 2}]"),
+    ],
 )
 def test_a_value_that_does_not_fit_is_an_error(desk, kind, value):
     desk.sql(f"CREATE TABLE t (a {kind}); INSERT INTO t VALUES (NULL)")
@@ -124,6 +131,15 @@ def test_no_commit_when_no_row_changes(filled):
     assert filled.version == 1
 
 
+def test_merge_from_a_table(filled):
+    filled.sql(
+        """CREATE TABLE news AS SELECT i id, 'new' AS text, 0 part FROM range(5, 7) r(i);
+        MERGE INTO db.t USING db.news ON t.id = news.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"""
+    )
+    assert filled.rows("FROM t WHERE id > 3 ORDER BY id") == [(4, "old", 0), (5, "new", 0), (6, "new", 0)]
+    assert filled.last_commit.info["operationMetrics"]["numSourceRows"] == "2"
+
+
 def test_commit_shapes(filled):
     filled.sql("DELETE FROM t WHERE id = 0")
     assert kinds(filled.last_commit) == {"remove", "add", "cdc"}
@@ -163,7 +179,7 @@ def test_a_user_writes_under_their_name_and_reaches_nothing_else(filled):
             f"MERGE INTO db.t USING {source} ON false WHEN NOT MATCHED THEN INSERT (id) VALUES (1)",
             f"CREATE TABLE db.copy AS FROM {source}",
         ):
-            assert "permission" in filled.refusal(statement, "ann").lower() or "read_text" in statement
+            assert source.split(".")[0].split("(")[0] in filled.refusal(statement, "ann")
     assert filled.version == 1
     filled.sql("MERGE INTO db.t USING range(1) s(id) ON t.id = s.id WHEN MATCHED THEN DELETE", "ann")
     assert filled.last_commit.info["userName"] == "ann"

@@ -1,7 +1,10 @@
+import json
 from collections import Counter
 from pathlib import Path
+from urllib.parse import quote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -71,3 +74,30 @@ def test_the_feed_of_another_engine_equals_its_own_reading(tmp_path):
     expected = pa.table(DeltaTable(tmp_path).load_cdf(starting_version=0).read_all())
     found = read_changes(tmp_path, 0).read_all()
     assert Counter(rows_of(found.select(columns))) == Counter(rows_of(expected.select(columns)))
+
+
+def test_each_shape_of_commit_that_another_engine_may_write(tmp_path):
+    def commit(version, *actions):
+        lines = "".join(json.dumps({kind: body}) + "\n" for kind, body in actions)
+        (tmp_path / f"_delta_log/{version:020}.json").write_text(lines)
+
+    def file(kind, path, part, **columns):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(columns), tmp_path / path)
+        return kind, {"path": quote(path), "partitionValues": {"part": part}, "size": 1, "dataChange": kind != "cdc"}
+
+    schema = pa.schema({"id": pa.int64(), "part": pa.int64()})
+    DeltaTable.create(tmp_path, schema, partition_by=["part"], configuration={"delta.enableChangeDataFeed": "true"})
+    first, second = file("add", "part=0/a b.parquet", "0", id=[1]), file("add", "part=1/b.parquet", "1", id=[2, 3])
+    commit(1, first, second)
+    commit(2, ("remove", first[1] | {"extendedFileMetadata": True}), ("commitInfo", {"operation": "DELETE"}))
+    images = {"id": [2, 4, 3], "_change_type": ["update_preimage", "update_postimage", "delete"]}
+    rewritten = file("add", "part=1/c.parquet", "1", id=[4], _change_type=pa.nulls(1, pa.string()))
+    commit(3, ("remove", second[1]), rewritten, file("cdc", "_change_data/part=1/d.parquet", "1", **images))
+    commit(4, file("cdc", "elsewhere/e.parquet", None, id=[9, 9], _change_type=["insert", "delete"]))
+    commit(5, ("remove", {"path": rewritten[1]["path"], "dataChange": True}))
+    assert rows_of(read_changes(tmp_path, 0).read_all().drop_columns("_commit_timestamp")) == [
+        *[(1, 0, "insert", 1), (2, 1, "insert", 1), (3, 1, "insert", 1), (1, 0, "delete", 2)],
+        *[(2, 1, "update_preimage", 3), (4, 1, "update_postimage", 3), (3, 1, "delete", 3)],
+        *[(9, None, "insert", 4), (9, None, "delete", 4), (4, 1, "delete", 5)],
+    ]
