@@ -51,13 +51,17 @@ def recover(config: Config) -> Recovery:
     if (home := find_home(options, storage)) is None:
         raise NotFound(f"There is no warehouse at {options.path}.", "Correct `path`.")
     with contextlib.closing(open_database(options)) as database:
+        # Storage is searched outside the transaction, which must be short.
         if not is_set_up(database):
-            set_up(database, partial(_create, home, storage, recovery))
+            set_up(database, partial(_create, home, storage, _labelled(storage, set(), recovery.notes), recovery))
         catalog_id = own_catalog_id(storage, database, home)
         migrate(database)
         if not recovery.is_new:
+            with database.transaction() as connection:
+                known_folders = {entry.folder for entry in all_tables(connection)}
+            found = _labelled(storage, known_folders, recovery.notes)
             with database.transaction(exclusive=True) as connection:
-                _fill(storage, recovery, connection)
+                _fill(storage, found, recovery, connection)
         if not is_marked(storage, catalog_id):
             # What Kafka holds continues the checkpoints of another catalog.
             storage.delete_folder(LINEAGES_FOLDER)
@@ -67,18 +71,20 @@ def recover(config: Config) -> Recovery:
     return recovery
 
 
-def _create(home: Home, storage: Storage, recovery: Recovery, connection: sa.Connection) -> None:
+def _create(
+    home: Home, storage: Storage, found: list[TableEntry], recovery: Recovery, connection: sa.Connection
+) -> None:
     recovery.is_new = True
     create_catalog(home, connection)
-    _fill(storage, recovery, connection)
+    _fill(storage, found, recovery, connection)
 
 
-def _fill(storage: Storage, recovery: Recovery, connection: sa.Connection) -> None:
+def _fill(storage: Storage, found: list[TableEntry], recovery: Recovery, connection: sa.Connection) -> None:
     known = all_tables(connection)
     ids, taken = {it.id for it in known}, {(it.database, it.name) for it in known if it.dropped_at is None}
-    found = _labelled(storage, {entry.folder for entry in known}, recovery.notes)
+    folders = {entry.folder for entry in known}
     wanted = taken | {(entry.database, entry.name) for entry in found}
-    for entry in found:
+    for entry in (entry for entry in found if entry.folder not in folders):
         if entry.id in ids:
             recovery.notes.append(f"Left out {storage.location}/{entry.folder}: it is a copy of {entry.full_name}.")
             continue

@@ -8,7 +8,7 @@ from tailrace import key_rotation, keys
 from tailrace.errands import Errands, Verdict
 from tailrace.errors import CommitConflict, DamagedData, MasterKeyError, UsageError
 from tailrace.key_rotation import rotate
-from tailrace.keys import Key, load_table_key, read_key_file
+from tailrace.keys import Key, load_table_key, parse_master_key, read_key_file
 from tailrace.labels import own_folders
 from tailrace.s3_storage import S3Storage
 from tailrace.sql.context import Context
@@ -91,7 +91,7 @@ def test_a_kill_after_any_write_loses_nothing(deployment, place, monkeypatch):
     expected = secrets(fill(deployment))
     for survived in itertools.count():
         with deployment.open() as warehouse, monkeypatch.context() as patches:
-            old = warehouse.master_key()
+            old = parse_master_key(warehouse.master_key().line().decode(), "")
             new = key_in(monkeypatch, NEW) if place == "environment" else None
             writes = itertools.count()
             for kind, method in itertools.product((LocalStorage, S3Storage), ("put", "put_if_absent")):

@@ -18,13 +18,16 @@ FAST = 'commit_interval = "200ms"'
 
 
 def await_commits(product, count=2):
+    storage = product.storage
+
     def versions():
-        return len(product.sql("DESCRIBE HISTORY shop.orders"))
+        return sum("_delta_log/0" in file.path and file.path.endswith(".json") for file in storage.walk("shop"))
 
     def has_reached(goal):
         assert versions() >= goal, product.log.read_text()
 
-    goal = eventually(versions, 180) + count
+    eventually(lambda: has_reached(3), 180)
+    goal = versions() + count
     eventually(lambda: has_reached(goal), 180)
 
 
