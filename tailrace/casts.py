@@ -50,7 +50,17 @@ def storable(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """In their `storable_type`, or as text if that would lose some, such as nanoseconds."""
     kind = storable_type(values.type)
     result = converted(values, kind)
-    return result if result.null_count == values.null_count else converted(values, _TEXT)
+    return result if result.null_count == values.null_count and is_in_calendar(result) else converted(values, _TEXT)
+
+
+def is_in_calendar(values: pa.ChunkedArray) -> bool:
+    """False for dates and timestamps outside the years 1 to 9999, such as DuckDB's infinities."""
+    if pa.types.is_temporal(values.type):
+        try:
+            pc.min_max(values).as_py()
+        except (OverflowError, ValueError):
+            return False
+    return True
 
 
 def converted(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

@@ -17,7 +17,7 @@ WIDENING_PROPERTY = "delta.enableTypeWidening"
 EMPTY_PARTITION_VALUES = "tailraceEmptyPartitionValues"
 """Delta reads an empty partition value as NULL. Ours stay empty strings, so other readers must refuse."""
 SCHEMA_ON_READ = "tailraceSchemaOnRead"
-"""Declared only while a live file needs a conversion that Delta does not define."""
+"""Declared while a file needs a conversion that Delta does not define, even one that only the feed still reads."""
 
 _READER_FEATURES = frozenset(
     {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", EMPTY_PARTITION_VALUES, SCHEMA_ON_READ}
@@ -27,9 +27,13 @@ _HARMLESS_TO_READERS = frozenset({"vacuumProtocolCheck"})
 
 
 def protocol_for(
-    metadata: Metadata, added: Collection[DataFile], current: Protocol | None, kept: Iterable[DataFile] = ()
+    metadata: Metadata, added: Collection[DataFile], current: Protocol | None, earlier: Iterable[DataFile] | None = None
 ) -> Protocol:
-    """The least protocol that allows this metadata and these files. Of `current`, only conversions can go."""
+    """The least protocol that allows this metadata and these files. Of `current`, only conversions can go.
+
+    `earlier` has all other files that the table or its feed still reads, if the need to convert them may have changed.
+    """
+    still_converts = earlier is None and current is not None and SCHEMA_ON_READ in current.reader_features
     needs = {
         "changeDataFeed": metadata.is_set(CHANGE_FEED_PROPERTY),
         "columnMapping": metadata.properties.get(MAPPING_PROPERTY) == "name",
@@ -37,7 +41,7 @@ def protocol_for(
         "timestampNtz": any(map(_holds_local_time, metadata.schema.types)),
         "typeWidening": metadata.is_set(WIDENING_PROPERTY),
         EMPTY_PARTITION_VALUES: any("" in file.partition_values.values() for file in added),
-        SCHEMA_ON_READ: needs_own_conversion(chain(added, kept), metadata),
+        SCHEMA_ON_READ: still_converts or needs_own_conversion(chain(added, earlier or ()), metadata),
     }
     features = frozenset(name for name, needed in needs.items() if needed)
     conversions = {SCHEMA_ON_READ, "typeWidening"} if has_schema_on_read(metadata) else set()

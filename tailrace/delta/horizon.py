@@ -1,5 +1,8 @@
 """How far back a table can still be read. VACUUM commits that version before it deletes anything."""
 
+from collections.abc import Iterator
+
+from tailrace.delta.actions import DataFile
 from tailrace.delta.log import Log
 from tailrace.delta.snapshot import Snapshot
 from tailrace.errors import DamagedData
@@ -11,6 +14,15 @@ HORIZON_APPLICATION = "tailrace-vacuum"
 
 def horizon_of(snapshot: Snapshot) -> int:
     return snapshot.applications.get(HORIZON_APPLICATION, 0)
+
+
+def files_since(log: Log, horizon: int, snapshot: Snapshot) -> Iterator[DataFile]:
+    """Those of every version from the horizon to the snapshot's, the latest first. Some come more than once."""
+    yield from snapshot.files.values()
+    if snapshot.version > horizon:
+        for version in range(snapshot.version, horizon, -1):
+            yield from map(DataFile.from_body, log.commit(version).bodies("add"))
+        yield from log.snapshot(horizon).files.values()
 
 
 def missing_file(table: Storage, path: str) -> DamagedData:

@@ -8,7 +8,7 @@ from tailrace.delta.commit_info import Operation
 from tailrace.delta.difference import Difference
 from tailrace.delta.features import protocol_for, require_writable
 from tailrace.delta.file_writer import FileWriter
-from tailrace.delta.horizon import horizon_of
+from tailrace.delta.horizon import files_since, horizon_of
 from tailrace.delta.layout import HIGHEST_COLUMN_ID
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.stored_schemas import keeping_schema_on_read
@@ -33,7 +33,8 @@ def restore(table: DeltaTable, current: Snapshot, earlier: Snapshot, operation: 
     timestamp = max(now_in_milliseconds(), current.timestamp + 1)
     metrics = _metrics(difference.leaving, difference.arriving, list(earlier.files.values()))
     actions: list[Action] = [replace(operation, metrics=metrics).action(timestamp, current.version, False)]
-    protocol = protocol_for(earlier.metadata, earlier.files.values(), current.protocol)
+    in_feed = files_since(table.log, horizon_of(current), current)
+    protocol = protocol_for(earlier.metadata, earlier.files.values(), current.protocol, in_feed)
     actions += [protocol.action()] if protocol != current.protocol else []
     actions += [earlier.metadata.action()] if earlier.metadata != current.metadata else []
     actions += [file.remove(timestamp, changes_data) for file in difference.leaving]

@@ -59,12 +59,13 @@ def needs_own_conversion(files: Iterable[DataFile], metadata: Metadata) -> bool:
     if not has_schema_on_read(metadata):
         return False
     known = {physical_name(column): [column.type, *widened_types(column)] for column in metadata.stored_schema}
-    samples = {stored_schema_id(file): file for file in files}.values()
-    return any(
-        name in known and kind not in known[name]
-        for file in samples
-        for name, kind in stored_types(file, metadata).items()
-    )
+    seen = set()
+    for file in files:
+        if stored_schema_id(file) not in seen:
+            seen.add(stored_schema_id(file))
+            if any(name in known and kind not in known[name] for name, kind in stored_types(file, metadata).items()):
+                return True
+    return False
 
 
 @lru_cache(256)

@@ -13,6 +13,7 @@ from tailrace.delta.actions import Action, DataFile, Metadata, Protocol, now_in_
 from tailrace.delta.commit_info import Operation
 from tailrace.delta.features import DELETION_VECTORS_PROPERTY, EMPTY_PARTITION_VALUES, protocol_for, require_writable
 from tailrace.delta.file_writer import FileWriter
+from tailrace.delta.horizon import HORIZON_APPLICATION, files_since, horizon_of
 from tailrace.delta.reader import Reader, RowNumbers, StoredReader
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.stored_schemas import has_schema_on_read, keeping_schema_on_read
@@ -95,7 +96,7 @@ class Transaction:
         timestamp = max(now_in_milliseconds(), self.snapshot.timestamp + 1)
         is_first, is_blind = self.snapshot.version < 0, not (self.removed or has_read)
         actions: list[Action] = [operation.action(timestamp, None if is_first else self.snapshot.version, is_blind)]
-        protocol = self._protocol()
+        protocol = self._protocol(applications.get(HORIZON_APPLICATION))
         actions += [protocol.action()] if is_first or protocol != self.snapshot.protocol else []
         actions += [self.metadata.action()] if is_first or self.metadata != self.snapshot.metadata else []
         actions += [("txn", {"appId": name, "version": version}) for name, version in applications.items()]
@@ -125,10 +126,11 @@ class Transaction:
             write(rows)
             self.copied_rows += len(rows)
 
-    def _protocol(self) -> Protocol:
-        gone = {file.path for file in self.removed} - {file.path for file in self.masked}
-        kept = (file for path, file in self.snapshot.files.items() if path not in gone)
-        protocol = protocol_for(self.metadata, self.data.files, self.snapshot.protocol, kept)
+    def _protocol(self, new_horizon: int | None) -> Protocol:
+        snapshot, earlier = self.snapshot, None
+        if new_horizon is not None or self.metadata.schema.types != snapshot.metadata.schema.types:
+            earlier = files_since(self.table.log, new_horizon or horizon_of(snapshot), snapshot)
+        protocol = protocol_for(self.metadata, self.data.files, snapshot.protocol, earlier)
         if EMPTY_PARTITION_VALUES in protocol.reader_features - self.snapshot.protocol.reader_features:
             logger.warning(
                 "%s has an empty string as a partition value, which other Delta readers would take for NULL."

@@ -52,7 +52,7 @@ def dropping(names: Sequence[str], if_present: bool) -> Alteration:
 
 def retyping(name: str, kind: pa.DataType) -> Alteration:
     def apply(metadata: Metadata, snapshot: Snapshot) -> Metadata:
-        return columns.with_column_retyped(metadata, name, kind, bool(snapshot.files))
+        return columns.with_column_retyped(metadata, name, kind, bool(snapshot.files or snapshot.tombstones))
 
     return Alteration("CHANGE COLUMN", f"Changed the type of {name}", apply, [name])
 

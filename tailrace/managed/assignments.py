@@ -39,7 +39,8 @@ def whole_rows(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def _fitted(values: pa.ChunkedArray, column: pa.Field) -> pa.ChunkedArray:
     result = casts.converted(values, column.type)
-    if result.null_count > values.null_count or casts.leaves_out_fields(values.type, column.type):
+    is_whole = result.null_count == values.null_count and not casts.leaves_out_fields(values.type, column.type)
+    if not (is_whole and casts.is_in_calendar(result)):
         raise SqlError(
             f"A value does not fit the column {column.name}, which is {type_name(column.type)}. Nothing was changed.",
             "Values are never cut or rounded unasked: use round, CAST or TRY_CAST, or change the column's type.",

@@ -1,5 +1,6 @@
 """The queries behind a statement that writes. They run in the same engine, and under the same checks, as any other."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -76,7 +77,10 @@ class Selection:
 
     def rows(self, query: Expression) -> Iterator[pa.Table]:
         """In parts of bounded size; at least one, which may be empty."""
-        result = self._engine.run(self._bound(query), closes=False)
+        try:
+            result = self._engine.run(self._bound(query), closes=False)
+        except SqlError as error:
+            raise _without_row_id(error) from None
         batches: list[pa.RecordBatch] = []
         size = 0
         for batch in result:
@@ -90,6 +94,14 @@ class Selection:
     def _bound(self, query: Expression) -> str:
         ctes = self._subject.ctes
         return self._binder.bound(sql(ctes, "FROM (", query, ")") if ctes else query)
+
+
+def _without_row_id(error: SqlError) -> SqlError:
+    row_id = Selection.row_id
+    if f"column {row_id} must appear in the GROUP BY" in error.cause:
+        return SqlError("An aggregate cannot give each row its value.", "Put it in a subquery: (SELECT max(a) FROM t).")
+    cause = re.sub(rf'(, )?"([^"\n]*\.)?{ROW_ID}"', "", error.cause).replace("bindings: , ", "bindings: ")
+    return SqlError(re.sub(r"(?m)\nCandidate bindings: $", "", cause), error.remedy)
 
 
 @lru_cache(256)

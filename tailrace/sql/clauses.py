@@ -7,6 +7,7 @@ from tailrace.sql.names import read_table_name
 from tailrace.sql.tokens import Cursor, Kind, Token
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "CASE": "END"}
+_NEVER_LAST = frozenset({*"+-/%=<>|&:", "AND", "OR"})
 _AFTER_A_TABLE = ("SET", "WHERE", "USING", "RETURNING")
 
 
@@ -32,6 +33,11 @@ def skip_to(cursor: Cursor, *stops: str) -> Sequence[Token]:
 def read_expression(cursor: Cursor, expected: str, *stops: str) -> Expression:
     if not (tokens := skip_to(cursor, "RETURNING", *stops)):
         raise cursor.unexpected(expected)
+    # DuckDB would blame the text that Tailrace puts after it.
+    if tokens[-1].keyword in _NEVER_LAST:
+        raise cursor.unexpected("the rest of the expression")
+    if sum((token.keyword == "(") - (token.keyword == ")") for token in tokens):
+        raise cursor.unexpected(")")
     return tokens
 
 

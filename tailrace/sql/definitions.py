@@ -34,7 +34,8 @@ def read_definition(cursor: Cursor) -> TableDefinition:
     name = read_table_name(cursor)
     columns = read_columns(cursor) if cursor.sees("(") else None
     partition_by: list[str] = []
-    comment, properties = None, {}
+    properties: dict[str, str] = {}
+    comment = None
     while True:
         if cursor.accept("PARTITIONED", "BY") or cursor.accept("PARTITION", "BY"):
             cursor.expect("(")

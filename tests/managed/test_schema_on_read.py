@@ -2,6 +2,7 @@ import polars
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, QueryBuilder
+from deltalake.exceptions import DeltaError
 
 from tailrace.delta.commit_info import Operation
 from tailrace.delta.transaction import Transaction
@@ -84,8 +85,7 @@ def outside(folder):
     for read in (with_deltalake, lambda: polars.read_delta(str(folder)).to_arrow()):
         try:
             yield bag(rows_of(read()))
-        except Exception as error:
-            print(type(error), str(error)[:150])
+        except DeltaError:
             yield None
 
 
@@ -109,5 +109,15 @@ def test_other_readers_are_right_or_refuse(plain, properties):
     check("ALTER TABLE t ADD OTHER STRING; ALTER TABLE t RENAME age TO years", must_read=True)
     check("ALTER TABLE t DROP ip; ALTER TABLE t ADD ip INT; INSERT INTO t (id, s) VALUES (5, {x: 5})", must_read=True)
     check("ALTER TABLE t ALTER id TYPE BIGINT", must_read=None)
-    check("DELETE FROM t WHERE id = 5; ALTER TABLE t ALTER id TYPE INT", must_read=None)
-    assert "typeWidening" not in plain.table.log.snapshot().protocol.reader_features
+    check("ALTER TABLE t ALTER id TYPE INT", must_read=True)
+
+
+@pytest.mark.parametrize(
+    "script", ["ALTER TABLE t ALTER a TYPE INT; TRUNCATE t", "TRUNCATE t; ALTER TABLE t ALTER a TYPE INT"]
+)
+def test_other_readers_refuse_a_feed_that_needs_converting_until_it_is_vacuumed(plain, script):
+    plain.sql(f"CREATE TABLE t (a DOUBLE); INSERT INTO t VALUES (1.5); {script}; INSERT INTO t VALUES (2)")
+    with pytest.raises(Exception, match="tailraceSchemaOnRead"):
+        DeltaTable(plain.folder).load_cdf(starting_version=0).read_all()
+    plain.sql("VACUUM t RETAIN 0 HOURS")
+    assert list(outside(plain.folder)) == [bag([(2,)])] * 2

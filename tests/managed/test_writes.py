@@ -47,6 +47,7 @@ def test_insert_forms(desk):
     ("kind", "value"),
     [
         ("INT", "1.5"),
+        ("DATE", "'infinity'::DATE"),
         ("TINYINT", "128"),
         ("INT", "'x'"),
         ("DECIMAL(4,2)", "1.234"),
@@ -113,6 +114,9 @@ def test_merge_with_every_clause(filled):
         ("UPDATE t SET id = 1, ID = 2", "more than one value"),
         ("UPDATE t SET id = 1 WHERE true) OR (false", "found )"),
         ("DELETE FROM t WHER id = 1", "Did you mean WHERE"),
+        ("UPDATE t SET id = id + WHERE true", "the rest of the expression, but found WHERE"),
+        ("UPDATE t SET id = abs(id", "Expected ), but found nothing"),
+        ("UPDATE t SET id = max(id)", "subquery"),
         ("DELETE FROM t WHERE", "Expected a condition"),
         ("INSERT INTO t VALUES (1, 'a')", "3 columns to fill"),
         ("INSERT INTO t BY NAME SELECT 1 other", "no column other"),
@@ -121,6 +125,11 @@ def test_merge_with_every_clause(filled):
 def test_refusals(filled, statement, words):
     assert words in filled.refusal(statement)
     assert filled.version == 1
+
+
+def test_an_unknown_column_suggests_only_the_tables_own(filled):
+    assert '"text"' in filled.refusal("DELETE FROM t WHERE txt = 1")
+    assert "row id" not in filled.refusal("DELETE FROM t WHERE trace_row = 1")
 
 
 def test_no_commit_when_no_row_changes(filled):
