@@ -15,6 +15,12 @@ Note = Callable[[str], None]
 """Tells the user of something that was assumed about the file."""
 
 
+class Number(str):
+    """A number of a format that has them, as text with a decimal point, so that no digit is lost."""
+
+    __slots__ = ()
+
+
 class Origin(Enum):
     TEXT = auto()
     """It may spell anything."""

@@ -19,6 +19,7 @@ ANY_WAY = ""
 _NULL_WORDS = pa.array(["", "NULL", "null", r"\N"])
 """Only among values that are not text."""
 _TRUE, _FALSE = ["true", "t", "yes", "y", "on", "1"], ["false", "f", "no", "n", "off", "0"]
+_WITH_UNIT = r"^(?:[-(]?\p{Sc} ?-?[\d.,]+\)?|-?[\d., ]+\pZ?(?:[%‰°\p{Sc}]|°[CF]|[kmc]?[gml]|USD|EUR))$"
 _PLAIN_NUMBER, _PLAIN_MOMENT = re.compile(r"-?[\d.]+"), re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -134,6 +135,11 @@ def first_odd_row(cells: Cells, earlier: Evidence) -> int | None:
             row: int = pc.index(pc.match_substring_regex(text, pattern), False).as_py()
             return None if row < 0 else row
     return None
+
+
+def has_units(cells: Cells) -> bool:
+    sample = _without_null_words(cells.values[:100])
+    return bool(pc.all(pc.match_substring_regex(sample, _WITH_UNIT)).as_py())
 
 
 def first_doubtful_row(cells: Cells, evidence: Evidence) -> int:

@@ -1,8 +1,9 @@
 """A table as people lay it out in rows and columns: titles above, a header, blank rows, totals below."""
 
+import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.imports import limits
-from tailrace.imports.batches import Batch, Cells, Note, Origin, column_names
+from tailrace.imports.batches import Batch, Cells, Note, Number, Origin, column_names
 from tailrace.imports.errors import Unreadable, too_many_columns
 from tailrace.imports.options import Options
 
@@ -35,6 +36,8 @@ class Block(NamedTuple):
 
     columns: Sequence[pa.Array]
     line_of: Callable[[int], int]
+    machine_columns: Collection[int] = ()
+    """Those with a `Number` among their cells."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,9 @@ def block_of(rows: Sequence[Row], heading: Heading) -> Block:
         row.cells.extend([None] * (width - len(row.cells)))
         kept.append(row)
     lines = [row.line for row in kept]
-    columns = [pa.array([row.cells[number] for row in kept], pa.string()) for number in range(width)]
-    return Block(columns, lines.__getitem__)
+    cells = [[row.cells[number] for row in kept] for number in range(width)]
+    machine_columns = {number for number, column in enumerate(cells) if Number in map(type, column)}
+    return Block([pa.array(column, pa.string()) for column in cells], lines.__getitem__, machine_columns)
 
 
 def blocks_of(rows: Iterator[Row], heading: Heading) -> Iterator[Block]:
@@ -120,12 +124,12 @@ def batches_of(blocks: Iterator[Block], heading: Heading, options: Options, orig
         if last is not None and not len(block.columns[0]):
             continue
         columns, last = [], block
-        for name, label, values in zip(names, heading.labels, block.columns, strict=True):
+        for number, (name, label, values) in enumerate(zip(names, heading.labels, block.columns, strict=True)):
             if options.null is not None:
                 values = pc.if_else(pc.equal(values, options.null), None, values)
             # A delimiter at the end of each line makes a column with no name and no values.
             if label or options.header is False or values.null_count < len(values):
-                columns.append(Cells(name, origin, values))
+                columns.append(Cells(name, Origin.MACHINE_TEXT if number in block.machine_columns else origin, values))
         yield Batch(columns, block.line_of)
     if last is not None and options.footer_rows is None:
         _refuse_totals(last)
@@ -133,27 +137,35 @@ def batches_of(blocks: Iterator[Block], heading: Heading, options: Options, orig
 
 def _header_position(rows: Sequence[Row]) -> int:
     """The first row, unless a later one is fuller than all before it and is clearly the header."""
-    usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    counts = Counter(len(row.cells) for row in rows)
+    usual = max(counts, key=lambda width: (counts[width], width))
     widest, position, are_titles = 0, 0, True
     for number, row in enumerate(rows[:30]):
-        filled, below = row.filled, rows[number + 1 : number + 2]
-        if number and len(filled) > widest and _are_labels(filled) and len(row.cells) >= min(usual, widest + 1):
-            follows_gap = row.line > rows[number - 1].line + 1
-            heads_values = bool(below) and any(
-                label and value and not _VALUE.fullmatch(label) and _VALUE.fullmatch(value)
-                for label, value in zip(row.cells, below[0].cells, strict=False)
-            )
-            fits_below = not below or len(below[0].cells) == len(row.cells)
-            is_unlike_above = len(rows[position].cells) != len(row.cells) or not _is_full(rows[position])
-            if fits_below and is_unlike_above and (are_titles or follows_gap or heads_values):
+        filled, width = row.filled, len(row.cells)
+        if number and len(filled) > widest and _are_labels(filled):
+            below = rows[number + 1].cells if number + 1 < len(rows) else None
+            follows_gap = row.line > rows[number - 1].line + 1 and (len(below) == width if below else number == 1)
+            heads_rows = below is not None and len(below) == width == usual
+            if follows_gap or (heads_rows and (are_titles or _heads_values(row.cells, below or ()))):
                 position = number
-        is_comment = filled[0].startswith("#") and len(row.cells) != usual
-        if not is_comment:
-            widest = max(widest, len(filled))
-            are_titles &= len(filled) == 1
-        if position == number and len(filled) > 1 and len(row.cells) == usual and _is_full(row):
+        if not (filled[0].startswith("#") and width != usual):
+            widest, are_titles = max(widest, len(filled)), are_titles and len(filled) == 1
+        if position == number and width == usual and _is_full(row) and not _is_preamble(rows, number):
             break
     return position
+
+
+def _heads_values(labels: Sequence[str | None], below: Sequence[str | None]) -> bool:
+    pairs = zip(labels, below, strict=False)
+    return any(label and value and not _VALUE.fullmatch(label) and _VALUE.fullmatch(value) for label, value in pairs)
+
+
+def _is_preamble(rows: Sequence[Row], number: int) -> bool:
+    """Details such as `Exported,2024-05-01` may outnumber the rows of a short table, but have a gap and it below."""
+    width = len(rows[number].cells)
+    pairs = itertools.pairwise(rows[number:30])
+    wider = next(((above, row) for above, row in pairs if len(row.filled) > width), None)
+    return wider is not None and wider[1].line > wider[0].line + 1 and _heads_values(wider[1].cells, rows[-1].cells)
 
 
 def _is_full(row: Row) -> bool:

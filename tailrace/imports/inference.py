@@ -31,6 +31,7 @@ class _Column:
     evidence: Evidence
     doubt_line: int | None = None
     odd_line: int | None = None
+    has_units: bool = False
     reading: Reading | None = None
     """How its rows were converted, or once settled, are to be."""
 
@@ -86,6 +87,8 @@ class Inference:
             is_right, column.reading = is_right and reading == column.reading, reading
             if column.odd_line is not None:
                 file.note(f"has text in line {column.odd_line} among the values of {column.name}, which makes it text")
+            if column.has_units:
+                file.note(f"has units or currency signs in {column.name}, which makes it text")
             if reading.way == "," and column.origin is Origin.TEXT and not self._options.decimal:
                 file.note(f"has decimal commas in {column.name}; TEXT_COLUMNS keeps a column as it is written")
         self._is_settled, self._has_erred = True, False
@@ -108,6 +111,7 @@ class Inference:
         if column.evidence.is_text and not earlier.is_text:
             row = evidence.first_odd_row(cells, earlier)
             column.odd_line = None if row is None else batch.line_of(row)
+            column.has_units = evidence.has_units(cells)
         if column.doubt_line is None and len(column.evidence.ways) > 1:
             column.doubt_line = batch.line_of(evidence.first_doubtful_row(cells, found))
         way = next(iter(column.evidence.ways))

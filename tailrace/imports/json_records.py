@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.imports import limits
-from tailrace.imports.batches import BATCH_BYTES, Batch, Cells, Origin, column_names
+from tailrace.imports.batches import BATCH_BYTES, Batch, Cells, Number, Origin, column_names
 from tailrace.imports.errors import Unreadable, too_deep, too_long, too_many_columns
-from tailrace.imports.nested import Number, is_too_deep, text_of
+from tailrace.imports.nested import is_too_deep, text_of
 
 _BATCH_CELLS = 2_000_000
 _GAP = re.compile(r"(?:[\s\ufeff\x1e]++|(?://|```)[^\r\n]*+)*+")

@@ -9,13 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.imports import limits
-
-
-class Number(str):
-    """As it was written, so that no digit is lost before its type is chosen."""
-
-    __slots__ = ()
-
+from tailrace.imports.batches import Number
 
 _LEAVES = {"boolean": pa.bool_(), "small": pa.int64(), "long": pa.int64(), "double": pa.float64()}
 

@@ -14,7 +14,7 @@ from xml.etree.ElementTree import ParseError
 import openpyxl
 
 from tailrace.imports import limits
-from tailrace.imports.batches import Batch, Note, Origin
+from tailrace.imports.batches import Batch, Note, Number, Origin
 from tailrace.imports.errors import Unreadable, too_many_columns
 from tailrace.imports.grid import SAMPLE_ROWS, Row, batches_of, blocks_of, find_heading, without_footer
 from tailrace.imports.options import Options
@@ -37,7 +37,7 @@ def read_workbook(stream: BinaryIO, options: Options, table_columns: Sequence[st
             return
         body = (_padded(row, width) for row in itertools.chain(sample[heading.first_row :], rows))
         blocks = blocks_of(without_footer(body, options.footer_rows or 0), heading)
-        yield from batches_of(blocks, heading, options, Origin.MACHINE_TEXT)
+        yield from batches_of(blocks, heading, options, Origin.TEXT)
 
 
 @contextlib.contextmanager
@@ -63,13 +63,16 @@ def _sheet(book: openpyxl.Workbook, name: str | None, note: Note) -> Any:
         if found := [sheet for sheet in sheets if sheet.title.casefold() == name.casefold()]:
             return found[0]
         raise Unreadable(f"there is no sheet {name}.", f"It has {', '.join(sheet.title for sheet in sheets)}.")
-    filled = [sheet for sheet in sheets if sheet.sheet_state == "visible" and any(_rows(sheet, Options()))]
     if not sheets:
         raise Unreadable("the workbook has no sheet of cells.")
-    if len(filled) > 1:
-        others = ", ".join(sheet.title for sheet in filled[1:])
-        note(f"has several sheets, and only {filled[0].title} is loaded; SHEET picks from {others}")
-    return (filled or sheets)[0]
+    starts = {sheet: list(itertools.islice(_rows(sheet, Options()), 10)) for sheet in sheets}
+    filled = [sheet for sheet in sheets if sheet.sheet_state == "visible" and starts[sheet]]
+    # A cover or a page of notes has no two rows with several cells.
+    tables = [sheet for sheet in filled if sum(len(row.filled) > 1 for row in starts[sheet]) > 1]
+    chosen = (tables or filled or sheets)[0]
+    if others := ", ".join(sheet.title for sheet in filled if sheet is not chosen):
+        note(f"has several sheets, and only {chosen.title} is loaded; SHEET picks from {others}")
+    return chosen
 
 
 def _rows(sheet: Any, options: Options) -> Iterator[Row]:
@@ -103,6 +106,8 @@ def _text(cell: Any, trim: bool) -> str | None:
         case int() | float() if value == int(value) and abs(value) < 2**63:
             # Postal codes and the like are numbers that their format shows with zeros before them.
             return str(int(value)).zfill(len(cell.number_format) if re.fullmatch("0+", cell.number_format) else 0)
+        case float():
+            return Number(value)
         case datetime() if value.time() == time() and not re.search("[hs]", re.sub(r"\[.*?]", "", cell.number_format)):
             return value.date().isoformat()
         case timedelta():

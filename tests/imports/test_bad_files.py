@@ -15,6 +15,7 @@ BAD = [
     ("a.csv", "a,b\nx,y,z\nu,v,w\n", "line 2: the number of fields is 3"),
     ("a.csv", "a,b,c\n1,2\n3,4\n", "line 2: the number of fields is 2"),
     ("a.csv", "a,b\n1,2\nx,y,z\n3,4\n", "line 3: the number of fields is 3"),
+    ("a.csv", "name\nAnn\nBob\nLee, Jr\n", "line 4: the number of fields is 2"),
     ("a.csv", GOOD + '1,"secret\n2,z\n', "line 302: a quote is never closed"),
     ("a.csv", GOOD + '1,"secret\n2,"z"\n', "line 302: a quoted value"),
     ("a.csv", ("a,b\n1,张三\n" + GOOD[4:]).encode() + b"1,\xff\n", "line 303: the text is not valid utf-8"),

@@ -76,6 +76,11 @@ def test_ambiguity_names_the_option_that_settles_it(rig, content, option, value)
     assert rig.load(content, options=option)["v"][1].as_py() == value
 
 
+def test_units_are_pointed_out(rig):
+    assert rig.load("price,share\n$1.50,5 %\n").to_pylist() == [{"price": "$1.50", "share": "5 %"}]
+    assert rig.notes.count("has units") == 2
+
+
 def test_other_columns_settle_a_doubt(rig):
     loaded = rig.load("a;b;c;d\n01/02/2024;13/02/2024;1.234;2,5\n")
     assert (loaded["a"][0].as_py(), loaded["c"][0].as_py()) == (date(2024, 2, 1), 1234)

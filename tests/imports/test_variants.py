@@ -89,6 +89,7 @@ VARIANTS = {
     "title without gap.csv": "Sales, by region\n" + PLAIN,
     "padded title.csv": "Sales;;;;;;\n;;;;;;\n" + text(";"),
     "details above.csv": "Exported:,2024-05-01\nBy:,Ann\n\n" + PLAIN,
+    "many details above.csv": "Report,Sales\n" * 6 + "\n" + PLAIN,
     "comments.csv": "# made by a, b\n# version 2\n" + PLAIN,
     "group names.csv": "Who,,,What,,,\n" + PLAIN,
     "fenced.csv": f"```csv\n{PLAIN}```\n",
@@ -114,6 +115,8 @@ VARIANTS = {
     "sheet misnamed.csv": SHEET,
     "sheet.xlsx.gz": gzip.compress(SHEET),
     "titled.xlsx": workbook(["Sales"], [], [None, *CLEAN.column_names], [], *([None, *row] for row in ROWS)),
+    "decimal commas.xlsx": workbook(*csv.reader(io.StringIO(text(amount=german)))),
+    "cover sheet.xlsx": workbook(CLEAN.column_names, *ROWS, change=lambda b: b.create_sheet("Cover", 0).append(["Hi"])),
     "all text.xlsx": workbook(*csv.reader(io.StringIO(PLAIN))),
 }
 
