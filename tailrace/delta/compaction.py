@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 from pyroaring import BitMap64
 
 from tailrace.delta import deletion_vectors, statistics
@@ -15,7 +16,7 @@ from tailrace.delta.actions import DataFile
 from tailrace.delta.commit_info import Operation
 from tailrace.delta.features import DELETION_VECTORS_PROPERTY
 from tailrace.delta.file_writer import FILE_BYTES, FileWriter, largest_row_bytes
-from tailrace.delta.reader import Reader, StoredReader
+from tailrace.delta.reader import Reader, RowNumbers, StoredReader
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.stored_schemas import has_schema_on_read, stored_schema_id
 from tailrace.delta.table import DeltaTable
@@ -54,7 +55,7 @@ class Compaction:
 
     def transaction_on(self, latest: Snapshot) -> Transaction | None:
         """One that can be committed after `latest`; None if there is nothing to commit."""
-        transaction, masks = Transaction(self._table, latest), {}
+        transaction, masks = Transaction(self._table, latest), dict[str, BitMap64]()
         transaction.rewrite(())
         for rewrite in list(self._rewrites):
             gone = self._gone_since(rewrite, latest)
@@ -84,7 +85,7 @@ class Compaction:
             self._give_up(rewrite)
 
     def _rewrite(self, files: Sequence[DataFile]) -> None:
-        writer, schemas = FileWriter(self._table, self._snapshot.metadata), []
+        writer, schemas = FileWriter(self._table, self._snapshot.metadata), list[pa.Schema]()
         try:
             for rows in (rows for file in files for rows in self._reader.live_rows(file)):
                 # Loads may bring the same columns in any order.
@@ -102,7 +103,7 @@ class Compaction:
         else:
             writer.discard()
 
-    def _gone_since(self, rewrite: _Rewrite, latest: Snapshot) -> np.ndarray | None:
+    def _gone_since(self, rewrite: _Rewrite, latest: Snapshot) -> RowNumbers | None:
         """Which rows of the new files, counted through all of them, the old ones have lost. None if it is void."""
         was, now = self._snapshot.metadata, latest.metadata
         if (was.schema_string, was.partition_columns) != (now.schema_string, now.partition_columns):
@@ -115,7 +116,7 @@ class Compaction:
             if twin is None:
                 gone.append(np.arange(start, start + file.live_rows))
             elif twin.deletion_vector != file.deletion_vector:
-                before: BitMap64 = self._reader.deleted(file)
+                before = self._reader.deleted(file)
                 if not before.issubset(after := self._reader.deleted(twin)):
                     return None
                 numbers = deletion_vectors.to_rows(after - before)

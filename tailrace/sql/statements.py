@@ -15,8 +15,8 @@ from tailrace.sql import (
     listings,
     maintenance,
     permissions,
-    writes,
     volumes,
+    writes,
 )
 from tailrace.sql.context import Context, Statement
 from tailrace.sql.tokens import Cursor, Token
