@@ -44,7 +44,7 @@ class ImportsConfig(Section):
 class Config(Section):
     warehouse: WarehouseConfig
     kafka: KafkaConfig | None = None
-    imports: ImportsConfig = Field({}, validate_default=True)  # type: ignore[assignment]
+    imports: ImportsConfig = Field({}, validate_default=True)
     sources: dict[Name, AnySourceConfig] = Field(default_factory=dict)
     sinks: dict[Name, SinkConfig] = Field(default_factory=dict)
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,13 +14,14 @@ from tailrace.imports.nested import Structure, nested_array
 from tailrace.imports.numbers import Digits
 from tailrace.imports.options import Options
 
-Shape = Digits | Structure | pa.DataType
+Shape: TypeAlias = Digits | Structure | pa.DataType
 """What values ask of their type."""
 ANY_WAY = ""
 _NULL_WORDS = pa.array(["", "NULL", "null", r"\N"])
 """Only among values that are not text."""
 _TRUE, _FALSE = ["true", "t", "yes", "y", "on", "1"], ["false", "f", "no", "n", "off", "0"]
 _WITH_UNIT = r"^(?:[-(]?\p{Sc} ?-?[\d.,]+\)?|-?[\d., ]+\pZ?(?:[%‰°\p{Sc}]|°[CF]|[kmc]?[gml]|USD|EUR))$"
+_POINT_MAY_GROUP = r"^-?(?:\d+|[1-9]\d?\d?\.\d\d\d)$"
 _PLAIN_NUMBER, _PLAIN_MOMENT = re.compile(r"-?[\d.]+"), re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -35,7 +37,7 @@ class Evidence:
         return self is TEXT
 
     def joined(self, other: "Evidence") -> "Evidence":
-        ways = {}
+        ways: dict[str, Shape] = {}
         for way in dict.fromkeys([*self.ways, *other.ways]):
             ours, theirs = (side.ways.get(way, side.ways.get(ANY_WAY)) for side in (self, other))
             if ours is not None and theirs is not None and (shape := widest(ours, theirs)) != pa.string():
@@ -79,7 +81,7 @@ def examine(cells: Cells, expected: pa.DataType | None, options: Options) -> tup
         return NOTHING, None
     marks = ["."] if cells.origin is Origin.MACHINE_TEXT else [options.decimal] if options.decimal else numbers.MARKS
     may_be_any = cells.origin is not Origin.STRING or expected is not None
-    if expected != pa.bool_() and (plain := _plain(text, marks if may_be_any else (), expected)):
+    if plain := _plain(text, marks if may_be_any else (), expected):
         return plain
     text = _without_null_words(text)
     if text.null_count == len(text):
@@ -154,20 +156,37 @@ def is_guide(kind: pa.DataType) -> bool:
 
 def _plain(text: pa.Array, marks: Sequence[str], expected: pa.DataType | None) -> tuple[Evidence, pa.Array] | None:
     first = text[0].as_py() or text.drop_null()[0].as_py()
-    if _PLAIN_MOMENT.match(first) and (values := moments.plain_moments(text, first)) is not None:
-        return (Evidence({ANY_WAY: values.type}), values) if expected is None or not _is_number(expected) else None
-    if expected in moments.TYPES or not marks or not _PLAIN_NUMBER.fullmatch(first):
+    if marks and expected in (None, pa.bool_()) and first.lower() in ("true", "false"):
+        values = _plain_booleans(text)
+    elif expected in (None, *moments.TYPES) and _PLAIN_MOMENT.match(first):
+        values = moments.plain_moments(text, first)
+    elif marks and (expected is None or _is_number(expected)) and _PLAIN_NUMBER.fullmatch(first):
+        return _plain_numbers(text, marks)
+    else:
+        values = None
+    return None if values is None else (Evidence({ANY_WAY: values.type}), values)
+
+
+def _plain_booleans(text: pa.Array) -> pa.Array | None:
+    try:
+        return text.cast(pa.bool_()) if pc.min(pc.binary_length(text)).as_py() > 1 else None  # It also takes 0 and 1.
+    except pa.ArrowInvalid:
         return None
+
+
+def _plain_numbers(text: pa.Array, marks: Sequence[str]) -> tuple[Evidence, pa.Array] | None:
     if (found := numbers.plain_numbers(text)) is None:
         return None
     digits, values = found
     if digits.is_integer:
         return Evidence({ANY_WAY: digits}), values
-    # Points group thousands only if each has three digits after it, and no zero alone before it.
-    may_group = "," in marks and digits.scale == 3 and digits.whole <= 18
-    if may_group and numbers.canonical_numbers(text[:64], ",", False).null_count == text[:64].null_count:
+    if "." not in marks:
         return None
-    return (Evidence({".": digits}, frozenset(".")), values) if "." in marks else None
+    ways = {".": digits}
+    if "," in marks and digits.scale == 3 and all(_is_all(part, _POINT_MAY_GROUP) for part in (text[:64], text)):
+        whole = max(digits.whole, 6)
+        ways[","] = replace(digits, whole=whole, scale=0, is_integer=True, fits_long=whole < 19)
+    return Evidence(ways, frozenset(".")), values
 
 
 def _as_expected(text: pa.Array, expected: pa.DataType, marks: Sequence[str], options: Options) -> Evidence:
@@ -215,6 +234,10 @@ def _booleans(text: pa.Array, is_expected: bool) -> pa.Array:
 def _without_null_words(text: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.is_in(text, _NULL_WORDS), None, text)
+
+
+def _is_all(text: pa.Array, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(text, pattern)).as_py() is not False
 
 
 def _is_in(text: pa.Array, pattern: str) -> bool:

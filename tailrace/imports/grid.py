@@ -165,7 +165,9 @@ def _is_preamble(rows: Sequence[Row], number: int) -> bool:
     width = len(rows[number].cells)
     pairs = itertools.pairwise(rows[number:30])
     wider = next(((above, row) for above, row in pairs if len(row.filled) > width), None)
-    return wider is not None and wider[1].line > wider[0].line + 1 and _heads_values(wider[1].cells, rows[-1].cells)
+    if wider is None or width > 2 or _VALUE.fullmatch(wider[0].filled[0]):
+        return False
+    return wider[1].line > wider[0].line + 1 and _heads_values(wider[1].cells, rows[-1].cells)
 
 
 def _is_full(row: Row) -> bool:

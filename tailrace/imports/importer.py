@@ -54,7 +54,7 @@ class _Attempt:
         self._inference = Inference(self._table, options)
         self._identities: dict[str, str] = {}
         """Of the files that are loaded, by name."""
-        self._notes: dict[str, list[str]] = {}
+        self._notes: dict[str, dict[str, None]] = {}
         """The files that each is about."""
         self._has_columns = False
 
@@ -76,7 +76,7 @@ class _Attempt:
             dict.fromkeys(self._identities.values(), FORMAT_VERSION),
             self._recheck,
         )
-        notes = [_sentence(note, names) for note, names in self._notes.items()][:_MOST_NOTES]
+        notes = [_sentence(note, list(names)) for note, names in self._notes.items()][:_MOST_NOTES]
         return Imported(report, len(loaded), len(files) - len(loaded), [*report.notes, *notes])
 
     def _read_if_new(self, file: SourceFile, seen: set[str]) -> bool:
@@ -142,8 +142,7 @@ class _Attempt:
             raise _Overtaken
 
     def _note(self, file: str, note: str) -> None:
-        if file not in (files := self._notes.setdefault(note, [])):
-            files.append(file)
+        self._notes.setdefault(note, {})[file] = None
 
 
 @contextlib.contextmanager

@@ -47,7 +47,7 @@ def plain_moments(text: pa.Array, first: str) -> pa.Array | None:
         moments = text.cast(kind)
     except pa.ArrowInvalid:
         return None
-    return None if pc.min(text).as_py().startswith("0000") else moments
+    return moments if pc.year(pc.min(moments)).as_py() > 0 else None
 
 
 def canonical_moments(text: pa.Array, order: str, is_expected: bool) -> tuple[pa.Array, pa.DataType]:

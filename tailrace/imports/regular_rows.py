@@ -33,7 +33,8 @@ def read_regular(text: bytes, dialect: Dialect, width: int, line: int) -> tuple[
         table = csv.read_csv(
             pa.py_buffer(text).slice(0, end),
             csv.ReadOptions(column_names=names, use_threads=False, block_size=end + 1),
-            csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quote or False, newlines_in_values=True),
+            # As one block, it may have line ends in values without the extra pass that the option for them costs.
+            csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quote or False),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 check_utf8=False,
@@ -109,4 +110,4 @@ def _first_lines(data: NDArray[np.uint8], quotes: NDArray[np.int64]) -> NDArray[
     last_lines = np.flatnonzero(np.searchsorted(quotes, line_ends) % 2 == 0)
     first_lines = np.concatenate([[0], last_lines[:-1] + 1])
     starts = np.concatenate([[0], line_ends[last_lines[:-1]] + 1])
-    return first_lines[(data[starts] != _LF) & (data[starts] != _CR)]
+    return np.compress((data[starts] != _LF) & (data[starts] != _CR), first_lines)

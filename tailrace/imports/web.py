@@ -141,7 +141,7 @@ def _origin(url: httpx.URL) -> tuple[str, str, int]:
 def _reaching(name: str) -> Iterator[None]:
     try:
         yield
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, UnicodeError) as error:
         # Only a failure to connect is sure not to quote the request.
         reason = str(error) if isinstance(error, httpx.ConnectError) else type(error).__name__
         raise PlaceUnreachable(f"Cannot download {name}: {reason}.") from None

@@ -5,14 +5,13 @@ import itertools
 import re
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime, time, timedelta
 from typing import Any, BinaryIO
-from xml.etree.ElementTree import ParseError
 
 import openpyxl
 
+from tailrace.errors import TailraceError
 from tailrace.imports import limits
 from tailrace.imports.batches import Batch, Note, Number, Origin
 from tailrace.imports.errors import Unreadable, too_many_columns
@@ -44,7 +43,9 @@ def read_workbook(stream: BinaryIO, options: Options, table_columns: Sequence[st
 def _parsing() -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, ParseError, LookupError, ValueError, TypeError, OSError, EOFError):
+    except (Unreadable, TailraceError):
+        raise
+    except Exception:  # The library has no error of its own, and lets out whatever a bad part causes.
         raise Unreadable("it is not an xlsx workbook, or is damaged.", "Save it again; unpack a zip archive.") from None
 
 

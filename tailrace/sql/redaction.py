@@ -8,6 +8,7 @@ MASK = "***"
 _PIECE = re.compile(
     r"""(?P<comment>--[^\n]*|\#[^\n]*|/\*.*?(?:\*/|\Z))
     |(?P<string>[eE]'(?:\\.|''|[^'])*'?|'(?:''|[^'])*'?|\$(?P<tag>\w*)\$.*?(?:\$(?P=tag)\$|\Z))
+    |(?i:from|list|remove)\s+@[\w."`]+/(?P<volume_path>[^\s;()'"`]*)
     |(?P<quoted>"(?:""|[^"])*"?|`[^`]*`?)|(?P<word>\w+)|\S""",
     re.VERBOSE | re.DOTALL,
 )
@@ -41,6 +42,16 @@ def secrets_in(text: str, certain: bool = False) -> list[range]:
             span = range(joined[-1].start, max(joined.pop().stop, span.stop))
         joined.append(span)
     return joined
+
+
+def with_plain_volume_paths(text: str) -> str:
+    """Of the same length, but with letters for each path, so that the glob in `FROM @files/*.csv` opens no comment."""
+
+    def plain(piece: Piece) -> str:
+        path = piece["volume_path"] or ""
+        return piece[0].removesuffix(path) + "x" * len(path)
+
+    return _PIECE.sub(plain, text) if "@" in text else text
 
 
 def unclosed_at(text: str) -> int:

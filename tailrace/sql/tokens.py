@@ -14,7 +14,7 @@ from sqlglot.tokens import Tokenizer
 
 from tailrace.errors import SqlError
 from tailrace.sql.places import pointer
-from tailrace.sql.redaction import redact, unclosed_at
+from tailrace.sql.redaction import redact, unclosed_at, with_plain_volume_paths
 
 
 class Kind(Enum):
@@ -85,7 +85,7 @@ def tokenize(script: str) -> list[Token]:
         raise SqlError("The script holds a NUL character.", "Write it as chr(0), and the script in UTF-8.")
     try:
         script.encode()
-        found = _Lexer().tokenize(script)
+        found = _Lexer().tokenize(with_plain_volume_paths(script))
     except UnicodeEncodeError:
         raise SqlError("The script is not valid Unicode.", "Write it in UTF-8.") from None
     except TokenError:

@@ -149,7 +149,7 @@ def sees_volume_path(cursor: Cursor) -> bool:
 
 
 def read_volume_path(cursor: Cursor) -> VolumePath:
-    """`@database.volume/path`, or the same in single quotes, which a path with spaces or `/*` needs."""
+    """`@database.volume/path`, or the same in single quotes, which a path with spaces or brackets needs."""
     if not sees_volume_path(cursor):
         raise cursor.unexpected("a volume, as @database.volume")
     if cursor.tokens[cursor.position].kind is Kind.STRING:
@@ -163,7 +163,7 @@ def read_volume_path(cursor: Cursor) -> VolumePath:
     name, path = _read_name(cursor), ""
     if cursor.accept("/"):
         while not cursor.at_end and not (token := cursor.tokens[cursor.position]).space and token.keyword != "(":
-            path += token.text if token.kind is Kind.NUMBER else token.value
+            path += token.value if token.kind in (Kind.STRING, Kind.QUOTED_NAME) else token.text
             cursor.position += 1
     last = cursor.tokens[cursor.position - 1]
     if last.script.startswith(("/*", "--", "#"), last.stop):  # Else REMOVE would act on the whole folder.

@@ -20,8 +20,10 @@ def test_put_list_remove_and_drop(rig):
     assert names(rig, "LIST @v") == ["other.csv", "raw/2024-01/1.5.csv", "raw/a.csv", "raw/b c.csv"]
     assert rig.rows("CREATE TABLE t FROM @v/raw/2024-01/1.5.csv (FORMAT = csv); FROM t") == [("2024-01/1.5.csv",)]
     with pytest.raises(SqlError, match="single quotes"):
-        rig.sql("REMOVE @v/raw/*.csv */")
-    assert names(rig, "REMOVE '@v/raw/*.csv'") == ["raw/a.csv", "raw/b c.csv"]
+        rig.sql("REMOVE @v/*raw*/'x'/*.csv */")
+    assert names(rig, "LIST '@v/raw/b c.csv'") == ["raw/b c.csv"]
+    assert len(rig.sql("COPY INTO t FROM @d.v/**/1*.csv (FORCE); FROM t /* from @v/* */")) == 2
+    assert names(rig, "REMOVE @v/raw/*.csv") == ["raw/a.csv", "raw/b c.csv"]
     assert names(rig, "LIST @v") == ["other.csv", "raw/2024-01/1.5.csv"]
     with pytest.raises(SqlError, match="already exists"):
         rig.sql("CREATE VOLUME v")
