@@ -38,7 +38,7 @@ class Recovery:
         if self.is_new:
             lines += [
                 "Users, grants and empty databases cannot be recovered: create them again.",
-                "The next sync re-reads each binlog table, paused ones too, and commits the difference.",
+                "The next sync re-reads each binlog table that is not paused, and commits the difference.",
                 "File and Kafka sinks go on from their own records. A webhook may get its latest events again.",
             ]
         return lines + self.notes

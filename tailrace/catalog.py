@@ -231,7 +231,7 @@ class Catalog:
         """
         with self.transaction() as connection:
             try:
-                if connection.execute(statement.values(vars(entry)).returning(_TABLES.c.id)).first() is None:
+                if connection.execute(statement.values(vars(entry))).rowcount == 0:
                     return False
             except sa.exc.IntegrityError:
                 raise NameTaken(f"There is already a table {entry.full_name}.", "Choose another name.") from None

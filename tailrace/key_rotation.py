@@ -110,7 +110,9 @@ def _finish(storage: Storage, master: MasterKey) -> int:
 
 
 def _rewrap(table: Storage, master: MasterKey) -> bool:
-    was_whole = _holds_more_than_its_key(table)
+    if TABLE_KEY_PATH not in (paths := _own_paths(table)):
+        return False
+    was_whole = len(paths) > 1
     try:
         wrapped = wrappings(table)
     except FileNotFoundError:
@@ -122,14 +124,15 @@ def _rewrap(table: Storage, master: MasterKey) -> bool:
             logger.warning("%s is left as it is: it belongs to master key %s.", table.location, " or ".join(wrapped))
         return False
     save_table_key(table, key, master)
-    if was_whole and not _holds_more_than_its_key(table):  # It was purged meanwhile, and its key must stay destroyed.
+    # If it was purged meanwhile, its key must stay destroyed.
+    if was_whole and _own_paths(table) == [TABLE_KEY_PATH] and table.list("") == [OWN_FOLDER]:
         table.delete_folder()
     return True
 
 
-def _holds_more_than_its_key(table: Storage) -> bool:
-    paths = [*table.list(""), *(f"{OWN_FOLDER}/{name}" for name in table.list(OWN_FOLDER))]
-    return any(path not in (OWN_FOLDER, TABLE_KEY_PATH) and not path.endswith(".tmp") for path in paths)
+def _own_paths(table: Storage) -> list[str]:
+    """The key, and once the table or volume has been made, its label."""
+    return [f"{OWN_FOLDER}/{name}" for name in table.list(OWN_FOLDER) if name.endswith(".json")]
 
 
 def _home_under(storage: Storage, key: Key) -> Home:

@@ -36,4 +36,4 @@ def own_folders(warehouse: Storage) -> Iterator[str]:
     """Every folder that may be a table's or a volume's, found without the catalog."""
     for parent in warehouse.list(""):
         if parent != OWN_FOLDER and parent.isascii() and parent.replace("_", "a").isalnum():
-            yield from (f"{parent}/{name}" for name in warehouse.list(parent) if "." not in name)
+            yield from (f"{parent}/{name}" for name in warehouse.list(parent))

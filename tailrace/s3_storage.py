@@ -122,9 +122,10 @@ class S3Storage:
             self._store.delete(key)
 
     def delete_folder(self, folder: str = "") -> None:
-        paths = [self._key(file.path) for file in self.walk(folder)]
-        with self._reporting("delete", folder):
-            self._store.delete(paths)
+        for _ in range(2):  # The second round takes what was put during the first.
+            if paths := [self._key(file.path) for file in self.walk(folder)]:
+                with self._reporting("delete", folder):
+                    self._store.delete(paths)
 
     def require_put_if_absent(self, probe: str) -> None:
         """The file stays, so that the next time takes one request."""

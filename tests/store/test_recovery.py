@@ -125,3 +125,18 @@ def test_binlog_tables_are_read_again_and_sinks_skip_nothing(tmp_path, database)
     events = events_in(sorted((tmp_path / "out").rglob("*.jsonl")))
     assert len(events) == len({event["id"] for event in events}) == len(owed) > 0
     assert set(map(json.dumps, receiver.accepted())) == set(map(json.dumps, events))
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_restored_table_stays_as_restored(tmp_path, database):
+    database.execute("CREATE TABLE t (id INT PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+    product = Deployment(tmp_path, database=database)
+    sync(product)
+    version = len(product.sql("DESCRIBE HISTORY shop.t")) - 1
+    database.execute("INSERT INTO t VALUES (2)")
+    sync(product)
+    product.sql(f"RESTORE TABLE shop.t TO VERSION {version}")
+    product.lose_catalog()
+    recover(product.settings)
+    sync(product)
+    assert product.rows("FROM shop.t") == [(1,)]

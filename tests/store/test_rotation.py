@@ -202,6 +202,7 @@ def test_a_damaged_key_keeps_the_rotation_open_for_its_backup(local):
 
 def test_another_warehouse_with_the_same_key_file_goes_on(local):
     rotate_later = fill(local).settings
+    local.storage.put("a/README", b"A stray file is in nobody's way.")
     local.reconfigure('"warehouse"', '"second"')
     fill(local)
     rotate_keys(rotate_later, None)
@@ -210,5 +211,6 @@ def test_another_warehouse_with_the_same_key_file_goes_on(local):
 
 def test_one_rotation_at_a_time(local):
     with fill(local).open() as one, one.catalog.database.lock("keys.rotation", False, print):
-        refusal = pytest.raises(CommitConflict, rotate_keys, local.settings, None)
-    assert "Another process" in str(refusal.value)
+        settings = local.settings
+        with pytest.raises(CommitConflict, match="Another process"):
+            rotate_keys(settings, None)
