@@ -9,7 +9,7 @@ from tailrace.imports import limits
 from tailrace.imports.batches import Batch, Note, Origin
 from tailrace.imports.dialect import Dialect, sample_rows, with_likely_delimiter
 from tailrace.imports.encodings import count_lines
-from tailrace.imports.errors import Unreadable, too_long, too_many_columns
+from tailrace.imports.errors import Unreadable, too_long
 from tailrace.imports.grid import Block, Heading, Row, batches_of, block_of, blocks_of, find_heading, without_footer
 from tailrace.imports.options import Options
 from tailrace.imports.regular_rows import read_regular
@@ -91,9 +91,6 @@ def _sampled(text: _Text, dialect: Dialect, is_told: bool) -> tuple[Dialect, str
     most_bytes = _SAMPLE_BYTES
     while True:
         start, is_all = text.whole_lines(most_bytes), most_bytes >= len(text.waiting)
-        first = start.partition("\n")[0]
-        if '"' not in first and first.count(dialect.delimiter) > limits.COLUMNS:
-            raise too_many_columns(text.line)
         likely = dialect if is_told else with_likely_delimiter(dialect, start, is_all and text.is_last)
         sample = sample_rows(likely, start, text.line, is_all and text.is_last)
         if any(row.filled for row, _ in sample) or (is_all and text.is_last):

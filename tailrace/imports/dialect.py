@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tailrace.imports.errors import Unreadable
+from tailrace.imports import limits
+from tailrace.imports.errors import Unreadable, too_many_columns
 from tailrace.imports.grid import SAMPLE_ROWS, Row
 
 _DELIMITERS = ",;\t|"
+_MOST_FIELDS = limits.COLUMNS + 1
+"""A row may have a delimiter at its end."""
 _LINE_END = re.compile(r"\r\n|\n|\r|\Z")
 _QUOTE_REMEDY = r"Close the quote, and double those inside a value. (ESCAPE = '\') or (QUOTE = '') reads other styles."
 
@@ -38,9 +41,11 @@ class Dialect:
                     return
                 lines = text.count("\n", position, after)
             else:
-                fields = whole.split(self.delimiter)
+                fields = whole.split(self.delimiter, _MOST_FIELDS)
                 cells = [(field.strip(" ") if self.trim else field) or None for field in fields]
                 after, lines = end.end(), end[0].count("\n")
+            if len(cells) > _MOST_FIELDS:
+                raise too_many_columns(line)
             yield Row(line, cells), after
             position, line = after, line + lines
 
@@ -59,7 +64,7 @@ class Dialect:
             else:
                 cells.append((field["bare"].strip(" ") if self.trim else field["bare"]) or None)
             position = field.end()
-            if field["end"] != self.delimiter:
+            if field["end"] != self.delimiter or len(cells) > _MOST_FIELDS:
                 return cells, position
 
     @cached_property
@@ -103,7 +108,9 @@ def with_likely_delimiter(dialect: Dialect, text: str, is_last: bool) -> Dialect
     def merit(delimiter: str) -> tuple[bool, int, bool, int, bool]:
         try:
             rows = sample_rows(replace(dialect, delimiter=delimiter), text, 1, is_last)
-        except Unreadable:
+        except Unreadable as problem:
+            if problem.cause == too_many_columns().cause:
+                raise
             rows = []
         widths = [len(row.cells) for row, _ in rows if row.filled]
         (width, count), *_ = Counter(width for width in widths if width > 1).most_common(1) or [(1, 0)]

@@ -18,10 +18,9 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     "\ufeff".encode("gb18030"): "gb18030",
 }
-_SAMPLE_BYTES = 2**20
+_SAMPLE_BYTES = 2**18
 _REMEDY = "Name it, as in (ENCODING = 'gbk'), 'windows-1252', 'windows-1251', 'shift_jis', 'euc-kr' or 'big5'."
 _HIGH_RUN = re.compile(rb"[\x80-\xff]+")
-_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
 _NOT_WESTERN = re.compile(rb"[\x81\x83\x8d\x8f\x90\x9d]")
 _GB2312 = re.compile(rb"(?:[\xa1-\xa3\xb0-\xf7][\xa1-\xfe])+")
 _WESTERN_PAIR = re.compile(
@@ -78,15 +77,15 @@ def _guess(piece: bytes, line: int, note: Note) -> str:
     first = next(_HIGH_RUN.finditer(piece)).start()
     sample = piece[max(first - 1, 0) : first + _SAMPLE_BYTES]
     runs = list(_HIGH_RUN.finditer(sample))
-    if _decodes(sample + b" " * (len(sample) < _SAMPLE_BYTES), "utf-8"):
+    valid = [len(run[0]) for run in runs if _decodes(run[0] + b" ", "utf-8")]
+    # If it is only mostly UTF-8, decoding reports the line of the damage.
+    if sum(valid) * 2 > sum(len(run[0]) for run in runs) or (len(runs[0][0]) > 2 and _decodes(sample, "utf-8")):
         return "utf-8"
     if _decodes(sample, "gb18030") and _is_chinese(sample, runs):
         note("is read as GBK; ENCODING sets another encoding")
         return "gb18030"
-    if any(_UTF8_LETTER.match(run[0]) and _decodes(run[0] + b" ", "utf-8") and len(run[0]) > 2 for run in runs) or (
-        sum(map(len, _UTF8_LETTER.findall(sample))) * 2 > sum(len(run[0]) for run in runs)
-    ):
-        return "utf-8"  # But damaged, which decoding reports with its line.
+    if max(valid, default=0) > 2 or sum(valid) > len(runs) - len(valid):
+        return "utf-8"
     if not _NOT_WESTERN.search(sample) and sum(len(run[0]) > 3 for run in runs) * 50 < len(runs):
         note("is read as Windows-1252; ENCODING sets another encoding")
         return "cp1252"

@@ -137,6 +137,8 @@ def batches_of(blocks: Iterator[Block], heading: Heading, options: Options, orig
 
 def _header_position(rows: Sequence[Row]) -> int:
     """The first row, unless a later one is fuller than all before it and is clearly the header."""
+    if len(rows) > 2 and all(len(row.cells) == 1 for row in rows):
+        return int(rows[1].line > rows[0].line + 1 and _heads_values(rows[1].cells, rows[2].cells))
     counts = Counter(len(row.cells) for row in rows)
     usual = max(counts, key=lambda width: (counts[width], width))
     widest, position, are_titles = 0, 0, True

@@ -65,7 +65,7 @@ class _Attempt:
             self._load.restart()
             for file in loaded:
                 self._read_again(file)
-        if loaded and not self._has_columns:
+        if loaded and not self._has_columns and not self._table.names:
             raise BadFile(f"{place} is empty.", "Export it again.")
         if loaded and (unknown := self._inference.unknown_text_columns()):
             raise BadFile(f"TEXT_COLUMNS names {unknown[0]}, which {place} does not have.", "Check its spelling.")

@@ -50,6 +50,8 @@ def _json(value: Any) -> str:
     match value:
         case Number():
             return value
+        case bool():
+            return "true" if value else "false"
         case list():
             return f"[{','.join(map(_json, value))}]"
         case dict():

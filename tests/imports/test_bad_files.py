@@ -19,6 +19,8 @@ BAD = [
     ("a.csv", GOOD + '1,"secret\n2,z\n', "line 302: a quote is never closed"),
     ("a.csv", GOOD + '1,"secret\n2,"z"\n', "line 302: a quoted value"),
     ("a.csv", ("a,b\n1,张三\n" + GOOD[4:]).encode() + b"1,\xff\n", "line 303: the text is not valid utf-8"),
+    ("a.csv", "a\nZoë\nRené\nZoë".encode()[:-1], "line 4: the file ends in the middle of a character"),
+    ("a.csv", '"a";' * 50_000, "2,000 columns"),
     ("a.csv", "a,b\nx,1\ny,2\nTotal,3\n", "line 4: the last row looks like the totals"),
     ("a.csv", "x,30\ny,40\n", "HEADER = FALSE"),
     ("a.csv", "", "is empty"),

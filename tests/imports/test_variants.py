@@ -173,6 +173,8 @@ def test_odd_headers(rig):
         "b c",
     ]
     assert rig.load("country,2020,2021\nfr,1,2\n").column_names == ["country", "2020", "2021"]
+    assert rig.load("Title\n\nn\n1\n").to_pydict() == {"n": [1]}
+    assert len(rig.load("[]", "a.json", columns="(n INT)")) == 0
     assert rig.load("a,b\n").column_names == ["a", "b"]
     assert rig.load("note\na; b\nc\nd|e\n")["note"].to_pylist() == ["a; b", "c", "d|e"]
     assert rig.load("a;b\n1,5;2,5\n3,5;4,5\n").to_pydict() == {"a": [1.5, 3.5], "b": [2.5, 4.5]}

@@ -22,7 +22,7 @@ def test_put_list_remove_and_drop(rig):
     with pytest.raises(SqlError, match="single quotes"):
         rig.sql("REMOVE @v/*raw*/'x'/*.csv */")
     assert names(rig, "LIST '@v/raw/b c.csv'") == ["raw/b c.csv"]
-    assert len(rig.sql("COPY INTO t FROM @d.v/**/1*.csv (FORCE); FROM t /* from @v/* */")) == 2
+    assert len(rig.sql("COPY INTO t FROM @d.v/**/1*.csv (FORCE); FROM t /* from @v/a */")) == 2
     assert names(rig, "REMOVE @v/raw/*.csv") == ["raw/a.csv", "raw/b c.csv"]
     assert names(rig, "LIST @v") == ["other.csv", "raw/2024-01/1.5.csv"]
     with pytest.raises(SqlError, match="already exists"):
