@@ -38,7 +38,9 @@ class FileWriter:
 
     def write(self, rows: pa.Table) -> None:
         """Rows given in one call stay together, in one file for each partition."""
-        names = [self.metadata.physical_names[name] for name in self.metadata.schema.names]
+        if not len(rows):
+            return
+        names = list(self.metadata.physical_names.values())
         fields = [*map(pa.field, names, self.metadata.schema.types), *list(rows.schema)[len(names) :]]
         self.write_stored(pa.Table.from_arrays(rows.columns, schema=pa.schema(fields)))
 

@@ -19,9 +19,9 @@ class Misfits:
     examples: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        values = "1 value does" if self.count == 1 else f"{self.count:,} values do"
+        values, read = ("1 value does", "reads") if self.count == 1 else (f"{self.count:,} values do", "read")
         examples = ", ".join(map(repr, self.examples))
-        return f"{values} not convert to the type of {self.column} and read as NULL, such as {examples}."
+        return f"{values} not convert to the type of {self.column} and {read} as NULL, such as {examples}."
 
     def note(self, values: pa.ChunkedArray, kind: pa.DataType) -> None:
         if values.type == kind:

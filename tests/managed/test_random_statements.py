@@ -15,7 +15,7 @@ class Model:
         self.desk, self.pick, self.rows, self.ids = desk, pick, [], itertools.count()
         self.columns = {"a": (object(), "INT"), "b": (object(), "STRING")}
         """By name: what rows know it by, and its type."""
-        self.hidden = {}
+        self.hidden, self.versions = {}, {}
 
     def read(self, row, name):
         slot, kind = self.columns[name]
@@ -92,6 +92,18 @@ class Model:
             WHEN NOT MATCHED THEN INSERT (id, p) VALUES (key, {new["p"]})"""
         )
 
+    def optimize(self):
+        self.desk.sql("OPTIMIZE t")
+
+    def remember(self):
+        self.versions[self.desk.version] = [dict(row) for row in self.rows], dict(self.columns), dict(self.hidden)
+
+    def restore(self):
+        version = self.pick.choice(list(self.versions)[-5:])
+        rows, columns, hidden = self.versions[version]
+        self.rows, self.columns, self.hidden = [dict(row) for row in rows], dict(columns), dict(hidden)
+        self.desk.sql(f"RESTORE TABLE t TO VERSION {version}")
+
     def retype(self):
         name, kind = self.column(), self.pick.choice(["INT", "BIGINT", "STRING"])
         self.columns[name] = self.columns[name][0], kind
@@ -121,7 +133,8 @@ def test_the_table_and_its_feed_equal_the_model(desk, seed):
     desk.sql(f"CREATE TABLE t (id INT, p INT, a INT, b STRING) {partitions} {properties}")
     model = Model(desk, random.Random(seed))
     steps = [model.load, model.insert, model.update, model.delete, model.merge, model.retype, model.reshape]
-    for step in model.pick.choices(steps, [3, 1, 2, 1, 2, 2, 3], k=30):
+    for step in model.pick.choices([*steps, model.optimize, model.restore], [3, 1, 2, 1, 2, 2, 3, 1, 1], k=30):
+        model.remember()
         step()
         assert bag(desk.rows("FROM t")) == bag(model.table()), step.__name__
     desk.assert_feed_replays()
