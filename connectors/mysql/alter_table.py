@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from connectors.mysql.column_types import LABELLED, TEXT_BYTES, charset_of, modern_name
 from connectors.mysql.declarations import CHARSET, Declaration, full_collation, parse_declaration, text_for
-from connectors.mysql.definition import PRIMARY, Definition, Field
+from connectors.mysql.definition import ODD_INPUT, PRIMARY, Definition, Field, has_plain_name
 from connectors.mysql.dialect import Dialect
 from connectors.mysql.tokens import GROUP, NotUnderstood, Token, Tokens, split, words
-from connectors.mysql.widening import widens
+from connectors.mysql.widening import computes_alike, widens
 from tailrace.changes import Alteration, SourceTable
 
 _KEY_CHANGED = "changed the key"
@@ -134,7 +134,8 @@ class _Change:
             raise NeedsReread(_KEY_CHANGED)
         if not kept or len({field.name.lower() for _, field in columns}) < len(columns):
             raise NotUnderstood
-        definition = Definition(tuple(field for _, field in columns), collation, self._key_index)
+        fields = (_following(field, new_names) if self._dialect.is_mariadb else field for _, field in columns)
+        definition = Definition(tuple(fields), collation, self._key_index)
         key = tuple(new_names[name] for name in self._table.key)
         return Alteration(self._table, definition.table(self._table.name, key), kept)
 
@@ -235,7 +236,7 @@ class _Change:
 
     def _check_retyping(self, old: Field, new: Field) -> None:
         remaining = (field for name, field in self._fields.items() if name not in self._dropped)
-        changes_input = old.type != new.type and any(field.may_read(old.name) for field in remaining)
+        changes_input = not computes_alike(old.type, new.type) and any(field.may_read(old.name) for field in remaining)
         if old.generated or new.generated or changes_input:
             raise NeedsReread("redeclared a generated column, or one from which another is generated")
         if not widens(old.type, new.type, self._dialect):
@@ -245,6 +246,16 @@ class _Change:
             raise NeedsReread(f"gave a column a {what} that may not keep every value")
         if old.name in self._table.key and old.type.collation != new.type.collation:
             raise NeedsReread("changed the collation of the key, and so the order in which the table is read")
+
+
+def _following(field: Field, new_names: dict[str, str]) -> Field:
+    """MariaDB renames a generated column's inputs within its expression, where MySQL refuses the statement."""
+    odd = {ODD_INPUT}.intersection(field.inputs)
+    if odd and any(has_plain_name(new) and not has_plain_name(old) for old, new in new_names.items()):
+        raise NeedsReread("renamed a column from which another may be generated")
+    names = (new for old, new in new_names.items() if has_plain_name(old) and old.lower() in field.inputs)
+    inputs = odd | {name.lower() if has_plain_name(name) else ODD_INPUT for name in names}
+    return replace(field, inputs=tuple(sorted(inputs)))
 
 
 def _on_a_column(verb: str) -> list[str]:
