@@ -52,9 +52,9 @@ class History:
     def _encoded(self, entry: str) -> dict[str, str]:
         if not self._warehouse.config.warehouse.encryption:
             return {"text": entry}
-        return {"sealed": self._warehouse.master_key().seal(entry.encode(errors="replace"), _PURPOSE)}
+        return {"sealed": self._warehouse.message_key.seal(entry.encode(errors="replace"), _PURPOSE)}
 
     def _decoded(self, line: dict[str, str]) -> str:
         if "sealed" in line:
-            return self._warehouse.master_key().unseal(line["sealed"], _PURPOSE).decode()
+            return self._warehouse.message_key.unseal(line["sealed"], _PURPOSE).decode()
         return line["text"]
