@@ -1,6 +1,7 @@
 """Hiding passwords and credentials in SQL text. It goes by looks, as the text may be misspelt or cut short."""
 
 import difflib
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,8 @@ _PIECE = re.compile(
 _SECRET_WORD = re.compile(r"(?i)passw|secret|token|credential|identified|authorization|access_?key|key_?id|api_?key")
 _IMPORT_OPTION = re.compile("(?i)access_key|secret_key|security_token")
 _URL = re.compile(r"(?s)://(?P<login>.*@)?[^?#]*(?:[?#](?P<query>.*[^'\"`]))?")
+_AFTER_STRAY_QUOTE = re.compile(r"[^\s,;)][^\n']*(?=')")
+"""The rest of a secret whose own quote was not doubled, which may pass for a comment or another statement."""
 _PLAIN_IN_USER_STATEMENTS = frozenset({"WITH", "SET", "PASSWORD", "IDENTIFIED", "BY", "=", "NULL", ";"})
 Piece = re.Match[str]
 
@@ -74,18 +77,25 @@ def _secrets_of(pieces: Sequence[Piece], certain: bool) -> Iterator[range]:
             yield range(*url.span("query"))
         elif not certain and piece["string"] and (names_secret or has_url or after_name is not None):
             yield _inside(piece)
+            if rest := _AFTER_STRAY_QUOTE.match(piece.string, piece.end()):
+                yield range(piece.end() - 1, rest.end())
         if not certain and piece["comment"] and _SECRET_WORD.search(piece[0]):
             yield range(piece.start() + 2, piece.end() - 2 * piece[0].endswith("*/"))
 
 
 def _after_user_name(code: Sequence[Piece]) -> int | None:
-    """Where the rest of a CREATE or ALTER USER begins."""
-    words = [piece[0].upper() for piece in code[:5]]
+    """Where the rest of a CREATE or ALTER USER begins, also if the statement before it lacks its `;`."""
+    every = [piece[0].upper() for piece in code]
+    pairs = enumerate(itertools.pairwise(every))
+    start = next((at for at, pair in pairs if pair in (("CREATE", "USER"), ("ALTER", "USER"))), 0)
+    words = every[start : start + 5]
     if len(words) < 3 or not difflib.get_close_matches(words[0], ("CREATE", "ALTER")):
         return None
     if not difflib.get_close_matches(words[1], ("USER", "ROLE"), cutoff=0.7):
         return None
-    name = 5 if words[2:] == ["IF", "NOT", "EXISTS"] else 2
+    if start and "PASSWORD" not in every[start:] and "IDENTIFIED" not in every[start:]:
+        return None  # As in `ALTER TABLE t ALTER user TYPE STRING`.
+    name = start + (5 if words[2:] == ["IF", "NOT", "EXISTS"] else 2)
     return name if words[2] == "PASSWORD" else name + 1
 
 

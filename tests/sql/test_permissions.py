@@ -129,6 +129,18 @@ def test_a_user_reaches_no_file_or_setting(analyst, connection, tmp_path):
         assert "by its path" in refusal(analyst.changes, path, 0)
 
 
+def test_a_mistyped_statement_shows_no_password(analyst):
+    for script in (
+        'USE open\nALTER USER analyst PASSWORD "hunter2"',
+        "USE open ALTER USER analyst PASSWORD hunter2",
+        "ALTER USER analyst PASSWORD 'it's;hunter2'",
+        "ALTER USER analyst PASSWORD 'it's#hunter2'",
+    ):
+        with pytest.raises(TailraceError) as caught:
+            analyst.sql(script)
+        assert "hunter2" not in str(caught.value)
+
+
 def test_passwords_are_hashed_and_checked(analyst, connection, store):
     users = Users(store.catalog)
     assert users.authenticate("analyst", "") is None
