@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 MARKS = ".", ","
 _EXPONENT = "(?:[eE][-+]?0*[12]?[0-9]?[0-9])?"
 _SPECIAL = "[-+]?(?i:nan|inf|infinity)"
+_CODE = r"\+[0-9]{7,}|\([0-9]+\)|[0-9]+-|[0-9]{1,3}(?:\.[0-9]{3}){3}|[0-9]{2,}[eE][0-9]+"
+"""Telephone numbers, footnotes, grades, IP addresses, and part numbers such as 12E3."""
 _DOUBLE_DIGITS = 15
 LOOKS_LIKE = f"^(?:[-+−(]?[.,]?[0-9０-９][0-9０-９.,．，'’ \u00a0\u202f]*{_EXPONENT}[-)]?|{_SPECIAL})$"
 
@@ -86,8 +88,7 @@ def canonical_numbers(text: pa.Array, mark: str, is_expected: bool) -> pa.Array:
     size = f"(?:{whole}(?:{fraction})?|{fraction}|{grouped[2]}(?:{fraction}){is_given})"
     fits = _matches(text, rf"[-+]?{size}{_EXPONENT}|\({size}\)|{size}-|{_SPECIAL}")
     if not is_expected:
-        # Telephone numbers, footnotes, grades and IP addresses.
-        fits = pc.and_not(fits, _matches(text, r"\+[0-9]{7,}|\([0-9]+\)|[0-9]+-|[0-9]{1,3}(?:\.[0-9]{3}){3}"))
+        fits = pc.and_not(fits, _matches(text, _CODE))
     text = pc.if_else(fits, text, None)
     if pc.any(_matches(text, r".*[-)]")).as_py():
         text = _replaced(text, r"^\(?(.*)[-)]$", r"-\1")
