@@ -19,6 +19,8 @@ from tailrace.imports.grid import SAMPLE_ROWS, Row, batches_of, blocks_of, find_
 from tailrace.imports.options import Options
 
 _LAST_ROW = 2**20
+_FORMULA_BYTES = 2**14
+_UNCOMPUTED = re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 _ESCAPE = re.compile("_x(00[01][0-9A-F])_")
 
 
@@ -27,7 +29,10 @@ def read_workbook(stream: BinaryIO, options: Options, table_columns: Sequence[st
         _require_modest(zipfile.ZipFile(stream))
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
     with contextlib.closing(book):
-        rows = (row for row in _rows(_sheet(book, options.sheet, note), options) if row.line > (options.skip_rows or 0))
+        sheet = _sheet(book, options.sheet, note)
+        if _has_uncomputed_formulas(sheet):
+            note("has formulas with no saved value, which are NULL; saving it in a spreadsheet program computes them")
+        rows = (row for row in _rows(sheet, options) if row.line > (options.skip_rows or 0))
         sample = list(itertools.islice(rows, SAMPLE_ROWS))
         # A sheet's rows end at their last value.
         width = max((len(row.cells) for row in sample), default=0)
@@ -76,6 +81,17 @@ def _sheet(book: openpyxl.Workbook, name: str | None, note: Note) -> Any:
     return chosen
 
 
+def _has_uncomputed_formulas(sheet: Any) -> bool:
+    """Libraries write them so. Among the values, they look like blank cells."""
+    with _parsing(), sheet._get_source() as part:
+        text = b""
+        while piece := part.read(2**20):
+            text = text[-_FORMULA_BYTES:] + piece
+            if b"<f" in text and _UNCOMPUTED.search(text):
+                return True
+    return False
+
+
 def _rows(sheet: Any, options: Options) -> Iterator[Row]:
     """Those that are not blank."""
     sheet.reset_dimensions()  # Many programs declare a wrong size.
@@ -113,7 +129,8 @@ def _text(cell: Any, trim: bool) -> str | None:
             return value.date().isoformat()
         case timedelta():
             minutes, seconds = divmod(abs(value).total_seconds(), 60)
-            return f"{'-' * (value.days < 0)}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:02g}"
+            text = f"{'-' * (value.days < 0)}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+            return text.rstrip("0").removesuffix(".")
     return str(value)
 
 

@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import json
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -184,6 +184,18 @@ def test_options_override_what_is_seen(rig):
     options = r"SKIP_ROWS = 1, HEADER = FALSE, DELIMITER = ':', ESCAPE = '\', NULL = '-', FOOTER_ROWS = 1, TRIM = FALSE"
     loaded = rig.load('"junk\n1:"a\\"b"\n-: c\n2 rows\n', "data.json", f"{options}, FORMAT = csv", "(n INT, s STRING)")
     assert loaded.to_pydict() == {"n": [1, None], "s": ['a"b', " c"]}
+
+
+def test_formulas_that_were_never_computed_are_pointed_out(rig):
+    rig.load(workbook(["a", "b"], [1, None]), "a.xlsx")
+    assert not rig.notes
+    assert rig.load(workbook(["a", "b"], [1, "=A2+1"]), "a.xlsx").to_pylist() == [{"a": 1, "b": None}]
+    assert "formulas with no saved value" in rig.notes
+
+
+def test_durations_keep_two_digits_for_their_seconds(rig):
+    content = workbook(["lap"], [timedelta(hours=30, seconds=1.5)], [timedelta(seconds=10)], [timedelta(minutes=1)])
+    assert rig.load(content, "a.xlsx")["lap"].to_pylist() == ["30:00:01.5", "00:00:10", "00:01:00"]
 
 
 def test_workbook_sheets_and_formats(rig):
