@@ -66,6 +66,8 @@ class _Attempt:
             for file in loaded:
                 self._read_again(file)
         if loaded and not self._has_columns and not self._table.names:
+            if self._options.skip_rows:
+                raise BadFile(f"{place} is empty below line {self._options.skip_rows}.", "Lower SKIP_ROWS.")
             raise BadFile(f"{place} is empty.", "Export it again.")
         if loaded and (unknown := self._inference.unknown_text_columns()):
             raise BadFile(f"TEXT_COLUMNS names {unknown[0]}, which {place} does not have.", "Check its spelling.")

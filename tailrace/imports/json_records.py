@@ -15,7 +15,6 @@ from tailrace.imports.nested import is_too_deep, text_of
 
 _BATCH_CELLS = 2_000_000
 _GAP = re.compile(r"(?:[\s\ufeff\x1e]++|(?://|```)[^\r\n]*+)*+")
-_DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=Number)
 
 
 def read_json(pieces: Iterator[bytes]) -> Iterator[Batch]:
@@ -36,6 +35,20 @@ def read_json(pieces: Iterator[bytes]) -> Iterator[Batch]:
             records, lines, size = [], [], 0
     if records:
         yield _batch(records, lines, list(keys))
+
+
+class _RepeatedKey(Exception):
+    pass
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs) and any(found[key] != value for key, value in pairs):
+        raise _RepeatedKey
+    return found
+
+
+_DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=Number, object_pairs_hook=_object)
 
 
 class _Scanner:
@@ -75,6 +88,9 @@ class _Scanner:
                 record, self._position = _DECODER.raw_decode(self._text, start)
             except RecursionError:
                 raise too_deep(line) from None
+            except _RepeatedKey:
+                remedy = "Rename or remove one of them; nothing was loaded."
+                raise Unreadable("an object has the same key twice, with different values.", remedy, line) from None
             except json.JSONDecodeError as error:
                 is_cut = error.msg.startswith("Unterminated") or len(self._text) - error.pos < 16
                 if is_cut and self._extend():

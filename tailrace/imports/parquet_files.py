@@ -32,6 +32,8 @@ def read_parquet(stream: BinaryIO) -> Iterator[Batch]:
         for group in range(file.num_row_groups):
             for rows in _batches(file, group):
                 rows.validate(full=True)
+                for name, values in zip(names, rows.columns, strict=True):
+                    _require_possible(name, values)
                 yield _batch(names, rows.columns)
     except (pa.ArrowException, OSError):
         raise Unreadable("it is not a Parquet file, or is damaged or encrypted.", "Get the file again.") from None
@@ -46,6 +48,15 @@ def _batches(file: pq.ParquetFile, group: int) -> Iterator[pa.RecordBatch]:
         row_bytes = max(start.nbytes // len(start), about.total_byte_size // about.num_rows, 1)
         size = max(min(BATCH_BYTES // row_bytes, _MOST_CELLS // max(start.num_columns, 16)), 1)
         yield from file.iter_batches(size, [group], use_threads=False)
+
+
+def _require_possible(name: str, values: pa.Array) -> None:
+    if pa.types.is_timestamp(values.type) and values.type.unit == "ms":
+        try:
+            values.cast(pa.timestamp("us", values.type.tz))
+        except pa.ArrowInvalid:
+            remedy = "Write it again with the right unit; nothing was loaded."
+            raise Unreadable(f"{name} has a timestamp that is over 290,000 years away.", remedy) from None
 
 
 def _batch(names: list[str], columns: list[pa.Array]) -> Batch:

@@ -24,6 +24,7 @@ _FOREIGN = {
     b"\x28\xb5\x2f\xfd": ("compressed with Zstandard", "Unpack it, or use gzip."),
     b"\xfd7zXZ": ("compressed with xz", "Unpack it, or use gzip."),
     b"BZh91AY": ("compressed with bzip2", "Unpack it, or use gzip."),
+    b"\x1f\x8b\x08": ("compressed with gzip twice", "Unpack it once."),
     b"%PDF-": ("a PDF document", "Export its table as CSV."),
 }
 _JSON_START = re.compile(rb"""\s*(?:(?:```|//).*\s+)*(?:\{\s*["}]|\[\s*[{\]])""")

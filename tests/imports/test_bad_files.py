@@ -2,6 +2,8 @@ import gzip
 import io
 import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tailrace.errors import TailraceError
@@ -32,6 +34,8 @@ BAD = [
     ("a.jsonl", '{"a": 1}\n"secret"\n', "line 2: a JSON object should start"),
     ("a.jsonl", '{"a": 1}\n{"a": "\\ud800"}\n', "line 2"),
     ("a.json", '[\n{"a": 1},\n{"a":\n 1 2}]', "line 4"),
+    ("a.jsonl", '{"a": 1, "a": 1}\n{"a": "secret", "a": 2}\n', "line 2: an object has the same key twice"),
+    ("a.csv.gz", gzip.compress(gzip.compress(b"a,b\n1,2\n")), "gzip twice"),
     ("a.json", '[{"a": 1},\n', "never closed"),
     ("a.json", '{"a":' + "[" * 40 + "]" * 40 + "}", "nested more than 32"),
     ("a.json", '{"a":' * 100_000, "nested more than 32"),
@@ -51,6 +55,16 @@ def test_a_bad_file_says_where_and_why_and_quotes_no_value(rig, request, in_piec
         message = rig.refusal(content, name)
         assert expected in message
         assert "secret" not in message
+
+
+def test_skipping_all_lines_names_the_option(rig):
+    assert "Lower SKIP_ROWS" in rig.refusal("a,b\n1,2\n", options="SKIP_ROWS = 9")
+
+
+def test_nanoseconds_labelled_as_milliseconds_are_refused(rig):
+    saved = io.BytesIO()
+    pq.write_table(pa.table({"at": pa.array([17 * 10**17], pa.timestamp("ms"))}), saved)
+    assert "a.parquet: at has a timestamp" in rig.refusal(saved.getvalue(), "a.parquet")
 
 
 def test_one_bad_file_commits_nothing(rig, small_batches):
