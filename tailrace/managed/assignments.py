@@ -1,8 +1,10 @@
-"""Values that a statement gives to columns. Unlike those of a load, each must fit."""
+"""Values that a statement gives to columns. Unlike those of a load, each must fit, once rounded for a DECIMAL."""
 
+import contextlib
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace import casts
 from tailrace.delta.actions import Metadata
@@ -38,11 +40,27 @@ def whole_rows(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _fitted(values: pa.ChunkedArray, column: pa.Field) -> pa.ChunkedArray:
-    result = casts.converted(values, column.type)
+    result = casts.converted(_rounded(values, column.type), column.type)
     is_whole = result.null_count == values.null_count and not casts.leaves_out_fields(values.type, column.type)
     if not (is_whole and casts.is_in_calendar(result)):
         raise SqlError(
             f"A value does not fit the column {column.name}, which is {type_name(column.type)}. Nothing was changed.",
-            "Values are never cut or rounded unasked: use round, CAST or TRY_CAST, or change the column's type.",
+            "Use round, CAST or TRY_CAST, or change the column's type.",
         )
     return result
+
+
+def _rounded(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """To the places of a DECIMAL, with halves away from zero. Text and numbers that overflow stay as they are."""
+    given = values.type
+    if pa.types.is_decimal(kind):
+        rounding = pc.RoundOptions(kind.scale, "half_towards_infinity")
+        with contextlib.suppress(pa.ArrowInvalid):
+            if pa.types.is_decimal(given) and given.scale > kind.scale:
+                # Rounding up may take one more digit.
+                return pc.round(values.cast(pa.decimal256(given.precision + 1, given.scale)), options=rounding).cast(
+                    kind
+                )
+            if pa.types.is_floating(given):
+                return pc.round(values.cast(pa.float64()), options=rounding)
+    return values

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from decimal import ROUND_HALF_UP, Context, Decimal
 
 import pyarrow as pa
 
@@ -89,9 +90,17 @@ def _spelled_out(value: Expression, kind: pa.DataType) -> Expression:
     if pa.types.is_nested(kind) or pa.types.is_binary(kind):
         return value_of(value)
     if len(value) == 1 + (first.keyword == "-") and _PLAIN_NUMBER.fullmatch(text):
+        text = _rounded(text, kind.scale) if pa.types.is_decimal(kind) else text
         return [replace(first, kind=Kind.STRING, value=text, text=f"'{text}'")]
+    if pa.types.is_decimal(kind):
+        return sql(value_of(value), f"::DECIMAL(38, {kind.scale})::VARCHAR")
     is_truth = len(value) == 1 and first.keyword in ("TRUE", "FALSE") and pa.types.is_integer(kind)
     return sql(value_of(value), "::INT::VARCHAR" if is_truth else "::VARCHAR")
+
+
+def _rounded(number: str, places: int) -> str:
+    context = Context(prec=len(number) + places, rounding=ROUND_HALF_UP)
+    return f"{context.quantize(Decimal(number), Decimal(1).scaleb(-places)):f}"
 
 
 def _rows(count: int) -> str:

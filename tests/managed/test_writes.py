@@ -50,7 +50,10 @@ def test_insert_forms(desk):
         ("DATE", "'infinity'::DATE"),
         ("TINYINT", "128"),
         ("INT", "'x'"),
-        ("DECIMAL(4,2)", "1.234"),
+        ("DECIMAL(4,2)", "'1.234'"),
+        ("DECIMAL(4,2)", "99.995"),
+        ("DECIMAL(4,2)", "99.99 * 1.1"),
+        ("DECIMAL(4,2)", "1000 / 3"),
         ("INT[]", "[1.5]"),
         ("STRUCT(x INT)[]", "[{x: 1, y: 2}]"),
     ],
@@ -62,6 +65,22 @@ def test_a_value_that_does_not_fit_is_an_error(desk, kind, value):
     for statement in (f"INSERT INTO t VALUES (NULL), ({value})", f"UPDATE t SET a = {value}", merge):
         assert "does not fit the column a" in desk.refusal(statement)
     assert (desk.version, desk.files()) == (1, files)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("19.99 * 1.1", "21.99"), ("-1.005", "-1.01"), ("9.999", "10"), ("2 / 3", "0.67"), ("0.1 + 0.2e0 - 0.3", "0")],
+)
+def test_a_number_is_rounded_to_the_places_of_a_decimal(desk, value, expected):
+    desk.sql(
+        f"""CREATE TABLE t (id INT, a DECIMAL(4, 2));
+        INSERT INTO t VALUES (0, NULL), (1, 0), (2, {value}); INSERT INTO t SELECT 3, {value};
+        UPDATE t SET a = {value} WHERE id = 0;
+        MERGE INTO t USING (VALUES (1), (4)) s(id) ON t.id = s.id
+        WHEN MATCHED THEN UPDATE SET a = {value} WHEN NOT MATCHED THEN INSERT VALUES (id, {value})"""
+    )
+    assert desk.rows() == [(number, Decimal(expected)) for number in range(5)]
+    desk.assert_feed_replays()
 
 
 def test_update_and_delete_forms(filled):
