@@ -43,7 +43,8 @@ class KeyIndex:
         """Move to another version with the same columns, reading only the keys of files that are new."""
         files = reader.snapshot.files
         gone = self._map.count - sum(held.file.stored_rows for held in self._files if held.file.path in files)
-        if not self._knows_keys or gone > sum(file.stored_rows for file in files.values()) // 2 + _GONE_ROWS_ALWAYS_ALLOWED:
+        allowed = sum(file.stored_rows for file in files.values()) // 2 + _GONE_ROWS_ALWAYS_ALLOWED
+        if gone > allowed or not self._knows_keys:
             self._rebuild(reader)
             return
         self._reader = reader
