@@ -33,6 +33,17 @@ def skip_to(cursor: Cursor, *stops: str) -> Sequence[Token]:
 def read_expression(cursor: Cursor, expected: str, *stops: str) -> Expression:
     if not (tokens := skip_to(cursor, "RETURNING", *stops)):
         raise cursor.unexpected(expected)
+    return _complete(cursor, tokens)
+
+
+def read_query(cursor: Cursor) -> Expression:
+    """Unlike an expression, it may end with `%`, as in `USING SAMPLE 10%`."""
+    if not (tokens := skip_to(cursor, "RETURNING")):
+        raise cursor.unexpected("a query")
+    return tokens if tokens[-1].keyword == "%" else _complete(cursor, tokens)
+
+
+def _complete(cursor: Cursor, tokens: Expression) -> Expression:
     # DuckDB would blame the text that Tailrace puts after it.
     if tokens[-1].keyword in _NEVER_LAST:
         raise cursor.unexpected("the rest of the expression")

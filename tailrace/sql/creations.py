@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from tailrace.errors import SqlError
 from tailrace.managed.plans import Expression
 from tailrace.managed.tables import TableDefinition, create_table, create_table_with_load
-from tailrace.sql.clauses import read_expression
+from tailrace.sql.clauses import read_query
 from tailrace.sql.context import Context, Statement, confirmation
 from tailrace.sql.definitions import read_definition
 from tailrace.sql.tokens import Cursor
@@ -31,7 +32,12 @@ class CreateTable:
 
 
 def parse(cursor: Cursor) -> Statement | None:
+    if [token.keyword for token in cursor.tokens[:4]] == ["CREATE", "OR", "REPLACE", "TABLE"]:
+        raise SqlError(
+            "CREATE OR REPLACE TABLE is not supported.",
+            "INSERT OVERWRITE replaces the rows. For other columns, run DROP TABLE IF EXISTS and then CREATE TABLE.",
+        )
     if not cursor.accept("CREATE", "TABLE"):
         return None
     definition = read_definition(cursor)
-    return CreateTable(definition, read_expression(cursor, "a query") if cursor.accept("AS") else ())
+    return CreateTable(definition, read_query(cursor) if cursor.accept("AS") else ())

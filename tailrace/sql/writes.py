@@ -114,7 +114,7 @@ def _insert(cursor: Cursor, ctes: Expression) -> Insert:
             raise cursor.error("Managed tables have no keys, and so no conflicts.", "Use MERGE to update or insert.")
     if not (rows and cursor.at_end):
         cursor.position, rows = start, []
-        clauses.read_expression(cursor, "a query")
+        clauses.read_query(cursor)
     return Insert(subject, Insertion(cursor.tokens[start : cursor.position], rows, columns, by_name, overwrites))
 
 
