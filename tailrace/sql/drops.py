@@ -28,11 +28,14 @@ class DropTable:
         except NotFound:
             if any(entry.name.casefold() == self.name.table.casefold() for entry in self._namesakes(context)):
                 raise  # The name is ambiguous.
+            if self.purge and (dropped := _dropped_as(context, self.name)):
+                cause = f"{dropped[-1].full_name} is already dropped."
+                remedy = f"To purge it now, run DROP TABLE WITH ID '{dropped[-1].id}' PURGE."
+                if self.if_exists:
+                    return confirmation(f"{cause} Its files are still kept. {remedy}")
+                raise NotFound(cause, remedy) from None
             if self.if_exists:
                 return confirmation(f"There is no table {self.name.table}.")
-            if self.purge and (dropped := _dropped_as(context, self.name)):
-                remedy = f"To purge it now, run DROP TABLE WITH ID '{dropped[-1].id}' PURGE."
-                raise NotFound(f"{dropped[-1].full_name} is already dropped.", remedy) from None
             raise
         source = warehouse.config.sources.get(entry.database)
         if entry.kind == TableKind.BINLOG and source and source.selects(entry.name):

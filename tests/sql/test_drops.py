@@ -81,6 +81,7 @@ def test_a_dropped_table_is_purged_when_its_time_is_up_or_on_request(sql, store,
     sql("DROP TABLE person")
     with pytest.raises(NotFound) as refusal:
         sql("DROP TABLE person PURGE")
+    assert refusal.value.remedy in sql("DROP TABLE IF EXISTS person PURGE").schema.metadata[b"message"].decode()
     sql(refusal.value.remedy.partition("run ")[2].rstrip("."))
     assert (first.exists(), second.exists()) == (True, False)
     store.config_path.write_text(store.config_path.read_text() + 'keep_dropped = "1d"\n')
