@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import logging
 import re
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +28,12 @@ IDENTITY = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("warehouse_id", sa.Text, nullable=False),
 )
-_DATABASES = sa.Table("databases", _SCHEMA, sa.Column("name", sa.Text, primary_key=True))
+_DATABASES = sa.Table(
+    "databases",
+    _SCHEMA,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("created_at", sa.Double, nullable=False),
+)
 _TABLES = sa.Table(
     "tables",
     _SCHEMA,
@@ -195,6 +201,10 @@ class Catalog:
         entries = self.tables(None if database is None else self.find_database(database))
         return resolve_table(name, entries)
 
+    def database_births(self) -> dict[str, float]:
+        with self.transaction() as connection:
+            return dict(connection.execute(sa.select(_DATABASES.c.name, _DATABASES.c.created_at)).tuples().all())
+
     def ensure_database(self, name: str) -> None:
         with self.transaction() as connection:
             _ensure_database(connection, name)
@@ -262,8 +272,8 @@ def insert_recovered(connection: sa.Connection, entry: TableEntry) -> None:
 
 
 def _ensure_database(connection: sa.Connection, name: str) -> None:
-    absent = sa.select(sa.literal(name)).where(~sa.exists().where(_DATABASES.c.name == name))
-    connection.execute(_DATABASES.insert().from_select(["name"], absent))
+    absent = sa.select(sa.literal(name), sa.literal(time.time())).where(~sa.exists().where(_DATABASES.c.name == name))
+    connection.execute(_DATABASES.insert().from_select(["name", "created_at"], absent))
 
 
 def resolve_table(name: str, entries: Sequence[TableEntry]) -> TableEntry:

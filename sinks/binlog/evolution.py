@@ -69,8 +69,9 @@ class Evolution:
 
 def _kept_by_name(earlier: pa.Schema, described: SourceTable) -> dict[str, str]:
     def converts(old: pa.DataType, new: pa.DataType) -> bool:
+        is_printable_list = pa.types.is_list(old) and not pa.types.is_binary(old.value_type)
         # A table with its own log has nothing but its rows to fill a column from.
-        return bool(described.own_log) or keeps_values(old, new) or (pa.types.is_list(old) and pa.types.is_string(new))
+        return bool(described.own_log) or keeps_values(old, new) or (is_printable_list and pa.types.is_string(new))
 
     shared = (column for column in described.schema if column.name in earlier.names)
     return {column.name: column.name for column in shared if converts(earlier.field(column.name).type, column.type)}

@@ -76,6 +76,10 @@ class Context:
         entries = self.warehouse.catalog.tables(database, dropped)
         if dropped:
             entries = [entry for entry in entries if lifecycle.is_undroppable(self.warehouse, entry)]
+        if dropped and not self.is_owner:
+            # Rights on a database do not reach the tables of an earlier one that had its name.
+            births = self.warehouse.catalog.database_births()
+            entries = [entry for entry in entries if (entry.dropped_at or 0) >= births.get(entry.database, 0)]
         readable = None if self.is_owner else self.databases()
         return [entry for entry in entries if readable is None or entry.database in readable]
 

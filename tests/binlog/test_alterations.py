@@ -130,3 +130,13 @@ def test_a_dropped_table_keeps_its_last_rows_and_makes_way_for_the_next(tmp_path
     (old,) = catalog.tables(dropped=True) if on_drop == "drop" else [catalog.find_table("shop", "t_kept_1")]
     assert (folder.name in old.folder, rig.warehouse.open_table(old).log.snapshot().row_count) == (True, 3)
     rig.assert_holds([])
+
+
+def test_an_array_of_bytes_can_become_a_string(tmp_path, model):
+    model.table = replace(model.table, schema=pa.schema({"id": pa.int32(), "a": pa.list_(pa.binary())}))
+    model.rows = [{"id": 1, "a": [b"\xff"]}]
+    rig = loaded(tmp_path, model)
+    model.table = replace(model.table, schema=pa.schema({"id": pa.int32(), "a": pa.string()}))
+    model.rows = [{"id": 1, "a": r'{"\\xff"}'}]
+    rig.send(*model.snapshot())
+    rig.assert_holds(model.rows)

@@ -151,3 +151,11 @@ def test_passwords_are_hashed_and_checked(analyst, connection, store):
     assert "Did you mean analyst" in refusal(tailrace.connect, store.config_path, "analist")
     connection.sql("DROP USER analyst")
     refusal(analyst.sql, "FROM open.t")
+
+
+def test_a_new_database_gives_no_right_to_the_dropped_tables_of_its_namesake(connection, analyst):
+    connection.sql("DROP DATABASE secret CASCADE; CREATE DATABASE secret; GRANT WRITE ON DATABASE secret TO analyst")
+    assert analyst.sql("SHOW TABLES DROPPED IN secret").num_rows == 0
+    with pytest.raises(NotFound):
+        analyst.sql("UNDROP TABLE secret.salaries")
+    connection.sql("UNDROP TABLE secret.salaries")
