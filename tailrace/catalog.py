@@ -203,7 +203,7 @@ class Catalog:
 
     def database_births(self) -> dict[str, float]:
         with self.transaction() as connection:
-            return dict(connection.execute(sa.select(_DATABASES.c.name, _DATABASES.c.created_at)).tuples().all())
+            return {row.name: row.created_at for row in connection.execute(_DATABASES.select())}
 
     def ensure_database(self, name: str) -> None:
         with self.transaction() as connection:
