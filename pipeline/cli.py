@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 DEFAULT_CONFIG = Path("tailrace.toml")
 ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The config file.")]
 FormatOption = Annotated[OutputFormat, typer.Option("--format", help="arrow is an IPC stream.")]
+UserOption = Annotated[str | None, typer.Option("--user", metavar="NAME", help="Act with this user's rights.")]
 
 app = typer.Typer(
     help="Mirrors MySQL and Postgres into encrypted Delta Lake tables, with a change feed.",
@@ -32,6 +33,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+keys_app = typer.Typer(help="Rotate the master key.", no_args_is_help=True, rich_markup_mode=None)
+catalog_app = typer.Typer(help="Recover a lost catalog.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(keys_app, name="keys")
+app.add_typer(catalog_app, name="catalog")
 
 
 @app.callback(invoke_without_command=True)
@@ -48,7 +53,8 @@ def options(
     if context.invoked_subcommand is None:
         context.fail("Missing command.")
     if config:
-        context.default_map = {context.invoked_subcommand: {"config": config}}
+        given = {"config": config}
+        context.default_map = {context.invoked_subcommand: given | {"rotate": given, "recover": given}}
 
 
 @app.command()
@@ -140,16 +146,16 @@ def sql(
     script: Annotated[str | None, typer.Argument(help="Without it, a shell.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     output_format: FormatOption = OutputFormat.TABLE,
+    user: UserOption = None,
 ) -> None:
     """Run SQL statements and print the last result."""
-    from pipeline.output import write
-    from pipeline.shell import run_shell
+    from pipeline.shell import report, run_shell, show
     from tailrace.connection import Connection
 
-    with Connection.open(config) as connection:
+    with Connection.open(config, user) as connection:
         if script is None:
             raise typer.Exit(run_shell(connection, output_format))
-        write(connection.stream(script), output_format, sys.stdout.buffer)
+        show(connection.stream(script, report), output_format)
 
 
 @app.command()
@@ -160,6 +166,7 @@ def changes(
     follow: Annotated[bool, typer.Option("--follow", help="Go on printing new versions, until stopped.")] = False,
     config: ConfigOption = DEFAULT_CONFIG,
     output_format: FormatOption = OutputFormat.TABLE,
+    user: UserOption = None,
 ) -> None:
     """Print a table's change feed."""
     from pipeline.supervisor import stop_on_signals
@@ -172,10 +179,10 @@ def changes(
 
     ends = parse_point(start), None if end is None else parse_point(end)
     with contextlib.ExitStack() as stack:
-        if not config.exists() and Path(table).is_dir():
+        if user is None and not config.exists() and (table.startswith("s3://") or Path(table).is_dir()):
             found = open_folder(table)
         else:
-            found = stack.enter_context(Connection.open(config)).open_table(table)
+            found = stack.enter_context(Connection.open(config, user)).open_table(table)
         if stop:
             print_growing_feed(found, *ends, output_format, sys.stdout.buffer, stop)
         else:
@@ -189,6 +196,28 @@ def teardown(source: str, config: ConfigOption = DEFAULT_CONFIG) -> None:
 
     removed = tear_down(_load(config), source)
     print("\n".join(f"Removed {thing}." for thing in removed) or "There was nothing to remove from the server.")
+
+
+@keys_app.command()
+def rotate(
+    new_key_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Holds the new key; else TAILRACE_NEW_MASTER_KEY, or a random one."),
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Move every table to a new master key. Rewrites no data; if interrupted, run it again."""
+    from pipeline.rotation import rotate_keys
+
+    print("\n".join(rotate_keys(_load(config), new_key_file)))
+
+
+@catalog_app.command()
+def recover(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Make the catalog again from the tables in storage, or add those that it lacks."""
+    from pipeline import recovery
+
+    print(logs.printable_lines("\n".join(recovery.recover(_load(config)).lines())))
 
 
 def _load(path: Path) -> "Config":

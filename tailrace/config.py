@@ -9,26 +9,42 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
-from tailrace.config_values import LocalPath, Name, Section
+from tailrace.config_values import Name, Section
 from tailrace.errors import ConfigError
 from tailrace.kafka_config import KafkaConfig
 from tailrace.sink_config import SINK_SECTIONS, SinkConfig
 from tailrace.source_config import AnySourceConfig, source_section
+from tailrace.warehouse_config import WarehouseConfig
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
-class WarehouseConfig(Section):
-    path: LocalPath
-    encryption: bool = True
-    key_file: LocalPath = Field("tailrace.key", validate_default=True)
+class ImportsConfig(Section):
+    allowed_hosts: tuple[str, ...] = ()
+    _folder: Path = Path()
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = (context or {}).get("folder", Path())
+
+    @property
+    def folder(self) -> Path:
+        """The config's, where a relative path is looked for after the working directory."""
+        return self._folder
+
+    @field_validator("allowed_hosts")
+    @classmethod
+    def _only_hosts(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if any("/" in host or "@" in host for host in hosts):
+            raise ValueError('must hold hosts, not URLs: "data.example.com", "*.example.com" or "minio:9000"')
+        return hosts
 
 
 class Config(Section):
     warehouse: WarehouseConfig
     kafka: KafkaConfig | None = None
+    imports: ImportsConfig = Field({}, validate_default=True)
     sources: dict[Name, AnySourceConfig] = Field(default_factory=dict)
     sinks: dict[Name, SinkConfig] = Field(default_factory=dict)
 

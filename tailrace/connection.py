@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Self
@@ -15,12 +15,15 @@ from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.delta.following import FeedBatch, follow, position_of
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import MasterKeyError, NotFound, SqlError, UsageError
+from tailrace.home import open_storage
 from tailrace.keys import MASTER_KEY_VARIABLE, Key, find_master_key
+from tailrace.sql.context import Context
 from tailrace.sql.names import parse_table_name
 from tailrace.sql.points import parse_point
-from tailrace.sql.session import Session
-from tailrace.storage import LocalStorage
+from tailrace.sql.session import run_script
+from tailrace.storage import Storage
 from tailrace.warehouse import Warehouse
+from tailrace.warehouse_config import S3Config
 
 GivenPoint = int | datetime | str
 """A version or a moment, or the text of either."""
@@ -29,13 +32,23 @@ GivenPoint = int | datetime | str
 class Connection:
     """Owns its warehouse. It remembers USE, so give each thread its own."""
 
-    def __init__(self, warehouse: Warehouse) -> None:
-        self._warehouse, self._session = warehouse, Session(warehouse)
+    def __init__(self, warehouse: Warehouse, user: str | None = None) -> None:
+        """It acts with the rights of `user`, whose password is not asked for. Without one it is the owner's."""
+        self._warehouse, self._context = warehouse, Context(warehouse, user)
         self._closed = False
 
     @classmethod
-    def open(cls, config_path: str | Path) -> Self:
-        return cls(Warehouse(load_config(Path(config_path))))
+    def open(cls, config_path: str | Path, user: str | None = None) -> Self:
+        warehouse = Warehouse(load_config(Path(config_path)))
+        try:
+            return cls(warehouse, user)
+        except BaseException:
+            warehouse.close()
+            raise
+
+    @property
+    def context(self) -> Context:
+        return self._context
 
     def __enter__(self) -> Self:
         return self
@@ -46,17 +59,17 @@ class Connection:
     def close(self) -> None:
         """Also ends the queries whose results were not read to the end."""
         self._closed = True
-        self._session.close()
+        self._context.close()
         self._warehouse.close()
 
     def sql(self, script: str) -> pa.Table:
         """Run the statements in order, and return the last one's result."""
         return self.stream(script).read_all()
 
-    def stream(self, script: str) -> pa.RecordBatchReader:
-        """The same as `sql`, but rows are computed as they are read."""
+    def stream(self, script: str, report: Callable[[str], None] | None = None) -> pa.RecordBatchReader:
+        """The same as `sql`, but rows are computed as they are read. `report` gets the earlier statements' messages."""
         self._require_open()
-        return self._session.run(script)
+        return run_script(script, self._context, report)
 
     def changes(self, table: str | Path, start: GivenPoint, end: GivenPoint | None = None) -> pa.RecordBatchReader:
         """The change feed of a table, given by its name as SQL spells it or by its folder. Both ends are included."""
@@ -90,11 +103,13 @@ class Connection:
         self._require_open()
         if isinstance(table, str):
             try:
-                return self._warehouse.open_table(self._session.find_table(parse_table_name(table)))
+                return self._warehouse.open_table(self._context.find_table(parse_table_name(table)))
             except (NotFound, SqlError):
-                if not _looks_like_folder(table):
+                # Without a look at the disk for any other user, which would tell what is there.
+                if not (_looks_like_folder(table) if self._context.is_owner else "/" in table):
                     raise
-        return DeltaTable(_storage_at(table), self._warehouse.master_key)
+        self._context.require_owner("read a table by its path")
+        return DeltaTable(_storage_at(table, self._warehouse.config.warehouse.s3), self._warehouse.master_key)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -116,7 +131,7 @@ def open_folder(path: str | Path) -> DeltaTable:
             )
         return key
 
-    return DeltaTable(_storage_at(path), master_key)
+    return DeltaTable(_storage_at(path, S3Config()), master_key)
 
 
 def _read_feed(table: DeltaTable, start: GivenPoint, end: GivenPoint | None) -> pa.RecordBatchReader:
@@ -128,5 +143,6 @@ def _looks_like_folder(text: str) -> bool:
     return ("/" in text and not text.endswith(('"', "`"))) or Path(text, "_delta_log").is_dir()
 
 
-def _storage_at(path: str | Path) -> LocalStorage:
-    return LocalStorage(Path(str(path).removeprefix("file://")).expanduser())
+def _storage_at(path: str | Path, s3: S3Config) -> Storage:
+    text = str(path)
+    return open_storage(text if text.startswith("s3://") else Path(text.removeprefix("file://")).expanduser(), s3)

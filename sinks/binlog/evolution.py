@@ -16,6 +16,7 @@ from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
 from tailrace.hidden_columns import hidden_in
+from tailrace.pause import with_pause
 from tailrace.positions import Position
 from tailrace.source_config import SourceConfig
 
@@ -52,7 +53,7 @@ class Evolution:
         marks = described.definition, ceiling or Position(), described.own_log, self._options.partition_by
         name = f"{(metadata.name or '').partition('.')[0]}.{described.name}"
         properties = {**metadata.properties, **Origin(stream, described.key, *marks).properties()}
-        return replace(metadata, name=name, properties=properties)
+        return with_pause(replace(metadata, name=name, properties=properties), False)
 
     def commit(self, metadata: Metadata, stream: str, position: Position, description: str) -> Snapshot:
         self.alter.metadata = metadata
@@ -68,8 +69,9 @@ class Evolution:
 
 def _kept_by_name(earlier: pa.Schema, described: SourceTable) -> dict[str, str]:
     def converts(old: pa.DataType, new: pa.DataType) -> bool:
+        is_printable_list = pa.types.is_list(old) and not pa.types.is_binary(old.value_type)
         # A table with its own log has nothing but its rows to fill a column from.
-        return bool(described.own_log) or keeps_values(old, new) or (pa.types.is_list(old) and pa.types.is_string(new))
+        return bool(described.own_log) or keeps_values(old, new) or (is_printable_list and pa.types.is_string(new))
 
     shared = (column for column in described.schema if column.name in earlier.names)
     return {column.name: column.name for column in shared if converts(earlier.field(column.name).type, column.type)}

@@ -9,12 +9,14 @@ from sinks.binlog.pending import PendingChanges
 from sinks.binlog.row_buffer import RowBuffer
 from sinks.binlog.scan import TableScan
 from tailrace.changes import RowChanges, Truncate
+from tailrace.delta import commit_info, compaction, vacuum
 from tailrace.delta.layout import Layout
 from tailrace.delta.merge import Merge
 from tailrace.delta.reader import Reader
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
 from tailrace.index.key_index import KeyIndex
+from tailrace.pause import require_unpaused
 from tailrace.positions import Position
 from tailrace.positions import Transaction as SourceTransaction
 
@@ -47,6 +49,15 @@ class BinlogTable:
     def is_exact(self) -> bool:
         """Whether it holds just what the source did at its position, with no later row."""
         return self.scan is None and self.origin is not None and self.origin.is_exact_at(self.position)
+
+    def catch_up(self) -> None:
+        """Go on after OPTIMIZE, VACUUM and comments, which change no row. After any other commit, it must lose."""
+        while commit := self.table.log.find_commit(self.snapshot.version + 1):
+            snapshot = self.table.log.advance(self.snapshot, commit)
+            require_unpaused(snapshot.metadata)
+            if commit.info.get("operation") not in (compaction.OPERATION, vacuum.OPERATION, commit_info.COMMENT):
+                return
+            self.snapshot = snapshot
 
     def index(self) -> KeyIndex:
         reader = Reader(self.table, self.snapshot)
@@ -105,6 +116,7 @@ class BinlogTable:
                 self._commit(merge, self.position)
 
     def _begin(self, deletion_vectors: bool) -> tuple[Transaction, Merge]:
+        self.catch_up()
         metadata = self.snapshot.metadata
         if deletion_vectors != Layout.of(metadata).deletion_vectors:
             metadata = Layout(metadata.schema, metadata.partition_columns, deletion_vectors).applied_to(metadata, {})

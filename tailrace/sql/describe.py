@@ -1,24 +1,30 @@
-"""The results of SHOW and DESCRIBE. They come from the catalog and the log, so they need no key."""
+"""The results of SHOW and DESCRIBE. They come from the catalog and the log, so they do without the key."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
 
 from tailrace.catalog import TableEntry
+from tailrace.delta.commit_info import is_sealed, unsealed
 from tailrace.delta.log import Commit
 from tailrace.delta.schema import column_attribute
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.table import ENCRYPTION_PROPERTY, DeltaTable
-from tailrace.errors import TailraceError
+from tailrace.errors import MasterKeyError, TailraceError
+from tailrace.keys import Key
 
 _TEXT, _COUNT, _MOMENT = pa.string(), pa.int64(), pa.timestamp("us", "UTC")
 _TEXTS, _MAPPING = pa.list_(_TEXT), pa.map_(_TEXT, _TEXT)
 _STATE = {"rows": _COUNT, "bytes": _COUNT, "files": _COUNT, "version": _COUNT, "last_modified": _MOMENT}
 _LISTED = {"kind": _TEXT, "database": _TEXT, **_STATE, "error": _TEXT}
 _TABLES = pa.schema({"name": _TEXT, **_LISTED})
-_DROPPED = pa.schema({"name": _TEXT, "id": _TEXT, "dropped_at": _MOMENT, "location": _TEXT, **_LISTED})
+_FATE = {"dropped_at": _MOMENT, "purged_at": _MOMENT, "time_left": _TEXT}
+_DROPPED = pa.schema({"name": _TEXT, "id": _TEXT, **_FATE, "location": _TEXT, **_LISTED})
 _COLUMNS = pa.schema({"name": _TEXT, "type": _TEXT, "comment": _TEXT})
 _DETAIL = pa.schema(
     {
@@ -63,20 +69,23 @@ def databases(names: Sequence[str]) -> pa.Table:
     return pa.table({"name": pa.array(names, _TEXT)})
 
 
-def tables(found: Iterable[tuple[TableEntry, DeltaTable]], dropped: bool) -> pa.Table:
+def tables(found: Iterable[tuple[TableEntry, DeltaTable]]) -> pa.Table:
+    return pa.Table.from_pylist([_listed(entry, table) for entry, table in found], _TABLES)
+
+
+def dropped_tables(
+    found: Iterable[tuple[TableEntry, DeltaTable]], purge_time: Callable[[TableEntry], float]
+) -> pa.Table:
     rows = []
     for entry, table in found:
-        try:
-            state = _state(table.log.snapshot())
-        except TailraceError as error:
-            state = {"error": error.cause}
-        rows.append(_identity(entry, table) | state | {"dropped_at": int((entry.dropped_at or 0) * 1e6)})
-    return pa.Table.from_pylist(rows, _DROPPED if dropped else _TABLES)
+        times = {"dropped_at": int((entry.dropped_at or 0) * 1e6), "purged_at": int(purge_time(entry) * 1e6)}
+        rows.append(_listed(entry, table) | times | {"time_left": _in_words(purge_time(entry) - time.time())})
+    return pa.Table.from_pylist(rows, _DROPPED)
 
 
 def columns(table: DeltaTable) -> pa.Table:
     rows = [
-        {"name": column.name, "type": _type_name(column.type), "comment": column_attribute(column, "comment")}
+        {"name": column.name, "type": type_name(column.type), "comment": column_attribute(column, "comment")}
         for column in table.log.snapshot().metadata.stored_schema
     ]
     return pa.Table.from_pylist(rows, _COLUMNS)
@@ -100,7 +109,26 @@ def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
 
 def history(table: DeltaTable, limit: int | None) -> pa.Table:
     versions = table.log.versions()[::-1][:limit]
-    return pa.Table.from_pylist([_history_row(table.log.commit(version)) for version in versions], _HISTORY)
+
+    @cache
+    def key() -> Key | None:
+        with contextlib.suppress(MasterKeyError):
+            return table.key_for(table.log.snapshot().metadata)
+        return None
+
+    return pa.Table.from_pylist([_history_row(table.log.commit(version), key) for version in versions], _HISTORY)
+
+
+def _listed(entry: TableEntry, table: DeltaTable) -> dict[str, Any]:
+    try:
+        return _identity(entry, table) | _state(table.log.snapshot())
+    except TailraceError as error:
+        return _identity(entry, table) | {"error": error.cause}
+
+
+def _in_words(seconds: float) -> str:
+    hours, minutes = divmod(max(int(seconds), 0) // 60, 60)
+    return f"{hours // 24}d {hours % 24}h" if hours >= 24 else f"{hours}h {minutes}m"
 
 
 def _identity(entry: TableEntry, table: DeltaTable) -> dict[str, Any]:
@@ -122,7 +150,11 @@ def _state(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
-def _history_row(commit: Commit) -> dict[str, Any]:
+def _history_row(commit: Commit, key: Callable[[], Key | None]) -> dict[str, Any]:
+    parameters = _as_texts(commit.info.get("operationParameters") or {})
+    for name, value in parameters.items():
+        if is_sealed(value):
+            parameters[name] = unsealed(value, found) if (found := key()) else "(encrypted)"
     # A file that is removed and added again only got another deletion vector.
     kept = {body["path"] for body in commit.bodies("remove")}
     return {
@@ -130,9 +162,9 @@ def _history_row(commit: Commit) -> dict[str, Any]:
         "timestamp": commit.timestamp * 1000,
         "operation": commit.info.get("operation"),
         "user": commit.info.get("userName"),
-        "description": commit.info.get("userMetadata"),
+        "description": commit.info.get("userMetadata") or ("Created the table" if commit.version == 0 else None),
         "bytes": sum(body["size"] for body in commit.bodies("add") if body["path"] not in kept),
-        "parameters": _as_texts(commit.info.get("operationParameters") or {}),
+        "parameters": parameters,
         "metrics": _as_texts(commit.info.get("operationMetrics") or {}),
     }
 
@@ -141,14 +173,14 @@ def _as_texts(mapping: Mapping[str, Any]) -> dict[str, str]:
     return {name: value if isinstance(value, str) else json.dumps(value) for name, value in mapping.items()}
 
 
-def _type_name(kind: pa.DataType) -> str:
+def type_name(kind: pa.DataType) -> str:
     """As a cast in a query would spell it."""
     if pa.types.is_decimal(kind):
         return f"DECIMAL({kind.precision},{kind.scale})"
     if pa.types.is_list(kind):
-        return f"{_type_name(kind.value_type)}[]"
+        return f"{type_name(kind.value_type)}[]"
     if pa.types.is_map(kind):
-        return f"MAP({_type_name(kind.key_type)}, {_type_name(kind.item_type)})"
+        return f"MAP({type_name(kind.key_type)}, {type_name(kind.item_type)})"
     if pa.types.is_struct(kind):
-        return f"STRUCT({', '.join(f'{field.name} {_type_name(field.type)}' for field in kind.fields)})"
+        return f"STRUCT({', '.join(f'{field.name} {type_name(field.type)}' for field in kind.fields)})"
     return _TYPE_NAMES[kind]

@@ -1,87 +1,47 @@
-"""Running statements against a warehouse. Every table that one names is found through `Session.find_table`."""
+"""Running a script: all of it is parsed first, and it stops at its first error."""
 
-import weakref
-from typing import TYPE_CHECKING, assert_never
+import contextlib
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from tailrace.catalog import TableEntry
-from tailrace.errors import SqlError
-from tailrace.sql import describe
-from tailrace.sql.names import TableName
-from tailrace.sql.statements import (
-    DescribeColumns,
-    DescribeDetail,
-    DescribeHistory,
-    Query,
-    ShowDatabases,
-    ShowTables,
-    Statement,
-    Use,
-    parse_script,
-)
-from tailrace.warehouse import Warehouse
-
-if TYPE_CHECKING:
-    from tailrace.sql.engine import Engine
+from tailrace.errors import SqlError, TailraceError
+from tailrace.sql.context import Context, message_of
+from tailrace.sql.explanations import explain
+from tailrace.sql.statements import parse_statement
+from tailrace.sql.tokens import split_statements
 
 
-class Session:
-    def __init__(self, warehouse: Warehouse) -> None:
-        self._warehouse = warehouse
-        self._database: str | None = None
-        self._engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+def run_script(script: str, context: Context, report: Callable[[str], None] | None = None) -> pa.RecordBatchReader:
+    """Return the last statement's result. `report` gets what each of the others has to say."""
+    texts, statements = split_statements(script), []
+    if not texts:
+        raise SqlError("The script has no statement.", "Try SHOW TABLES.")
 
-    def close(self) -> None:
-        for engine in list(self._engines):
-            engine.close()
-
-    def find_table(self, name: TableName) -> TableEntry:
-        return self._warehouse.catalog.find_table(name.database or self._database, name.table)
-
-    def run(self, script: str) -> pa.RecordBatchReader:
-        statements = parse_script(script)
-        if not statements:
-            raise SqlError("The script has no statement.", "Try SHOW TABLES.")
-        for statement in statements[:-1]:
-            for _ in self._execute(statement):  # To its end, so that its errors stop the script.
-                pass
-        return self._execute(statements[-1])
-
-    def _execute(self, statement: Statement) -> pa.RecordBatchReader:
-        warehouse, catalog = self._warehouse, self._warehouse.catalog
-        match statement:
-            case Query():
-                return self._query(statement)
-            case Use(database):
-                self._database = catalog.find_database(database)
-                result = pa.table({})
-            case ShowDatabases():
-                result = describe.databases(catalog.databases())
-            case ShowTables(database, dropped):
-                within = self._database if database is None else catalog.find_database(database)
-                found = ((entry, warehouse.open_table(entry)) for entry in catalog.tables(within, dropped))
-                result = describe.tables(found, dropped)
-            case DescribeColumns(name):
-                result = describe.columns(warehouse.open_table(self.find_table(name)))
-            case DescribeDetail(name):
-                entry = self.find_table(name)
-                result = describe.detail(entry, warehouse.open_table(entry))
-            case DescribeHistory(name, limit):
-                result = describe.history(warehouse.open_table(self.find_table(name)), limit)
-            case _:
-                assert_never(statement)
-        return result.to_reader()
-
-    def _query(self, query: Query) -> pa.RecordBatchReader:
-        # Here, so that only queries pay for loading DuckDB.
-        from tailrace.sql.engine import Engine
-        from tailrace.sql.query import run_query
-
-        engine = Engine()
-        self._engines.add(engine)
+    @contextlib.contextmanager
+    def explaining(number: int, is_running: bool) -> Iterator[None]:
         try:
-            return run_query(query.tokens, engine, self.find_table, self._warehouse.open_table)
-        except BaseException:
-            engine.close()
+            yield
+        except TailraceError as error:
+            explain(error, texts[number - 1], number, len(texts), is_running)
             raise
+
+    for number, tokens in enumerate(texts, 1):
+        with explaining(number, is_running=False):
+            statements.append(parse_statement(tokens))
+    for number, statement in enumerate(statements, 1):
+        with explaining(number, is_running=True):
+            result = statement.run(context)
+            reader = result.to_reader() if isinstance(result, pa.Table) else result
+            if number < len(statements):
+                for _ in reader:  # To its end, so that its errors stop the script.
+                    pass
+                if report and isinstance(result, pa.Table) and (remark := _remark_of(result)):
+                    report(remark)
+    context.tidy_up()
+    return reader
+
+
+def _remark_of(result: pa.Table) -> str | None:
+    notes = result["notes"].drop_null().to_pylist() if "notes" in result.column_names else []
+    return message_of(result.schema) or " ".join(notes)

@@ -1,105 +1,69 @@
-"""The kinds of statement. Whatever is not one of Tailrace's own is a query, which DuckDB parses."""
+"""A script as statements. Whatever no family claims is a query, which DuckDB parses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from tailrace.errors import SqlError
-from tailrace.sql.names import TableName, read_table_name
-from tailrace.sql.tokens import Cursor, Kind, Token, split_statements
-
-_QUERY_STARTS = frozenset({"SELECT", "WITH", "FROM", "VALUES", "PIVOT", "UNPIVOT", "("})
-_WRITE_STARTS = frozenset(
-    "ALTER COPY CREATE DELETE DROP GRANT INSERT MERGE OPTIMIZE PUT RESTORE REVOKE TRUNCATE UNDROP UPDATE VACUUM".split()  # noqa: SIM905
+from tailrace.sql import (
+    alterations,
+    creations,
+    databases,
+    drops,
+    imports,
+    listings,
+    maintenance,
+    permissions,
+    volumes,
+    writes,
 )
+from tailrace.sql.context import Context, Statement
+from tailrace.sql.tokens import Cursor, Token
 
-
-@dataclass(frozen=True)
-class Use:
-    database: str
-
-
-@dataclass(frozen=True)
-class ShowDatabases:
-    pass
-
-
-@dataclass(frozen=True)
-class ShowTables:
-    database: str | None
-    dropped: bool
-
-
-@dataclass(frozen=True)
-class DescribeColumns:
-    name: TableName
-
-
-@dataclass(frozen=True)
-class DescribeDetail:
-    name: TableName
-
-
-@dataclass(frozen=True)
-class DescribeHistory:
-    name: TableName
-    limit: int | None
+_QUERY_STARTS = (
+    *("SELECT", "WITH", "FROM", "VALUES", "TABLE", "(", "EXPLAIN", "SUMMARIZE", "DESCRIBE", "DESC"),
+    *("PIVOT", "PIVOT_WIDER", "UNPIVOT", "PIVOT_LONGER"),
+)
+# Each returns None, consuming nothing, for a statement of another family. The first to claim one has it.
+_FAMILIES: Sequence[Callable[[Cursor], Statement | None]] = [
+    databases.parse,
+    drops.parse,
+    maintenance.parse,
+    permissions.parse,
+    # Imports come before plain tables: both begin with CREATE TABLE.
+    imports.parse,
+    volumes.parse,
+    creations.parse,
+    alterations.parse,
+    writes.parse,
+    listings.parse,
+]
 
 
 @dataclass(frozen=True)
 class Query:
     tokens: Sequence[Token]
 
-
-Statement = Use | ShowDatabases | ShowTables | DescribeColumns | DescribeDetail | DescribeHistory | Query
-
-
-def parse_script(script: str) -> list[Statement]:
-    return [_parse(Cursor(tokens)) for tokens in split_statements(script)]
+    def run(self, context: Context) -> pa.RecordBatchReader:
+        return context.query(self.tokens)
 
 
-def not_a_query(what: str) -> SqlError:
-    return SqlError(
-        f"{what} is not supported: SQL can only read.",
-        "Change rows at their source. See docs/sql.md for the statements that there are.",
-    )
+def parse_statement(tokens: Sequence[Token]) -> Statement:
+    cursor = Cursor(tokens)
+    for parse in _FAMILIES:
+        cursor.position = 0
+        if (statement := parse(cursor)) is not None:
+            cursor.expect_end()
+            return statement
+    if any(map(cursor.sees, _QUERY_STARTS)):
+        return Query(tokens)
+    raise _unclaimed(cursor)
 
 
-def _parse(cursor: Cursor) -> Statement:
-    statement: Statement
-    if (first := cursor.tokens[0].keyword) in _WRITE_STARTS:
-        raise not_a_query(first)
-    if cursor.accept("USE"):
-        if len(cursor.tokens) > 2:
-            cursor.accept("DATABASE")
-        statement = Use(cursor.name("a database name"))
-    elif cursor.accept("SHOW"):
-        statement = _show(cursor)
-    elif (cursor.accept("DESCRIBE") or cursor.accept("DESC")) and not any(map(cursor.sees, _QUERY_STARTS)):
-        statement = _describe(cursor)
-    else:
-        return Query(cursor.tokens)
-    cursor.expect_end()
-    return statement
-
-
-def _show(cursor: Cursor) -> Statement:
-    if cursor.accept("DATABASES"):
-        return ShowDatabases()
-    if not cursor.accept("TABLES"):
-        raise cursor.unexpected("DATABASES or TABLES")
-    dropped = cursor.accept("DROPPED")
-    database = cursor.name("a database name") if cursor.accept("IN") or cursor.accept("FROM") else None
-    return ShowTables(database, dropped)
-
-
-def _describe(cursor: Cursor) -> Statement:
-    # A table or a database may itself be called `detail` or `history`.
-    following = cursor.tokens[cursor.position + 1 : cursor.position + 2]
-    if following and following[0].kind is not Kind.SYMBOL:
-        if cursor.accept("DETAIL"):
-            return DescribeDetail(read_table_name(cursor))
-        if cursor.accept("HISTORY"):
-            name = read_table_name(cursor)
-            return DescribeHistory(name, cursor.whole_number("a number of commits") if cursor.accept("LIMIT") else None)
-        cursor.accept("TABLE")
-    return DescribeColumns(read_table_name(cursor))
+def _unclaimed(cursor: Cursor) -> SqlError:
+    """At the furthest word that any family got to."""
+    cursor.position = max(position for position, keywords in cursor.sought.items() if keywords)
+    *others, last = sorted(cursor.sought[cursor.position])
+    choices = f"{', '.join(others)} or {last}" if others else last
+    return cursor.unexpected(choices if cursor.position else "a statement")
