@@ -1,16 +1,21 @@
 PYTHON ?= python3
 PORT ?= 9092
 SEEDS ?= 200
+SEED ?= 1
+ACTIONS ?= 200
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo demo-kafka test test-mariadb quick lint generated scenarios-kafka bench kafka constraints clean
+.PHONY: demo demo-kafka demo-live test test-mariadb quick lint generated scenarios-kafka chaos fuzz bench kafka constraints clean
 
 demo: $(READY)
 	@$(BIN)/python -m testbed.demo
 
 demo-kafka: $(READY)
 	@$(BIN)/python -m testbed.demo --kafka
+
+demo-live: $(READY)
+	@exec $(BIN)/python -m testbed.demo_live $(ARGS)
 
 test: lint
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
@@ -37,6 +42,12 @@ generated: $(READY)
 
 scenarios-kafka: $(READY)
 	ALL_THROUGH_KAFKA=1 $(BIN)/pytest tests/pipeline/test_scenarios.py::test_through_kafka
+
+chaos: $(READY)
+	@$(BIN)/python -m testbed.chaos --seed $(SEED) --actions $(ACTIONS) $(ARGS)
+
+fuzz: $(READY)
+	@$(BIN)/python -m testbed.fuzz --seed $(SEED) $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -198,6 +198,17 @@ def teardown(source: str, config: ConfigOption = DEFAULT_CONFIG) -> None:
     print("\n".join(f"Removed {thing}." for thing in removed) or "There was nothing to remove from the server.")
 
 
+@app.command()
+def console(
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="By default, 127.0.0.1:8080.")] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Serve the web console and its API, until stopped."""
+    from pipeline.console.server import serve
+
+    serve(config, listen)
+
+
 @keys_app.command()
 def rotate(
     new_key_file: Annotated[

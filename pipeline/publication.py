@@ -10,6 +10,7 @@ from pipeline.sink_tables import BLOCKED_SECONDS, POLL_SECONDS, Delivery, SinkTa
 from sinks.sink import Sink, SinkUnreachable
 from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.errors import KafkaFenced, StorageError, TailraceError
+from tailrace.failpoints import failpoint
 from tailrace.sink_progress import Fault, SinkProgress
 from tailrace.warehouse import Warehouse
 
@@ -61,10 +62,12 @@ class Publication:
         delivery = self._delivery
         if delivery.parts:
             self._sink.deliver(delivery.parts)
+            failpoint("sink-delivery")
             logger.debug("sink %s: delivered %s events", self._name, sum(map(len, delivery.parts)))
             delivery.parts = []
         if delivery.positions:
             self._tables.save(delivery.positions)
+            failpoint("sink-progress")
             self._delivery, self._moved_at = self._empty_delivery(), time.monotonic()
         if self._fault:
             self._progress.save_fault(None)

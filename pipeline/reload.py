@@ -101,7 +101,8 @@ def _fixed_parts(config: Config) -> dict[str, object]:
         for name, options in config.sources.items()
     }
     sinks = {f"[sinks.{name}]": options for name, options in config.sinks.items()}
-    return {"[warehouse]": config.warehouse, "[kafka]": config.kafka, **sources, **sinks}
+    others = {f"[{name}]": getattr(config, name) for name in ("warehouse", "kafka", "upkeep", "monitoring")}
+    return {**others, **sources, **sinks}
 
 
 def _given(options: SourceConfig) -> object:

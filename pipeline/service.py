@@ -9,18 +9,17 @@ from pathlib import Path
 from pipeline.reload import Reloader
 from pipeline.roles import Role
 from pipeline.source_work import SourceWork
-from pipeline.supervisor import Task, in_background, run_together
+from pipeline.supervisor import Task, run_together
+from pipeline.upkeep import start_upkeep, upkeep_after_sync
 from tailrace.changes import Message
 from tailrace.errands import Errand
 from tailrace.errors import KafkaFenced, TailraceError, UsageError
 from tailrace.kafka_config import KafkaConfig
-from tailrace.lifecycle import purge_expired
 from tailrace.progress import State
 from tailrace.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
-_PURGE_SECONDS = 60.0
 _SOURCE_ROLES = {Role.CAPTURE, Role.PROCESS}
 
 
@@ -41,7 +40,7 @@ class Service:
         if self._stop.is_set():
             logger.error("Stopped before the sync was complete. Nothing is lost; run it again.")
             errors.append(TailraceError("The sync was stopped."))
-        purge_expired(self.warehouse)
+        upkeep_after_sync(self.warehouse, self._stop)
         for work in self._works:
             statuses = work.progress.statuses().values()
             errors += [TailraceError(s.reason, s.remedy) for s in statuses if s.state is State.BLOCKED]
@@ -75,12 +74,8 @@ class Service:
                 "Capture and process need a [sources.NAME] section, and publish a [sinks.NAME] section.",
             )
         Reloader(self.warehouse, config_path).start(self._stop)
-        in_background(self._purge_now_and_then)
+        start_upkeep(self.warehouse, roles, self._stop)
         return run_together(tasks, self._stop)
-
-    def _purge_now_and_then(self) -> None:
-        while not self._stop.wait(min(self.warehouse.config.warehouse.keep_dropped, _PURGE_SECONDS)):
-            purge_expired(self.warehouse)
 
     def _sync(self, work: SourceWork) -> None:
         if self._kafka:

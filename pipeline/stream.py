@@ -7,6 +7,7 @@ from collections.abc import Callable
 from connectors.source import LogReader, Source
 from pipeline.transport import Transport
 from tailrace.changes import Alteration, Blocked, ChangeBatch, Message
+from tailrace.failpoints import failpoint
 from tailrace.positions import Position
 
 
@@ -75,3 +76,4 @@ class Stream:
     def _acknowledge(self) -> None:
         if self._reader and (position := self._transport.durable_position()):
             self._reader.acknowledge(position)
+            failpoint("source-acknowledgement")

@@ -15,6 +15,7 @@ from sinks.events import Events
 from sinks.sink import SinkRefused, SinkUnreachable
 from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.errors import StorageError, TailraceError
+from tailrace.failpoints import failpoint
 from tailrace.formats import dump_document, load_document
 from tailrace.sink_config import FileSinkConfig
 from tailrace.storage import LocalStorage, why_not_writable
@@ -59,8 +60,10 @@ class FileSink:
             by_table[part.table.id].append(part)
         with _reporting():
             moves = dict(map(self._stage, by_table.values()))
+            failpoint("file-sink-staged")
             self._positions = self._positions | {part.table.id: part.end for part in parts}
             self._own.put(_JOURNAL, dump_document(positions=self._positions, moves=moves))
+            failpoint("file-sink-journal")
             for staged, target in moves.items():
                 self._move_into_place(staged, target)
 

@@ -17,6 +17,7 @@ from sinks.sink import SinkRefused
 from sinks.topic_names import legal_part, topic_of
 from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.errors import KafkaFenced, KafkaRefused, KafkaUnreachable, TailraceError
+from tailrace.failpoints import failpoint
 from tailrace.formats import dump_document, load_document
 from tailrace.kafka import REQUEST_SECONDS, Cluster
 from tailrace.kafka_config import KafkaConfig
@@ -120,6 +121,7 @@ class KafkaSink:
         try:
             producer.begin_transaction()
             yield producer
+            failpoint("kafka-sink-records")
             producer.commit_transaction(2 * REQUEST_SECONDS)
         except KafkaException as failure:
             error = self._explained(failure.args[0], content, producer)

@@ -1,4 +1,4 @@
-"""The catalog: its schema, and which databases and tables the warehouse has."""
+"""The catalog: which databases and tables the warehouse has."""
 
 import contextlib
 import difflib
@@ -13,124 +13,13 @@ from enum import StrEnum
 import sqlalchemy as sa
 
 from tailrace.catalog_database import CatalogDatabase
+from tailrace.catalog_schema.contents import DATABASES, TABLES
+from tailrace.catalog_schema.pipelines import SINK_TABLES
 from tailrace.errors import NotFound, SqlError, StorageError
 from tailrace.labels import write_label
 from tailrace.storage import Storage
 
 logger = logging.getLogger(__name__)
-
-_SCHEMA = sa.MetaData()
-"""As of the latest version. Each change to it needs a migration."""
-_NOT_DROPPED = sa.text("dropped_at IS NULL")
-IDENTITY = sa.Table(
-    "catalog_identity",
-    _SCHEMA,
-    sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("warehouse_id", sa.Text, nullable=False),
-)
-_DATABASES = sa.Table(
-    "databases",
-    _SCHEMA,
-    sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("created_at", sa.Double, nullable=False),
-)
-_TABLES = sa.Table(
-    "tables",
-    _SCHEMA,
-    sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("database", sa.Text, nullable=False),  # No foreign key: a dropped table outlives its database.
-    sa.Column("name", sa.Text, nullable=False),
-    sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("folder", sa.Text, nullable=False),
-    sa.Column("dropped_at", sa.Double),
-    sa.Index("table_names", "database", "name", unique=True, sqlite_where=_NOT_DROPPED, postgresql_where=_NOT_DROPPED),
-)
-VOLUMES = sa.Table(
-    "volumes",
-    _SCHEMA,
-    sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("database", sa.Text, sa.ForeignKey("databases.name"), nullable=False),
-    sa.Column("name", sa.Text, nullable=False),
-    sa.Column("encrypted", sa.Boolean, nullable=False),
-    sa.UniqueConstraint("database", "name"),
-)
-CHECKPOINTS = sa.Table(
-    "source_checkpoints",
-    _SCHEMA,
-    sa.Column("source", sa.Text, primary_key=True),
-    sa.Column("stream", sa.Text, nullable=False),
-    sa.Column("identity", sa.Text, nullable=False),
-    sa.Column("position", sa.JSON, nullable=False),
-    sa.Column("complete_at", sa.Double),
-    sa.Column("cursor", sa.JSON),
-    sa.Column("versions", sa.JSON, nullable=False),
-)
-STATES = sa.Table(
-    "table_states",
-    _SCHEMA,
-    sa.Column("source", sa.Text, primary_key=True),
-    sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("state", sa.Text, nullable=False),
-    sa.Column("reason", sa.Text, nullable=False),
-    sa.Column("remedy", sa.Text, nullable=False),
-    sa.Column("complete_at", sa.Double),
-    sa.Column("requested_at", sa.Double),
-    sa.Column("scan", sa.JSON),
-)
-ERRANDS = sa.Table(
-    "errands",
-    _SCHEMA,
-    sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("source", sa.Text, nullable=False),
-    sa.Column("table_name", sa.Text, nullable=False),
-    sa.Column("reread_reason", sa.Text),
-    sa.Column("asked_at", sa.Double, nullable=False),
-    sa.Column("answer", sa.Text),
-)
-OWNERS = sa.Table(
-    "source_owners",
-    _SCHEMA,
-    sa.Column("source", sa.Text, primary_key=True),
-    sa.Column("token", sa.Text, nullable=False),
-)
-SOURCE_FAULTS = sa.Table(
-    "source_faults",
-    _SCHEMA,
-    sa.Column("source", sa.Text, primary_key=True),
-    sa.Column("reason", sa.Text, nullable=False),
-    sa.Column("remedy", sa.Text, nullable=False),
-)
-SINKS = sa.Table(
-    "sinks",
-    _SCHEMA,
-    sa.Column("sink", sa.Text, primary_key=True),
-    sa.Column("enrolled", sa.Boolean, nullable=False, default=False),
-    sa.Column("fault", sa.JSON),
-)
-SINK_TABLES = sa.Table(
-    "sink_tables",
-    _SCHEMA,
-    sa.Column("sink", sa.Text, primary_key=True),
-    sa.Column("table_id", sa.Text, primary_key=True),
-    sa.Column("version", sa.BigInteger),
-    sa.Column("passed", sa.BigInteger),
-    sa.Column("stamp", sa.BigInteger),
-    sa.Column("fault", sa.JSON),
-)
-USERS = sa.Table(
-    "users",
-    _SCHEMA,
-    sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("password_hash", sa.Text),
-    sa.Column("created_at", sa.Double, nullable=False),
-)
-GRANTS = sa.Table(
-    "grants",
-    _SCHEMA,
-    sa.Column("user_name", sa.Text, sa.ForeignKey("users.name", ondelete="CASCADE"), primary_key=True),
-    sa.Column("database", sa.Text, sa.ForeignKey("databases.name", ondelete="CASCADE"), primary_key=True),
-    sa.Column("access", sa.Text, primary_key=True),
-)
 
 
 class NameTaken(SqlError):
@@ -181,15 +70,13 @@ class Catalog:
 
     def databases(self) -> list[str]:
         with self.transaction() as connection:
-            return sorted(connection.scalars(sa.select(_DATABASES.c.name)))
+            return sorted(connection.scalars(sa.select(DATABASES.c.name)))
 
     def tables(self, database: str | None = None, dropped: bool = False) -> list[TableEntry]:
         """Of one database, given by its exact name, or of all. With `dropped`, those that have left the list."""
-        query = sa.select(_TABLES).where(
-            _TABLES.c.dropped_at.is_not(None) if dropped else _TABLES.c.dropped_at.is_(None)
-        )
+        query = sa.select(TABLES).where(TABLES.c.dropped_at.is_not(None) if dropped else TABLES.c.dropped_at.is_(None))
         with self.transaction() as connection:
-            found = connection.execute(query if database is None else query.where(_TABLES.c.database == database))
+            found = connection.execute(query if database is None else query.where(TABLES.c.database == database))
             # Not by the server, whose order depends on its locale.
             return sorted((TableEntry(*row) for row in found), key=lambda it: (it.database, it.name, it.dropped_at))
 
@@ -203,7 +90,7 @@ class Catalog:
 
     def database_births(self) -> dict[str, float]:
         with self.transaction() as connection:
-            return {row.name: row.created_at for row in connection.execute(_DATABASES.select())}
+            return {row.name: row.created_at for row in connection.execute(DATABASES.select())}
 
     def ensure_database(self, name: str) -> None:
         with self.transaction() as connection:
@@ -211,28 +98,28 @@ class Catalog:
 
     def remove_database(self, name: str) -> bool:
         """Unless it has a table that is not dropped."""
-        is_used = sa.exists().where(_TABLES.c.database == name, _TABLES.c.dropped_at.is_(None))
+        is_used = sa.exists().where(TABLES.c.database == name, TABLES.c.dropped_at.is_(None))
         with self.transaction() as connection:
-            return bool(connection.execute(_DATABASES.delete().where(_DATABASES.c.name == name, ~is_used)).rowcount)
+            return bool(connection.execute(DATABASES.delete().where(DATABASES.c.name == name, ~is_used)).rowcount)
 
     def add_table(self, entry: TableEntry) -> None:
         """Of racing callers with one name, all but one get NameTaken."""
-        self._write(entry, _TABLES.insert())
+        self._write(entry, TABLES.insert())
 
     def swap_table(self, old: TableEntry, new: TableEntry) -> bool:
         """Change nothing if the entry is no longer `old`, or if the new name is taken."""
         try:
-            return self._write(new, _TABLES.update().filter_by(**vars(old)))
+            return self._write(new, TABLES.update().filter_by(**vars(old)))
         except NameTaken:
             return False
 
     def remove_table(self, entry: TableEntry) -> None:
         with self.transaction() as connection:
             connection.execute(SINK_TABLES.delete().filter_by(table_id=entry.id))
-            connection.execute(_TABLES.delete().filter_by(id=entry.id))
+            connection.execute(TABLES.delete().filter_by(id=entry.id))
 
     def update_table(self, entry: TableEntry) -> None:
-        self._write(entry, _TABLES.update().filter_by(id=entry.id))
+        self._write(entry, TABLES.update().filter_by(id=entry.id))
 
     def _write(self, entry: TableEntry, statement: sa.Insert | sa.Update) -> bool:
         """Every change of an entry comes through here, and reaches its label. False if there was none to change.
@@ -250,30 +137,26 @@ class Catalog:
                 return True
         try:
             with self.database.transaction(exclusive=True) as connection:
-                if connection.execute(_TABLES.select().filter_by(**vars(entry))).first():
+                if connection.execute(TABLES.select().filter_by(**vars(entry))).first():
                     write_label(self.storage.child(entry.folder), vars(entry))
         except StorageError as error:
             logger.warning("%s is dropped, but a recovered catalog would list it again: %s", entry.full_name, error)
         return True
 
 
-def create_schema(connection: sa.Connection) -> None:
-    _SCHEMA.create_all(connection)
-
-
 def all_tables(connection: sa.Connection) -> list[TableEntry]:
-    return [TableEntry(*row) for row in connection.execute(_TABLES.select())]
+    return [TableEntry(*row) for row in connection.execute(TABLES.select())]
 
 
 def insert_recovered(connection: sa.Connection, entry: TableEntry) -> None:
     if entry.dropped_at is None:
         _ensure_database(connection, entry.database)
-    connection.execute(_TABLES.insert().values(vars(entry)))
+    connection.execute(TABLES.insert().values(vars(entry)))
 
 
 def _ensure_database(connection: sa.Connection, name: str) -> None:
-    absent = sa.select(sa.literal(name), sa.literal(time.time())).where(~sa.exists().where(_DATABASES.c.name == name))
-    connection.execute(_DATABASES.insert().from_select(["name", "created_at"], absent))
+    absent = sa.select(sa.literal(name), sa.literal(time.time())).where(~sa.exists().where(DATABASES.c.name == name))
+    connection.execute(DATABASES.insert().from_select(["name", "created_at"], absent))
 
 
 def resolve_table(name: str, entries: Sequence[TableEntry]) -> TableEntry:

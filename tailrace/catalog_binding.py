@@ -6,8 +6,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from tailrace.catalog import IDENTITY, create_schema
 from tailrace.catalog_database import RECOVERY_REMEDY, CatalogDatabase, SqliteDatabase
+from tailrace.catalog_schema.contents import IDENTITY
+from tailrace.catalog_schema.creation import create_schema
 from tailrace.errors import ConfigError, DamagedData
 from tailrace.formats import dump_document, load_document
 from tailrace.home import CATALOG_PATH, Home, find_home, holds_tables

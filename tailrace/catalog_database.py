@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tailrace.errors import DamagedData, StorageError, TailraceError
+from tailrace.failpoints import failpoint
 
 LOCK_SECONDS = 60
 RECOVERY_REMEDY = "If it is lost, restore a backup or run `tailrace catalog recover` (see docs/storage.md)."
@@ -29,6 +30,7 @@ class CatalogDatabase(ABC):
             if exclusive:
                 self._keep_writers_out(connection)
             yield connection
+        failpoint("catalog-transaction")
 
     def has_table(self, name: str) -> bool:
         with self.transaction() as connection:

@@ -12,10 +12,13 @@ from typing import Any, get_args
 from pydantic import Field, ValidationError, field_validator
 
 from tailrace.config_values import Name, Section
+from tailrace.console_config import ConsoleConfig
 from tailrace.errors import ConfigError
 from tailrace.kafka_config import KafkaConfig
+from tailrace.monitoring_config import MonitoringConfig
 from tailrace.sink_config import SINK_SECTIONS, SinkConfig
 from tailrace.source_config import AnySourceConfig, source_section
+from tailrace.upkeep_config import UpkeepConfig
 from tailrace.warehouse_config import WarehouseConfig
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -45,6 +48,9 @@ class Config(Section):
     warehouse: WarehouseConfig
     kafka: KafkaConfig | None = None
     imports: ImportsConfig = Field({}, validate_default=True)
+    upkeep: UpkeepConfig = UpkeepConfig()
+    monitoring: MonitoringConfig = MonitoringConfig()
+    console: ConsoleConfig = ConsoleConfig()
     sources: dict[Name, AnySourceConfig] = Field(default_factory=dict)
     sinks: dict[Name, SinkConfig] = Field(default_factory=dict)
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 
 import sqlalchemy as sa
 
-from tailrace.catalog import ERRANDS
+from tailrace.catalog_schema.pipelines import ERRANDS
 from tailrace.formats import dump_document, load_document
 from tailrace.warehouse import Warehouse
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tailrace.errors import CommitConflict, DamagedData, UsageError
+from tailrace.failpoints import failpoint
 from tailrace.home import MESSAGE_KEY, Home, require_home
 from tailrace.keyring import NEW_KEY_VARIABLE, RETIRING_KEY, former_key_file, offered_key
 from tailrace.keys import (
@@ -59,8 +60,10 @@ def rotate(warehouse: Warehouse, new_key: Key | None = None) -> Rotation:
         new_key = new_key or (master if master.retiring else _next_key(key_file, master))
         if key_file:
             _install(key_file, new_key)
+            failpoint("rotation-key-file")
         if new_key.id != master.id:
             _begin(warehouse, master, new_key)
+            failpoint("rotation-record")
             old_key_id, rewrapped = master.id, _finish(warehouse.storage, warehouse.master_key())
         return Rotation(old_key_id, new_key.id, rewrapped, key_file)
 
@@ -82,6 +85,7 @@ def _install(key_file: Path, key: Key) -> None:
         return
     if held:
         create_master_key(former_key_file(key_file, held.id), held)
+        failpoint("rotation-former-key")
     target = key_file.resolve()
     LocalStorage(target.parent, file_mode=0o600).put(target.name, key.line())
 
@@ -124,6 +128,7 @@ def _rewrap(table: Storage, master: MasterKey) -> bool:
             logger.warning("%s is left as it is: it belongs to master key %s.", table.location, " or ".join(wrapped))
         return False
     save_table_key(table, key, master)
+    failpoint("rotation-table-key")
     # If it was purged meanwhile, its key must stay destroyed.
     if was_whole and _own_paths(table) == [TABLE_KEY_PATH] and table.list("") == [OWN_FOLDER]:
         table.delete_folder()

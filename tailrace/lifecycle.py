@@ -8,6 +8,7 @@ from tailrace.catalog import TableEntry, TableKind
 from tailrace.delta.commit_info import Operation
 from tailrace.delta.transaction import Transaction
 from tailrace.errors import CommitConflict, TailraceError
+from tailrace.failpoints import failpoint
 from tailrace.keys import TABLE_KEY_PATH
 from tailrace.warehouse import Warehouse
 
@@ -27,13 +28,16 @@ def is_undroppable(warehouse: Warehouse, entry: TableEntry) -> bool:
 
 
 def drop(warehouse: Warehouse, entry: TableEntry) -> TableEntry:
-    return _swap(warehouse, entry, replace(entry, dropped_at=time.time()))
+    dropped = _swap(warehouse, entry, replace(entry, dropped_at=time.time()))
+    failpoint("drop")
+    return dropped
 
 
 def move(warehouse: Warehouse, entry: TableEntry, database: str, name: str, user: str | None) -> TableEntry:
     """Make it the managed table of that name, whether it was dropped or had another."""
     moved = replace(entry, database=database, name=name, kind=TableKind.MANAGED, dropped_at=None)
     _swap(warehouse, entry, moved)
+    failpoint("move")
     table = warehouse.open_table(moved)
     # Sinks take the name for each version's events from the log.
     while (snapshot := table.log.snapshot()).metadata.name != moved.full_name:
@@ -51,10 +55,14 @@ def purge(warehouse: Warehouse, entry: TableEntry) -> None:
     """The key goes first, so that what an interruption leaves is unreadable. The entry goes last."""
     if entry.dropped_at != _PURGING:
         _swap(warehouse, entry, replace(entry, dropped_at=_PURGING))
+        failpoint("purge-mark")
     storage = warehouse.storage.child(entry.folder)
     storage.delete(TABLE_KEY_PATH)
+    failpoint("purge-key")
     storage.delete_folder("_delta_log")
+    failpoint("purge-log")
     storage.delete_folder()
+    failpoint("purge-files")
     warehouse.catalog.remove_table(entry)
 
 

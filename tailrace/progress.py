@@ -8,7 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tailrace.catalog import CHECKPOINTS, OWNERS, SOURCE_FAULTS, STATES, Catalog
+from tailrace.catalog import Catalog
+from tailrace.catalog_schema.pipelines import CHECKPOINTS, OWNERS, SOURCE_FAULTS, STATES
 from tailrace.errors import CommitConflict, TailraceError
 from tailrace.positions import Position
 

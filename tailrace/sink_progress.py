@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
-from tailrace.catalog import SINK_TABLES, SINKS, Catalog
+from tailrace.catalog import Catalog
+from tailrace.catalog_schema.pipelines import SINK_TABLES, SINKS
 from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.errors import Retry, StorageError, TailraceError
 from tailrace.formats import dump_document, load_document

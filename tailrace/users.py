@@ -7,7 +7,8 @@ from enum import IntEnum
 import sqlalchemy as sa
 
 from tailrace import passwords
-from tailrace.catalog import GRANTS, USERS, Catalog, resolve_name
+from tailrace.catalog import Catalog, resolve_name
+from tailrace.catalog_schema.accounts import GRANTS, USERS
 
 
 class Access(IntEnum):

@@ -12,6 +12,7 @@ from pipeline.kafka.lineage import Cursor, Lineage, LineageEnded, LineageRecord
 from sinks.binlog.mirror import Mirror
 from tailrace.changes import Message
 from tailrace.errors import CommitConflict, DamagedData, StorageError, TailraceError, UnsupportedTable
+from tailrace.failpoints import failpoint
 from tailrace.progress import SourceProgress
 from tailrace.source_config import SourceConfig
 from tailrace.warehouse import Warehouse
@@ -157,4 +158,6 @@ class _Follower:
     def _report(self) -> None:
         if (saved := self._lineage.cursor_at(self._mirror.checkpoint)) != self._saved:
             self._saved, self._saved_at = saved, time.monotonic()
+            failpoint("before-kafka-offset")
             self._feed.note_durable(saved.offset)
+            failpoint("kafka-offset")

@@ -15,6 +15,7 @@ from pipeline.kafka.state_topic import Head, StateRecords, read_records
 from pipeline.kafka.topics import SourceTopics
 from sinks.binlog.mirror import Mirror
 from tailrace.changes import Message
+from tailrace.failpoints import failpoint
 from tailrace.kafka import REQUEST_SECONDS
 from tailrace.stream_state import StreamState
 from tailrace.warehouse import Warehouse
@@ -58,7 +59,9 @@ class StreamWriter:
     def commit(self) -> None:
         head = Head(self._framer.epoch, self._framer.sequence, self._state)
         self._producer.send(self._topics.state, self._records.changes(head))
+        failpoint("kafka-records")
         self._producer.commit()
+        failpoint("kafka-transaction")
         self.durable_position = self._state.position if self._state.identity is not None else None
 
     def require_lineage(self) -> None:
@@ -85,6 +88,7 @@ class StreamWriter:
         self._go_on_from(Head(0, 0, state))
         self._producer.send(self._topics.state, ((key, None) for key in stale))
         self.commit()
+        failpoint("kafka-first-state")
         self._record.begin(self.lineage)
 
     def _enter(self, lineage: Lineage) -> None:

@@ -37,6 +37,7 @@ from tailrace.changes import (
     Truncate,
     Unexplained,
 )
+from tailrace.failpoints import failpoint
 from tailrace.progress import Checkpoint, SourceProgress, State
 from tailrace.stream_state import KnownTable, StreamState
 from tailrace.warehouse import Warehouse
@@ -138,12 +139,14 @@ class Mirror:
             if table := self._set.following(name):
                 with self._set.guarding(name):
                     table.commit(self._reached.position, self._set.config.deletion_vectors)
+                    failpoint("table-commit")
                     self._intake.save_progress(table)
         self._touched.clear()
         versions = {name: table.snapshot.version for name, table in self._set.tables.items()}
         self._reached = replace(self._reached, versions=versions)
         if self._reached != self.checkpoint:
             self._progress.save_checkpoint(self._reached)
+            failpoint("source-checkpoint")
             self.checkpoint = self._reached
 
     def drop_unfinished(self) -> None:
@@ -165,27 +168,31 @@ class Mirror:
                     self._inside_transaction = True
             case SnapshotEnd():
                 self._intake.end_snapshot(message, reached)
+                failpoint("snapshot-end")
             case ScanStart():
                 self._intake.start_scan(message, reached)
             case ChunkEnd():
                 self._intake.end_chunk(message)
+                failpoint("snapshot-chunk")
                 self._end_transaction()
             case ScanEnd(name):
                 self._intake.end_scan(name)
+                failpoint("scan-end")
             case Inventory():
                 self._definitions.take_inventory(message)
             case Alteration():
                 self._definitions.alter(message, reached)
+                failpoint("alteration")
             case Redefinition(table):
                 self._definitions.redefine(table, reached)
             case Resume():
                 self._resume(message, reached)
             case Outdated(name):
                 self._set.await_reading(name, message.reason)
-            case Blocked(name):
+            case Blocked():
                 # A table with its own log would stop at the same place again, so what came before must be kept.
                 self.commit()
-                self._set.block(name, message.reason, message.remedy)
+                self._set.take_block(message)
             case Check():
                 self._audits.take(message)
             case Receipt(errand):

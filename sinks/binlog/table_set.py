@@ -13,6 +13,7 @@ from sinks.binlog.scan import TableScan
 from sinks.binlog.states import TableStates
 from sinks.binlog.table import BinlogTable
 from sinks.binlog.triggers import Trigger, reached_through
+from tailrace.changes import Blocked
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
 from tailrace.pause import Paused, require_unpaused
 from tailrace.positions import Position
@@ -93,6 +94,9 @@ class TableSet:
     def await_reading(self, name: str, reason: str, request: bool = False) -> None:
         self.stop(name)
         self.states.await_reading(name, reason, request)
+
+    def take_block(self, blocked: Blocked) -> None:
+        self.block(blocked.table, blocked.reason, blocked.remedy)
 
     def block(self, name: str, reason: str, remedy: str) -> None:
         self.stop(name)

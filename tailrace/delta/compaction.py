@@ -21,6 +21,7 @@ from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.stored_schemas import has_schema_on_read, stored_schema_id
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
+from tailrace.failpoints import failpoint
 
 OPERATION = "OPTIMIZE"
 _SMALL_STORED_BYTES = 2**20
@@ -49,6 +50,7 @@ class Compaction:
         try:
             for files in _groups(self._snapshot):
                 self._rewrite(files)
+                failpoint("compaction-files")
         except BaseException:
             self.discard()
             raise

@@ -13,6 +13,7 @@ from tailrace.delta.schema import column_id, physical_name
 from tailrace.delta.stored_schemas import has_schema_on_read, tags_for
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import StorageError
+from tailrace.failpoints import failpoint
 
 FILE_BYTES = 32 * 2**20
 """Of Arrow memory, which is what bounds the cost of writing a file and of rewriting it."""
@@ -87,6 +88,7 @@ class FileWriter:
         path = f"{stem}-{uuid.uuid4()}.parquet"
         content = parquet.encode(rows, path, self._key, with_statistics=not self._change_files)
         self._storage.put(path, content)
+        failpoint("data-file")
         if self._change_files:
             return DataFile(path, values, content.size)
         stats, tags = statistics.collect(rows, path, self._key)

@@ -16,6 +16,7 @@ from tailrace.delta.actions import Action, Body
 from tailrace.delta.features import require_readable
 from tailrace.delta.snapshot import Replay, Snapshot
 from tailrace.errors import CommitConflict, DamagedData, NotFound
+from tailrace.failpoints import failpoint
 from tailrace.storage import Storage
 
 CHECKPOINT_INTERVAL = 10
@@ -118,9 +119,11 @@ class Log:
         # A request that was sent again after a lost answer loses to itself.
         if not self._storage.put_if_absent(name, entry) and self._storage.get(name) != entry:
             raise CommitConflict(f"Another writer committed version {commit.version} of {self._location} first.")
+        failpoint("log-entry")
         if commit.version and commit.version % CHECKPOINT_INTERVAL == 0:
             content, size = checkpoints.encode(snapshot)
             self._storage.put(f"{commit.version:020}.checkpoint.parquet", content)
+            failpoint("delta-checkpoint")
             self._storage.put("_last_checkpoint", json.dumps({"version": commit.version, "size": size}).encode())
         return snapshot
 

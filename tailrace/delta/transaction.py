@@ -18,6 +18,7 @@ from tailrace.delta.reader import Reader, RowNumbers, StoredReader
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.stored_schemas import has_schema_on_read, keeping_schema_on_read
 from tailrace.delta.table import DeltaTable
+from tailrace.failpoints import failpoint
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +89,7 @@ class Transaction:
         self.changes.flush()
         self.data.wait()
         self.changes.wait()
+        failpoint("all-files")
 
     def commit(self, operation: Operation, applications: Mapping[str, int], has_read: bool = False) -> Snapshot:
         """`has_read` says that new rows depend on those of the table."""

@@ -13,6 +13,7 @@ from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
 from tailrace.errors import NotFound
+from tailrace.failpoints import failpoint
 from tailrace.storage import StoredFile
 
 OPERATION = "VACUUM"
@@ -54,8 +55,10 @@ class Vacuum:
         horizon = max(self.horizon, horizon_of(self._snapshot))
         operation = Operation(OPERATION, parameters, metrics, f"Vacuumed the versions before {horizon}", user)
         Transaction(self._table, self._snapshot).commit(operation, {HORIZON_APPLICATION: horizon})
+        failpoint("vacuum-commit")
         for file in self.files:
             self._table.storage.delete(file.path)
+            failpoint("vacuum-file")
 
 
 def paths_needed(log: Log, first: int, last: int) -> set[str]:

@@ -15,7 +15,8 @@ from functools import cached_property
 
 import sqlalchemy as sa
 
-from tailrace.catalog import VOLUMES, Catalog, resolve_name
+from tailrace.catalog import Catalog, resolve_name
+from tailrace.catalog_schema.contents import VOLUMES
 from tailrace.errors import DamagedData, NotFound, SqlError
 from tailrace.formats import dump_document, load_document
 from tailrace.imports.blocks import BLOCK_BYTES, read_blocks, write_blocks

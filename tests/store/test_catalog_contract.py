@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from pipeline.lease import LeaseLost, keep_trying_under_leases, lease
 from pipeline.supervisor import in_background
 from tailrace import migrations
-from tailrace.catalog import CHECKPOINTS, NameTaken, TableEntry, TableKind
+from tailrace.catalog import NameTaken, TableEntry, TableKind
+from tailrace.catalog_schema.pipelines import CHECKPOINTS
 from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.errors import CommitConflict, ConfigError, StorageError, UnsupportedTable
 from tailrace.positions import Position

@@ -1,0 +1,1 @@
+"""The catalog's own tables, as of the latest version. Each change to them needs a migration."""

@@ -1,0 +1,69 @@
+"""The progress and state of sources, their tables, and sinks."""
+
+import sqlalchemy as sa
+
+from tailrace.catalog_schema.contents import SCHEMA
+
+CHECKPOINTS = sa.Table(
+    "source_checkpoints",
+    SCHEMA,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("stream", sa.Text, nullable=False),
+    sa.Column("identity", sa.Text, nullable=False),
+    sa.Column("position", sa.JSON, nullable=False),
+    sa.Column("complete_at", sa.Double),
+    sa.Column("cursor", sa.JSON),
+    sa.Column("versions", sa.JSON, nullable=False),
+)
+STATES = sa.Table(
+    "table_states",
+    SCHEMA,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("remedy", sa.Text, nullable=False),
+    sa.Column("complete_at", sa.Double),
+    sa.Column("requested_at", sa.Double),
+    sa.Column("scan", sa.JSON),
+)
+ERRANDS = sa.Table(
+    "errands",
+    SCHEMA,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("source", sa.Text, nullable=False),
+    sa.Column("table_name", sa.Text, nullable=False),
+    sa.Column("reread_reason", sa.Text),
+    sa.Column("asked_at", sa.Double, nullable=False),
+    sa.Column("answer", sa.Text),
+)
+OWNERS = sa.Table(
+    "source_owners",
+    SCHEMA,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("token", sa.Text, nullable=False),
+)
+SOURCE_FAULTS = sa.Table(
+    "source_faults",
+    SCHEMA,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("remedy", sa.Text, nullable=False),
+)
+SINKS = sa.Table(
+    "sinks",
+    SCHEMA,
+    sa.Column("sink", sa.Text, primary_key=True),
+    sa.Column("enrolled", sa.Boolean, nullable=False, default=False),
+    sa.Column("fault", sa.JSON),
+)
+SINK_TABLES = sa.Table(
+    "sink_tables",
+    SCHEMA,
+    sa.Column("sink", sa.Text, primary_key=True),
+    sa.Column("table_id", sa.Text, primary_key=True),
+    sa.Column("version", sa.BigInteger),
+    sa.Column("passed", sa.BigInteger),
+    sa.Column("stamp", sa.BigInteger),
+    sa.Column("fault", sa.JSON),
+)

@@ -1,0 +1,14 @@
+"""Named places between two durable steps, where a test can end the process.
+
+No setting or environment variable arms one. Only a program that imports Tailrace and sets `observer` does.
+"""
+
+from collections.abc import Callable
+
+observer: Callable[[str], None] | None = None
+
+
+def failpoint(name: str) -> None:
+    """The name says which step has just become durable."""
+    if observer:
+        observer(name)

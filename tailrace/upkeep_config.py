@@ -1,0 +1,7 @@
+"""The `[upkeep]` section."""
+
+from tailrace.config_values import Section
+
+
+class UpkeepConfig(Section):
+    enabled: bool = True
