@@ -108,7 +108,7 @@ class Connection:
                 # Without a look at the disk for any other user, which would tell what is there.
                 if not (_looks_like_folder(table) if self._context.is_owner else "/" in table):
                     raise
-        self._context.require_owner("read a table by its path")
+        self._context.require_local_access("read a table by its path")
         return DeltaTable(_storage_at(table, self._warehouse.config.warehouse.s3), self._warehouse.master_key)
 
     def _require_open(self) -> None:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from tailrace import passwords
 from tailrace.catalog import Catalog, resolve_name
-from tailrace.catalog_schema.accounts import GRANTS, USERS
+from tailrace.catalog_schema.accounts import GRANTS, LOGINS, USERS
 
 
 class Access(IntEnum):
@@ -24,6 +24,7 @@ class User:
     name: str
     has_password: bool
     created_at: float
+    is_admin: bool
 
 
 class Users:
@@ -35,35 +36,49 @@ class Users:
     def all(self) -> list[User]:
         with self._catalog.transaction() as connection:
             rows = sorted(connection.execute(USERS.select()))
-        return [User(row.name, row.password_hash is not None, row.created_at) for row in rows]
+        return [User(row.name, row.password_hash is not None, row.created_at, row.is_admin) for row in rows]
 
     def find(self, name: str) -> str:
         return resolve_name(name, [user.name for user in self.all()], "user", "SHOW USERS")
 
     def authenticate(self, name: str, password: str) -> str | None:
         """The user's exact name, if that is their password. A user without one cannot sign in."""
+        exact_name, stored = self.password_hash(name)
+        return exact_name if passwords.matches(password, stored) else None
+
+    def password_hash(self, name: str) -> tuple[str, str | None]:
+        """With the exact name, as `name` may be in any letter case. None if there is no such user or password."""
         with self._catalog.transaction() as connection:
             rows = connection.execute(USERS.select()).all()
-        found = next((row for row in rows if row.name.casefold() == name.casefold()), None)
-        is_right = passwords.matches(password, found.password_hash if found else None)
-        return found.name if found and is_right else None
+        return next(((r.name, r.password_hash) for r in rows if r.name.casefold() == name.casefold()), (name, None))
 
-    def add(self, name: str, password: str | None) -> None:
-        values = {"name": name, "password_hash": _hashed(password), "created_at": time.time()}
+    def is_admin(self, name: str) -> bool:
+        """Of the whole warehouse."""
+        with self._catalog.transaction() as connection:
+            return bool(connection.scalar(sa.select(USERS.c.is_admin).filter_by(name=name)))
+
+    def set_admin(self, name: str, is_admin: bool) -> None:
+        with self._catalog.transaction() as connection:
+            connection.execute(USERS.update().filter_by(name=name).values(is_admin=is_admin))
+
+    def add(self, name: str, password: str | None, is_admin: bool = False) -> None:
+        values = {"name": name, "password_hash": _hashed(password), "created_at": time.time(), "is_admin": is_admin}
         with self._catalog.transaction() as connection:
             connection.execute(USERS.insert().values(values))
 
     def set_password(self, name: str, password: str | None) -> None:
+        """Ends the user's logins."""
         change = USERS.update().filter_by(name=name).values(password_hash=_hashed(password))
         with self._catalog.transaction() as connection:
             connection.execute(change)
+            connection.execute(LOGINS.delete().filter_by(user_name=name))
 
     def remove(self, name: str) -> None:
         with self._catalog.transaction() as connection:
             connection.execute(USERS.delete().filter_by(name=name))
 
     def rights(self, name: str) -> dict[str, Access]:
-        """The most that the user may do, by database."""
+        """The highest of the user's grants, by database."""
         query = sa.select(GRANTS.c.database, GRANTS.c.access).filter_by(user_name=name)
         with self._catalog.transaction() as connection:
             return dict(sorted((database, Access[access]) for database, access in connection.execute(query)))

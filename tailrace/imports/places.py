@@ -36,7 +36,7 @@ def files_at(context: Context, place: str, options: Options) -> Iterator[tuple[s
 
 
 def files_on_this_machine(context: Context, path: str) -> dict[str, SourceFile]:
-    context.require_owner("read files on this machine")
+    context.require_local_access("read files on this machine")
     if not path or re.search(r"://|^\s*(https?|s3):", path.removeprefix("file://"), re.IGNORECASE):
         raise SqlError(
             "That is not a path on this machine.", "Name a file, a folder or a glob, or begin a URL with scheme://."

@@ -50,16 +50,33 @@ class Context:
     def is_owner(self) -> bool:
         return self.user is None
 
+    @property
+    def is_admin(self) -> bool:
+        """Whether it is the owner's, or that of a user who has the owner's rights inside the warehouse."""
+        return self.user is None or self.users.is_admin(self.user)
+
     def require_owner(self, deed: str) -> None:
+        """For a deed inside the warehouse, which an admin may do in the owner's place."""
+        if not self.is_admin:
+            raise AccessDenied(
+                f"Only the owner and admins have permission to {deed}, and this is user {self.user}.", "Ask an admin."
+            )
+
+    def require_local_access(self, deed: str) -> None:
+        """For a deed on this machine, which no admin may do."""
         if not self.is_owner:
             raise AccessDenied(
                 f"Only the owner has permission to {deed}, and this is user {self.user}.",
                 "Ask whoever holds the config and the master key.",
             )
 
+    def may(self, database: str, access: Access) -> bool:
+        """The database is given by its exact name."""
+        return self.user is None or self.is_admin or self.users.rights(self.user).get(database, 0) >= access
+
     def require(self, database: str, access: Access) -> None:
         """The database is given by its exact name."""
-        if self.user is not None and self.users.rights(self.user).get(database, 0) < access:
+        if self.user is not None and not self.may(database, access):
             raise AccessDenied(
                 f"User {self.user} has no {access.name} permission on database {database}.",
                 f"Ask for GRANT {access.name} ON DATABASE {spelled(database)} TO {spelled(self.user)}.",
@@ -67,7 +84,7 @@ class Context:
         self._has_written |= access >= Access.WRITE
 
     def databases(self, access: Access = Access.READ) -> list[str]:
-        if self.user is None:
+        if self.user is None or self.is_admin:
             return self.warehouse.catalog.databases()
         return [database for database, held in self.users.rights(self.user).items() if held >= access]
 
@@ -76,11 +93,11 @@ class Context:
         entries = self.warehouse.catalog.tables(database, dropped)
         if dropped:
             entries = [entry for entry in entries if lifecycle.is_undroppable(self.warehouse, entry)]
-        if dropped and not self.is_owner:
+        if dropped and not self.is_admin:
             # Rights on a database do not reach the tables of an earlier one that had its name.
             births = self.warehouse.catalog.database_births()
             entries = [entry for entry in entries if (entry.dropped_at or 0) >= births.get(entry.database, 0)]
-        readable = None if self.is_owner else self.databases()
+        readable = None if self.is_admin else self.databases()
         return [entry for entry in entries if readable is None or entry.database in readable]
 
     def find_database(self, name: str | None, access: Access) -> str:
@@ -90,7 +107,7 @@ class Context:
         try:
             database = resolve_name(name, self.databases(), "database", "SHOW DATABASES")
         except NotFound as error:
-            if self.is_owner:
+            if self.is_admin:
                 raise
             cause = f"{error.cause.rstrip('.')} on which user {self.user} has {access.name} permission."
             raise NotFound(cause, error.remedy) from None

@@ -15,7 +15,7 @@ from tailrace.delta.log import Commit
 from tailrace.delta.schema import column_attribute
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.table import ENCRYPTION_PROPERTY, DeltaTable
-from tailrace.errors import MasterKeyError, TailraceError
+from tailrace.errors import MasterKeyError, NotFound, TailraceError
 from tailrace.keys import Key
 
 _TEXT, _COUNT, _MOMENT = pa.string(), pa.int64(), pa.timestamp("us", "UTC")
@@ -107,8 +107,10 @@ def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
     return pa.Table.from_pylist([_identity(entry, table) | _state(snapshot) | row], _DETAIL)
 
 
-def history(table: DeltaTable, limit: int | None) -> pa.Table:
-    versions = table.log.versions()[::-1][:limit]
+def history(table: DeltaTable, limit: int | None, newest: int | None = None) -> pa.Table:
+    """Without the commits that a clean-up of the log removes meanwhile."""
+    existing = table.log.versions()
+    versions = range(existing[-1] if newest is None else min(newest, existing[-1]), existing.start - 1, -1)[:limit]
 
     @cache
     def key() -> Key | None:
@@ -116,7 +118,13 @@ def history(table: DeltaTable, limit: int | None) -> pa.Table:
             return table.key_for(table.log.snapshot().metadata)
         return None
 
-    return pa.Table.from_pylist([_history_row(table.log.commit(version), key) for version in versions], _HISTORY)
+    rows = []
+    for version in versions:
+        try:
+            rows.append(_history_row(table.log.commit(version), key))
+        except NotFound:
+            break
+    return pa.Table.from_pylist(rows, _HISTORY)
 
 
 def _listed(entry: TableEntry, table: DeltaTable) -> dict[str, Any]:
@@ -183,4 +191,4 @@ def type_name(kind: pa.DataType) -> str:
         return f"MAP({type_name(kind.key_type)}, {type_name(kind.item_type)})"
     if pa.types.is_struct(kind):
         return f"STRUCT({', '.join(f'{field.name} {type_name(field.type)}' for field in kind.fields)})"
-    return _TYPE_NAMES[kind]
+    return _TYPE_NAMES.get(kind) or str(kind).partition("<")[0].upper()  # Only a query's result has others.

@@ -36,6 +36,10 @@ _OUT_OF_MEMORY = (
 )
 
 
+class OutOfMemory(SqlError):
+    pass
+
+
 class Engine:
     def __init__(self, sandboxed: bool = False) -> None:
         """A `sandboxed` one reaches nothing but the tables that it is given."""
@@ -146,7 +150,7 @@ class Engine:
                     raise scan.failure from scan.failure.__cause__
             if "Out of Memory Error" in str(error):
                 limit = self._value("current_setting('memory_limit')")
-                raise SqlError(f"The query needs more than its {limit} of memory.", _OUT_OF_MEMORY) from None
+                raise OutOfMemory(f"The query needs more than its {limit} of memory.", _OUT_OF_MEMORY) from None
             raise SqlError(str(error).strip()) from None
 
     def _limit_memory(self) -> None:

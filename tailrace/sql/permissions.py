@@ -10,7 +10,9 @@ from tailrace.sql.names import read_new_name
 from tailrace.sql.tokens import Cursor, Kind
 from tailrace.users import Access
 
-_USERS = pa.schema({"name": pa.string(), "has_password": pa.bool_(), "created_at": pa.timestamp("us", "UTC")})
+_USERS = pa.schema(
+    {"name": pa.string(), "has_password": pa.bool_(), "created_at": pa.timestamp("us", "UTC"), "is_admin": pa.bool_()}
+)
 _GRANTS = pa.schema(dict.fromkeys(("user", "database", "access"), pa.string()))
 
 
@@ -18,6 +20,7 @@ _GRANTS = pa.schema(dict.fromkeys(("user", "database", "access"), pa.string()))
 class CreateUser:
     name: str
     password: str | None = field(repr=False)
+    is_admin: bool
     if_not_exists: bool
 
     def run(self, context: Context) -> pa.Table:
@@ -26,7 +29,7 @@ class CreateUser:
             if self.if_not_exists:
                 return confirmation(f"User {taken[0]} exists already.")
             raise SqlError(f"User {taken[0]} exists already.", "Choose another name, or use ALTER USER.")
-        context.users.add(self.name, self.password)
+        context.users.add(self.name, self.password, self.is_admin)
         return confirmation(f"Created user {self.name}.")
 
 
@@ -44,12 +47,27 @@ class AlterUser:
 
 
 @dataclass(frozen=True)
+class SetAdmin:
+    name: str
+    is_admin: bool
+
+    def run(self, context: Context) -> pa.Table:
+        context.require_owner("choose admins")
+        if not self.is_admin:
+            _refuse_lockout(context, self.name)
+        name = context.users.find(self.name)
+        context.users.set_admin(name, self.is_admin)
+        return confirmation(f"{name} is now an admin." if self.is_admin else f"{name} is no longer an admin.")
+
+
+@dataclass(frozen=True)
 class DropUser:
     name: str
     if_exists: bool
 
     def run(self, context: Context) -> pa.Table:
         context.require_owner("drop users")
+        _refuse_lockout(context, self.name)
         try:
             name = context.users.find(self.name)
         except NotFound:
@@ -108,9 +126,14 @@ class ShowGrants:
 def parse(cursor: Cursor) -> Statement | None:
     if cursor.accept("CREATE", "USER"):
         if_not_exists, name = cursor.accept("IF", "NOT", "EXISTS"), read_new_name(cursor, "user")
-        return CreateUser(name, None if cursor.at_end else _password(cursor), if_not_exists)
+        is_admin = cursor.accept("ADMIN")
+        password = None if cursor.at_end else _password(cursor)
+        return CreateUser(name, password, is_admin or cursor.accept("ADMIN"), if_not_exists)
     if cursor.accept("ALTER", "USER"):
-        return AlterUser(cursor.name("a user name"), _password(cursor))
+        name = cursor.name("a user name")
+        if (is_admin := cursor.accept("ADMIN")) or cursor.accept("NOT", "ADMIN"):
+            return SetAdmin(name, is_admin)
+        return AlterUser(name, _password(cursor))
     if cursor.accept("DROP", "USER"):
         if_exists = cursor.accept("IF", "EXISTS")
         return DropUser(cursor.name("a user name"), if_exists)
@@ -167,6 +190,11 @@ def _is_oneself(context: Context, name: str) -> bool:
     return context.user is not None and context.user.casefold() == name.casefold()
 
 
+def _refuse_lockout(context: Context, name: str) -> None:
+    if _is_oneself(context, name):
+        raise SqlError("Admins cannot drop or demote themselves.", "Ask another admin.")
+
+
 def _sees_users(context: Context) -> bool:
     """Whoever may grant needs to know to whom."""
-    return context.is_owner or bool(context.databases(Access.ADMIN))
+    return context.is_admin or bool(context.databases(Access.ADMIN))

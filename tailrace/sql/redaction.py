@@ -3,7 +3,7 @@
 import difflib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 MASK = "***"
 _PIECE = re.compile(
@@ -18,7 +18,11 @@ _IMPORT_OPTION = re.compile("(?i)access_key|secret_key|security_token")
 _URL = re.compile(r"(?s)://(?P<login>.*@)?[^?#]*(?:[?#](?P<query>.*[^'\"`]))?")
 _AFTER_STRAY_QUOTE = re.compile(r"[^\s,;)][^\n']*(?=')")
 """The rest of a secret whose own quote was not doubled, which may pass for a comment or another statement."""
-_PLAIN_IN_USER_STATEMENTS = frozenset({"WITH", "SET", "PASSWORD", "IDENTIFIED", "BY", "=", "NULL", ";"})
+_PLAIN_IN_USER_STATEMENTS = frozenset({"WITH", "SET", "PASSWORD", "IDENTIFIED", "BY", "=", "NULL", "NOT", "ADMIN", ";"})
+_WORDS_BEFORE_VALUES = frozenset({"SELECT", "VALUES", "WHERE", "UPDATE", "MERGE", "COMMENT"})
+_ASSIGNED_SECRET = re.compile(
+    r"(?i)(?:password|identified by|access_key|secret_key|security_token)[ =]*'((?:''|[^'])*)"
+)
 Piece = re.Match[str]
 
 
@@ -34,11 +38,43 @@ def redact(text: str, start: int = 0, stop: int | None = None) -> str:
 
 def secrets_in(text: str, certain: bool = False) -> list[range]:
     """Unless only the `certain` ones are wanted, also all strings and comments that stand near a secret."""
+    return _joined(span for pieces in _statements(text) for span in _secrets_of(pieces, certain))
+
+
+def credentials_in(text: str) -> list[range]:
+    """What a saved script must lack, also where it is commented out. The addresses in a query are only values."""
+    spans: list[range] = []
+    for pieces in _statements(text):
+        code = [piece for piece in pieces if not piece["comment"]]
+        words = {piece[0].upper() for piece in code}
+        if _after_user_name(code) is not None or "COPY" in words or words.isdisjoint(_WORDS_BEFORE_VALUES):
+            spans += _secrets_of(pieces, certain=True)
+        for comment in (piece for piece in pieces if piece["comment"]):
+            spans += (range(*found.span(1)) for found in _ASSIGNED_SECRET.finditer(text, *comment.span()))
+    return _joined(spans)
+
+
+def without_credentials(text: str) -> str:
+    for span in reversed(credentials_in(text)):
+        text = text[: span.start] + MASK + text[span.stop :]
+    return text
+
+
+def lacks_credentials(text: str) -> bool:
+    """Whether a mask stands where a statement needs a secret."""
+    code = _PIECE.sub(lambda piece: " " if piece["comment"] else piece[0], text)
+    return any(code[span.start : span.stop] == MASK for span in credentials_in(code))
+
+
+def _statements(text: str) -> list[list[Piece]]:
     statements: list[list[Piece]] = [[]]
     for piece in _PIECE.finditer(text):
         statements[-1].append(piece)
         statements += [[]] if piece[0] == ";" else []
-    spans = (span for pieces in statements for span in _secrets_of(pieces, certain))
+    return statements
+
+
+def _joined(spans: Iterable[range]) -> list[range]:
     joined: list[range] = []
     for span in sorted(filter(None, spans), key=lambda span: span.start):
         if joined and span.start <= joined[-1].stop:

@@ -1,0 +1,33 @@
+"""Numbers and times as pages show them. Symbols of units are the same in every language."""
+
+from datetime import UTC, datetime
+
+Moment = datetime | float
+NOTHING = "—"
+
+
+def number(count: float | None) -> str:
+    return NOTHING if count is None else f"{count:,.0f}"
+
+
+def size(byte_count: float | None) -> str:
+    if byte_count is None:
+        return NOTHING
+    units = "B", "KiB", "MiB", "GiB", "TiB"
+    power = min(max(int(byte_count).bit_length() - 1, 0) // 10, len(units) - 1)
+    return f"{byte_count / 1024**power:,.1f}".removesuffix(".0") + f" {units[power]}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    amount, unit = (seconds, "s") if seconds < 120 else (seconds / 60, "min")
+    return f"{amount:.1f}".removesuffix(".0") + f" {unit}"
+
+
+def as_datetime(moment: Moment) -> datetime:
+    return moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
+
+
+def utc(moment: Moment) -> str:
+    return f"{as_datetime(moment):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,41 @@
+"""Errors as HTTP answers them."""
+
+import logging
+
+from tailrace.errors import AccessDenied, CommitConflict, MasterKeyError, NotFound, StorageError, TailraceError
+from tailrace.imports.errors import PlaceRefused
+
+logger = logging.getLogger(__name__)
+
+_STATUSES = {
+    AccessDenied: 403,
+    PlaceRefused: 403,
+    NotFound: 404,
+    CommitConflict: 409,
+    StorageError: 503,
+    MasterKeyError: 503,
+}
+
+
+class Refusal(TailraceError):
+    def __init__(self, cause: str, remedy: str, status: int = 400, retry_seconds: int | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.status, self.retry_seconds = status, retry_seconds
+
+    def __reduce__(self) -> tuple[type, tuple[str, str, int]]:
+        return Refusal, (self.cause, self.remedy, self.status)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Retry-After": str(self.retry_seconds)} if self.retry_seconds else {}
+
+
+def refusal_for(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, TailraceError):
+        status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+        return Refusal(error.cause, error.remedy, status)
+    # Not its message, except for debugging: a library's may quote a row or a password.
+    logger.error("Unexpected %s", type(error).__name__, exc_info=error if logger.isEnabledFor(logging.DEBUG) else None)
+    return Refusal(f"Unexpected {type(error).__name__}.", "Run the console with --debug and report the trace.", 500)
