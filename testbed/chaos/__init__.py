@@ -1,0 +1,1 @@
+"""The chaos run, and the rig that the tests of the failpoints share with it. See docs/reliability.md."""

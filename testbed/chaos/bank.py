@@ -1,0 +1,125 @@
+"""The workload of one source: transfers between accounts, a journal without a key, and DDL."""
+
+import contextlib
+import itertools
+import random
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import psycopg
+import pymysql
+
+from testbed.databases import Database
+from testbed.servers import eventually
+
+ACCOUNTS, OPENING_BALANCE = 150, 1000
+TOTAL = ACCOUNTS * OPENING_BALANCE
+CHUNK_ROWS = 60
+"""So that `accounts` is read in chunks, and the other tables whole."""
+CHANGES = ("add-column", "drop-column", "rename-column", "widen-column", "fill-column", "truncate", "create-or-drop")
+_PAUSE_SECONDS = 0.08
+_JOURNAL_ENTRIES = 200
+
+
+class Bank:
+    def __init__(self, database: Database, seed: int) -> None:
+        self.database, self._random = database, random.Random(seed)
+        self.transactions = 0
+        self._numbers, self._turn, self._stop = itertools.count(ACCOUNTS + 1), threading.Lock(), threading.Event()
+        self._extra_columns: list[str] = []
+        self._spare_table: str | None = None
+        rows = ", ".join(f"({n}, {n}, {OPENING_BALANCE}, 0)" for n in range(ACCOUNTS))
+        database.execute(
+            "CREATE TABLE accounts (id BIGINT PRIMARY KEY, owner INT, balance DECIMAL(14,2), marker INT)",
+            f"INSERT INTO accounts VALUES {rows}",
+            "CREATE TABLE journal (entry BIGINT, note VARCHAR(40), marker INT)",
+            *(["ALTER TABLE journal REPLICA IDENTITY FULL"] if database.kind == "postgres" else []),
+        )
+        self._thread = threading.Thread(target=self._keep_writing, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        assert self._thread.is_alive(), "the workload itself stopped"
+        with self._turn:
+            yield
+
+    def mark(self, marker: int) -> None:
+        """Leave the number in every table."""
+        spare = [f"UPDATE {self._spare_table} SET marker = {marker}"] if self._spare_table else []
+        self.database.execute(
+            "BEGIN",
+            f"UPDATE accounts SET marker = {marker} WHERE owner = 0",
+            f"INSERT INTO journal VALUES ({next(self._numbers)}, 'marker', {marker})",
+            *spare,
+            "COMMIT",
+        )
+
+    def change(self, kind: str) -> str | None:
+        """Run one of CHANGES. Return the table that the product may have to re-read for it."""
+        columns, name = self._extra_columns, f"extra_{next(self._numbers)}"
+        if kind == "truncate":
+            self._run("TRUNCATE TABLE journal")
+            return None
+        if kind == "create-or-drop":
+            return self._create_or_drop(name)
+        if len(columns) > 3 or (columns and kind == "drop-column"):
+            self._run(f"ALTER TABLE accounts DROP COLUMN {columns.pop(0)}")
+        elif columns and kind == "rename-column":
+            self._run(f"ALTER TABLE accounts RENAME COLUMN {columns.pop()} TO {name}")
+            columns.append(name)
+        elif columns and kind == "widen-column":
+            clause = "MODIFY {} BIGINT" if self.database.kind == "mysql" else "ALTER COLUMN {} TYPE BIGINT"
+            self._run(f"ALTER TABLE accounts {clause.format(columns[-1])}")
+        else:
+            self._run(f"ALTER TABLE accounts ADD COLUMN {name} INT" + (" DEFAULT 7" if kind == "fill-column" else ""))
+            columns.append(name)
+        return "accounts"
+
+    def _create_or_drop(self, name: str) -> str | None:
+        if self._spare_table:
+            self._run(f"DROP TABLE {self._spare_table}")
+            self._spare_table = None
+        else:
+            self._run(f"CREATE TABLE {name} (id INT PRIMARY KEY, marker INT)", f"INSERT INTO {name} VALUES (1, 0)")
+            self._spare_table = name
+        return self._spare_table
+
+    def _run(self, *statements: str) -> None:
+        """Between two transactions of the workload, with which it could deadlock."""
+        with self._turn:
+            self.database.execute(*statements)
+
+    def _keep_writing(self) -> None:
+        while not self._stop.is_set():
+            # The server may have crashed, or the transaction may name a column that has just gone.
+            lost = psycopg.OperationalError, psycopg.errors.UndefinedColumn, pymysql.OperationalError
+            with contextlib.suppress(*lost), eventually(self.database.connect, 300) as connection:
+                while not self._stop.wait(_PAUSE_SECONDS):
+                    with self._turn:
+                        self._transact(connection.cursor())
+
+    def _transact(self, cursor: Any) -> None:
+        cursor.execute("BEGIN")
+        for _ in range(self._random.choice([1, 1, 1, 2, 3, 12])):
+            for statement in self._transfer():
+                cursor.execute(statement)
+        cursor.execute("ROLLBACK" if self._random.random() < 0.05 else "COMMIT")
+        self.transactions += 1
+
+    def _transfer(self) -> Iterator[str]:
+        payer, payee = self._random.sample(range(ACCOUNTS), 2)
+        amount, number, roll = self._random.randrange(1, 9999) / 100, next(self._numbers), self._random.random()
+        extras = "".join(f", {column} = {number}" for column in self._extra_columns[-1:])
+        yield f"UPDATE accounts SET balance = balance - {amount}{extras} WHERE owner = {payer}"
+        yield f"INSERT INTO journal VALUES ({number}, '{payer} → {payee}: {amount}', 0)"
+        if roll < 0.1:
+            yield f"UPDATE accounts SET id = {number} WHERE owner = {payee}"
+        elif roll < 0.15:
+            yield f"DELETE FROM journal WHERE entry < {number - _JOURNAL_ENTRIES}"
+        yield f"UPDATE accounts SET balance = balance + {amount} WHERE owner = {payee}"

@@ -1,0 +1,57 @@
+"""What operators and applications do meanwhile. Each takes the rig and the name of a source."""
+
+import uuid
+from collections.abc import Callable
+
+from pipeline.kafka.lineage import LineageRecord
+from testbed.chaos.fleet import FENCED
+from testbed.chaos.rig import Rig
+from testbed.servers import eventually
+
+Chore = Callable[[Rig, str], None]
+
+
+def compact(rig: Rig, source: str) -> None:
+    rig.command("sql", f"OPTIMIZE {source}.accounts; OPTIMIZE {source}.journal")
+
+
+def vacuum(rig: Rig, source: str) -> None:
+    script = "; ".join(f"VACUUM {source}.{table} RETAIN 0 HOURS" for table in ("accounts", "journal"))
+    rig.command("sql", script, config=rig.configs.vacuum)
+
+
+def rotate_keys(rig: Rig, _: str) -> None:
+    rig.command("keys", "rotate")
+
+
+def resync(rig: Rig, source: str) -> None:
+    rig.may_reread.add(f"{source}.*")
+    rig.fleet.excuses.add(FENCED)  # The command captures by itself if no daemon does just then.
+    rig.command("resync", f"{source}.accounts", f"{source}.journal")
+
+
+def drop_and_purge(rig: Rig, _: str) -> None:
+    """The short life of a managed table, in a script that can be run again after any of its steps."""
+    first, second = (f"scratch.t_{uuid.uuid4().hex[:8]}" for _ in range(2))
+    rig.command(
+        "sql",
+        f"CREATE DATABASE IF NOT EXISTS scratch; DROP TABLE IF EXISTS {first} PURGE;"
+        f" DROP TABLE IF EXISTS {second} PURGE; CREATE TABLE {first} AS SELECT 1 AS id;"
+        f" DROP TABLE {first}; UNDROP TABLE {first}; ALTER TABLE {first} RENAME TO {second}; DROP TABLE {second} PURGE",
+    )
+
+
+def change_schema(rig: Rig, source: str, kind: str = "add-column") -> None:
+    with rig.world[source].uptime:
+        if table := rig.banks[source].change(kind):
+            rig.may_reread.add(f"{source}.{table}")
+
+
+def end_lineage(rig: Rig, source: str) -> None:
+    """As a processor does that finds messages missing in Kafka."""
+    rig.may_reread.add(f"{source}.*")
+    eventually(LineageRecord(rig.auditor.warehouse, source).end)
+
+
+def let_flow(rig: Rig, source: str) -> None:
+    """The workload alone gets there."""

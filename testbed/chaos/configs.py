@@ -1,0 +1,64 @@
+"""The config files of a rig."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from testbed.chaos.auditor import AUDITOR_SINK
+from testbed.chaos.bank import CHUNK_ROWS
+from testbed.chaos.setup import Setup
+from testbed.chaos.world import World
+from testbed.s3 import ACCESS_KEY, REGION, SECRET_KEY
+
+_UPKEEP = """
+[upkeep]
+"""
+
+
+class Configs:
+    def __init__(self, home: Path, setup: Setup, world: World, databases: Mapping[str, str]) -> None:
+        """`databases` are the names on the sources' and the catalog's servers."""
+        self._setup, self._world, self._databases = setup, world, databases
+        self.prefix = databases[setup.sources[0]]
+        self.topic = f"{self.prefix}.changes"
+        self._bucket = world["s3"].server.bucket().url if setup.storage == "s3" else None
+        self.daemons, self.vacuum, self.auditor = (home / f"{name}.toml" for name in ("tailrace", "vacuum", "auditor"))
+        text = self._warehouse(linked=True) + self._sources() + self._sinks() + _UPKEEP
+        self.daemons.write_text(text)
+        self.vacuum.write_text(f'{text}[sinks.{AUDITOR_SINK}]\ntype = "file"\npath = "unused"\n{self._selection()}')
+        self.auditor.write_text(self._warehouse(linked=False, options='keep_dropped = "1ms"\n') + self._sources())
+
+    def _address(self, name: str, linked: bool = True) -> str:
+        host = self._world[name]
+        return f"127.0.0.1:{host.link.port if linked else host.server.port}"
+
+    def _warehouse(self, linked: bool, options: str = "") -> str:
+        text = f'[warehouse]\npath = "{self._bucket or "disk/warehouse"}"\n{options}'
+        if self._setup.catalog == "postgres":
+            # In clear, so that the link can tell a commit.
+            place = f"{self._address('catalog', linked)}/{self._databases['catalog']}?sslmode=disable"
+            text += f'catalog = "postgresql://postgres@{place}"\n'
+        if self._bucket:
+            text += f'[warehouse.s3]\nendpoint = "http://{self._address("s3", linked)}"\nregion = "{REGION}"\n'
+            text += f'access_key = "{ACCESS_KEY}"\nsecret_key = "{SECRET_KEY}"\n'
+        return text
+
+    def _sources(self) -> str:
+        text = ""
+        for name in self._setup.sources:
+            url = self._world[name].server.url(self._databases[name])
+            text += f'[sources.{name}]\nurl = "{url.replace(self._address(name, False), self._address(name))}"\n'
+            text += f'commit_interval = "400ms"\nsnapshot_chunk_rows = {CHUNK_ROWS}\n'
+        return text
+
+    def _sinks(self) -> str:
+        text = ""
+        if "broker" in self._setup.hosts:
+            text += f'[kafka]\nbootstrap_servers = "{self._address("broker")}"\ntopic_prefix = "{self.prefix}"\n'
+            text += f"transport = {'true' if self._setup.mode == 'kafka' else 'false'}\n"
+        for kind in self._setup.sinks:
+            place = 'path = "disk/events"' if kind == "file" else f'topic = "{self.topic}"'
+            text += f'[sinks.{kind}]\ntype = "{kind}"\n{place}\n{self._selection()}'
+        return text
+
+    def _selection(self) -> str:
+        return f"tables = {[f'{name}.*' for name in self._setup.sources]}\n"

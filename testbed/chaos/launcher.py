@@ -1,0 +1,106 @@
+"""The `tailrace` command with its failpoints armed, forked from a server that has done the imports."""
+
+import errno
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from pipeline import cli
+from tailrace import failpoints
+from tailrace.errors import StorageError, TailraceError
+from tailrace.storage import LocalStorage
+from testbed.chaos.sabotage import SABOTAGES
+from testbed.chaos.traps import FULL_DISK, LOST_ANSWER, Traps
+
+_FORKS = multiprocessing.get_context("forkserver")
+
+
+class Launch:
+    """One process of the product. SIGUSR1 makes it write its stacks to its log."""
+
+    def __init__(self, words: Sequence[str], log: Path, traps: Traps, sabotage: str | None) -> None:
+        self.log = log
+        log.write_text(f"$ tailrace {' '.join(words)}\n")
+        _FORKS.set_forkserver_preload(["testbed.chaos.preload"])
+        self._process = _FORKS.Process(target=_run, args=[words, log, traps, sabotage], daemon=True)
+        self._process.start()
+        self.pid = self._process.pid or 0
+        self.was_told_to_end = False
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.exitcode
+
+    def send(self, number: signal.Signals) -> None:
+        self.was_told_to_end |= number in (signal.SIGKILL, signal.SIGTERM)
+        try:
+            if self.exit_code is None:
+                os.kill(self.pid, number)
+        except ProcessLookupError:
+            pass
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+
+def _run(words: Sequence[str], log: Path, traps: Traps, sabotage: str | None) -> None:
+    with log.open("ab") as stream:
+        for descriptor in (1, 2):
+            os.dup2(stream.fileno(), descriptor)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+
+    def die_if_trapped(name: str) -> None:
+        if traps.springs(name):
+            print(f"Killed at the failpoint {name}", file=sys.stderr, flush=True)
+            traps.leave_note()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    failpoints.observer = die_if_trapped
+    _spoil_writes(traps)
+    _show_bugs()
+    if sabotage:
+        SABOTAGES[sabotage]()
+    sys.argv = ["tailrace", *words]
+    cli.main()
+
+
+def _spoil_writes(traps: Traps) -> None:
+    real_fsync = os.fsync
+
+    def fsync(descriptor: int) -> None:
+        if traps.is_armed(FULL_DISK):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real_fsync(descriptor)
+
+    def timing_out(put: Callable[..., object]) -> Callable[..., object]:
+        def put_and_time_out(*arguments: Any, **options: Any) -> object:
+            outcome = put(*arguments, **options)
+            if traps.springs(LOST_ANSWER):
+                raise StorageError(f"Cannot write {arguments[1]}: {os.strerror(errno.ETIMEDOUT)}.")
+            return outcome
+
+        return put_and_time_out
+
+    patch.object(os, "fsync", fsync).start()
+    for method in ("put", "put_if_absent"):
+        patch.object(LocalStorage, method, timing_out(getattr(LocalStorage, method))).start()
+
+
+def _show_bugs() -> None:
+    """As `--debug` does, which would also print the traceback of each error that is no bug."""
+    explained = cli._explained
+
+    def print_and_explain(error: Exception) -> TailraceError:
+        if not isinstance(error, TailraceError):
+            traceback.print_exception(error)
+        return explained(error)
+
+    patch.object(cli, "_explained", print_and_explain).start()

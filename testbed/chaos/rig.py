@@ -1,0 +1,126 @@
+"""One warehouse under a workload, with its daemons and its checks."""
+
+import contextlib
+import fnmatch
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tailrace.config import load_config
+from tailrace.kafka import Cluster
+from tailrace.kafka_config import KafkaCluster
+from testbed.chaos.audience import Audience, FileAudience, KafkaAudience
+from testbed.chaos.auditor import Auditor, rows_at
+from testbed.chaos.bank import Bank
+from testbed.chaos.configs import Configs
+from testbed.chaos.disk import Disk
+from testbed.chaos.fleet import Fleet
+from testbed.chaos.setup import Setup
+from testbed.chaos.traps import Traps
+from testbed.chaos.world import World
+
+_POLL_SECONDS = 0.1
+_START_SECONDS = 400
+"""The first start on a machine compiles the kernels."""
+_COMMAND_SECONDS = 120
+_COMMAND_ATTEMPTS = 3
+
+
+class Rig(contextlib.ExitStack):
+    """Its checks raise AssertionError."""
+
+    def __init__(self, home: Path, setup: Setup, world: World, seed: int) -> None:
+        super().__init__()
+        self.home, self.setup, self.world = home, setup, world
+        self.may_reread = {"*"}
+        """Patterns of the tables that the faults under way give a reason to re-read."""
+        self._marker, self._unfinished = 0, list[Sequence[str]]()
+        self._is_sound = False
+        try:
+            self._build(seed)
+            self.await_recovery(_START_SECONDS)
+        except BaseException:
+            self.close()
+            raise
+
+    def note(self, text: str) -> None:
+        with (self.home / "logs" / "actions.log").open("a") as log:
+            print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=log)
+
+    def command(self, *words: str, config: Path | None = None) -> None:
+        """One that a fault makes fail is run again after the recovery, and must then succeed."""
+        words = (*words, "-c", str(config or self.configs.daemons))
+        if self._run(words):
+            self._unfinished.append(words)
+
+    def await_recovery(self, limit: float) -> float:
+        """Write a marker, and check everything once it has come through. Return how many seconds that took."""
+        started, self._is_sound = time.monotonic(), False
+        self._marker += 1
+        with contextlib.ExitStack() as pauses:
+            expected = {}
+            for source, bank in self.banks.items():
+                pauses.enter_context(bank.paused())
+                bank.mark(self._marker)
+                expected |= {f"{source}.{name}": rows for name, rows in rows_at(bank.database).items()}
+            while behind := self.auditor.what_is_behind(expected, self._marker):
+                assert not self.fleet.failures, "\n".join(self.fleet.failures)
+                if time.monotonic() - started > limit:
+                    self.fleet.dump_stacks()
+                    raise AssertionError(f"no recovery within {limit:g} s: {behind}")
+                time.sleep(_POLL_SECONDS)
+            seconds = time.monotonic() - started
+            self.note(f"recovered in {seconds:.1f} s")
+            for table, reasons in self.auditor.conclude().items():
+                # A re-read would mend a loss, and so hide it.
+                is_explained = any(fnmatch.fnmatch(table, pattern) for pattern in self.may_reread)
+                assert is_explained, f"no fault explains the re-read of {table}: {sorted(reasons)}"
+        self.may_reread.clear()
+        self.fleet.review()
+        self.fleet.excuses.clear()
+        self._finish_commands()
+        self._is_sound = True
+        return seconds
+
+    def _build(self, seed: int) -> None:
+        home, setup, world = self.home, self.setup, self.world
+        for folder in ("logs", "traps"):
+            (home / folder).mkdir(parents=True)
+        self.traps = Traps(home / "traps")
+        self.disk = Disk(home / "disk", self.traps, setup.may_mount)
+        self.callback(lambda: self.disk.close(keep_files=not self._is_sound))
+        owners = [name for name in setup.hosts if name in (*setup.sources, "catalog")]
+        databases = {name: self.enter_context(world[name].server.database()) for name in owners}
+        self.configs = Configs(home, setup, world, {name: database.name for name, database in databases.items()})
+        self.banks = {
+            name: self.enter_context(contextlib.closing(Bank(databases[name], seed))) for name in setup.sources
+        }
+        audiences = [self._audience(kind) for kind in setup.sinks]
+        self.auditor = self.enter_context(contextlib.closing(Auditor(load_config(self.configs.auditor), audiences)))
+        self.fleet = Fleet(setup, self.configs.daemons, home / "logs", self.traps)
+        self.callback(self.fleet.close)
+
+    def _audience(self, kind: str) -> Audience:
+        if kind == "file":
+            return FileAudience(self.disk.path / "events")
+        address = self.world["broker"].server.address
+        Cluster(KafkaCluster(bootstrap_servers=address)).ensure_topic(self.configs.topic, 1, {})
+        return KafkaAudience(address, self.configs.topic)
+
+    def _run(self, words: Sequence[str]) -> str | None:
+        """Return its output if it failed."""
+        launch = self.fleet.start(words[0], words)
+        code = self.fleet.exit_code_of(launch, _COMMAND_SECONDS)
+        if code is None:
+            self.fleet.dump_stacks()
+        is_clean = code in (0, 1) or self.traps.has_killed(launch.pid)
+        assert is_clean, f"exit {code} in {launch.log.name}:\n{launch.output()[-1500:]}"
+        return launch.output() if code else None
+
+    def _finish_commands(self) -> None:
+        while self._unfinished:
+            words = self._unfinished.pop()
+            if words[0] == "resync":  # It would leave a re-read to the next faults; the tables are equal without it.
+                continue
+            outputs = (self._run(words) for _ in range(_COMMAND_ATTEMPTS))
+            assert not all(outputs), f"`tailrace {' '.join(words)}` keeps failing with no fault"

@@ -1,0 +1,40 @@
+"""How the product is deployed in one run."""
+
+from dataclasses import dataclass
+
+MODES, STORAGES, CATALOGS = ("one-process", "kafka"), ("local", "s3"), ("sqlite", "postgres")
+SOURCES, SINKS = ("mysql", "postgres"), ("file", "kafka")
+_PLACES = ("local", "sqlite"), ("s3", "postgres"), ("local", "postgres")
+
+
+@dataclass(frozen=True)
+class Setup:
+    mode: str = "one-process"
+    storage: str = "local"
+    catalog: str = "sqlite"
+    sources: tuple[str, ...] = SOURCES
+    sinks: tuple[str, ...] = SINKS
+    sabotage: str | None = None
+    may_mount: bool = True
+
+    @classmethod
+    def of(cls, seed: int) -> "Setup":
+        """Any six seeds in a row give every mode with every storage and catalog. S3 needs a Postgres catalog."""
+        return cls(MODES[(seed - 1) % len(MODES)], *_PLACES[(seed - 1) % len(_PLACES)])
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """One for each daemon."""
+        return ("capture", "process", "publish") if self.mode == "kafka" else ("all",)
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        needs = {
+            "catalog": self.catalog == "postgres",
+            "s3": self.storage == "s3",
+            "broker": self.mode == "kafka" or "kafka" in self.sinks,
+        }
+        return *self.sources, *(name for name, is_needed in needs.items() if is_needed)
+
+    def __str__(self) -> str:
+        return f"{self.mode}, {self.storage} storage, {self.catalog} catalog"
