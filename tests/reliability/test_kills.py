@@ -1,0 +1,86 @@
+"""Kills at every failpoint, and short chaos runs. They are in one file to share their servers."""
+
+import time
+
+import pytest
+
+from testbed.chaos.__main__ import main
+from testbed.chaos.failpoints import CHORES, failpoints_of, kill_at
+from testbed.chaos.faults import perform
+from testbed.chaos.plan import Action
+from testbed.chaos.rig import Rig
+from testbed.chaos.setup import Setup
+from testbed.chaos.world import World
+
+pytestmark = pytest.mark.slow
+
+PATIENCE = 180
+ONE_PROCESS = Setup("one-process", "local", "sqlite", may_mount=False)
+THROUGH_KAFKA = Setup("kafka", "s3", "postgres", sources=("postgres",), may_mount=False)
+# The processor replays from another place than one process does, and S3 has no rename.
+ONLY_KAFKA = [name for name in CHORES if name not in failpoints_of(ONE_PROCESS)]
+AGAIN_THROUGH_KAFKA = ["log-entry", "snapshot-chunk", "source-acknowledgement", "purge-log"]
+
+
+@pytest.fixture(scope="module")
+def world():
+    with World() as servers:
+        yield servers
+
+
+@pytest.fixture(scope="class")
+def rig(request, world, tmp_path_factory):
+    with Rig(tmp_path_factory.mktemp("rig"), request.cls.deployment, world, seed=1) as running:
+        yield running
+
+
+def kill_and_check(rig, name):
+    source = rig.setup.sources[list(CHORES).index(name) % len(rig.setup.sources)]
+    assert kill_at(rig, name, source, hit=1, patience=PATIENCE), f"no process got to {name}"
+    rig.await_recovery(PATIENCE)
+
+
+class TestOneProcess:
+    deployment = ONE_PROCESS
+
+    @pytest.mark.parametrize("name", failpoints_of(ONE_PROCESS))
+    def test_survives_a_kill(self, rig, name):
+        kill_and_check(rig, name)
+
+    def test_survives_failing_writes(self, rig):
+        perform(rig, [Action("lose answer", "storage", "mysql"), Action("full disk", "", "mysql", delay=0.5)])
+        rig.await_recovery(PATIENCE)
+
+
+class TestThroughKafka:
+    deployment = THROUGH_KAFKA
+
+    @pytest.mark.parametrize("name", [*ONLY_KAFKA, *AGAIN_THROUGH_KAFKA])
+    def test_survives_a_kill(self, rig, name):
+        kill_and_check(rig, name)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "failpoint", "complaint"),
+    [
+        ("no-replay-check", "table-commit", "against its source|re-read|was not there|part of a transaction"),
+        ("early-acknowledgement", "data-file", "against its source|re-read"),
+    ],
+)
+def test_a_missing_safeguard_is_caught(world, tmp_path, sabotage, failpoint, complaint):
+    def keep_killing():
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            kill_at(rig, failpoint, "postgres", hit=2, patience=PATIENCE)
+            rig.await_recovery(PATIENCE)
+
+    setup = Setup(sources=("postgres",), sinks=("file",), sabotage=sabotage, may_mount=False)
+    with Rig(tmp_path, setup, world, seed=1) as rig, pytest.raises(AssertionError, match=complaint):
+        keep_killing()
+
+
+def test_a_short_run(world, capsys):
+    exit_code = main(["--seed", "3", "--actions", "12", "--recovery-limit", str(PATIENCE)], world)
+    printed = capsys.readouterr().out
+    assert exit_code == 0, printed
+    assert printed.splitlines()[-1].startswith("chaos: no difference; ")

@@ -1,0 +1,63 @@
+import ast
+import itertools
+from pathlib import Path
+
+import pytest
+
+from testbed.chaos.failpoints import CHORES, failpoints_of
+from testbed.chaos.plan import bursts
+from testbed.chaos.setup import Setup
+from testbed.chaos.traps import Traps
+
+ROOT = Path(__file__).parents[2]
+SOURCES = [path for name in ("tailrace", "connectors", "sinks", "pipeline") for path in (ROOT / name).rglob("*.py")]
+
+
+def first_actions(seed, count):
+    return list(itertools.islice(itertools.chain.from_iterable(bursts(seed, Setup.of(seed))), count))
+
+
+def test_every_failpoint_of_the_source_is_known():
+    placed = [
+        node.args[0].value
+        for path in SOURCES
+        if "failpoint(" in (text := path.read_text())
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("failpoint")
+    ]
+    assert sorted(placed) == sorted(CHORES), "list each once in testbed/chaos/failpoints.py"
+
+
+def test_the_product_cannot_arm_a_failpoint():
+    importers = [path for path in SOURCES if "failpoints" in path.read_text()]
+    assert importers
+    for path in importers:
+        lines = {line.strip() for line in path.read_text().splitlines() if "failpoints" in line}
+        assert lines == {"from tailrace.failpoints import failpoint"}, path
+
+
+def test_a_seed_gives_the_same_actions():
+    assert first_actions(7, 300) == first_actions(7, 300) != first_actions(13, 300)
+
+
+def test_six_seeds_in_a_row_have_every_setup():
+    assert len({Setup.of(seed) for seed in range(5, 11)}) == 6
+
+
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_200_actions_have_every_fault(seed):
+    setup, drawn = Setup.of(seed), {(action.kind, action.target) for action in first_actions(seed, 230)}
+    assert drawn >= {("failpoint", name) for name in failpoints_of(setup)}
+    assert drawn >= set(itertools.product(["crash", "cut", "stall"], setup.hosts))
+    assert drawn >= set(itertools.product(["kill", "stop", "pause", "two owners", "frozen owner"], setup.roles))
+    assert {kind for kind, _ in drawn} >= {"lose log", "lose answer", "full disk", "compact", "vacuum", "rotate keys"}
+
+
+def test_a_trap_springs_once_at_its_hit(tmp_path):
+    harness, product = Traps(tmp_path), Traps(tmp_path)
+    harness.arm("log-entry", hit=3)
+    assert [product.springs("log-entry") for _ in range(5)] == [False, False, True, False, False]
+    assert harness.disarm("log-entry")
+    harness.arm("log-entry", hit=2)
+    assert not product.springs("log-entry")
+    assert not harness.disarm("log-entry")
