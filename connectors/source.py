@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tailrace.changes import (
     Alteration,
@@ -31,6 +31,23 @@ class SourceSettings:
     """Whether the table with this warehouse name is mirrored."""
     warehouse_id: str | None
     """32 hex digits that tell this warehouse from others on the same server; None before it is made."""
+
+
+class SlotRetention(NamedTuple):
+    is_lost: bool
+    retained_bytes: int | None = None
+    headroom_bytes: int | None = None
+    """None where the server sets no limit."""
+
+
+class BinlogRetention(NamedTuple):
+    seconds: float | None
+    """None where the server purges nothing by age."""
+    now: float
+    """By the server's clock."""
+
+
+Retention = SlotRetention | BinlogRetention
 
 
 class LogReader(Protocol):
@@ -103,6 +120,9 @@ class Source(Protocol):
 
         `copied` has, by table, transactions that its copy and its definition already reflect.
         """
+
+    def retention(self) -> Retention | None:
+        """What bounds how long the server keeps its log for us, where it can tell. Changes nothing."""
 
     def teardown(self) -> list[str]:
         """Remove what this warehouse made on the server, and name each thing removed."""

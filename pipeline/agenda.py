@@ -1,5 +1,6 @@
 """Which tables are to be read and why, at a pace that never keeps the source busy with re-reads."""
 
+import logging
 import math
 import time
 from collections import Counter
@@ -9,9 +10,12 @@ from pipeline.stream import Stream
 from pipeline.survey import SURVEY_SECONDS
 from tailrace.changes import Blocked, Outdated, Receipt
 from tailrace.errands import Errand, Errands
+from tailrace.holds import HOLD_REASON
 from tailrace.pause import RESYNC_REASON
 from tailrace.progress import SourceProgress, State, TableStatus
 from tailrace.stream_state import ALTERED_WHILE_READ
+
+logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
 _REFUSAL_PAUSE_SECONDS = 60.0
@@ -41,6 +45,7 @@ class Agenda:
         if not now and time.monotonic() - self._polled_at < _POLL_SECONDS:
             return False
         self._polled_at = time.monotonic()
+        self.poll_holds()
         self._statuses = self._progress.statuses()
         for name, status in self._statuses.items():
             if status.requested_at and status.requested_at != self._served_requests.get(name):
@@ -53,6 +58,20 @@ class Agenda:
             self._paused_until.pop(self.errands[id_].table, None)
             self._stream.refused_at.pop(self.errands[id_].table, None)
         return not earlier.keys() >= self.errands.keys()
+
+    def poll_holds(self) -> None:
+        """A paused table leaves the stream like any that needs a re-read, which it gets only once it is resumed."""
+        stream, source = self._stream, self._progress.source
+        earlier, stream.held = stream.held, set(self._progress.holds.on_tables(source))
+        for name in stream.held - earlier:
+            logger.info("%s.%s is paused", source, name)
+        for name in earlier - stream.held:
+            logger.info("%s.%s is resumed", source, name)
+            self._paused_until.pop(name, None)
+            self._scans[name] = 0
+        for name in sorted(name for name in stream.held if not self._is_behind(name)):
+            stream.close_log()
+            stream.send(Outdated(name, HOLD_REASON))
 
     def due(self, names: Iterable[str]) -> list[str]:
         asked = {errand.table for errand in self._unbegun_rereads()}
@@ -136,7 +155,7 @@ class Agenda:
         return name in self._statuses and self._statuses[name].state is State.PAUSED and not is_asked
 
     def _is_paused(self, name: str) -> bool:
-        if self._awaits_resync(name):
+        if name in self._stream.held or self._awaits_resync(name):
             return True
         now, refused_at = time.monotonic(), self._stream.refused_at.get(name)
         is_refused = refused_at is not None and (self._only_catch_up or now < refused_at + _REFUSAL_PAUSE_SECONDS)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 
+from pipeline.patience import Patience
 from pipeline.sources import open_source, stored_table
 from pipeline.survey import SURVEY_SECONDS
 from tailrace.catalog import TableKind
@@ -35,14 +36,16 @@ class Bystander:
         self._passed_at: float | None = None
         """The source's time when the checkpoint was first seen past the goal."""
         self._faultless_at = self._started_at = time.monotonic()
+        self._patience = Patience(source, "daemon", warehouse.config.monitoring.stall_timeout)
 
     def is_working(self) -> bool:
-        """Raises the other process's fault, if that lasts."""
+        """Raises the other process's fault if that lasts, and gives up on one that shows no sign of life."""
         if fault := self._progress.fault():
             if time.monotonic() - self._faultless_at > _RECOVERY_SECONDS:
                 raise fault
             return False
         self._faultless_at = time.monotonic()
+        self._patience.note((self._progress.checkpoint(), self._progress.readings()))
         return True
 
     def has_caught_up(self) -> bool:
@@ -50,7 +53,7 @@ class Bystander:
         checkpoint, has_seen_changes, statuses = (
             self._progress.checkpoint(),
             self._has_seen_changes(),
-            self._progress.statuses(),
+            self._progress.unheld_statuses(),
         )
         if not (checkpoint and checkpoint.position.includes(self._goal) and has_seen_changes):
             return False
@@ -71,6 +74,7 @@ class Bystander:
             return True
         statuses = self._progress.statuses()
         blocked = {name for name, status in statuses.items() if status.state in (State.BLOCKED, State.PAUSED)}
+        blocked |= self._progress.holds.on_tables(self._source).keys()
         unread = self._changed.keys() - blocked
         for entry in self._warehouse.catalog.tables(self._source):
             if (

@@ -8,6 +8,8 @@ from pipeline.inspection import Inspection
 from pipeline.readings import Readings
 from pipeline.stream import Stream
 from pipeline.survey import SURVEY_SECONDS, Survey
+from pipeline.vitals import Condition, report
+from tailrace import metrics
 from tailrace.changes import Blocked, Outdated, SourceTable, StreamStart
 from tailrace.errands import Errands
 from tailrace.errors import PositionLost
@@ -70,7 +72,8 @@ class Capture:
             if lost is None:
                 self._require_ceilings()
                 return
-            logger.warning("%s Every table will be re-read.", lost.cause)
+            logger.warning("%s Every table will be re-read.", lost.cause, extra={"kind": lost.kind()})
+            metrics.count_error(lost)
         start = self._source.start_stream()
         self._stream.send(StreamStart(start.identity, start.position, lost.cause.rstrip(".")) if lost else start)
         self._agenda.forget_pauses()
@@ -87,6 +90,7 @@ class Capture:
         stream, goal = self._stream, self._source.head() if self._only_catch_up else None
         self._survey, self._readings = Survey(stream, self._config), Readings(stream, self._agenda, self._config)
         self._progress.save_fault(None)
+        report(Condition.WORKING)
         while not stream.stop.is_set():
             if self._work(may_inspect=goal is None or stream.has_passed(goal)):
                 continue

@@ -2,28 +2,19 @@
 
 import contextlib
 import gc
+import logging
 import os
 import sys
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from pipeline import logs
+from pipeline import cli_pipeline, logs
+from pipeline.cli_options import DEFAULT_CONFIG, ConfigOption, FormatOption, UserOption, load
 from pipeline.output import OutputFormat
-from pipeline.roles import Role
-from tailrace.errors import ConfigError, TailraceError
-
-if TYPE_CHECKING:
-    from pipeline.service import Service
-    from tailrace.config import Config
-
-DEFAULT_CONFIG = Path("tailrace.toml")
-ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The config file.")]
-FormatOption = Annotated[OutputFormat, typer.Option("--format", help="arrow is an IPC stream.")]
-UserOption = Annotated[str | None, typer.Option("--user", metavar="NAME", help="Act with this user's rights.")]
+from tailrace.errors import TailraceError
 
 app = typer.Typer(
     help="Mirrors MySQL and Postgres into encrypted Delta Lake tables, with a change feed.",
@@ -72,7 +63,7 @@ def check(config: ConfigOption = DEFAULT_CONFIG) -> None:
     from pipeline.preflight import problems_of
 
     exit_code = 0
-    for subject, problem in problems_of(_load(config)):
+    for subject, problem in problems_of(load(config)):
         print(logs.printable_lines(f"{subject}: {problem}\n"))
         exit_code = max(exit_code, problem.exit_code)
     if exit_code:
@@ -80,65 +71,8 @@ def check(config: ConfigOption = DEFAULT_CONFIG) -> None:
     print("No problems found.")
 
 
-@app.command()
-def sync(config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Bring the tables and sinks up to the sources' position as of now, and exit."""
-    with _service(config, exit_code_if_cut_short=1) as service:
-        _exit_for(service.sync())
-
-
-@app.command()
-def run(
-    config: ConfigOption = DEFAULT_CONFIG,
-    role: Annotated[list[Role] | None, typer.Option(help="May be given more than once; all by default.")] = None,
-) -> None:
-    """Keep the tables and sinks current until stopped."""
-    with _service(config, exit_code_if_cut_short=0) as service:
-        _exit_for(service.run(frozenset(role or Role), config))
-
-
-@app.command()
-def status(config: ConfigOption = DEFAULT_CONFIG, output_format: FormatOption = OutputFormat.TABLE) -> None:
-    """Show each table's state, freshness and rows, and each sink's lag."""
-    from pipeline.output import write
-    from pipeline.status import status_of, without_gaps
-
-    found = status_of(_load(config))
-    shown = without_gaps(found) if output_format is OutputFormat.TABLE else found
-    write(shown.to_reader(), output_format, sys.stdout.buffer)
-
-
-@app.command()
-def verify(
-    tables: Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, all.")] = None,
-    repair: Annotated[bool, typer.Option("--repair", help="Re-read the tables that differ.")] = False,
-    config: ConfigOption = DEFAULT_CONFIG,
-) -> None:
-    """Compare every row with the source, and print the keys that differ."""
-    with _service(config, exit_code_if_cut_short=1) as service:
-        from pipeline.verification import Verification
-
-        verification = Verification(service)
-        findings = verification.verify(tables or [], repair)
-    for finding in findings:
-        print(logs.printable_lines("\n".join(finding.lines())))
-    _exit_for(verification.errors)
-    raise typer.Exit(0 if all(finding.is_good for finding in findings) else 1)
-
-
-@app.command()
-def resync(
-    tables: Annotated[list[str], typer.Argument(metavar="TABLE...")], config: ConfigOption = DEFAULT_CONFIG
-) -> None:
-    """Re-read tables from the source, and commit the difference."""
-    with _service(config, exit_code_if_cut_short=1) as service:
-        from pipeline.verification import Verification
-
-        verification = Verification(service)
-        obstacles = verification.resync(tables)
-    for table, obstacle in obstacles.items():
-        print(logs.printable_lines(f"{table}: not re-read: {obstacle}" if obstacle else f"{table}: re-read"))
-    _exit_for([*verification.errors, *filter(None, obstacles.values())])
+for command in cli_pipeline.COMMANDS:
+    app.command()(command)
 
 
 @app.command()
@@ -194,7 +128,7 @@ def teardown(source: str, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Remove the slot and publication that Tailrace made for SOURCE. The tables stay."""
     from pipeline.teardown import tear_down
 
-    removed = tear_down(_load(config), source)
+    removed = tear_down(load(config), source)
     print("\n".join(f"Removed {thing}." for thing in removed) or "There was nothing to remove from the server.")
 
 
@@ -206,6 +140,7 @@ def console(
     """Serve the web console and its API, until stopped."""
     from pipeline.console.server import serve
 
+    load(config)  # For its log format.
     serve(config, listen)
 
 
@@ -220,7 +155,7 @@ def rotate(
     """Move every table to a new master key. Rewrites no data; if interrupted, run it again."""
     from pipeline.rotation import rotate_keys
 
-    print("\n".join(rotate_keys(_load(config), new_key_file)))
+    print("\n".join(rotate_keys(load(config), new_key_file)))
 
 
 @catalog_app.command()
@@ -228,34 +163,7 @@ def recover(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Make the catalog again from the tables in storage, or add those that it lacks."""
     from pipeline import recovery
 
-    print(logs.printable_lines("\n".join(recovery.recover(_load(config)).lines())))
-
-
-def _load(path: Path) -> "Config":
-    from tailrace.config import load_config
-
-    return load_config(path)
-
-
-@contextlib.contextmanager
-def _service(path: Path, exit_code_if_cut_short: int) -> Iterator["Service"]:
-    from pipeline.supervisor import stop_on_signals
-
-    stop, config = stop_on_signals(exit_code_if_cut_short), _load(path)
-    if not (config.sources or config.sinks):
-        raise ConfigError(f"{path} has no source and no sink.", "Add a [sources.NAME] section with a url.")
-
-    from pipeline.progress_bars import ProgressBars
-    from pipeline.service import Service
-    from tailrace.warehouse import Warehouse
-
-    with Warehouse(config) as warehouse, ProgressBars() as bars:
-        yield Service(warehouse, stop, bars.watch)
-
-
-def _exit_for(errors: list[TailraceError]) -> None:
-    if errors:
-        raise typer.Exit(max(error.exit_code for error in errors))
+    print(logs.printable_lines("\n".join(recovery.recover(load(config)).lines())))
 
 
 def main() -> None:
@@ -282,7 +190,10 @@ def _run(words: list[str], debug: bool) -> int:
         pass  # The reader has what it wanted.
     except Exception as error:
         explained = _explained(error)
-        print(traceback.format_exc() if debug else logs.printable_lines(f"Error: {explained}"), file=sys.stderr)
+        if logs.is_json():
+            logging.getLogger(__name__).error("%s", explained, exc_info=debug)
+        else:
+            print(traceback.format_exc() if debug else logs.printable_lines(f"Error: {explained}"), file=sys.stderr)
         return explained.exit_code
     return 0
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 from pipeline.transport import PATIENCE_SECONDS
+from pipeline.vitals import as_helper
 from tailrace.changes import Message
 
 _QUEUED_MESSAGES = 10
@@ -19,7 +20,7 @@ class Handover:
         self.closing = False
         self._flushed: threading.Event | None = None
         self._failure: BaseException | None = None
-        self._worker = threading.Thread(target=self._run, args=[work], name=name, daemon=True)
+        self._worker = threading.Thread(target=self._run, args=[as_helper(name, work)], name=name, daemon=True)
 
     def start(self) -> None:
         self._worker.start()
@@ -42,11 +43,19 @@ class Handover:
         self._raise_failure()
         return is_set
 
-    def close(self, timeout: float | None = None) -> None:
+    def take(self) -> Message | threading.Event | None:
+        """For the worker. Like the wait in `close` it wakes now and then, so that it is not taken for a deadlock."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self.queue.get(timeout=PATIENCE_SECONDS)
+
+    def close(self, waits: bool = True) -> None:
         self.closing = True
         with contextlib.suppress(queue.Full):
             self.queue.put_nowait(None)
-        self._worker.join(timeout)
+        self._worker.join(PATIENCE_SECONDS)
+        while waits and self._worker.is_alive():
+            self._worker.join(PATIENCE_SECONDS)
 
     def _put(self, item: Message | threading.Event) -> bool:
         self._raise_failure()

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from pipeline.supervisor import in_background, keep_trying
+from pipeline.vitals import report_turn
 from tailrace.errors import StorageError
 from tailrace.warehouse import Warehouse
 
@@ -67,6 +68,7 @@ def keep_trying_under_leases(
             for name in names:
                 ended = ended and _await_lease(leases, warehouse, subject, name, ended, shared)
             if ended:
+                report_turn(True)
                 keep_trying(subject, lambda: task(ended), ended)
 
     keep_trying(subject, hold, stop)
@@ -82,6 +84,7 @@ def _await_lease(
             if ended := attempt.enter_context(lease(warehouse, name, stop, shared)):
                 leases.push(attempt.pop_all())
                 return ended
+        report_turn(False)
         if not announced:
             logger.warning("%s: another process mirrors this source; standing by to take over", subject)
         announced = True

@@ -31,7 +31,7 @@ class LocalTransport:
         self._handover.close()
 
     def _write(self) -> None:
-        while (item := self._handover.queue.get()) is not None and not self._handover.closing:
+        while (item := self._handover.take()) is not None and not self._handover.closing:
             if isinstance(item, threading.Event):
                 self._mirror.commit()
                 item.set()

@@ -6,11 +6,15 @@ import threading
 import time
 from collections.abc import Mapping
 
+from pipeline.hold_watch import HoldWatch
 from pipeline.sink_tables import BLOCKED_SECONDS, POLL_SECONDS, Delivery, SinkTables
+from pipeline.vitals import Condition, report
 from sinks.sink import Sink, SinkUnreachable
+from tailrace import metrics
 from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.errors import KafkaFenced, StorageError, TailraceError
 from tailrace.failpoints import failpoint
+from tailrace.holds import Kind
 from tailrace.sink_progress import Fault, SinkProgress
 from tailrace.warehouse import Warehouse
 
@@ -33,6 +37,7 @@ class Publication:
         self._name, self._sink, self._stop, self._goals = name, sink, stop, goals
         self._progress = SinkProgress(warehouse.catalog, name)
         self._progress.clear_faults()
+        self._hold = HoldWatch(warehouse.catalog, Kind.SINK, name)
         self._tables = SinkTables(warehouse, name, goals)
         self._delivery = self._empty_delivery()
         self._is_recovered = False
@@ -42,15 +47,23 @@ class Publication:
     def run(self) -> None:
         while not self._stop.is_set():
             try:
-                moved = self._advance()
+                is_paused = self._hold.holds_work()
+                moved = not is_paused and self._advance()
             except TailraceError as error:
                 self._is_recovered = False
-                self._stop.wait(self._pause_after(error))
+                self._rest(self._pause_after(error))
                 continue
-            if self._goals is not None and self._has_caught_up(self._goals):
+            if self._goals is not None and (is_paused or self._has_caught_up(self._goals)):
                 return
             if not moved:
                 self._stop.wait(POLL_SECONDS)
+
+    def _rest(self, seconds: float) -> None:
+        """In short steps: a destination may ask for an hour, which must not look like a deadlock."""
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0 and not self._stop.wait(min(left, 1.0)):
+            if self._hold.is_paused():
+                report(Condition.PAUSED)
 
     def _advance(self) -> bool:
         if not self._is_recovered:
@@ -64,6 +77,7 @@ class Publication:
             self._sink.deliver(delivery.parts)
             failpoint("sink-delivery")
             logger.debug("sink %s: delivered %s events", self._name, sum(map(len, delivery.parts)))
+            metrics.SINK_EVENTS.labels(self._name).inc(sum(map(len, delivery.parts)))
             delivery.parts = []
         if delivery.positions:
             self._tables.save(delivery.positions)
@@ -73,6 +87,7 @@ class Publication:
             self._progress.save_fault(None)
             self._fault, self._pause = None, _FIRST_PAUSE_SECONDS
             logger.info("sink %s: works again", self._name)
+        report(Condition.WORKING)
         return bool(delivery.positions)
 
     def _empty_delivery(self) -> Delivery:
@@ -91,6 +106,8 @@ class Publication:
         out_of_patience = time.monotonic() + pause > self._moved_at + PATIENCE_SECONDS
         if isinstance(error, KafkaFenced) or (self._goals is not None and (fault.blocks or out_of_patience)):
             raise error
+        metrics.count_error(error)
+        report(Condition.FAILING)
         if is_new and fault.blocks:
             logger.error("sink %s is blocked: %s\nTrying again every %g s.", self._name, error, BLOCKED_SECONDS)
         elif is_new:

@@ -7,13 +7,16 @@ import time
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from pipeline.hold_watch import HoldWatch
 from pipeline.lease import lease
 from pipeline.publication import PATIENCE_SECONDS, Publication, tables_behind
 from pipeline.sink_scope import Scope
 from pipeline.supervisor import Task, keep_trying
+from pipeline.vitals import report_turn
 from sinks.sink import Sink
 from tailrace.config import Config
 from tailrace.errors import TailraceError
+from tailrace.holds import Kind
 from tailrace.sink_config import FileSinkConfig, KafkaSinkConfig, WebhookSinkConfig
 from tailrace.sink_progress import SinkProgress
 from tailrace.warehouse import Warehouse
@@ -61,6 +64,7 @@ def open_sink(config: Config, name: str, warehouse_id: str) -> Sink:
 def _publish_if_free(warehouse: Warehouse, name: str, stop: threading.Event, goals: Mapping[str, int] | None) -> bool:
     # No source's name has a dot, so the two kinds of lease cannot meet.
     with lease(warehouse, f"sink.{name}", stop) as ended:
+        report_turn(ended is not None)
         if ended:
             with contextlib.closing(open_sink(warehouse.config, name, warehouse.id)) as sink:
                 Publication(warehouse, name, sink, ended, goals).run()
@@ -80,12 +84,16 @@ def _keep_current(warehouse: Warehouse, name: str, stop: threading.Event) -> Non
 
 
 def _catch_up(warehouse: Warehouse, name: str, stop: threading.Event) -> None:
+    hold = HoldWatch(warehouse.catalog, Kind.SINK, name)
+    if hold.holds_work():
+        return
     goals, unreadable = _goals(warehouse, name)
     if not goals and not unreadable:
         logger.warning("sink %s: no table matches %s", name, ", ".join(warehouse.config.sinks[name].tables))
     owner = _Owner(SinkProgress(warehouse.catalog, name), goals)
     while not (stop.is_set() or _publish_if_free(warehouse, name, stop, goals) or owner.has_caught_up()):
-        stop.wait(_LEASE_POLL_SECONDS)
+        if stop.wait(_LEASE_POLL_SECONDS) or hold.holds_work():
+            break
     if unreadable:
         raise unreadable[0]
 
@@ -124,6 +132,6 @@ class _Owner:
         if stalled_for > _SILENT_OWNER_SECONDS:
             raise TailraceError(
                 f"Another process holds this sink, and has published nothing for {stalled_for:.0f} s.",
-                "Check that `tailrace run` is not paused, and restart it if the sink's tables have changed.",
+                "Check that `tailrace run` is not frozen, and restart it if the sink's tables have changed.",
             )
         return False

@@ -89,7 +89,10 @@ class Readings:
                         stream.send(replace(message, reason=reason))
                     case SnapshotRows():
                         stream.send(message)
-                        has_moved |= self._give_turn(message)
+                        if self._give_turn(message):
+                            has_moved = True
+                            if not stream.stop.is_set():  # Which may have cut a transaction short.
+                                self._agenda.poll_holds()
                         if name not in stream.state.tables or stream.state.tables[name].snapshot_reason is None:
                             return
                     case SnapshotEnd():

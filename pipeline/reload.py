@@ -5,7 +5,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tailrace.config import Config, parse_config, read_config
@@ -76,14 +76,14 @@ class Reloader:
 
 @contextlib.contextmanager
 def until_changed(
-    warehouse: Warehouse, config: Config, source: str, stop: threading.Event
+    warehouse: Warehouse, config: Config, source: str, stop: threading.Event, is_paused: Callable[[], bool]
 ) -> Iterator[threading.Event]:
-    """An event that is set with `stop`, or once the source's options are no longer those of `config`."""
+    """An event that is set with `stop`, or once the source is paused or its options are not those of `config`."""
     ended = threading.Event()
 
     def watch() -> None:
         while not (stop.wait(_POLL_SECONDS) or ended.is_set()):
-            if warehouse.config.sources[source] is not config.sources[source]:
+            if warehouse.config.sources[source] is not config.sources[source] or is_paused():
                 break
         ended.set()
 

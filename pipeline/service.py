@@ -1,5 +1,6 @@
 """`sync` and `run`: the parts of the pipeline, put together. Each is imported only by the roles that use it."""
 
+import contextlib
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from pipeline.roles import Role
 from pipeline.source_work import SourceWork
 from pipeline.supervisor import Task, run_together
 from pipeline.upkeep import start_upkeep, upkeep_after_sync
+from pipeline.vitals import Part, Vitals, as_part
 from tailrace.changes import Message
 from tailrace.errands import Errand
 from tailrace.errors import KafkaFenced, TailraceError, UsageError
@@ -24,10 +26,16 @@ _SOURCE_ROLES = {Role.CAPTURE, Role.PROCESS}
 
 
 class Service:
-    def __init__(self, warehouse: Warehouse, stop: threading.Event, watch: Callable[[str, Message], None]) -> None:
+    def __init__(
+        self,
+        warehouse: Warehouse,
+        stop: threading.Event,
+        watch: Callable[[str, Message], None],
+        vitals: Vitals | None = None,
+    ) -> None:
         """`watch` is shown each source's messages as they are sent."""
         config = warehouse.config
-        self.warehouse, self._stop = warehouse, stop
+        self.warehouse, self._stop, self._vitals = warehouse, stop, vitals or Vitals()
         self._works = [SourceWork(warehouse, name, stop, partial(watch, name)) for name in config.sources]
         self._kafka = config.kafka if config.kafka and config.kafka.transport and config.sources else None
         if config.warehouse.encryption or self._kafka:
@@ -35,14 +43,14 @@ class Service:
 
     def sync(self) -> list[TailraceError]:
         """Catch up with every source, and then every sink. Return what stands in the way, having logged it."""
-        errors = run_together({work.name: partial(self._sync, work) for work in self._works}, self._stop)
+        errors = run_together(self._capture_tasks(self._sync, self._works), self._stop)
         errors += run_together(self._sink_tasks(only_catch_up=True), self._stop)
         if self._stop.is_set():
             logger.error("Stopped before the sync was complete. Nothing is lost; run it again.")
             errors.append(TailraceError("The sync was stopped."))
         upkeep_after_sync(self.warehouse, self._stop)
         for work in self._works:
-            statuses = work.progress.statuses().values()
+            statuses = work.progress.unheld_statuses().values()
             errors += [TailraceError(s.reason, s.remedy) for s in statuses if s.state is State.BLOCKED]
         return errors
 
@@ -58,7 +66,7 @@ class Service:
                 errors[work.name] = error
                 raise
 
-        run_together({work.name: partial(run, work) for work in self._works if work.name in errands}, self._stop)
+        run_together(self._capture_tasks(run, [work for work in self._works if work.name in errands]), self._stop)
         if self._stop.is_set():
             raise TailraceError("Stopped before the end.", "Nothing is lost; run it again.")
         return errors
@@ -75,7 +83,18 @@ class Service:
             )
         Reloader(self.warehouse, config_path).start(self._stop)
         start_upkeep(self.warehouse, roles, self._stop)
-        return run_together(tasks, self._stop)
+        with self._exporting(roles):
+            return run_together(tasks, self._stop)
+
+    def _exporting(self, roles: frozenset[Role]) -> contextlib.AbstractContextManager[None]:
+        if self.warehouse.config.monitoring.listen is None:
+            return contextlib.nullcontext()
+        from pipeline.monitoring.exporter import exporting
+
+        return exporting(self.warehouse, self._works, self._vitals.parts(), roles)
+
+    def _capture_tasks(self, task: Callable[[SourceWork], None], works: Sequence[SourceWork]) -> dict[str, Task]:
+        return {work.name: as_part(self._vitals, Part(Role.CAPTURE, work.name), partial(task, work)) for work in works}
 
     def _sync(self, work: SourceWork) -> None:
         if self._kafka:
@@ -97,7 +116,7 @@ class Service:
             )
         from pipeline import one_process
 
-        return {work.name: partial(one_process.run, work) for work in self._works}
+        return self._capture_tasks(one_process.run, self._works)
 
     def _kafka_tasks(self, config: KafkaConfig, roles: frozenset[Role]) -> dict[str, Task]:
         if not roles & _SOURCE_ROLES:
@@ -106,9 +125,10 @@ class Service:
 
         found: dict[str, Task] = {}
         if Role.CAPTURE in roles:
-            found |= self._as_role({work.name: partial(tasks.run_capture, work, config) for work in self._works})
+            found |= self._as_role(self._capture_tasks(partial(tasks.run_capture, config=config), self._works))
         if Role.PROCESS in roles:
-            found |= self._as_role({"the processor": partial(tasks.run_process, self._works, config)})
+            process = as_part(self._vitals, Part(Role.PROCESS), partial(tasks.run_process, self._works, config))
+            found |= self._as_role({"the processor": process})
         return found
 
     def _as_role(self, tasks: Mapping[str, Task]) -> dict[str, Task]:
@@ -134,5 +154,5 @@ class Service:
         from pipeline.publisher import sink_tasks
 
         tasks = sink_tasks(self.warehouse, self._stop, only_catch_up)
-        # A sink may have the name of a source.
-        return {f"sink {name.removeprefix('sink ')}": task for name, task in tasks.items()}
+        parts = {name: Part(Role.PUBLISH, sink=name.removeprefix("sink ")) for name in tasks}
+        return {name: as_part(self._vitals, parts[name], task) for name, task in tasks.items()}

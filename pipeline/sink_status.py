@@ -6,16 +6,21 @@ from typing import Any
 
 from pipeline.sink_scope import Scope
 from tailrace.errors import TailraceError
+from tailrace.holds import Holds, Kind
 from tailrace.progress import State
 from tailrace.sink_progress import Fault, SinkProgress
 from tailrace.warehouse import Warehouse
+
+RETRYING = "retrying"
 
 
 def sink_rows(warehouse: Warehouse, sink: str) -> Iterator[dict[str, Any]]:
     """One for the sink, with the age of the oldest commit that it lacks, and one for each table that it cannot read."""
     config, record = warehouse.config.sinks[sink], SinkProgress(warehouse.catalog, sink).read()
+    hold = Holds(warehouse.catalog).on(Kind.SINK, sink)
+    paused = {"state": State.PAUSED, "reason": hold.reason, "remedy": hold.remedy} if hold else {}
     if not record.enrolled:
-        yield {"sink": sink, "state": State.PENDING, "reason": "it has not been started yet"}
+        yield {"sink": sink, "state": State.PENDING, "reason": "it has not been started yet"} | paused
         return
     shares = Scope(warehouse, sink).shares(record.positions)
     lag_versions, lag_seconds, troubled = 0, 0.0, []
@@ -37,9 +42,9 @@ def sink_rows(warehouse: Warehouse, sink: str) -> Iterator[dict[str, Any]]:
         row |= _columns_of(record.fault)
     elif not shares:
         row["reason"] = f"no table matches {', '.join(config.tables)}"
-    yield row
+    yield row | paused
     yield from troubled
 
 
 def _columns_of(fault: Fault) -> dict[str, Any]:
-    return {"state": State.BLOCKED if fault.blocks else "retrying", "reason": fault.reason, "remedy": fault.remedy}
+    return {"state": State.BLOCKED if fault.blocks else RETRYING, "reason": fault.reason, "remedy": fault.remedy}

@@ -7,8 +7,11 @@ from collections.abc import Callable, Sequence
 
 from pipeline.bystander import Bystander
 from pipeline.capture import Capture
+from pipeline.hold_watch import HoldWatch
 from pipeline.kafka.lineage import LineageEnded
 from pipeline.lease import POLL_SECONDS, lease
+from pipeline.outlet import Outlet
+from pipeline.reading_meter import ReadingMeter
 from pipeline.reload import until_changed
 from pipeline.sources import open_source
 from pipeline.stream import Stream
@@ -18,6 +21,7 @@ from tailrace.changes import Message
 from tailrace.config import Config
 from tailrace.errands import Errand, Errands
 from tailrace.errors import KafkaFenced, Retry, StorageError, TailraceError
+from tailrace.holds import Kind
 from tailrace.progress import SourceProgress
 from tailrace.warehouse import Warehouse
 
@@ -29,6 +33,7 @@ class SourceWork:
         self.warehouse, self.name, self.stop, self._watch = warehouse, name, stop, watch
         self.progress = SourceProgress(warehouse.catalog, name)
         self._errands = Errands(warehouse, name)
+        self.hold, self.outlet = HoldWatch(warehouse.catalog, Kind.SOURCE, name), Outlet()
         self.awaited: Sequence[Errand] = ()
         """Catching up lasts until these are answered."""
 
@@ -39,24 +44,33 @@ class SourceWork:
         return work
 
     def capture(self, open_transport: Callable[[], Transport], only_catch_up: bool) -> None:
-        """A daemon's capture ends cleanly when its source's options change, and another goes on from there."""
+        """A daemon's capture ends cleanly when its source is paused or changed, and another goes on from there."""
         if only_catch_up:
             self._capture(self.warehouse.config, open_transport, self.stop, only_catch_up)
             return
         while not self.stop.is_set():
+            if self.hold.holds_work():
+                self.stop.wait(POLL_SECONDS)
+                continue
             config = self.warehouse.config
-            with until_changed(self.warehouse, config, self.name, self.stop) as stop:
+            with until_changed(self.warehouse, config, self.name, self.stop, self.hold.is_paused) as stop:
                 self._capture(config, open_transport, stop, only_catch_up)
 
     def _capture(
         self, config: Config, open_transport: Callable[[], Transport], stop: threading.Event, only_catch_up: bool
     ) -> None:
+        meter = ReadingMeter(self.progress)
+
+        def watch(message: Message) -> None:
+            meter.watch(message)
+            self._watch(message)
+
         with (
             # First, so that Kafka's opens while the connector is imported.
             contextlib.closing(open_transport()) as transport,
             contextlib.closing(open_source(config, self.name, self.warehouse.id)) as source,
         ):
-            stream = Stream(source, transport, stop, self._watch)
+            stream = Stream(source, transport, stop, watch)
             Capture(stream, config.sources[self.name], self.progress, self._errands, only_catch_up).run()
 
     def saving_fault(self, task: Task) -> None:
@@ -73,6 +87,10 @@ class SourceWork:
         """Run the task under the lease, or wait until its holder has brought the tables up to now."""
         bystander = None
         while not self.stop.is_set():
+            if self.hold.holds_work():
+                if self.awaited and (hold := self.progress.holds.on(Kind.SOURCE, self.name)):
+                    raise hold.error()
+                return
             with lease(self.warehouse, lease_name, self.stop, shared) as ended:
                 if ended:
                     task(self.until(ended))

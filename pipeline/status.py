@@ -10,7 +10,9 @@ import pyarrow as pa
 from pipeline.sink_status import sink_rows
 from sinks.binlog.origin import Origin
 from tailrace.config import Config
+from tailrace.errands import Errands
 from tailrace.errors import TailraceError
+from tailrace.holds import Hold, Kind
 from tailrace.home import find_home
 from tailrace.pause import Paused, require_unpaused
 from tailrace.progress import SourceProgress, State, sources_with_progress
@@ -23,6 +25,8 @@ _SCHEMA = pa.schema(
         "sink": pa.string(),
         "state": pa.string(),
         "rows": pa.int64(),
+        "rows_read": pa.int64(),
+        "rows_estimated": pa.int64(),
         "version": pa.int64(),
         "complete_at": pa.timestamp("s", "UTC"),
         "lag_seconds": pa.float64(),
@@ -40,10 +44,16 @@ def status_of(config: Config) -> pa.Table:
         named = [{"source": name} for name in config.sources] + [{"sink": name} for name in config.sinks]
         return pa.Table.from_pylist([row | waiting for row in named], _SCHEMA)
     with Warehouse(config) as warehouse:
-        rows = [row for source in config.sources for row in _rows_of(warehouse, source)]
-        rows += [_left_behind(name) for name in sources_with_progress(warehouse.catalog) if name not in config.sources]
-        rows += [row for sink in config.sinks for row in sink_rows(warehouse, sink)]
-    return pa.Table.from_pylist(rows, _SCHEMA)
+        return pa.Table.from_pylist(status_rows(warehouse), _SCHEMA)
+
+
+def status_rows(warehouse: Warehouse) -> list[dict[str, Any]]:
+    """Each has every column, with None where it does not apply."""
+    config = warehouse.config
+    rows = [row for source in config.sources for row in _rows_of(warehouse, source)]
+    rows += [_left_behind(name) for name in sources_with_progress(warehouse.catalog) if name not in config.sources]
+    rows += [row for sink in config.sinks for row in sink_rows(warehouse, sink)]
+    return [dict.fromkeys(_SCHEMA.names) | row for row in rows]
 
 
 def without_gaps(status: pa.Table) -> pa.Table:
@@ -70,7 +80,11 @@ def _rows_of(warehouse: Warehouse, source: str) -> Iterator[dict[str, Any]]:
     progress = SourceProgress(warehouse.catalog, source)
     checkpoint, statuses = progress.checkpoint(), progress.statuses()
     entries = {entry.name: entry for entry in warehouse.catalog.tables(source)}
-    if fault := progress.fault():
+    readings, resyncing = progress.readings(), Errands(warehouse, source).tables_to_resync()
+    source_hold, table_holds = progress.holds.on(Kind.SOURCE, source), progress.holds.on_tables(source)
+    if source_hold:
+        yield {"source": source} | _paused_by(source_hold)
+    elif fault := progress.fault():
         yield {"source": source, "state": State.BLOCKED, "reason": fault.cause, "remedy": fault.remedy}
     elif checkpoint is None and not statuses:
         yield {"source": source, "state": State.PENDING, "reason": "it has not been synced yet"}
@@ -78,9 +92,11 @@ def _rows_of(warehouse: Warehouse, source: str) -> Iterator[dict[str, Any]]:
         row: dict[str, Any] = {"source": source, "table": name, "state": status.state}
         row |= {"reason": status.reason or None, "remedy": status.remedy or None}
         streams = status.state is State.STREAMING
-        if complete_at := checkpoint.complete_at if checkpoint and streams else status.complete_at:
+        if complete_at := status.fresh_as_of(checkpoint):
             row["complete_at"] = datetime.fromtimestamp(int(complete_at), UTC)
             row["lag_seconds"] = round(max(time.time() - complete_at, 0), 1)
+        if status.state is State.SNAPSHOTTING and name in readings:
+            row |= readings[name]._asdict()
         try:
             if name in entries:
                 snapshot = warehouse.open_table(entries[name]).log.snapshot()
@@ -94,4 +110,11 @@ def _rows_of(warehouse: Warehouse, source: str) -> Iterator[dict[str, Any]]:
             row |= {"state": State.PAUSED, "reason": pause.cause, "remedy": pause.remedy}
         except TailraceError as error:
             row |= {"state": State.BLOCKED, "reason": error.cause, "remedy": error.remedy}
-        yield row
+        if row["state"] is State.PAUSED and name in resyncing:
+            row |= {"state": State.PENDING, "reason": "it was resumed", "remedy": None}
+        hold = table_holds.get(name) or source_hold
+        yield row | _paused_by(hold) if hold else row
+
+
+def _paused_by(hold: Hold) -> dict[str, Any]:
+    return {"state": State.PAUSED, "reason": hold.reason, "remedy": hold.remedy}

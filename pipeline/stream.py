@@ -20,6 +20,8 @@ class Stream:
         self.blocked: dict[str, Blocked] = {}
         """What the tables' side was last told."""
         self.refused_at: dict[str, float] = {}
+        self.held: set[str] = set()
+        """The tables that a person has paused. Nothing is done to them."""
         self._reader: LogReader | None = None
 
     @property

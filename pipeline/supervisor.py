@@ -8,32 +8,42 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 
+from pipeline.vitals import Condition, report
 from tailrace.errors import Retry, TailraceError
 
 logger = logging.getLogger(__name__)
 
-STOP_SECONDS = 18
+STOP_SECONDS = 17
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 15.0
 Task = Callable[[], None]
 
 
-def stop_on_signals(exit_code_if_cut_short: int = 0) -> threading.Event:
-    """SIGTERM or SIGINT asks for a clean stop. A second one, or a long wait, ends the process, losing nothing."""
-    stop = threading.Event()
+class Stop(threading.Event):
+    was_signalled = False
+    """As opposed to set by a part that cannot go on."""
 
+
+def stop_on_signals(exit_code_if_cut_short: int = 0) -> Stop:
+    """SIGTERM or SIGINT asks for a clean stop. A second one, or a long wait, ends the process, losing nothing."""
+    stop, (signals, wakeup) = Stop(), os.pipe()
+
+    # Not in the handler, which waits for the main thread to leave a library's call, and may interrupt a lock's holder.
     def stop_in_time() -> None:
+        while os.read(signals, 1)[0] not in _STOP_SIGNALS:
+            pass
+        stop.was_signalled = True
         stop.set()
         time.sleep(STOP_SECONDS)
-        logger.warning("Still busy after %s s; leaving the rest to the next start.", STOP_SECONDS)
+        farewell = "Still busy after %s s; leaving the rest to the next start."
+        wait([in_background(lambda: logger.warning(farewell, STOP_SECONDS))], 0.5)  # The log may be what hangs.
         os._exit(exit_code_if_cut_short)
 
-    def ask_to_stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        # Not from here: the code that this handler interrupts may hold the event's lock.
-        in_background(stop_in_time)
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, ask_to_stop)
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda received, _: signal.signal(received, signal.SIG_DFL))
+    in_background(stop_in_time)
     return stop
 
 
@@ -47,6 +57,7 @@ def run_together(tasks: Mapping[str, Task], stop: threading.Event) -> list[Tailr
             tasks[name]()
         except TailraceError as error:
             logger.error("%s: %s", name, error, exc_info=logger.isEnabledFor(logging.DEBUG))
+            _count(error)
             errors.append(error)
         except BaseException as bug:
             bugs.append(bug)
@@ -72,6 +83,8 @@ def keep_trying(name: str, task: Task, stop: threading.Event) -> None:
         except TailraceError as error:
             if error.retry is not Retry.BACKOFF:
                 raise
+            _count(error)
+            report(Condition.FAILING)
             if time.monotonic() - started > 2 * _LONGEST_PAUSE_SECONDS:
                 pause, last_cause = _FIRST_PAUSE_SECONDS, ""
             if error.cause != last_cause and not stop.is_set():
@@ -79,6 +92,12 @@ def keep_trying(name: str, task: Task, stop: threading.Event) -> None:
             last_cause = error.cause
         stop.wait(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _count(error: TailraceError) -> None:
+    from tailrace import metrics  # Not before the signals are caught.
+
+    metrics.count_error(error)
 
 
 def in_background(call: Callable[[], object]) -> Future[object]:

@@ -44,17 +44,19 @@ class Survey:
         fit = [item for item in found if not isinstance(item, Blocked)]
         self._usable = [item.table if isinstance(item, Alteration) else item for item in fit]
         blocked = [item for item in found if isinstance(item, Blocked)]
-        for alteration in (item for item in found if isinstance(item, Alteration)):
+        held = stream.held & stream.state.tables.keys()
+        for alteration in (item for item in found if isinstance(item, Alteration) and item.earlier.name not in held):
             stream.close_log()
             stream.send(alteration)
         present = {table.name: table for table in self._usable}
-        settled = self._settled(self._differences(present, {item.table for item in blocked}))
+        settled = self._settled(self._differences(present, held | {item.table for item in blocked}))
         self.readable = {name: table for name, table in present.items() if name not in self._suspicions}
         for name, table in settled.items():
             if table and name in stream.state.tables:
                 stream.send(Outdated(name, "its definition changed at the source"))
         doubtful = self._suspicions.keys() & stream.state.tables.keys()
-        names = tuple(sorted({*self.readable, *doubtful, *(item.table for item in blocked)}))
+        kept = filter(self._config.selects, held)
+        names = tuple(sorted({*self.readable, *doubtful, *kept, *(item.table for item in blocked)}))
         dropped = tuple(sorted(name for name, table in settled.items() if table is None))
         inventory = Inventory(names, dropped, tuple(it for it in stream.state.tables if not self._config.selects(it)))
         if inventory.dropped or names != (self._inventory and self._inventory.tables):
@@ -74,13 +76,13 @@ class Survey:
         for blocked in self._stream.source.follow(self._usable):
             self._stream.refuse(blocked)
 
-    def _differences(self, present: dict[str, SourceTable], blocked: set[str]) -> dict[str, SourceTable | None]:
+    def _differences(self, present: dict[str, SourceTable], set_aside: set[str]) -> dict[str, SourceTable | None]:
         tables, differences = self._stream.state.tables, dict[str, SourceTable | None]()
         for name, known in tables.items():
             if name in present:
                 if known.reread_reason is None and present[name] != known.table:
                     differences[name] = present[name]
-            elif name not in blocked and self._config.selects(name) and not known.table.own_log:
+            elif name not in set_aside and self._config.selects(name) and not known.table.own_log:
                 differences[name] = None
         # A new table may be one of those under another name.
         return differences | {name: present[name] for name in present.keys() - tables.keys() if differences}

@@ -9,6 +9,7 @@ from pipeline.service import Service
 from tailrace.catalog import TableKind
 from tailrace.errands import Errand, Errands, Verdict
 from tailrace.errors import TailraceError, UsageError
+from tailrace.holds import Kind
 from tailrace.pause import RESYNC_REASON
 from tailrace.progress import SourceProgress, State
 from tailrace.source_config import DatabaseSourceConfig
@@ -118,8 +119,11 @@ class Verification:
 
     def _obstacle(self, name: Name) -> TailraceError | None:
         source, table = name
-        status = self._progress(source).statuses().get(table)
-        if fault := self._progress(source).fault():
+        progress = self._progress(source)
+        status = progress.statuses().get(table)
+        if hold := progress.holds.on(Kind.SOURCE, source) or progress.holds.on(Kind.TABLE, ".".join(name)):
+            return hold.error()
+        if fault := progress.fault():
             return fault
         if status is None:
             return TailraceError("The source no longer has it, or the config leaves it out.", "Name another table.")

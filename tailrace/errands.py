@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from tailrace.catalog_schema.pipelines import ERRANDS
 from tailrace.formats import dump_document, load_document
+from tailrace.pause import RESYNC_REASON
 from tailrace.warehouse import Warehouse
 
 _ABANDONED_SECONDS = 7 * 24 * 3600
@@ -63,6 +64,9 @@ class Errands:
         query = query.filter_by(source=self._source, answer=None).order_by(ERRANDS.c.asked_at, ERRANDS.c.table_name)
         with self._catalog.transaction() as connection:
             return [Errand(*row) for row in connection.execute(query)]
+
+    def tables_to_resync(self) -> set[str]:
+        return {errand.table for errand in self.unanswered() if errand.reread_reason == RESYNC_REASON}
 
     def answer(self, errand: str, verdict: Verdict | None = None, sealed: bool = False) -> None:
         """The first answer stands, as a replay through Kafka may give another."""

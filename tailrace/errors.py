@@ -1,5 +1,6 @@
 """Errors that a user can act on. Each kind says whether trying again can help, and what to do."""
 
+import re
 from enum import Enum
 
 
@@ -20,6 +21,11 @@ class TailraceError(Exception):
         self.cause = cause
         if remedy is not None:
             self.remedy = remedy
+
+    @classmethod
+    def kind(cls) -> str:
+        """Its name in logs and metrics."""
+        return "other" if cls is TailraceError else re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
 
     def __str__(self) -> str:
         return f"{self.cause}\nFix: {self.remedy}"

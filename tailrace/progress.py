@@ -4,13 +4,14 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from tailrace.catalog import Catalog
-from tailrace.catalog_schema.pipelines import CHECKPOINTS, OWNERS, SOURCE_FAULTS, STATES
+from tailrace.catalog_schema.pipelines import CHECKPOINTS, OWNERS, READINGS, SOURCE_FAULTS, STATES
 from tailrace.errors import CommitConflict, TailraceError
+from tailrace.holds import Holds, Kind
 from tailrace.positions import Position
 
 
@@ -36,7 +37,7 @@ class State(StrEnum):
     STREAMING = "streaming"
     BLOCKED = "blocked"
     PAUSED = "paused"
-    """By RESTORE, until `resync`."""
+    """Stored only for the pause that RESTORE makes. A person's is a hold, which overlies the stored state."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,17 @@ class TableStatus:
     """Set to ask the capture for a re-read that it would not start by itself."""
     scan: Mapping[str, Any] | None = None
     """How far it has been read, while it is read in chunks and follows the log meanwhile."""
+
+    def fresh_as_of(self, checkpoint: Checkpoint | None) -> float | None:
+        streamed_to = checkpoint.complete_at if checkpoint and self.state is State.STREAMING else None
+        return streamed_to or self.complete_at
+
+
+class Reading(NamedTuple):
+    """How far the capture has got with a table's latest snapshot or re-read."""
+
+    rows_read: int
+    rows_estimated: int | None
 
 
 def sources_with_progress(catalog: Catalog) -> list[str]:
@@ -86,8 +98,24 @@ class SourceProgress:
         rows = self._rows(STATES)
         return {row.name: TableStatus(State(row.state), *row[3:]) for row in rows}
 
+    def unheld_statuses(self) -> dict[str, TableStatus]:
+        """Of the tables that nobody has paused, one by one or with their source."""
+        held = self.holds.on_tables(self.source)
+        statuses = {} if self.holds.on(Kind.SOURCE, self.source) else self.statuses()
+        return {name: status for name, status in statuses.items() if name not in held}
+
     def save_status(self, table: str, status: TableStatus | None) -> None:
         self._replace(STATES, vars(status) if status else None, name=table)
+
+    def readings(self) -> dict[str, Reading]:
+        return {row.name: Reading(row.rows_read, row.rows_estimated) for row in self._rows(READINGS)}
+
+    def save_reading(self, table: str, reading: Reading | None) -> None:
+        self._replace(READINGS, reading._asdict() if reading else None, name=table)
+
+    @property
+    def holds(self) -> Holds:
+        return Holds(self._catalog)
 
     @property
     def processing(self) -> "SourceProgress":

@@ -87,6 +87,7 @@ class StreamState:
                 for name in self.tables.keys() - set(message.tables):
                     self.needs_reread(name, "it was gone for a time")
             case Outdated(name):
+                self.abandon_snapshot(name)
                 self.needs_reread(name, message.reason)
             case SnapshotStart(table):
                 self.tables[table.name] = KnownTable(table, message.position, snapshot_reason=message.reason)

@@ -119,6 +119,9 @@ class DebeziumSource:
             followers.append(Follower(self._subscriptions[table.name], table, own, self._topics))
         return TopicReader(self._topics, followers, position, lambda: self._ends)
 
+    def retention(self) -> None:
+        """The database's log is Debezium's to watch."""
+
     def teardown(self) -> list[str]:
         return []
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from connectors.exclusion.reader import ExcludingReader, narrowed_rows
 from connectors.exclusion.rules import Rules, alteration_between
-from connectors.source import LogReader, Source
+from connectors.source import LogReader, Retention, Source
 from tailrace.changes import (
     Alteration,
     Blocked,
@@ -101,6 +101,9 @@ class ExcludingSource:
     ) -> LogReader:
         reader = self._source.tail(position, list(map(revealed, tables)), copied)
         return ExcludingReader(reader, tables, self._rules, self._known)
+
+    def retention(self) -> Retention | None:
+        return self._source.retention()
 
     def teardown(self) -> list[str]:
         return self._source.teardown()

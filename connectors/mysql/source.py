@@ -12,9 +12,10 @@ from connectors.mysql.catalog import Catalog
 from connectors.mysql.history import Identity
 from connectors.mysql.mariadb import preflight as mariadb_preflight
 from connectors.mysql.memory_tables import open_memory_tables
+from connectors.mysql.retention import retention_of
 from connectors.mysql.session import Session
 from connectors.mysql.url import Address, parse_url
-from connectors.source import LogReader, SourceSettings
+from connectors.source import BinlogRetention, LogReader, SourceSettings
 from tailrace.changes import Blocked, ChunkMessage, ScanStart, SnapshotMessage, SourceTable, StreamStart
 from tailrace.errors import SourceUnreachable, TailraceError
 from tailrace.positions import Position
@@ -111,6 +112,9 @@ class MySQLSource:
         except BaseException:
             session.close()
             raise
+
+    def retention(self) -> BinlogRetention:
+        return retention_of(self._control())
 
     def teardown(self) -> list[str]:
         """Nothing is ever made on the server."""

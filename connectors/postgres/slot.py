@@ -9,10 +9,12 @@ from typing import NamedTuple
 from connectors.postgres import wal
 from connectors.postgres.failures import SourceBusy
 from connectors.postgres.session import Session
+from connectors.source import SlotRetention
 from tailrace.errors import PositionLost
 
 RELEASE_SECONDS = 5.0
 """How long the server gets to notice that a slot's last user is gone."""
+_IS_INVALIDATED = "wal_status = 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL"
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +39,19 @@ class Slot:
 
     def state(self) -> SlotState | None:
         found = self._session.rows(
-            "SELECT active_pid, (confirmed_flush_lsn - '0/0')::int8,"
-            " wal_status = 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL,"
+            f"SELECT active_pid, (confirmed_flush_lsn - '0/0')::int8, {_IS_INVALIDATED},"
             " wal_status = 'unreserved' FROM pg_replication_slots slot WHERE slot_name = $1",
             self.name,
         )
         return SlotState(*found[0]) if found else None
+
+    def retention(self) -> SlotRetention:
+        found = self._session.rows(
+            f"SELECT ({_IS_INVALIDATED}) IS TRUE, (pg_current_wal_lsn() - restart_lsn)::int8, safe_wal_size"
+            " FROM pg_replication_slots slot WHERE slot_name = $1",
+            self.name,
+        )
+        return SlotRetention(*found[0]) if found else SlotRetention(is_lost=True)
 
     def create(self) -> int:
         """Return the offset from which the slot has every commit."""

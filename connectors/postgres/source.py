@@ -15,7 +15,7 @@ from connectors.postgres.slot import Slot, object_name
 from connectors.postgres.tables import Unfit, define, only_one
 from connectors.postgres.watch import Watch
 from connectors.postgres.writers import Carried
-from connectors.source import LogReader, SourceSettings
+from connectors.source import LogReader, SlotRetention, SourceSettings
 from tailrace.changes import Alteration, Blocked, ChunkMessage, ScanStart, SnapshotMessage, SourceTable, StreamStart
 from tailrace.errors import TailraceError, UsageError
 from tailrace.positions import Position
@@ -124,6 +124,9 @@ class PostgresSource:
 
         url, offset = self._settings.url, position.next_offset(wal.ORIGIN)
         return PostgresReader(url, self._name, offset, tables, copied or {}, self._head, self._watch, self._carried)
+
+    def retention(self) -> SlotRetention:
+        return self._slot.retention()
 
     def teardown(self) -> list[str]:
         self._slot.warn_of_idle_siblings()

@@ -9,7 +9,9 @@ from typing import NamedTuple, Protocol
 from pipeline.kafka import codec
 from pipeline.kafka.frames import Assembler, OutOfSequence
 from pipeline.kafka.lineage import Cursor, Lineage, LineageEnded, LineageRecord
+from pipeline.vitals import Condition, report
 from sinks.binlog.mirror import Mirror
+from tailrace import metrics
 from tailrace.changes import Message
 from tailrace.errors import CommitConflict, DamagedData, StorageError, TailraceError, UnsupportedTable
 from tailrace.failpoints import failpoint
@@ -61,6 +63,7 @@ def follow(warehouse: Warehouse, source: str, topic: str, feed: Feed, stop: thre
         except LineageEnded as ended:
             if record.current() == lineage:
                 logger.warning("%s: %s The capture will make up for them from the source.", source, ended.cause)
+                metrics.count_error(ended)
                 record.end()
         except CommitConflict as conflict:
             logger.info("%s: %s", source, conflict.cause)
@@ -93,6 +96,7 @@ class _Follower:
             return
         self._progress.processing.save_fault(None)
         self._feed.seek(self._next_offset)
+        report(Condition.WORKING)
         logger.info("%s: applying %s from offset %s", self._source, self._lineage.topic, self._next_offset)
         try:
             self._apply_until(stop)

@@ -17,7 +17,10 @@ from pipeline.kafka.inbox import Inbox
 from pipeline.kafka.lineage import LineageRecord
 from pipeline.kafka.state_topic import read_records
 from pipeline.kafka.topics import SourceTopics
+from pipeline.roles import Role
 from pipeline.supervisor import in_background, keep_trying, unless_stopped
+from pipeline.vitals import Condition, Part, as_offshoot, report
+from tailrace import metrics
 from tailrace.errors import KafkaRefused, KafkaUnreachable, StorageError, TailraceError
 from tailrace.kafka_config import KafkaConfig
 from tailrace.progress import SourceProgress
@@ -57,6 +60,7 @@ class _Processor:
         self._threads: list[threading.Thread] = []
         self._revoked, self._is_leaving = threading.Event(), False
         self._failure: BaseException | None = None
+        self._has_joined = False
 
     async def serve(self, stop: threading.Event) -> None:
         # With the warehouse's id, so that another one on the same prefix cannot take our partitions.
@@ -84,6 +88,8 @@ class _Processor:
                 starting.result()
             if failure := self._failure or self._app.crash_reason:
                 raise failure
+            if self._has_joined:
+                report(Condition.WORKING)
             if probe and probe.done():
                 probe.result()
                 probe, probed_at = None, time.monotonic()
@@ -95,13 +101,14 @@ class _Processor:
         await self._release()
         if self._is_leaving:
             return
-        self._revoked = threading.Event()
+        self._revoked, self._has_joined = threading.Event(), True
         topics = sorted({partition.topic for partition in assigned})
         logger.info("Processing %s", ", ".join(self._sources[topic].source for topic in topics) or "nothing; standby")
         for topic in topics:
             inbox = self._inboxes[topic] = Inbox(partial(self._app.commit_offset, topic))
             work = partial(self._work, self._sources[topic], inbox, self._revoked)
-            self._threads.append(threading.Thread(target=work, name=topic, daemon=True))
+            part = Part(Role.PROCESS, self._sources[topic].source, condition=Condition.WORKING)
+            self._threads.append(threading.Thread(target=as_offshoot(part, work), name=topic, daemon=True))
             self._threads[-1].start()
 
     async def _on_revoked(self, *_: object, **__: object) -> None:
@@ -123,6 +130,8 @@ class _Processor:
                     keep_trying(name, partial(follow, self._warehouse, name, topics.stream, inbox, revoked), revoked)
                 except TailraceError as error:
                     logger.error("%s is blocked: %s", name, error)
+                    metrics.count_error(error)
+                    report(Condition.STOPPED)
                     inbox.shut()
                     self._stay_blocked(name, error, revoked)
             inbox.settle()

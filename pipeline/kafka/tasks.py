@@ -18,6 +18,7 @@ from pipeline.lease import POLL_SECONDS, keep_trying_under_leases, lease
 from pipeline.roles import Role
 from pipeline.source_work import SourceWork
 from pipeline.supervisor import in_background
+from pipeline.vitals import as_helper, report_turn
 from tailrace.errors import CommitConflict, KafkaFenced, TailraceError
 from tailrace.kafka_config import KafkaConfig
 from tailrace.progress import SourceProgress
@@ -54,8 +55,9 @@ def _lease(work: SourceWork, role: Role) -> str:
 
 def _sync(work: SourceWork, config: KafkaConfig) -> None:
     work.progress.processing.save_fault(None)
+    work.outlet.is_applied_here.clear()
     done = threading.Event()
-    applying = in_background(partial(_apply_unless_daemon_does, work, config, done))
+    applying = in_background(as_helper("processor", partial(_apply_unless_daemon_does, work, config, done)))
     try:
         work.catch_up(_lease(work, Role.CAPTURE), partial(_capture_up_to_now, config=config))
     finally:
@@ -78,6 +80,7 @@ def _apply_unless_daemon_does(work: SourceWork, config: KafkaConfig, done: threa
         while not done.is_set():
             with lease(work.warehouse, _lease(work, Role.PROCESS), done) as ended:
                 if ended:
+                    work.outlet.is_applied_here.set()
                     with contextlib.closing(LoneFeed(topics)) as feed:
                         follow(work.warehouse, work.name, topics.stream, feed, ended)
             done.wait(POLL_SECONDS)
@@ -108,7 +111,9 @@ class _Turn:
     def _capture(self, work: SourceWork, only_catch_up: bool) -> None:
         topics = SourceTopics(self._config, work.name)
         self._require()
-        transport = partial(KafkaTransport, work.warehouse, topics, work.stop, self._require, only_catch_up)
+        transport = partial(
+            KafkaTransport, work.warehouse, topics, work.stop, self._require, only_catch_up, work.outlet
+        )
         try:
             work.capture(transport, only_catch_up)
         except TailraceError as error:
@@ -121,4 +126,5 @@ class _Turn:
         try:
             self._claim.require_claim()
         except CommitConflict:
+            report_turn(False)
             raise KafkaFenced(f"A later capture of {self._work.name} has fenced this one.") from None

@@ -1,7 +1,6 @@
 """The capture's side of Kafka: a bounded queue to a thread that seals and produces while the capture decodes."""
 
 import contextlib
-import logging
 import queue
 import threading
 import time
@@ -11,7 +10,8 @@ from pipeline.handover import Handover
 from pipeline.kafka.heartbeats import Heartbeats
 from pipeline.kafka.topics import SourceTopics
 from pipeline.kafka.writer import StreamWriter
-from pipeline.transport import PATIENCE_SECONDS
+from pipeline.outlet import Outlet, Sent
+from pipeline.patience import Patience
 from tailrace.changes import Message
 from tailrace.errors import KafkaUnreachable
 from tailrace.positions import Position
@@ -19,14 +19,11 @@ from tailrace.progress import SourceProgress
 from tailrace.stream_state import StreamState
 from tailrace.warehouse import Warehouse
 
-logger = logging.getLogger(__name__)
-
 _LONGEST_TRANSACTION_SECONDS = 0.25
 _CHECK_SECONDS = 0.5
 _GRACE_SECONDS = 2.0
 """How long a stop waits for Kafka. What is left behind is read from the source again."""
 _APPLIED_POLL_SECONDS = 0.02
-_REMINDER_SECONDS = 30.0
 
 
 class KafkaTransport:
@@ -37,17 +34,18 @@ class KafkaTransport:
         stop: threading.Event,
         require_turn: Callable[[], None],
         awaits_tables: bool,
+        outlet: Outlet,
     ) -> None:
         """`require_turn` raises once a later capture has started. With `awaits_tables`, a flush lasts until the
         processor has committed too."""
         self._warehouse, self._topics, self._stop = warehouse, topics, stop
-        self._require_turn, self._awaits_tables = require_turn, awaits_tables
+        self._require_turn, self._awaits_tables, self._outlet = require_turn, awaits_tables, outlet
         self._progress = SourceProgress(warehouse.catalog, topics.source)
         interval = warehouse.config.sources[topics.source].commit_interval
         self._transaction_seconds = min(interval / 4, _LONGEST_TRANSACTION_SECONDS)
         self._opened, self._handover = threading.Event(), Handover("producer", self._run)
         self._stopping_since: float | None = None
-        self._remind_at: float | None = None
+        self._patience: Patience | None = None
         self._handover.start()
 
     def stream_state(self) -> StreamState:
@@ -66,7 +64,7 @@ class KafkaTransport:
         return self._writer.durable_position
 
     def close(self) -> None:
-        self._handover.close(PATIENCE_SECONDS)
+        self._handover.close(waits=False)
 
     def _unless_stopping(self, is_done: bool) -> bool:
         """Pass the outcome of a wait on, or give the waiting up."""
@@ -77,17 +75,16 @@ class KafkaTransport:
         return is_done
 
     def _is_applied(self) -> bool:
-        if self._writer.lineage.cursor_at(self._progress.checkpoint()).sequence >= self._writer.messages_end:
-            self._remind_at = None
+        applied = self._writer.lineage.cursor_at(self._progress.checkpoint()).sequence
+        if applied >= self._writer.messages_end:
+            self._patience = None
             return True
-        if self._remind_at is None or time.monotonic() > self._remind_at:
-            if self._remind_at:
-                logger.warning(
-                    "%s: all is in Kafka; still waiting for the processor. Is it paused?", self._topics.source
-                )
-            self._remind_at = time.monotonic() + _REMINDER_SECONDS
         if fault := self._progress.processing.fault():
             raise fault
+        if not self._outlet.is_applied_here.is_set():
+            seconds = self._warehouse.config.monitoring.stall_timeout
+            self._patience = self._patience or Patience(self._topics.source, "processor", seconds)
+            self._patience.note(applied)
         time.sleep(_APPLIED_POLL_SECONDS)
         return False
 
@@ -95,8 +92,14 @@ class KafkaTransport:
         with self._topics.cluster.reporting():
             self._writer = StreamWriter(self._warehouse, self._topics)
             self._opened.set()
+            self._note_sent(self._writer)
             with contextlib.closing(self._writer):
                 self._produce(self._writer)
+
+    def _note_sent(self, writer: StreamWriter) -> None:
+        earlier = self._outlet.sent
+        kept = earlier.complete_at if earlier and earlier.lineage == writer.lineage else None
+        self._outlet.sent = Sent(writer.lineage, writer.sequence, writer.complete_at or kept)
 
     def _produce(self, writer: StreamWriter) -> None:
         heartbeats, checked_at = Heartbeats(), time.monotonic()
@@ -125,6 +128,7 @@ class KafkaTransport:
             if commit_at and time.monotonic() >= commit_at:
                 if writer.has_uncommitted:
                     writer.commit()
+                    self._note_sent(writer)
                 commit_at = None
             if isinstance(item, threading.Event):
                 item.set()

@@ -14,7 +14,7 @@ from pipeline.kafka.lineage import Lineage, LineageEnded, LineageRecord
 from pipeline.kafka.state_topic import Head, StateRecords, read_records
 from pipeline.kafka.topics import SourceTopics
 from sinks.binlog.mirror import Mirror
-from tailrace.changes import Message
+from tailrace.changes import ChangeBatch, Message
 from tailrace.failpoints import failpoint
 from tailrace.kafka import REQUEST_SECONDS
 from tailrace.stream_state import StreamState
@@ -28,6 +28,8 @@ class StreamWriter:
 
     def __init__(self, warehouse: Warehouse, topics: SourceTopics) -> None:
         self._warehouse, self._topics, self._record = warehouse, topics, LineageRecord(warehouse, topics.source)
+        self.complete_at: float | None = None
+        """The source's time up to which all was sent."""
         topics.ensure()
         stream, state = topics.inspect(topics.stream), topics.inspect(topics.state)
         self._producer = SourceProducer(topics, warehouse.id, min(stream.message_bytes, state.message_bytes))
@@ -42,6 +44,11 @@ class StreamWriter:
     def has_uncommitted(self) -> bool:
         return self._producer.is_in_transaction
 
+    @property
+    def sequence(self) -> int:
+        """Of the next record."""
+        return self._framer.sequence
+
     def state(self) -> StreamState:
         return replace(self._state, tables=dict(self._state.tables))
 
@@ -51,6 +58,8 @@ class StreamWriter:
         # snapshot has begun stays due for one.
         self._state.observe(message)
         self.messages_end = self._framer.sequence
+        if isinstance(message, ChangeBatch) and message.position is not None:
+            self.complete_at = message.timestamp or self.complete_at
 
     def ask_for_commit(self) -> None:
         """An empty message tells the processor that someone waits."""

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tailrace import metrics
+from tailrace.holds import HOLD_REASON, Kind
 from tailrace.progress import SourceProgress, State, TableStatus
 
 logger = logging.getLogger(__name__)
@@ -16,6 +18,8 @@ class TableStates:
 
     def __init__(self, progress: SourceProgress, source: str) -> None:
         self._progress, self._source, self._statuses = progress, source, progress.statuses()
+        for name in self._statuses:
+            metrics.REREADS.labels(source, name)
 
     def names(self) -> set[str]:
         return set(self._statuses)
@@ -54,12 +58,14 @@ class TableStates:
         """`request` a re-read if the capture cannot know that one is needed."""
         if self.is_in(name, State.PAUSED):
             return
-        if self.follows_log(name):
+        if self.follows_log(name) and reason != HOLD_REASON:
             logger.warning("%s.%s will be re-read: %s", self._source, name, reason)
         self.enter(name, State.PENDING, reason, requested_at=time.time() if request else None)
 
     def block(self, name: str, reason: str, remedy: str) -> None:
-        logger.error("%s.%s is blocked: %s\nFix: %s", self._source, name, reason, remedy)
+        kind = metrics.TABLE_BLOCKED
+        logger.error("%s.%s is blocked: %s\nFix: %s", self._source, name, reason, remedy, extra={"kind": kind})
+        metrics.ERRORS.labels(kind).inc()
         self.enter(name, State.BLOCKED, reason, remedy)
 
     def pause(self, name: str, reason: str, remedy: str) -> None:
@@ -75,6 +81,9 @@ class TableStates:
     def forget(self, name: str) -> None:
         self._progress.save_status(name, None)
         self._statuses.pop(name, None)
+        self._progress.save_reading(name, None)
+        self._progress.holds.lift(Kind.TABLE, f"{self._source}.{name}")
+        metrics.forget_table(self._source, name)
 
     def enter(
         self, name: str, state: State, reason: str = "", remedy: str = "", requested_at: float | None = None
@@ -84,7 +93,8 @@ class TableStates:
             raise AssertionError(f"{name} can start streaming only from a snapshot")
         complete_at = old.complete_at if old else None
         if self.is_streaming(name) and (checkpoint := self._progress.checkpoint()):
-            complete_at = checkpoint.complete_at
+            complete_at = checkpoint.complete_at or complete_at
+        metrics.REREADS.labels(self._source, name).inc(state is State.SNAPSHOTTING and complete_at is not None)
         self._save(name, TableStatus(state, reason, remedy, complete_at, requested_at))
 
     def _save(self, name: str, status: TableStatus) -> None:

@@ -27,6 +27,22 @@ STATES = sa.Table(
     sa.Column("requested_at", sa.Double),
     sa.Column("scan", sa.JSON),
 )
+READINGS = sa.Table(
+    "table_readings",
+    SCHEMA,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("rows_read", sa.BigInteger, nullable=False),
+    sa.Column("rows_estimated", sa.BigInteger),
+)
+HOLDS = sa.Table(
+    "holds",
+    SCHEMA,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("user_name", sa.Text),
+    sa.Column("since", sa.Double, nullable=False),
+)
 ERRANDS = sa.Table(
     "errands",
     SCHEMA,

@@ -1,0 +1,160 @@
+"""The commands that run the pipeline, steer it and look at it."""
+
+import contextlib
+import logging
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline import logs
+from pipeline.cli_options import DEFAULT_CONFIG, ConfigOption, FormatOption, load
+from pipeline.output import OutputFormat
+from pipeline.roles import Role
+from pipeline.vitals import Vitals
+from tailrace.errors import ConfigError, NotFound, TailraceError
+
+if TYPE_CHECKING:
+    from pipeline.service import Service
+    from tailrace.config import Config
+
+logger = logging.getLogger(__name__)
+
+NamesArgument = Annotated[list[str], typer.Argument(metavar="NAME...", help="SOURCE.TABLE, SOURCE or SINK.")]
+KindOption = Annotated[
+    str | None, typer.Option(metavar="table|source|sink", help="Needed only if a source and a sink share a name.")
+]
+
+
+def sync(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Bring the tables and sinks up to the sources' position as of now, and exit."""
+    with _service(config) as service:
+        _exit_for(service.sync())
+
+
+def run(
+    config: ConfigOption = DEFAULT_CONFIG,
+    role: Annotated[list[Role] | None, typer.Option(help="May be given more than once; all by default.")] = None,
+) -> None:
+    """Keep the tables and sinks current until stopped."""
+    from pipeline.supervisor import stop_on_signals
+
+    stop, loaded, vitals = stop_on_signals(), _with_work(config), Vitals()
+
+    from pipeline.monitoring.server import serving
+
+    try:
+        with serving(loaded.monitoring, vitals, stop), _service_of(loaded, stop, vitals) as service:
+            errors = service.run(frozenset(role or Role), config)
+    except TailraceError as error:
+        if not stop.was_signalled:
+            raise
+        logger.warning("%s", error)
+    if not stop.was_signalled:
+        _exit_for(errors)
+
+
+def status(config: ConfigOption = DEFAULT_CONFIG, output_format: FormatOption = OutputFormat.TABLE) -> None:
+    """Show each table's state, freshness and rows, and each sink's lag."""
+    from pipeline.output import write
+    from pipeline.status import status_of, without_gaps
+
+    found = status_of(load(config))
+    shown = without_gaps(found) if output_format is OutputFormat.TABLE else found
+    write(shown.to_reader(), output_format, sys.stdout.buffer)
+
+
+def verify(
+    tables: Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, all.")] = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Re-read the tables that differ.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Compare every row with the source, and print the keys that differ."""
+    with _service(config) as service:
+        from pipeline.verification import Verification
+
+        verification = Verification(service)
+        findings = verification.verify(tables or [], repair)
+    for finding in findings:
+        print(logs.printable_lines("\n".join(finding.lines())))
+    _exit_for(verification.errors)
+    raise typer.Exit(0 if all(finding.is_good for finding in findings) else 1)
+
+
+def resync(
+    tables: Annotated[list[str], typer.Argument(metavar="TABLE...")], config: ConfigOption = DEFAULT_CONFIG
+) -> None:
+    """Re-read tables from the source, and commit the difference."""
+    with _service(config) as service:
+        from pipeline.verification import Verification
+
+        verification = Verification(service)
+        obstacles = verification.resync(tables)
+    for table, obstacle in obstacles.items():
+        print(logs.printable_lines(f"{table}: not re-read: {obstacle}" if obstacle else f"{table}: re-read"))
+    _exit_for([*verification.errors, *filter(None, obstacles.values())])
+
+
+def pause(names: NamesArgument, kind: KindOption = None, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Stop mirroring tables or sources, or publishing to sinks, until they are resumed."""
+    _steer(config, kind, names, pauses=True)
+
+
+def resume(names: NamesArgument, kind: KindOption = None, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """End a pause. A table catches up by a re-read; a source or sink goes on from where it stopped."""
+    _steer(config, kind, names, pauses=False)
+
+
+COMMANDS = (sync, run, status, pause, resume, verify, resync)
+
+
+def _steer(path: Path, kind: str | None, names: list[str], pauses: bool) -> None:
+    from pipeline import pausing
+    from tailrace.home import find_home
+    from tailrace.warehouse import Warehouse
+
+    config = load(path)
+    if find_home(config.warehouse) is None:
+        raise NotFound(f"There is no warehouse at {config.warehouse.path}.", "Run `tailrace sync`, or correct `path`.")
+    with Warehouse(config) as warehouse:
+        # All of them first, so that one wrong name changes nothing.
+        for found, name in [pausing.identify(warehouse, kind, name) for name in names]:
+            if pauses:
+                outcome = "is paused" if pausing.pause(warehouse, found, name) else "was paused already"
+                outcome += f". {pausing.COSTS[found]}"
+            else:
+                outcome = "is resumed." if pausing.resume(warehouse, found, name) else "was not paused."
+            print(logs.printable_lines(f"The {found} {name} {outcome}"))
+
+
+def _with_work(path: Path) -> "Config":
+    config = load(path)
+    if not (config.sources or config.sinks):
+        raise ConfigError(f"{path} has no source and no sink.", "Add a [sources.NAME] section with a url.")
+    return config
+
+
+def _service(path: Path) -> contextlib.AbstractContextManager["Service"]:
+    """For a command that has failed if a signal ends it."""
+    from pipeline.supervisor import stop_on_signals
+
+    stop = stop_on_signals(exit_code_if_cut_short=1)
+    return _service_of(_with_work(path), stop, Vitals())
+
+
+@contextlib.contextmanager
+def _service_of(config: "Config", stop: threading.Event, vitals: Vitals) -> Iterator["Service"]:
+    from pipeline.progress_bars import ProgressBars
+    from pipeline.service import Service
+    from tailrace.warehouse import Warehouse
+
+    with Warehouse(config) as warehouse, ProgressBars() as bars:
+        yield Service(warehouse, stop, bars.watch, vitals)
+
+
+def _exit_for(errors: list[TailraceError]) -> None:
+    if errors:
+        raise typer.Exit(max(error.exit_code for error in errors))
