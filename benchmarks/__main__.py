@@ -6,10 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import catch_up, csv_import
+from benchmarks import catch_up, csv_import, long_run, many_tables
 from benchmarks.measure import HEADER, Result
 
 SUITES = {"mysql": catch_up.mysql_runs, "postgres": catch_up.postgres_runs}
+OTHERS = ["csv", "long-run", "many-tables"]
 RATIOS = [
     (catch_up.MYSQL, catch_up.PYTHON_STACK, 20.0),
     (catch_up.KAFKA_MODE, catch_up.MYSQL, 0.5),
@@ -21,7 +22,7 @@ MEMORY_TARGET = 2**30
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=[*SUITES, "csv"], action="append")
+    parser.add_argument("--only", choices=[*SUITES, *OTHERS], action="append")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--changes", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
@@ -29,10 +30,14 @@ def main() -> None:
     parser.add_argument("--no-kafka", action="store_true")
     parser.add_argument("--one-transaction", action="store_true", help="write the whole backlog as one transaction")
     given = parser.parse_args()
-    chosen = given.only or [*SUITES, "csv"]
+    chosen = given.only or [*SUITES, *OTHERS]
     met = [_catch_up(given, suites)] if (suites := [suite for suite in chosen if suite in SUITES]) else []
     if "csv" in chosen:
         met.append(csv_import.run(1000, given.repeats))
+    if "long-run" in chosen:
+        met.append(long_run.run())
+    if "many-tables" in chosen:
+        met.append(many_tables.run())
     sys.exit(0 if all(met) else 1)
 
 

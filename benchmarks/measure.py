@@ -56,3 +56,9 @@ def measure(folder: Path, *command: str) -> Cost:
     if done.returncode:
         raise RuntimeError(f"{command[0]} failed:\n{done.stderr[-3000:]}")
     return Cost(*json.loads(done.stdout))
+
+
+def resident_bytes(process_id: int, peak: bool = False) -> int:
+    """Of a running process, on Linux."""
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{process_id}/status").read_text().splitlines())
+    return int(status["VmHWM" if peak else "VmRSS"].split()[0]) * 1024

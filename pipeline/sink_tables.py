@@ -12,6 +12,7 @@ from pipeline.table_follower import TableFollower
 from sinks.events import Events
 from tailrace.catalog import TableEntry
 from tailrace.delta.feed_cursor import FeedPosition
+from tailrace.delta.horizon import first_in_feed
 from tailrace.errors import TailraceError
 from tailrace.sink_config import Start
 from tailrace.sink_progress import Fault, SinkProgress
@@ -213,5 +214,10 @@ class SinkTables:
     def _resolve(self, entry: TableEntry, start: Start) -> FeedPosition:
         if isinstance(start, int):
             return FeedPosition(start)
-        versions = self._warehouse.open_table(entry).log.versions()
-        return FeedPosition(versions.start if start == "earliest" else versions.stop)
+        log = self._warehouse.open_table(entry).log
+        if start == "latest":
+            return FeedPosition(log.versions().stop)
+        if first := first_in_feed(log):
+            message = "sink %s: %s starts at version %s, as the earlier changes are past their retention"
+            logger.warning(message, self._sink, entry.full_name, first)
+        return FeedPosition(first)

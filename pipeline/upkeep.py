@@ -1,22 +1,83 @@
 """What `sync` and `run` do for the warehouse without being asked."""
 
+import atexit
+import contextlib
 import threading
+import time
+from collections.abc import Callable
 
 from pipeline.roles import Role
-from pipeline.supervisor import in_background
 from tailrace.lifecycle import purge_expired
+from tailrace.upkeep.compactor import Compactor
+from tailrace.upkeep.rounds import Round
+from tailrace.upkeep.tasks import Stopped, attempting
 from tailrace.warehouse import Warehouse
 
-_PURGE_SECONDS = 60.0
+_SYNC_SECONDS = 30.0
+"""After so long, a sync leaves the rest of its upkeep to the next."""
+_POLL_SECONDS, _EXIT_SECONDS = 0.2, 3.0
+
+
+class Upkeep:
+    """Compaction has a thread of its own, so that a long vacuum does not let small files pile up."""
+
+    def __init__(self, warehouse: Warehouse, stop: threading.Event) -> None:
+        self._warehouse, self._stop, self._closing = warehouse, stop, threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._listening = contextlib.ExitStack()
+
+    def start(self, keeps_tables: bool) -> None:
+        if keeps_tables:
+            compactor = Compactor(self._warehouse, self.pulse)
+            self._listening.enter_context(compactor.listening())
+            self._repeat("compaction", lambda: compactor.take_turn(_POLL_SECONDS))
+            self._repeat("round", self._make_round)
+        self._repeat("purge", self._purge)
+
+    def close(self) -> None:
+        """A thread that is still inside Arrow when the interpreter ends can crash it."""
+        self._closing.set()
+        self._listening.close()
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def pulse(self) -> None:
+        if self._stop.is_set() or self._closing.is_set():
+            raise Stopped
+
+    def _make_round(self) -> None:
+        self._closing.wait(self._warehouse.config.upkeep.interval)
+        self.pulse()
+        Round(self._warehouse, self.pulse, beside_writers=True).run()
+
+    def _purge(self) -> None:
+        config = self._warehouse.config
+        self._closing.wait(min(config.warehouse.keep_dropped, config.upkeep.interval))
+        self.pulse()
+        purge_expired(self._warehouse)
+
+    def _repeat(self, name: str, step: Callable[[], None]) -> None:
+        def run() -> None:
+            with contextlib.suppress(Stopped):
+                while True:
+                    self.pulse()
+                    with attempting(name, "the warehouse", counts_success=False):
+                        step()
+
+        self._threads.append(threading.Thread(target=run, name=name, daemon=True))
+        self._threads[-1].start()
 
 
 def start_upkeep(warehouse: Warehouse, roles: frozenset[Role], stop: threading.Event) -> None:
-    def purge_now_and_then() -> None:
-        while not stop.wait(min(warehouse.config.warehouse.keep_dropped, _PURGE_SECONDS)):
-            purge_expired(warehouse)
-
-    in_background(purge_now_and_then)
+    config, upkeep = warehouse.config, Upkeep(warehouse, stop)
+    atexit.register(upkeep.close)
+    # A warehouse without sources may be run by a publisher alone.
+    upkeep.start(keeps_tables=config.upkeep.enabled and (Role.PROCESS in roles or not config.sources))
 
 
 def upkeep_after_sync(warehouse: Warehouse, stop: threading.Event) -> None:
     purge_expired(warehouse)
+    if warehouse.config.upkeep.enabled and not stop.is_set():
+        with contextlib.suppress(Stopped):
+            Round(warehouse, Upkeep(warehouse, stop).pulse, beside_writers=False, seconds=_SYNC_SECONDS).run()

@@ -76,11 +76,19 @@ def purge_expired(warehouse: Warehouse) -> None:
     for entry in expired:
         try:
             purge(warehouse, entry)
+            _count("done")
             logger.info("Purged the dropped table %s", entry.full_name)
         except CommitConflict:
             pass  # Another process is at it.
         except TailraceError as error:
+            _count("failed")
             logger.warning("Cannot purge the dropped table %s yet: %s", entry.full_name, error)
+
+
+def _count(outcome: str) -> None:
+    from tailrace.metrics import UPKEEP_RUNS  # Most statements need not load it.
+
+    UPKEEP_RUNS.labels(task="purge", outcome=outcome).inc()
 
 
 def _swap(warehouse: Warehouse, old: TableEntry, new: TableEntry) -> TableEntry:

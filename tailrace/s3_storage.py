@@ -81,6 +81,21 @@ class S3Storage:
         paths = {*found["common_prefixes"], *(file["path"] for file in found["objects"])} - {key}
         return sorted(path.rpartition("/")[2] for path in paths)
 
+    def existing(self, names: Sequence[str]) -> Sequence[str]:
+        if len(names) == 1:
+            with contextlib.suppress(FileNotFoundError):
+                self.modified_at(names[0])
+                return names
+            return []
+        keys, found = {self._key(name): name for name in names}, list[str]()
+        with self._reporting("list", "") as folder:
+            # A listing starts after its offset, and a key sorts just after itself without its last letter.
+            for page in self._store.list(folder or None, offset=min(keys)[:-1], chunk_size=len(keys)):
+                found += [keys[file["path"]] for file in page if file["path"] in keys]
+                if page and page[-1]["path"] >= max(keys):
+                    break
+        return found
+
     def walk(self, folder: str = "") -> Sequence[StoredFile]:
         with self._reporting("list", folder) as key:
             return sorted(
@@ -120,6 +135,11 @@ class S3Storage:
     def delete(self, path: str) -> None:
         with self._reporting("delete", path) as key:
             self._store.delete(key)
+
+    def delete_all(self, paths: Sequence[str]) -> None:
+        if paths:
+            with self._reporting("delete", paths[0]):
+                self._store.delete([self._key(path) for path in paths])
 
     def delete_folder(self, folder: str = "") -> None:
         for _ in range(2):  # The second round takes what was put during the first.

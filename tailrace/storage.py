@@ -22,6 +22,11 @@ class StoredFile(NamedTuple):
     size: int
     modified_at: float
 
+    @property
+    def is_draft(self) -> bool:
+        """Of a put that is under way, or that a crash cut short."""
+        return self.path.endswith(".tmp") and self.path.rpartition("/")[2].startswith(".")
+
 
 class Storage(Protocol):
     """A folder, with `/` in paths. Reading what is not there raises FileNotFoundError; other faults, StorageError."""
@@ -41,6 +46,9 @@ class Storage(Protocol):
     def list(self, folder: str) -> list[str]:
         """The sorted names directly in a folder; none if it does not exist."""
 
+    def existing(self, names: Sequence[str]) -> Sequence[str]:
+        """Which of these files are there, at a cost that does not grow with the folder. They sort close together."""
+
     def walk(self, folder: str = "") -> Sequence[StoredFile]:
         """Every file at any depth of a folder, sorted, with a path that `get` takes. Also drafts, named `.*.tmp`."""
 
@@ -54,6 +62,9 @@ class Storage(Protocol):
 
     def delete(self, path: str) -> None:
         """A file that is not there is no error."""
+
+    def delete_all(self, paths: Sequence[str]) -> None:
+        """In as few requests as it takes."""
 
     def delete_folder(self, folder: str = "") -> None:
         """With all that it holds, in no certain order. Can be run again after an interruption."""
@@ -86,6 +97,15 @@ class LocalStorage:
         with self._reading(folder) as path, contextlib.suppress(FileNotFoundError, NotADirectoryError):
             return sorted(os.listdir(path))  # noqa: PTH208 - a log has thousands of entries
         return []
+
+    def existing(self, names: Sequence[str]) -> Sequence[str]:
+        found = []
+        with self._reading("") as folder:
+            for name in names:
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    os.stat(f"{folder}/{name}")  # noqa: PTH116 - several times as quick
+                    found.append(name)
+        return found
 
     def walk(self, folder: str = "") -> Sequence[StoredFile]:
         found: list[StoredFile] = []
@@ -120,6 +140,10 @@ class LocalStorage:
             (self._root / path).unlink(missing_ok=True)
         except OSError as error:
             raise StorageError(f"Cannot delete {self._root / path}: {error.strerror}.") from error
+
+    def delete_all(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            self.delete(path)
 
     def delete_folder(self, folder: str = "") -> None:
         target = self._root / folder

@@ -56,12 +56,12 @@ class Comparison:
 
     def compare(self) -> None:
         """The table must have committed all of the stream so far."""
-        self.table.catch_up()
         if expected := self._overlaid():
             for rows in self._passed_over:
                 expected.append(Images(rows, np.full(len(rows), DELETE, np.uint8), {}))
             self._tally.counts_deletes = not self._key
-            Application(expected, self.table.index(), self._tally, False, Gaps.SKIP if self._key else None).run()
+            with self.table.being_read():
+                Application(expected, self.table.index(), self._tally, False, Gaps.SKIP if self._key else None).run()
         self.rows.clear()
         self.later.clear()
         self.ceiling, self._passed_over = None, []
@@ -70,7 +70,8 @@ class Comparison:
         self.compare()
         if self._key:
             self._tally.counts_deletes = True
-            delete_unseen(self.table.index(), self._key, self._seen_keys(), self._tally)
+            with self.table.being_read():
+                delete_unseen(self.table.index(), self._key, self._seen_keys(), self._tally)
         self._tally.verdict.rows = self.table.snapshot.row_count
         return self._tally.verdict
 

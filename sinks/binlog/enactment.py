@@ -48,9 +48,9 @@ class Enactment:
             walks = any(link.parent == link.child == table.name for link in trigger.onward)
             if (walks or trigger.moves_rows) and table.may_be_ahead_of(trigger.transaction):
                 raise Drift("a foreign-key action moved its rows, or went from row to row, while it was read")
-        table.catch_up()
-        reader = None if buffer and buffer.replaces_table else Reader(table.table, table.snapshot)
-        stored, logged = self._referrers.find(reader, buffer)
+        with table.being_read():
+            reader = None if buffer and buffer.replaces_table else Reader(table.table, table.snapshot)
+            stored, logged = self._referrers.find(reader, buffer)
         for row in stored:
             self._add(row)
         # At equal places the logged row comes first: it is the one that set the action off.

@@ -1,12 +1,13 @@
 """Giving a stored table the definition that its source now has."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
 
 from sinks.binlog.layouts import layout_after
 from sinks.binlog.origin import Origin, as_applications, known_table
+from sinks.binlog.upkept import Result, despite_upkeep
 from tailrace.changes import SourceTable
 from tailrace.conversions import keeps_values
 from tailrace.delta.actions import Metadata
@@ -30,11 +31,8 @@ class Evolution:
         self._options, metadata = config.options_of(described.name), self.snapshot.metadata
         self.earlier = Origin.of(metadata)
         self._kept = _kept_by_name(metadata.schema, described) if kept is None else kept
-        self.alter = Alter(table, self.snapshot, layout_after(config, described, metadata, self._kept), self._kept)
-        # A column that is excluded from now on must leave the files too, whatever its name was.
-        stored = known_table(described.name, self.snapshot)
-        excludes_more = stored and hidden_in(described).keys() - hidden_in(stored.table).keys()
-        self.alter.rewrites_files |= bool(excludes_more and self.alter.dropped)
+        self._layout = layout_after(config, described, metadata, self._kept)
+        self.alter = self._planned()
 
     @property
     def keeps_rows(self) -> bool:
@@ -55,9 +53,17 @@ class Evolution:
         properties = {**metadata.properties, **Origin(stream, described.key, *marks).properties()}
         return with_pause(replace(metadata, name=name, properties=properties), False)
 
-    def commit(self, metadata: Metadata, stream: str, position: Position, description: str) -> Snapshot:
-        self.alter.metadata = metadata
-        return self.alter.commit(as_applications(stream, position), description)
+    def commit(self, metadata: Metadata, stream: str, position: Position, description: str) -> None:
+        def attempt() -> Snapshot:
+            alter = self._planned()
+            alter.metadata = metadata
+            return alter.commit(as_applications(stream, position), description)
+
+        self.snapshot = self.despite_upkeep(attempt)
+
+    def despite_upkeep(self, attempt: Callable[[], Result]) -> Result:
+        """Each attempt starts from `snapshot`, which moves on meanwhile."""
+        return despite_upkeep(self.table, self._catch_up, attempt)
 
     def emptied(self, metadata: Metadata) -> tuple[Transaction, Merge]:
         """The start of a commit that reads none of the table's files."""
@@ -65,6 +71,25 @@ class Evolution:
         merge = Merge(transaction, self._described.key)
         merge.remove_files(self.snapshot.files.values())
         return transaction, merge
+
+    def _planned(self) -> Alter:
+        alter = Alter(self.table, self.snapshot, self._layout, self._kept)
+        # A column that is excluded from now on must leave the files too, whatever its name was.
+        stored = known_table(self._described.name, self.snapshot)
+        excludes_more = stored and hidden_in(self._described).keys() - hidden_in(stored.table).keys()
+        alter.rewrites_files |= bool(excludes_more and alter.dropped)
+        return alter
+
+    def _catch_up(self) -> bool:
+        """Not with a comment, which the metadata to come would undo."""
+        known, log = self.snapshot, self.table.log
+        while (
+            (commit := log.find_commit(self.snapshot.version + 1))
+            and commit.is_upkeep
+            and not commit.bodies("metaData")
+        ):
+            self.snapshot = log.advance(self.snapshot, commit)
+        return self.snapshot is not known
 
 
 def _kept_by_name(earlier: pa.Schema, described: SourceTable) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Taking in what was read from a source's tables, whole or in chunks."""
 
 import logging
+from collections.abc import Mapping
 
 from sinks.binlog.cascades import Cascades
 from sinks.binlog.evolution import Evolution
@@ -76,15 +77,10 @@ class Intake:
             metadata, description = evolution.metadata(stream), evolution.description(start.reason)
             applications = as_applications(stream, start.position)
             if evolution.keeps_rows:
-                snapshot = evolution.commit(metadata, stream, start.position, description)
-                transaction = Transaction(evolution.table, snapshot)
-                merge = Merge(transaction, ())
-                with transaction.discarded_on_error():
-                    delete_unkeyed(transaction.reader, key, merge)
-                if not merge.is_empty:
-                    merge.commit(applications, description)
+                evolution.commit(metadata, stream, start.position, description)
+                evolution.despite_upkeep(lambda: _delete_unkeyed(evolution, key, applications, description))
             else:
-                evolution.emptied(metadata)[1].commit(applications, description)
+                evolution.despite_upkeep(lambda: evolution.emptied(metadata)[1].commit(applications, description))
             table = self._set.open(name)
             forget_scans(table.table)
             table.scan = TableScan(table.table, metadata, key, Scan(start.reason), description)
@@ -119,3 +115,15 @@ class Intake:
         if start.reason != RESYNC_REASON:
             require_unpaused(evolution.snapshot.metadata)
         return evolution
+
+
+def _delete_unkeyed(
+    evolution: Evolution, key: tuple[str, ...], applications: Mapping[str, int], description: str
+) -> None:
+    transaction = Transaction(evolution.table, evolution.snapshot)
+    merge = Merge(transaction, ())
+    with transaction.discarded_on_error():
+        delete_unkeyed(transaction.reader, key, merge)
+    if not merge.is_empty:
+        with transaction.discarded_on_conflict():
+            merge.commit(applications, description)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -58,22 +59,29 @@ class Load:
             self.abandon()
             raise Drift("Kafka repeated a snapshot that the table had gone beyond")
         metadata = evolution.metadata(stream, Position() if end.ceiling == end.position else end.ceiling)
+        applications = as_applications(stream, end.position)
         if self.rows.buffer:
             with contextlib.closing(self.rows.buffer) as buffer:
                 try:
-                    self._compare(buffer, metadata, stream)
+                    # A commit of its own, so that the feed of the next shows only the values that changed.
+                    if evolution.alter.rewrites_files or evolution.alter.summary():
+                        evolution.commit(metadata, stream, Position(), self._description)
+                    evolution.despite_upkeep(lambda: self._commit_difference(buffer, metadata, applications))
+                    return self._merge
                 except DamagedData as damage:
                     logger.warning("%s The table is rebuilt from the source.", damage.cause)
                     self._replace(buffer, metadata)
-        self._transaction.metadata = metadata
-        self._merge.commit(as_applications(stream, end.position), self._description)
+        evolution.despite_upkeep(lambda: self._commit_replacement(metadata, applications))
         return self._merge
 
-    def _compare(self, buffer: RowBuffer, metadata: Metadata, stream: str) -> None:
+    def _commit_replacement(self, metadata: Metadata, applications: Mapping[str, int]) -> None:
+        transaction, snapshot = self._transaction, self._evolution.snapshot
+        transaction.snapshot, transaction.metadata = snapshot, metadata
+        transaction.removed = list(snapshot.files.values())
+        self._merge.commit(applications, self._description)
+
+    def _commit_difference(self, buffer: RowBuffer, metadata: Metadata, applications: Mapping[str, int]) -> None:
         evolution = self._evolution
-        # A commit of its own, so that the feed of the next shows only the values that changed.
-        if evolution.alter.rewrites_files or evolution.alter.summary():
-            evolution.snapshot = evolution.commit(metadata, stream, Position(), self._description)
         self._transaction = Transaction(evolution.table, evolution.snapshot, metadata)
         self._merge = Merge(self._transaction, buffer.key)
         with self._transaction.discarded_on_error():
@@ -85,6 +93,8 @@ class Load:
                     f"Two rows of {self.name} have the same key ({', '.join(buffer.key)}) in the table's types.",
                     "Change the keys that are zero dates or lie outside years 1 to 9999, or exclude the table.",
                 ) from None
+        with self._transaction.discarded_on_conflict():
+            self._merge.commit(applications, self._description)
 
     def _replace(self, buffer: RowBuffer, metadata: Metadata) -> None:
         self._transaction, self._merge = self._evolution.emptied(metadata)

@@ -38,6 +38,7 @@ from tailrace.changes import (
     Unexplained,
 )
 from tailrace.failpoints import failpoint
+from tailrace.metrics import ADJUSTED_VALUES
 from tailrace.progress import Checkpoint, SourceProgress, State
 from tailrace.stream_state import KnownTable, StreamState
 from tailrace.warehouse import Warehouse
@@ -293,6 +294,7 @@ class Mirror:
                 message = "%s.%s: %s has values that do not fit its type, and are clamped or NULL (see docs/types.md)"
                 logger.warning(message, self._set.source, table, column)
             self.adjusted_values[table, column] += count
+            ADJUSTED_VALUES.labels(source=self._set.source, table=table).inc(count)
 
 
 def _size_of(holders: list[PendingChanges]) -> int:

@@ -1,21 +1,27 @@
 """One binlog table: buffers its part of the log, and commits it."""
 
+import contextlib
 import logging
+from collections.abc import Callable, Iterator
 
 from sinks.binlog.application import Application, Gaps
 from sinks.binlog.net_changes import Drift
 from sinks.binlog.origin import Origin, as_applications, known_table
 from sinks.binlog.pending import PendingChanges
-from sinks.binlog.row_buffer import RowBuffer
 from sinks.binlog.scan import TableScan
+from sinks.binlog.upkept import despite_upkeep, undisturbed
 from tailrace.changes import RowChanges, Truncate
-from tailrace.delta import commit_info, compaction, vacuum
+from tailrace.delta.actions import DataFile
+from tailrace.delta.compaction import keeps_order
+from tailrace.delta.horizon import Vacuumed
 from tailrace.delta.layout import Layout
 from tailrace.delta.merge import Merge
 from tailrace.delta.reader import Reader
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
+from tailrace.delta.turns import announce
 from tailrace.index.key_index import KeyIndex
+from tailrace.metrics import COMMIT_SECONDS
 from tailrace.pause import require_unpaused
 from tailrace.positions import Position
 from tailrace.positions import Transaction as SourceTransaction
@@ -50,14 +56,28 @@ class BinlogTable:
         """Whether it holds just what the source did at its position, with no later row."""
         return self.scan is None and self.origin is not None and self.origin.is_exact_at(self.position)
 
-    def catch_up(self) -> None:
-        """Go on after OPTIMIZE, VACUUM and comments, which change no row. After any other commit, it must lose."""
+    def catch_up(self) -> bool:
+        """Go on after OPTIMIZE, VACUUM and comments, and say if it did. After any other commit, it must lose."""
+        known = self.snapshot
         while commit := self.table.log.find_commit(self.snapshot.version + 1):
             snapshot = self.table.log.advance(self.snapshot, commit)
             require_unpaused(snapshot.metadata)
-            if commit.info.get("operation") not in (compaction.OPERATION, vacuum.OPERATION, commit_info.COMMENT):
-                return
+            if not commit.is_upkeep:
+                break
+            if self._index and keeps_order(commit):
+                removed, added = (
+                    [DataFile.from_body(it).path for it in commit.bodies(kind)] for kind in ("remove", "add")
+                )
+                with contextlib.suppress(Vacuumed):  # The index then reads the keys of the new files.
+                    self._index.move(Reader(self.table, self.snapshot), Reader(self.table, snapshot), removed, added)
             self.snapshot = snapshot
+        return self.snapshot is not known
+
+    @contextlib.contextmanager
+    def being_read(self) -> Iterator[None]:
+        with undisturbed(self.table):
+            self.catch_up()
+            yield
 
     def index(self) -> KeyIndex:
         reader = Reader(self.table, self.snapshot)
@@ -97,33 +117,43 @@ class BinlogTable:
         self.close_intake()
         self._is_intake_closed = False
         if (self.pending.buffer or must_record) and self.origin:
-            transaction, merge = self._begin(deletion_vectors)
-            if self.pending.buffer:
-                with transaction.discarded_on_error():
-                    self._apply(self.pending.buffer, merge)
-            if not merge.is_empty or must_record or self._must_take_version:
-                self._commit(merge, position)
+            is_needed = must_record or self._must_take_version
+            self._merge(self._apply_pending, position, deletion_vectors, is_needed)
         self.pending.clear()
         self.position |= position
 
     def sweep(self, deletion_vectors: bool) -> None:
         """End a scan: delete the rows that it did not come across."""
-        if self.scan and self.scan.sweeps:
+        if (scan := self.scan) and scan.sweeps:
+            self._merge(lambda merge: scan.sweep(self.index(), merge), self.position, deletion_vectors, False)
+
+    def _merge(
+        self, fill: Callable[[Merge], None], position: Position, deletion_vectors: bool, is_needed: bool
+    ) -> None:
+        """`is_needed` says to commit even if no row changes."""
+
+        def attempt() -> None:
             transaction, merge = self._begin(deletion_vectors)
             with transaction.discarded_on_error():
-                self.scan.sweep(self.index(), merge)
-            if not merge.is_empty:
-                self._commit(merge, self.position)
+                fill(merge)
+            if is_needed or not merge.is_empty:
+                with transaction.discarded_on_conflict():
+                    self._commit(merge, position)
+
+        with COMMIT_SECONDS.labels(source=(self.snapshot.metadata.name or "").partition(".")[0]).time():
+            despite_upkeep(self.table, self.catch_up, attempt)
+        announce(self.table, self.snapshot)
 
     def _begin(self, deletion_vectors: bool) -> tuple[Transaction, Merge]:
-        self.catch_up()
         metadata = self.snapshot.metadata
         if deletion_vectors != Layout.of(metadata).deletion_vectors:
             metadata = Layout(metadata.schema, metadata.partition_columns, deletion_vectors).applied_to(metadata, {})
         transaction = Transaction(self.table, self.snapshot, metadata)
         return transaction, Merge(transaction, self._key)
 
-    def _apply(self, buffer: RowBuffer, merge: Merge) -> None:
+    def _apply_pending(self, merge: Merge) -> None:
+        if not (buffer := self.pending.buffer):
+            return
         gaps = Gaps.SKIP if self.scan else Gaps.NULL if self.has_own_log else None
         application = Application(buffer, self.index(), merge, self.is_exact, gaps)
         application.run()
@@ -134,7 +164,7 @@ class BinlogTable:
 
     def _commit(self, merge: Merge, position: Position) -> None:
         assert self.origin
-        self._must_take_version = False
         description = self.scan.description if self.scan else "Changes from the source's log"
         self.snapshot = merge.commit(as_applications(self.origin.stream, self.position | position), description)
+        self._must_take_version = False
         logger.debug("%s: version %s: %s", self.snapshot.metadata.name, self.snapshot.version, merge)

@@ -8,8 +8,6 @@ import pyarrow.parquet as pq
 from tailrace.delta.actions import Action
 from tailrace.delta.snapshot import Snapshot
 
-_TOMBSTONE_MILLISECONDS = 7 * 24 * 3600 * 1000
-
 _TEXT, _TEXTS, _LONG, _INT = pa.string(), pa.list_(pa.string()), pa.int64(), pa.int32()
 _MAP = pa.map_(_TEXT, _TEXT)
 _VECTOR = {"storageType": _TEXT, "pathOrInlineDv": _TEXT, "offset": _INT, "sizeInBytes": _INT, "cardinality": _LONG}
@@ -46,9 +44,8 @@ _SCHEMA = pa.schema({kind: pa.struct(fields) for kind, fields in _ACTIONS.items(
 
 def encode(snapshot: Snapshot) -> tuple[pa.Buffer, int]:
     """Return the file and the number of actions in it."""
-    expiry = snapshot.timestamp - _TOMBSTONE_MILLISECONDS
     files = [file.add() for file in snapshot.files.values()]
-    files += [("remove", body) for body in snapshot.tombstones.values() if body["deletionTimestamp"] > expiry]
+    files += [("remove", body) for body in snapshot.tombstones.values()]
     actions = [snapshot.protocol.action(), snapshot.metadata.action()]
     actions += [("txn", {"appId": name, "version": version}) for name, version in snapshot.applications.items()]
     actions += [(kind, body | {"dataChange": False}) for kind, body in files]

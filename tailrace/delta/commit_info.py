@@ -14,6 +14,7 @@ from tailrace.keys import Key
 
 COMMENT = "COMMENT"
 """The operation that changes only a comment, which a mirror can go on after."""
+OPTIMIZE, VACUUM = "OPTIMIZE", "VACUUM"
 _SEALED, _PURPOSE = "tailrace-sealed:", "parameter of a commit"
 
 

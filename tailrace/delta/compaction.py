@@ -3,8 +3,8 @@
 Other writers go on meanwhile. The rows that they take out of the old files are then masked in the new ones.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,18 +12,23 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from tailrace.delta import deletion_vectors, statistics
-from tailrace.delta.actions import DataFile
-from tailrace.delta.commit_info import Operation
+from tailrace.delta.actions import DataFile, now_in_milliseconds
+from tailrace.delta.commit_info import OPTIMIZE, Operation
 from tailrace.delta.features import DELETION_VECTORS_PROPERTY
-from tailrace.delta.file_writer import FILE_BYTES, FileWriter, largest_row_bytes
+from tailrace.delta.file_writer import FILE_BYTES, FileWriter, is_full, largest_row_bytes
+from tailrace.delta.horizon import require_unswept
+from tailrace.delta.log import Commit
 from tailrace.delta.reader import Reader, RowNumbers, StoredReader
 from tailrace.delta.snapshot import Snapshot
-from tailrace.delta.stored_schemas import has_schema_on_read, stored_schema_id
+from tailrace.delta.stored_schemas import has_schema_on_read
 from tailrace.delta.table import DeltaTable
+from tailrace.delta.tiers import joinable
 from tailrace.delta.transaction import Transaction
+from tailrace.delta.turns import Pulse, between_commits
+from tailrace.errors import CommitConflict, StorageError
 from tailrace.failpoints import failpoint
 
-OPERATION = "OPTIMIZE"
+_KEEPS_ORDER = "keepsRowOrder"
 _SMALL_STORED_BYTES = 2**20
 _MOST_DELETED_SHARE = 0.05
 
@@ -38,24 +43,50 @@ class _Rewrite:
 
 
 class Compaction:
-    def __init__(self, table: DeltaTable, snapshot: Snapshot) -> None:
-        self._table, self._snapshot = table, snapshot
+    def __init__(
+        self, table: DeltaTable, snapshot: Snapshot, groups: Iterable[Sequence[DataFile]], pulse: Pulse
+    ) -> None:
+        """The files of a group have one partition and one stored schema."""
+        self._table, self._snapshot, self._groups, self._pulse = table, snapshot, groups, pulse
+        self._started_at, self._may_be_committed = now_in_milliseconds(), False
         self._as_stored = has_schema_on_read(snapshot.metadata)
         self._reader = (StoredReader if self._as_stored else Reader)(table, snapshot)
         self._rewrites: list[_Rewrite] = []
+        self.snapshot = snapshot
+        """The one that it has committed, if it has."""
         self.is_overtaken = False
         """Whether other writers have made some of its work useless."""
 
-    def write(self) -> None:
+    def run(self, user: str | None, require_listed: Callable[[], None]) -> Transaction | None:
+        """Return what was committed, if anything. `require_listed` raises if the table has been dropped."""
         try:
-            for files in _groups(self._snapshot):
-                self._rewrite(files)
-                failpoint("compaction-files")
+            self.write()
+            require_listed()
+            return between_commits(self._table, self._snapshot, lambda latest: self._commit(latest, user), self._pulse)
         except BaseException:
-            self.discard()
+            if not self._may_be_committed:
+                with contextlib.suppress(StorageError):
+                    self._discard()
             raise
 
-    def transaction_on(self, latest: Snapshot) -> Transaction | None:
+    def write(self) -> None:
+        for files in self._groups:
+            self._rewrite(files)
+            failpoint("compaction-files")
+
+    def _commit(self, latest: Snapshot, user: str | None) -> Transaction | None:
+        require_unswept(self._snapshot, latest, self._started_at)
+        if transaction := self._transaction_on(latest):
+            operation = _operation_of(transaction, all(it.keeps_order for it in self._rewrites), user)
+            self._may_be_committed = True
+            try:
+                self.snapshot = transaction.commit(operation, {})
+            except CommitConflict:
+                self._may_be_committed = False
+                raise
+        return transaction
+
+    def _transaction_on(self, latest: Snapshot) -> Transaction | None:
         """One that can be committed after `latest`; None if there is nothing to commit."""
         transaction, masks = Transaction(self._table, latest), dict[str, BitMap64]()
         transaction.rewrite(())
@@ -82,7 +113,7 @@ class Compaction:
         ]
         return transaction if transaction.removed else None
 
-    def discard(self) -> None:
+    def _discard(self) -> None:
         for rewrite in list(self._rewrites):
             self._give_up(rewrite)
 
@@ -90,6 +121,7 @@ class Compaction:
         writer, schemas = FileWriter(self._table, self._snapshot.metadata), list[pa.Schema]()
         try:
             for rows in (rows for file in files for rows in self._reader.live_rows(file)):
+                self._pulse()
                 # Loads may bring the same columns in any order.
                 alike = next((it for it in schemas if set(it) == set(rows.schema)), None)
                 schemas += [rows.schema] if alike is None else []
@@ -133,7 +165,13 @@ class Compaction:
             self._table.storage.delete(file.path)
 
 
-def operation_of(transaction: Transaction, user: str | None) -> Operation:
+def keeps_order(commit: Commit) -> bool:
+    """Whether the live rows of its added files, one file after another, are those of its removed files."""
+    parameters = commit.info.get("operationParameters") or {}
+    return commit.info.get("operation") == OPTIMIZE and parameters.get(_KEEPS_ORDER) == "true"
+
+
+def _operation_of(transaction: Transaction, in_order: bool, user: str | None) -> Operation:
     removed, added = transaction.removed, transaction.data.files
     metrics = {
         "numRemovedFiles": len(removed),
@@ -143,19 +181,19 @@ def operation_of(transaction: Transaction, user: str | None) -> Operation:
         "numDeletionVectorsRemoved": sum(file.deletion_vector is not None for file in removed),
     }
     description = f"Compacted {len(removed)} {'file' if len(removed) == 1 else 'files'} into {len(added)}"
-    return Operation(OPERATION, {"predicate": [], "zOrderBy": []}, metrics, description, user)
+    return Operation(OPTIMIZE, {"predicate": [], "zOrderBy": [], _KEEPS_ORDER: in_order}, metrics, description, user)
 
 
-def _groups(snapshot: Snapshot) -> Iterator[list[DataFile]]:
-    groups: defaultdict[object, list[DataFile]] = defaultdict(list)
-    for file in snapshot.files.values():
-        if _is_small(file) or _is_sparse(file):
-            groups[frozenset(file.partition_values.items()), stored_schema_id(file)].append(file)
-    return (files for files in groups.values() if len(files) > 1 or files[0].deletion_vector)
+def all_groups(snapshot: Snapshot) -> list[list[DataFile]]:
+    """Whatever a rewrite would improve, at any cost."""
+    groups = joinable(file for file in snapshot.files.values() if _is_small(file) or _is_sparse(file))
+    return [files for files in groups if len(files) > 1 or files[0].deletion_vector]
 
 
 def _is_small(file: DataFile) -> bool:
     """The writer fills files by the memory that rows take, of which the log knows only a bound."""
+    if is_full(file):
+        return False
     return file.size < _SMALL_STORED_BYTES or file.live_rows * largest_row_bytes(file) < FILE_BYTES / 2
 
 

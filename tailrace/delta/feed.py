@@ -25,6 +25,8 @@ class Feed:
         snapshot = log.snapshot(log.version_at(end) if isinstance(end, datetime) else end)
         existing = log.versions()
         # The version to come is allowed, so that a reader who is up to date gets no rows rather than an error.
+        if 0 <= first < log.folder.start():
+            raise log.no_such_version(first)
         if not existing.start <= first <= existing.stop:
             raise NotFound(
                 f"The table at {table.storage.location} has no version {first}.",

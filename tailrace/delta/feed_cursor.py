@@ -50,7 +50,8 @@ class FeedCursor:
         commit = log.find_commit(self.version) or self._commit_unless_to_come()
         if commit is None:
             return None
-        before = self._previous or _without_files(log.snapshot(max(self.version - 1, log.versions().start)))
+        # At the log's start, a commit stands in for the one before it. Further back, this raises.
+        before = self._previous or _without_files(log.snapshot(self.version - (self.version != log.versions().start)))
         after = _without_files(log.advance(before, commit))
         step = Step(commit, Reader(self._table, before), Reader(self._table, after))
         self._previous, self.version = after, self.version + 1

@@ -18,12 +18,18 @@ from tailrace.failpoints import failpoint
 FILE_BYTES = 32 * 2**20
 """Of Arrow memory, which is what bounds the cost of writing a file and of rewriting it."""
 _LARGEST_ROW_TAG = "tailrace.largestRowBytes"
+_FULL_TAG = "tailrace.full"
 _ENCODERS = ThreadPoolExecutor(2, "encoder")
 
 
 def largest_row_bytes(file: DataFile) -> float:
     """No row of the file takes more memory than this."""
     return float(file.tags.get(_LARGEST_ROW_TAG, "inf"))
+
+
+def is_full(file: DataFile) -> bool:
+    """Whether it was written with so many rows that joining it to its like would gain nothing."""
+    return _FULL_TAG in file.tags
 
 
 class FileWriter:
@@ -94,6 +100,8 @@ class FileWriter:
         stats, tags = statistics.collect(rows, path, self._key)
         # Rounded up, as the exact figure would tell a value's length.
         tags[_LARGEST_ROW_TAG] = str(1 << int(row_sizes(rows).max()).bit_length())
+        if rows.nbytes >= FILE_BYTES / 2:
+            tags[_FULL_TAG] = "true"
         if has_schema_on_read(self.metadata):
             tags |= tags_for(rows.schema)
         return DataFile(path, values, content.size, now_in_milliseconds(), stats, tags)

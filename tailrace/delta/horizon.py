@@ -1,25 +1,53 @@
 """How far back a table can still be read. VACUUM commits that version before it deletes anything."""
 
+import contextlib
 from collections.abc import Iterator
 
 from tailrace.delta.actions import DataFile
-from tailrace.delta.log import Log
-from tailrace.delta.snapshot import Snapshot
-from tailrace.errors import DamagedData
+from tailrace.delta.log import Log, how_far_back
+from tailrace.delta.snapshot import HORIZON_APPLICATION, Snapshot
+from tailrace.errors import DamagedData, StorageError
 from tailrace.storage import Storage
 
-HORIZON_APPLICATION = "tailrace-vacuum"
-"""The id of a `txn` action, whose version is the horizon."""
+ORPHANS_APPLICATION = "tailrace-orphans"
+"""The id of a `txn` action, whose version is a time: VACUUM has deleted older files that the log did not know."""
+RESTORE_APPLICATION = "tailrace-restore"
+"""The id of a `txn` action with the version of the last RESTORE. No other commit brings back a file that had left."""
+_CLOCKS_DIFFER_MILLISECONDS = 15 * 60 * 1000
+
+
+class Vacuumed(DamagedData):
+    """A file that the latest version does without."""
+
+
+class Outlasted(StorageError):
+    remedy = "Nothing was committed. Try again; if it keeps happening, raise orphan_retention under [upkeep]."
 
 
 def horizon_of(snapshot: Snapshot) -> int:
     return snapshot.applications.get(HORIZON_APPLICATION, 0)
 
 
+def first_in_feed(log: Log) -> int:
+    """The earliest version whose changes are sure to be there."""
+    start, horizon = log.versions().start, 0
+    with contextlib.suppress(DamagedData):  # A reader still gets the versions before the damage.
+        horizon = horizon_of(log.snapshot())
+    return max(start, horizon + 1) if horizon else start
+
+
+def require_unswept(earlier: Snapshot, latest: Snapshot, started_at: int) -> None:
+    """Before a commit on `latest` of files that were written since `earlier`, from that time on."""
+    swept = latest.applications.get(ORPHANS_APPLICATION, 0)
+    if swept != earlier.applications.get(ORPHANS_APPLICATION, 0) and started_at < swept + _CLOCKS_DIFFER_MILLISECONDS:
+        raise Outlasted(f"A write to {latest.metadata.name} took so long that VACUUM may have deleted its files.")
+
+
 def files_since(log: Log, horizon: int, snapshot: Snapshot) -> Iterator[DataFile]:
     """Those of every version from the horizon to the snapshot's, the latest first. Some come more than once."""
     yield from snapshot.files.values()
     if snapshot.version > horizon:
+        horizon = max(horizon, log.folder.start())
         for version in range(snapshot.version, horizon, -1):
             yield from map(DataFile.from_body, log.commit(version).bodies("add"))
         yield from log.snapshot(horizon).files.values()
@@ -27,11 +55,11 @@ def files_since(log: Log, horizon: int, snapshot: Snapshot) -> Iterator[DataFile
 
 def missing_file(table: Storage, path: str) -> DamagedData:
     cause = f"{table.location}/{path} is missing."
-    latest = Log(table).snapshot() if table.list("_delta_log") else None
+    log = Log(table)
+    latest = log.snapshot() if log.folder.pointer() is not None or table.list("_delta_log") else None
     if latest is None or not (horizon := horizon_of(latest)) or path in latest.files:
         return DamagedData(cause)
-    return DamagedData(
+    return Vacuumed(
         f"{cause} VACUUM has removed the files that only versions before {horizon} need.",
-        f"Read version {horizon} or later, and the change feed from version {horizon + 1}."
-        " If that is what you did, restore the file from a backup.",
+        f"{how_far_back(max(horizon, log.folder.start()))} If that is what you did, restore the file from a backup.",
     )

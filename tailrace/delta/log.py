@@ -3,8 +3,8 @@
 import bisect
 import contextlib
 import json
-import re
-from collections import defaultdict
+import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -13,17 +13,21 @@ import pyarrow as pa
 
 from tailrace.delta import checkpoints
 from tailrace.delta.actions import Action, Body
+from tailrace.delta.commit_info import COMMENT, OPTIMIZE, VACUUM
 from tailrace.delta.features import require_readable
-from tailrace.delta.snapshot import Replay, Snapshot
-from tailrace.errors import CommitConflict, DamagedData, NotFound
+from tailrace.delta.log_folder import CHECKPOINT_INTERVAL, Checkpoint, LogFolder, checkpoint_name, commit_name
+from tailrace.delta.snapshot import HORIZON_APPLICATION, Replay, Snapshot
+from tailrace.errors import CommitConflict, DamagedData, NotFound, StorageError
 from tailrace.failpoints import failpoint
 from tailrace.storage import Storage
 
-CHECKPOINT_INTERVAL = 10
-_FOLDER = "_delta_log"
-_COMMIT_NAME = re.compile(r"(\d{20})\.json")
-_CHECKPOINT_NAME = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet")
+logger = logging.getLogger(__name__)
+
 _EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
+
+
+class CommitUnknown(StorageError):
+    remedy = "Look at the table's rows before you run the statement again. A mirror finds out by itself."
 
 
 @dataclass(frozen=True)
@@ -41,23 +45,29 @@ class Commit:
         """Empty for a commit that has no `commitInfo`."""
         return next(iter(self.bodies("commitInfo")), {})
 
+    @property
+    def is_upkeep(self) -> bool:
+        """Whether it leaves rows and columns as they were, so that a mirror can go on after it."""
+        return self.info.get("operation") in (OPTIMIZE, VACUUM, COMMENT)
+
 
 class Log:
     def __init__(self, table: Storage) -> None:
-        self._storage, self._location = table.child(_FOLDER), table.location
+        self.folder = LogFolder(table)
+        self._storage, self._location = self.folder.storage, table.location
 
     def versions(self) -> range:
         """The versions whose commits are still there."""
-        return self._versions(self._storage.list(""))
+        return self.folder.versions()
 
     def commit(self, version: int) -> Commit:
         commit = self.find_commit(version)
         if commit is None:
-            raise self._no_such_version(version, self.versions())
+            raise self.no_such_version(version)
         return commit
 
     def find_commit(self, version: int) -> Commit | None:
-        name = _commit_name(version)
+        name = commit_name(version)
         try:
             lines = self._storage.get(name).splitlines()
         except FileNotFoundError:
@@ -72,31 +82,35 @@ class Log:
 
     def snapshot(self, version: int | None = None) -> Snapshot:
         """The state at a version; by default, the latest."""
-        names = self._storage.list("")
-        versions = self._versions(names)
-        version = versions[-1] if version is None else version
-        start, parts = _checkpoint_for(version, names)
-        if version not in versions or start + 1 < versions[0]:
-            raise self._no_such_version(version, versions)
-        replay = Replay()
-        for name in parts:
-            with self._understanding(name):
-                replay.apply(checkpoints.decode(self._storage.get(name)))
-        return self._replayed(replay, [self.commit(number) for number in range(min(start + 1, version), version + 1)])
+        if (guess := self._guessed(version)) is not None:
+            with contextlib.suppress(FileNotFoundError, NotFound):
+                return self._loaded(*guess)
+        while True:
+            versions, complete = self.folder.listed()
+            wanted = versions[-1] if version is None else version
+            checkpoint = max((it for it in complete if it.version <= wanted), default=Checkpoint())
+            if wanted not in versions or checkpoint.version + 1 < versions[0]:
+                raise self.no_such_version(wanted)
+            try:
+                return self._loaded(checkpoint, wanted)
+            except (FileNotFoundError, NotFound) as error:
+                if self.folder.start() <= versions[0]:  # Otherwise a clean-up came in between.
+                    raise DamagedData(f"A file of {self._storage.location} is missing.") from error
 
     def advance(self, snapshot: Snapshot, commit: Commit) -> Snapshot:
         return self._replayed(Replay(snapshot), [commit])
 
     def refresh(self, snapshot: Snapshot) -> Snapshot:
         """Catch up with other writers, without listing the folder."""
+        known = snapshot.version
         while commit := self.find_commit(snapshot.version + 1):
             snapshot = self.advance(snapshot, commit)
-        return snapshot
+        return self.snapshot() if self.folder.start() > known else snapshot
 
     def version_at(self, moment: datetime) -> int:
         """The last version committed at or before a moment, which is UTC if it has no zone."""
         versions = self.versions()
-        earlier = bisect.bisect_right(versions, _in_milliseconds(moment), key=lambda v: self.commit(v).timestamp)
+        earlier = bisect.bisect_right(versions, _in_milliseconds(moment), key=self._time_of)
         if not earlier:
             first = _EPOCH + self.commit(versions[0]).timestamp * _MILLISECOND
             raise NotFound(
@@ -107,7 +121,7 @@ class Log:
     def version_since(self, moment: datetime) -> int:
         """The first version committed at or after a moment; the one to come, if there is none yet."""
         versions = self.versions()
-        earlier = bisect.bisect_left(versions, _in_milliseconds(moment), key=lambda v: self.commit(v).timestamp)
+        earlier = bisect.bisect_left(versions, _in_milliseconds(moment), key=self._time_of)
         return versions[0] + earlier
 
     def append(self, previous: Snapshot | None, timestamp: int, actions: Sequence[Action]) -> Snapshot:
@@ -115,41 +129,81 @@ class Log:
         commit = Commit(previous.version + 1 if previous else 0, timestamp, actions)
         snapshot = self._replayed(Replay(previous), [commit])
         lines = (json.dumps({kind: body}, separators=(",", ":")) + "\n" for kind, body in actions)
-        name, entry = _commit_name(commit.version), "".join(lines).encode()
-        # A request that was sent again after a lost answer loses to itself.
-        if not self._storage.put_if_absent(name, entry) and self._storage.get(name) != entry:
-            raise CommitConflict(f"Another writer committed version {commit.version} of {self._location} first.")
+        with _counted():
+            self._claim(commit.version, "".join(lines).encode())
         failpoint("log-entry")
         if commit.version and commit.version % CHECKPOINT_INTERVAL == 0:
-            content, size = checkpoints.encode(snapshot)
-            self._storage.put(f"{commit.version:020}.checkpoint.parquet", content)
-            failpoint("delta-checkpoint")
-            self._storage.put("_last_checkpoint", json.dumps({"version": commit.version, "size": size}).encode())
+            try:
+                self.write_checkpoint(snapshot)
+            except StorageError as error:
+                logger.warning("Version %s is committed, but has no checkpoint: %s", commit.version, error.cause)
         return snapshot
+
+    def write_checkpoint(self, snapshot: Snapshot) -> None:
+        content, size = checkpoints.encode(snapshot)
+        self._storage.put(checkpoint_name(snapshot.version), content)
+        failpoint("delta-checkpoint")
+        self.folder.point_to(snapshot.version, size)
+
+    def no_such_version(self, version: int) -> NotFound | DamagedData:
+        versions = self.versions()
+        if version in versions and self.find_commit(version) is None:
+            return DamagedData(f"{self._storage.location}/{commit_name(version)} is missing.")
+        cause = f"The table at {self._location} cannot be read at version {version}"
+        if 0 <= version < self.folder.start():
+            earliest = max(versions[0], self.snapshot().applications.get(HORIZON_APPLICATION, 0))
+            return NotFound(f"{cause}, which is past its retention.", how_far_back(earliest))
+        return NotFound(f"{cause}.", f"Its log holds versions {versions[0]} to {versions[-1]}.")
+
+    def _claim(self, version: int, entry: bytes) -> None:
+        """Put-if-absent also succeeds where a clean-up has deleted the commit, so the log's start is checked too."""
+        name = commit_name(version)
+        lost = CommitConflict(f"Another writer committed version {version} of {self._location} first.")
+        if version and not self.folder.has(commit_name(version - 1)) and version <= self.versions().start:
+            raise lost
+        try:
+            # A request that was sent again after a lost answer loses to itself.
+            if not self._storage.put_if_absent(name, entry) and self._storage.get(name) != entry:
+                raise lost
+            failpoint("log-entry-unchecked")
+            if version >= self.folder.start():
+                return
+            self._storage.delete(name)
+        except FileNotFoundError:
+            pass
+        # It may also have been a true commit, if this process was paused right after the put.
+        raise CommitUnknown(f"The log of {self._location} was cleaned up past version {version} while it was written.")
+
+    def _guessed(self, version: int | None) -> tuple[Checkpoint, int] | None:
+        """The checkpoint that Tailrace would have written for a version, and that version."""
+        tail = self.folder.tail() if version is None else range(version - version % CHECKPOINT_INTERVAL, version + 1)
+        if not tail or tail.start < self.folder.start():
+            return None
+        return Checkpoint(tail.start, [checkpoint_name(tail.start)]) if tail.start else Checkpoint(), tail[-1]
+
+    def _loaded(self, checkpoint: Checkpoint, version: int) -> Snapshot:
+        replay = Replay()
+        for name in checkpoint.names:
+            content = self._storage.get(name)
+            with self._understanding(name):
+                replay.apply(checkpoints.decode(content))
+        numbers = range(min(checkpoint.version + 1, version), version + 1)
+        return self._replayed(replay, [self.commit(number) for number in numbers])
 
     def _replayed(self, replay: Replay, commits: Sequence[Commit]) -> Snapshot:
         for commit in commits:
-            with self._understanding(_commit_name(commit.version)):
+            with self._understanding(commit_name(commit.version)):
                 replay.apply(commit.actions)
-        with self._understanding(_commit_name(commit.version)):
+        with self._understanding(commit_name(commit.version)):
             snapshot = replay.snapshot(commit.version, commit.timestamp)
         require_readable(snapshot.protocol, snapshot.metadata, self._location)
         return snapshot
 
-    def _versions(self, names: Sequence[str]) -> range:
-        numbers = [int(match[1]) for match in map(_COMMIT_NAME.fullmatch, names) if match]
-        if not numbers:
-            raise NotFound(f"There is no Delta table at {self._location}.", "Check the name or path.")
-        # A listing can miss a commit made while it ran, so a gap is damage only when that version is read.
-        return range(numbers[0], numbers[-1] + 1)
-
-    def _no_such_version(self, version: int, versions: range) -> NotFound | DamagedData:
-        if version in versions and self.find_commit(version) is None:
-            return DamagedData(f"{self._storage.location}/{_commit_name(version)} is missing.")
-        return NotFound(
-            f"The table at {self._location} cannot be read at version {version}.",
-            f"Its log holds versions {versions[0]} to {versions[-1]}.",
-        )
+    def _time_of(self, version: int) -> float:
+        try:
+            return self.commit(version).timestamp
+        except NotFound:  # Cleaned up during the search.
+            return -math.inf
 
     @contextlib.contextmanager
     def _understanding(self, name: str) -> Iterator[None]:
@@ -159,17 +213,23 @@ class Log:
             raise DamagedData(f"{self._storage.location}/{name} is damaged: {error}.") from error
 
 
-def _commit_name(version: int) -> str:
-    return f"{version:020}.json"
+def how_far_back(horizon: int) -> str:
+    return f"Read version {horizon} or later, and the change feed from version {horizon + 1}."
 
 
-def _checkpoint_for(version: int, names: Sequence[str]) -> tuple[int, list[str]]:
-    """The version and files of the latest complete checkpoint up to `version`; -1 and none if there is none."""
-    found: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-    for match in map(_CHECKPOINT_NAME.fullmatch, names):
-        if match and int(match[1]) <= version:
-            found[int(match[1]), int(match[2] or 1)].append(match[0])
-    return max(((number, parts) for (number, count), parts in found.items() if len(parts) == count), default=(-1, []))
+@contextlib.contextmanager
+def _counted() -> Iterator[None]:
+    from tailrace.metrics import COMMITS  # Readers need not load it.
+
+    try:
+        yield
+    except CommitConflict:
+        COMMITS.labels(outcome="conflict").inc()
+        raise
+    except StorageError:
+        COMMITS.labels(outcome="unknown").inc()
+        raise
+    COMMITS.labels(outcome="committed").inc()
 
 
 def _in_milliseconds(moment: datetime) -> float:

@@ -11,6 +11,7 @@ from tailrace.delta.reader import RowNumbers
 from tailrace.delta.schema import CHANGE_TYPE
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.transaction import Transaction
+from tailrace.metrics import ROWS
 
 Places = Iterable[tuple[DataFile, RowNumbers]]
 
@@ -80,7 +81,11 @@ class Merge:
             metrics = {"numFiles": len(transaction.data.files), "numOutputRows": self.inserted}
             metrics["numOutputBytes"] = sum(file.size for file in transaction.data.files)
             operation = Operation("WRITE", parameters, metrics, description)
-        return transaction.commit(operation, applications)
+        snapshot = transaction.commit(operation, applications)
+        source, _, table = (snapshot.metadata.name or "").partition(".")
+        for name, count in (("insert", self.inserted), ("update", self.updated), ("delete", self.deleted)):
+            ROWS.labels(source=source, table=table, operation=name).inc(count)
+        return snapshot
 
     def _take_away(self, places: Places) -> None:
         for file, numbers in places:

@@ -1,6 +1,6 @@
 """Giving a table the files and metadata of an earlier version, as a new commit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tailrace.delta.actions import Action, DataFile, Metadata, now_in_milliseconds
@@ -8,7 +8,7 @@ from tailrace.delta.commit_info import Operation
 from tailrace.delta.difference import Difference
 from tailrace.delta.features import protocol_for, require_writable
 from tailrace.delta.file_writer import FileWriter
-from tailrace.delta.horizon import files_since, horizon_of
+from tailrace.delta.horizon import RESTORE_APPLICATION, files_since, horizon_of
 from tailrace.delta.layout import HIGHEST_COLUMN_ID
 from tailrace.delta.snapshot import Snapshot
 from tailrace.delta.stored_schemas import keeping_schema_on_read
@@ -17,7 +17,10 @@ from tailrace.delta.vacuum import paths_needed, paths_of
 from tailrace.errors import CommitConflict, DamagedData, NotFound
 
 
-def restore(table: DeltaTable, current: Snapshot, earlier: Snapshot, operation: Operation) -> Snapshot:
+def restore(
+    table: DeltaTable, current: Snapshot, earlier: Snapshot, operation: Operation, require_listed: Callable[[], None]
+) -> Snapshot:
+    """`require_listed` raises if the table has been dropped."""
     require_writable(current.protocol, table.storage.location)
     stored = {file.path for file in table.storage.walk()}
     _require_files(table, current, earlier, stored)
@@ -26,6 +29,7 @@ def restore(table: DeltaTable, current: Snapshot, earlier: Snapshot, operation: 
     try:
         # A restore may be the cure for a lost file, whose rows cannot be compared.
         is_written = stored.issuperset(paths_of(difference.leaving)) and difference.write(changes)
+        require_listed()
     except BaseException:
         changes.discard()
         raise
@@ -37,6 +41,7 @@ def restore(table: DeltaTable, current: Snapshot, earlier: Snapshot, operation: 
     protocol = protocol_for(earlier.metadata, earlier.files.values(), current.protocol, in_feed)
     actions += [protocol.action()] if protocol != current.protocol else []
     actions += [earlier.metadata.action()] if earlier.metadata != current.metadata else []
+    actions += [("txn", {"appId": RESTORE_APPLICATION, "version": current.version + 1})]
     actions += [file.remove(timestamp, changes_data) for file in difference.leaving]
     actions += [file.add(changes_data) for file in difference.arriving]
     actions += [file.cdc() for file in changes.files]

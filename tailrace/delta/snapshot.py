@@ -5,6 +5,11 @@ from dataclasses import dataclass
 
 from tailrace.delta.actions import Action, Body, DataFile, Metadata, Protocol
 
+HORIZON_APPLICATION = "tailrace-vacuum"
+"""The id of a `txn` action, whose version is the earliest that VACUUM has left."""
+_TOMBSTONES_KEPT = 10
+"""VACUUM goes by the commits. A week's tombstones would make every commit, checkpoint and opening slow."""
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -15,7 +20,7 @@ class Snapshot:
     metadata: Metadata
     files: Mapping[str, DataFile]
     tombstones: Mapping[str, Body]
-    """The `remove` action of each file that has left the table."""
+    """The `remove` action of the last few files that have left the table."""
     applications: Mapping[str, int]
     """The versions of `txn` actions, by application id."""
 
@@ -56,5 +61,6 @@ class Replay:
     def snapshot(self, version: int, timestamp: int) -> Snapshot:
         if self.protocol is None or self.metadata is None:
             raise ValueError("it has no protocol or metaData action")
-        state = self.protocol, self.metadata, self.files, self.tombstones, self.applications
+        tombstones = dict(list(self.tombstones.items())[-_TOMBSTONES_KEPT:])
+        state = self.protocol, self.metadata, self.files, tombstones, self.applications
         return Snapshot(version, timestamp, *state)

@@ -13,11 +13,12 @@ from tailrace.delta.actions import Action, DataFile, Metadata, Protocol, now_in_
 from tailrace.delta.commit_info import Operation
 from tailrace.delta.features import DELETION_VECTORS_PROPERTY, EMPTY_PARTITION_VALUES, protocol_for, require_writable
 from tailrace.delta.file_writer import FileWriter
-from tailrace.delta.horizon import HORIZON_APPLICATION, files_since, horizon_of
+from tailrace.delta.horizon import files_since, horizon_of, require_unswept
 from tailrace.delta.reader import Reader, RowNumbers, StoredReader
-from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.snapshot import HORIZON_APPLICATION, Snapshot
 from tailrace.delta.stored_schemas import has_schema_on_read, keeping_schema_on_read
 from tailrace.delta.table import DeltaTable
+from tailrace.errors import CommitConflict
 from tailrace.failpoints import failpoint
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class Transaction:
 
     def __init__(self, table: DeltaTable, snapshot: Snapshot, metadata: Metadata | None = None) -> None:
         """Rows are given and read in the schema of `metadata`, which replaces the snapshot's."""
-        self.table = table
+        self.table, self._first_snapshot, self._started_at = table, snapshot, now_in_milliseconds()
         self.data = FileWriter(table, metadata or snapshot.metadata)
         self.changes = FileWriter(table, metadata or snapshot.metadata, change_files=True)
         self.rebase(snapshot, metadata or snapshot.metadata)
@@ -94,6 +95,8 @@ class Transaction:
     def commit(self, operation: Operation, applications: Mapping[str, int], has_read: bool = False) -> Snapshot:
         """`has_read` says that new rows depend on those of the table."""
         self.finish_files()
+        if self.data.files or self.changes.files or self.masked:
+            require_unswept(self._first_snapshot, self.snapshot, self._started_at)
         # Times only move forward, so that a timestamp names one version.
         timestamp = max(now_in_milliseconds(), self.snapshot.timestamp + 1)
         is_first, is_blind = self.snapshot.version < 0, not (self.removed or has_read)
@@ -108,7 +111,9 @@ class Transaction:
         return self.table.log.append(self.snapshot, timestamp, actions)
 
     def discard(self) -> None:
-        """Delete the files written so far. Never after `commit`, whose entry may be in the log even if it raised."""
+        """Delete the files written so far. After `commit` only if it lost: otherwise its entry may be in the log."""
+        for path in {deletion_vectors.path_of(file.deletion_vector) for file in self.masked if file.deletion_vector}:
+            self.table.storage.delete(path)
         self.data.discard()
         self.changes.discard()
 
@@ -117,6 +122,14 @@ class Transaction:
         try:
             yield
         except BaseException:
+            self.discard()
+            raise
+
+    @contextlib.contextmanager
+    def discarded_on_conflict(self) -> Iterator[None]:
+        try:
+            yield
+        except CommitConflict:
             self.discard()
             raise
 

@@ -1,71 +1,132 @@
 """Deleting the files that no retained version needs."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from tailrace.delta import deletion_vectors
+from tailrace.delta import deletion_vectors, log_folder
 from tailrace.delta.actions import DataFile
-from tailrace.delta.commit_info import Operation
-from tailrace.delta.horizon import HORIZON_APPLICATION, horizon_of
+from tailrace.delta.commit_info import VACUUM, Operation
+from tailrace.delta.horizon import ORPHANS_APPLICATION, RESTORE_APPLICATION, horizon_of
 from tailrace.delta.log import Commit, Log
-from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.snapshot import HORIZON_APPLICATION, Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.transaction import Transaction
+from tailrace.delta.turns import Pulse, between_commits
 from tailrace.errors import NotFound
 from tailrace.failpoints import failpoint
 from tailrace.storage import StoredFile
 
-OPERATION = "VACUUM"
-_LONGEST_COMMIT_SECONDS = 7 * 24 * 3600
-"""A file that the log does not know may belong to a commit in the making, such as a first snapshot that takes days."""
-_NOT_DATA = ("_delta_log/", "_tailrace/")
+_NOT_DATA = (f"{log_folder.FOLDER}/", "_tailrace/")
+_BATCH_FILES = 200
+_CLOCKS_DIFFER_SECONDS = 15 * 60
 
 
 class Vacuum:
-    def __init__(self, table: DeltaTable, snapshot: Snapshot, retained_seconds: float, first_owed: int | None) -> None:
-        """`first_owed` is the first version whose changes a sink has yet to publish."""
-        self._table, self._snapshot, self._retained_seconds = table, snapshot, retained_seconds
-        now, log = time.time(), table.log
-        by_time = (
-            min(_version_at(log, now - retained_seconds), snapshot.version) if retained_seconds else snapshot.version
-        )
-        self.horizon = by_time if first_owed is None else max(min(by_time, first_owed - 1), 0)
-        self.is_held_back = self.horizon < by_time
-        needed = paths_needed(log, self.horizon, snapshot.version)
-        spare = [file for file in table.storage.walk() if not (file.path in needed or file.path.startswith(_NOT_DATA))]
-        settled_at = now - max(retained_seconds, _LONGEST_COMMIT_SECONDS)
-        young = {file.path for file in spare if file.modified_at > settled_at}
-        for commit in map(log.commit, range(self.horizon, log.versions().start - 1, -1)):
-            if not young or commit.timestamp / 1000 < settled_at:
-                break
-            young.difference_update(_paths_in(commit))
-        self.files: list[StoredFile] = [file for file in spare if file.path not in young]
+    def __init__(
+        self,
+        table: DeltaTable,
+        snapshot: Snapshot,
+        retained_seconds: float,
+        first_owed: int | None,
+        orphan_seconds: float | None,
+        pulse: Pulse,
+    ) -> None:
+        """`first_owed` is the first version whose changes a sink has yet to publish.
 
-    def run(self, latest: Snapshot, user: str | None) -> None:
-        """The commit comes first, so a RESTORE of these files is either seen here or refused. It may conflict."""
-        for version in range(self._snapshot.version + 1, latest.version + 1):
-            needed = set(_paths_in(self._table.log.commit(version)))
-            self.files = [file for file in self.files if file.path not in needed]
-        self._snapshot = latest
+        With `orphan_seconds`, the folder is listed, and files of that age go even if the log does not know them.
+        Without, only the commits that have expired since the last time are read.
+        """
+        self._table, self._snapshot, self._retained_seconds, self._pulse = table, snapshot, retained_seconds, pulse
+        now, log = time.time(), table.log
+        self._start = log.versions().start
+        earliest = max(horizon_of(snapshot), self._start)
+        by_time = (
+            min(version_at(log, now - retained_seconds), snapshot.version) if retained_seconds else snapshot.version
+        )
+        self.horizon = max(by_time if first_owed is None else min(by_time, first_owed - 1), earliest)
+        self.is_held_back = self.horizon < by_time
+        self.files: list[StoredFile] = []
+        self._litter: list[StoredFile] = []
+        """What crashes have left beside the log. No commit could come to need it."""
+        self._orphans: set[str] = set()
+        self._settled_at = now - max(retained_seconds, orphan_seconds or 0)
+        if orphan_seconds is not None:
+            self._find_by_listing()
+        elif self.horizon > earliest:
+            self._find_expired(earliest)
+
+    def run(self, user: str | None, require_listed: Callable[[], None]) -> None:
+        """`require_listed` raises if the table has been dropped."""
+        if self.files:
+            require_listed()
+            between_commits(self._table, self._snapshot, lambda latest: self._commit(latest, user), self._pulse)
+        for paths in batches_of([file.path for file in (*self.files, *self._litter)], self._pulse):
+            self._table.storage.delete_all(paths)
+            failpoint("vacuum-file")
+
+    def _commit(self, latest: Snapshot, user: str | None) -> None:
+        """It comes before the deletions, so a RESTORE or late commit of these files is either seen here or refused."""
+        needed = self._paths_in(range(self._snapshot.version + 1, latest.version + 1))
+        self._snapshot, self.files = latest, [file for file in self.files if file.path not in needed]
         if not self.files:
             return
         metrics = {"numFilesToDelete": len(self.files), "sizeOfDataToDelete": sum(file.size for file in self.files)}
         parameters = {"specifiedRetentionMillis": round(self._retained_seconds * 1000)}
-        horizon = max(self.horizon, horizon_of(self._snapshot))
-        operation = Operation(OPERATION, parameters, metrics, f"Vacuumed the versions before {horizon}", user)
-        Transaction(self._table, self._snapshot).commit(operation, {HORIZON_APPLICATION: horizon})
+        marks = {HORIZON_APPLICATION: max(self.horizon, horizon_of(latest))}
+        if any(file.path in self._orphans for file in self.files):
+            swept = latest.applications.get(ORPHANS_APPLICATION, 0)
+            marks[ORPHANS_APPLICATION] = max(round(self._settled_at * 1000), swept + 1)
+        description = f"Vacuumed the versions before {marks[HORIZON_APPLICATION]}"
+        Transaction(self._table, latest).commit(Operation(VACUUM, parameters, metrics, description, user), marks)
         failpoint("vacuum-commit")
-        for file in self.files:
-            self._table.storage.delete(file.path)
-            failpoint("vacuum-file")
+
+    def _find_expired(self, earliest: int) -> None:
+        expired: dict[str, int] = {}
+        for commit in self._commits(range(earliest + 1, self.horizon + 1)):
+            for file in map(DataFile.from_body, (*commit.bodies("remove"), *commit.bodies("cdc"))):
+                expired |= dict.fromkeys(paths_of([file]), file.deletion_vector.size if file.deletion_vector else 0)
+                expired[file.path] = file.size
+        needed = self._needed_up_to(self._snapshot.applications.get(RESTORE_APPLICATION, 0))
+        self.files = [StoredFile(path, size, 0) for path, size in expired.items() if path not in needed]
+
+    def _find_by_listing(self) -> None:
+        needed, stored = self._needed_up_to(self._snapshot.version), self._table.storage.walk()
+        self._litter = list(filter(self._is_litter, stored))
+        spare = [file for file in stored if not (file.path in needed or file.path.startswith(_NOT_DATA))]
+        self._orphans = {file.path for file in spare}
+        oldest = min((file.modified_at for file in spare), default=0) - _CLOCKS_DIFFER_SECONDS
+        for commit in self._commits(range(self.horizon, self._start - 1, -1)):
+            if not self._orphans or commit.timestamp / 1000 < oldest:
+                break
+            self._orphans.difference_update(_paths_of_commit(commit))
+        # A young file that the log does not know may belong to a commit in the making, such as a first snapshot.
+        self.files = [file for file in spare if file.path not in self._orphans or file.modified_at <= self._settled_at]
+
+    def _is_litter(self, file: StoredFile) -> bool:
+        folder, _, name = file.path.partition("/")
+        if folder == log_folder.FOLDER and (version := log_folder.version_of(name)) is not None:
+            return version < self._start
+        return file.path.startswith(_NOT_DATA) and file.is_draft and file.modified_at <= self._settled_at
+
+    def _needed_up_to(self, last: int) -> set[str]:
+        live = self._table.log.snapshot(self.horizon).files.values()
+        return {*paths_of(live), *self._paths_in(range(self.horizon + 1, last + 1))}
+
+    def _paths_in(self, versions: range) -> set[str]:
+        return {path for commit in self._commits(versions) for path in _paths_of_commit(commit)}
+
+    def _commits(self, versions: range) -> Iterator[Commit]:
+        for version in versions:
+            self._pulse()
+            yield self._table.log.commit(version)
 
 
 def paths_needed(log: Log, first: int, last: int) -> set[str]:
     """To read these versions, and the changes of all but the first."""
     paths = set(paths_of(log.snapshot(first).files.values()))
     for version in range(first + 1, last + 1):
-        paths.update(_paths_in(log.commit(version)))
+        paths.update(_paths_of_commit(log.commit(version)))
     return paths
 
 
@@ -77,12 +138,19 @@ def paths_of(files: Iterable[DataFile]) -> Iterator[str]:
             yield deletion_vectors.path_of(file.deletion_vector)
 
 
-def _paths_in(commit: Commit) -> Iterator[str]:
-    return paths_of(DataFile.from_body(body) for kind, body in commit.actions if kind in ("add", "remove", "cdc"))
-
-
-def _version_at(log: Log, moment: float) -> int:
+def version_at(log: Log, moment: float) -> int:
+    """The earliest, if there was none at that time."""
     try:
         return log.version_at(datetime.fromtimestamp(max(moment, 0), UTC))
     except NotFound:
         return log.versions().start
+
+
+def batches_of(paths: Sequence[str], pulse: Pulse) -> Iterator[Sequence[str]]:
+    for start in range(0, len(paths), _BATCH_FILES):
+        yield paths[start : start + _BATCH_FILES]
+        pulse()
+
+
+def _paths_of_commit(commit: Commit) -> Iterator[str]:
+    return paths_of(DataFile.from_body(body) for kind, body in commit.actions if kind in ("add", "remove", "cdc"))

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyroaring import BitMap64
 
 from tailrace.delta.actions import DataFile
@@ -18,7 +20,7 @@ from tailrace.index.key_map import NONE, Ids, KeyMap
 
 _SMALL_ROW_BYTES, _FEW_BYTES = 2**10, 2**22
 _MANY_ROWS = 2**21
-_GONE_ROWS_ALWAYS_ALLOWED = 100_000
+_GONE_ROWS_ALWAYS_ALLOWED = 1000
 """The keys of files that left the table stay in memory until they are half as many as the others, plus this."""
 
 
@@ -41,18 +43,36 @@ class KeyIndex:
 
     def follow(self, reader: Reader) -> None:
         """Move to another version with the same columns, reading only the keys of files that are new."""
-        files = reader.snapshot.files
-        gone = self._map.count - sum(held.file.stored_rows for held in self._files if held.file.path in files)
-        allowed = sum(file.stored_rows for file in files.values()) // 2 + _GONE_ROWS_ALWAYS_ALLOWED
-        if gone > allowed or not self._knows_keys:
+        if not self._knows_keys:
             self._rebuild(reader)
             return
-        self._reader = reader
-        self._files = [held for held in self._files if self._follow_file(held, files.get(held.file.path))]
+        self._follow_known_files(reader)
         indexed = {held.file.path for held in self._files}
-        for file in files.values():
+        for file in reader.snapshot.files.values():
             if file.path not in indexed:
-                self._add(file)
+                self._read(file)
+
+    def move(self, before: Reader, after: Reader, removed: Sequence[str], added: Sequence[str]) -> None:
+        """Follow a compaction without reading its files. Their live rows must be the removed ones', in that order."""
+        if not self._knows_keys:
+            return
+        self.follow(before)
+        by_path = {held.file.path: held for held in self._files}
+        keys = np.concatenate(
+            [self._map.keys_at(by_path[path].start, self._alive_in(by_path[path])) for path in removed]
+        )
+        files = [after.snapshot.files[path] for path in added]
+        if len(keys) != sum(file.live_rows for file in files):
+            return
+        self._follow_known_files(after)
+        for file in files:
+            deleted, own, keys = after.deleted(file), keys[: file.live_rows], keys[file.live_rows :]
+            if deleted:
+                # Rows that were deleted during the compaction are never found, so any distinct keys will do.
+                places = to_rows(deleted) - np.arange(len(deleted))
+                fillers = np.random.default_rng().integers(2**64, size=(len(deleted), own.shape[1]), dtype=np.uint64)
+                own = np.insert(own, places, fillers, axis=0)
+            self._add(file, deleted, [own])
 
     def find(self, keys: Keys) -> Ids:
         assert self._knows_keys
@@ -107,11 +127,24 @@ class KeyIndex:
         self._map.reserve(sum(file.stored_rows for file in reader.snapshot.files.values()))
         self._alive = np.zeros(0, np.bool_)
         for file in reader.snapshot.files.values():
-            self._add(file)
+            self._read(file)
+
+    def _alive_in(self, held: _IndexedFile) -> NDArray[np.bool_]:
+        return self._alive[held.start : held.start + held.file.stored_rows]
+
+    def _follow_known_files(self, reader: Reader) -> None:
+        self._reader, files = reader, reader.snapshot.files
+        self._files = [held for held in self._files if self._follow_file(held, files.get(held.file.path))]
+        spans = [range(held.start, held.start + held.file.stored_rows) for held in self._files]
+        if self._map.count > sum(map(len, spans)) * 3 // 2 + _GONE_ROWS_ALWAYS_ALLOWED:
+            self._alive = np.concatenate([np.zeros(0, np.bool_), *map(self._alive_in, self._files)])
+            self._map.keep_only(spans)
+            for held, start in zip(self._files, accumulate(map(len, spans), initial=0), strict=False):
+                held.start = start
 
     def _follow_file(self, held: _IndexedFile, file: DataFile | None) -> bool:
         """Return whether the file is still in the table."""
-        alive = self._alive[held.start : held.start + held.file.stored_rows]
+        alive = self._alive_in(held)
         if file is None:
             alive[:] = False
             return False
@@ -122,14 +155,19 @@ class KeyIndex:
         held.file = file
         return True
 
-    def _add(self, file: DataFile) -> None:
-        held = _IndexedFile(file, self._map.count, self._reader.deleted(file))
+    def _read(self, file: DataFile) -> None:
+        """All of it first, so that the index stays sound if the file turns out to be vacuumed."""
+        batches = self._reader.rows_except(file, np.empty(0, np.int64), self._key or None)
+        self._add(file, self._reader.deleted(file), [keys_of(rows, self._key) for rows in batches])
+
+    def _add(self, file: DataFile, deleted: BitMap64, batches: Iterable[Keys]) -> None:
+        held = _IndexedFile(file, self._map.count, deleted)
         self._files.append(held)
         self._alive.resize(held.start + file.stored_rows, refcheck=False)
         self._alive[held.start :] = True
         self._alive[held.start + to_rows(held.deleted)] = False
-        for rows in self._reader.rows_except(file, np.empty(0, np.int64), self._key or None):
+        for keys in batches:
             start = self._map.count
-            earlier = self._map.append(keys_of(rows, self._key))
+            earlier = self._map.append(keys)
             both_alive = self._alive[start : self._map.count] & self._alive[earlier] & (earlier != NONE)
             self.has_duplicates |= bool(both_alive.any())

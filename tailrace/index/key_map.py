@@ -1,5 +1,6 @@
 """A hash table over a growing list of keys, in which equal keys form a chain from the latest back to the first."""
 
+from collections.abc import Iterable
 from typing import Final
 
 import numpy as np
@@ -41,6 +42,22 @@ class KeyMap:
         """The latest id of each key, or NONE."""
         none = np.full(len(keys), NONE, np.int32)
         return _find(self._slots, self._keys, self._earlier, np.ones(self.count, np.bool_), keys, none)
+
+    def keys_at(self, start: int, chosen: NDArray[np.bool_]) -> Keys:
+        """Those that are chosen, of the ids from `start` on."""
+        keys: Keys = self._keys[start : start + len(chosen)][chosen]
+        return keys
+
+    def keep_only(self, spans: Iterable[range]) -> None:
+        """The ids of these ascending spans close ranks."""
+        self.count = 0
+        for span in spans:
+            self._keys[self.count : self.count + len(span)] = self._keys[span.start : span.stop]
+            self.count += len(span)
+        self._keys.resize((self.count, self._keys.shape[1]), refcheck=False)
+        self._earlier.resize(self.count, refcheck=False)
+        self._slots = np.empty(0, np.int32)
+        self.reserve(self.count + 1)
 
     def reserve(self, count: int) -> None:
         if count > MOST_KEYS:

@@ -8,8 +8,12 @@ from tailrace.delta.actions import Metadata
 from tailrace.delta.features import CHANGE_FEED_PROPERTY, DELETION_VECTORS_PROPERTY, MAPPING_PROPERTY
 from tailrace.errors import SqlError
 from tailrace.managed.columns import with_mapping_on
+from tailrace.upkeep import policy
 
 _CHOICES = {DELETION_VECTORS_PROPERTY: ("true", "false"), CHANGE_FEED_PROPERTY: ("true",), MAPPING_PROPERTY: ("name",)}
+_SWITCHES = policy.COMPACTION_PROPERTY, policy.LOG_CLEAN_UP_PROPERTY
+_INTERVALS = policy.RETENTION_PROPERTY, policy.LOG_RETENTION_PROPERTY
+_NAMES = (*_CHOICES, *_SWITCHES, *_INTERVALS)
 
 
 def with_properties(metadata: Metadata, given: Mapping[str, str | None]) -> Metadata:
@@ -27,13 +31,18 @@ def with_properties(metadata: Metadata, given: Mapping[str, str | None]) -> Meta
 def _checked(name: str, value: str | None) -> tuple[str, str | None]:
     if not name.lower().startswith(("delta.", "tailrace.")):
         return name, value
-    known = next((known for known in _CHOICES if known.lower() == name.lower()), None)
+    known = next((known for known in _NAMES if known.lower() == name.lower()), None)
     if known is None:
-        near = get_close_matches(name, _CHOICES, n=1, cutoff=0.85)
-        remedy = f"Set {', '.join(_CHOICES)}, or a name of your own outside delta. and tailrace."
+        near = get_close_matches(name, _NAMES, n=1, cutoff=0.85)
+        remedy = f"Set {', '.join(_NAMES)}, or a name of your own outside delta. and tailrace."
         raise SqlError(f"The property {name} cannot be set.", f"Did you mean {near[0]}?" if near else remedy)
-    if value is None or value.lower() not in _CHOICES[known]:
-        raise SqlError(
-            f"The property {known} cannot be {value or 'unset'}.", f"Set it to {' or '.join(_CHOICES[known])}."
-        )
+    if value is None and known not in _CHOICES:
+        return known, None
+    if known in _INTERVALS:
+        is_valid, allowed = policy.seconds_in(value or "") > 0, "a time above zero, such as 'interval 7 days'"
+    else:
+        choices = _CHOICES.get(known, ("true", "false"))
+        is_valid, allowed = (value or "").lower() in choices, " or ".join(choices)
+    if value is None or not is_valid:
+        raise SqlError(f"The property {known} cannot be {value or 'unset'}.", f"Set it to {allowed}.")
     return known, value.lower()

@@ -58,7 +58,7 @@ class Target:
         with transaction.discarded_on_error():
             transaction.finish_files()
             if not self.is_new:
-                self._require_listed()
+                self.require_listed()
         self.snapshot = transaction.commit(replace(operation, user=self.context.user), applications or {}, has_read)
 
     def attempts(self) -> Iterator[None]:
@@ -79,7 +79,7 @@ class Target:
             except CommitConflict:
                 continue
 
-    def _require_listed(self) -> None:
+    def require_listed(self) -> None:
         if all(entry.id != self.entry.id for entry in self.context.warehouse.catalog.tables()):
             raise NotFound(
                 f"The table {self.entry.full_name} was dropped while this statement ran.", "UNDROP it first."

@@ -7,22 +7,21 @@ import pyarrow as pa
 
 from tailrace.catalog import TableKind
 from tailrace.delta.commit_info import Operation
-from tailrace.delta.compaction import Compaction, operation_of
+from tailrace.delta.compaction import Compaction, all_groups
 from tailrace.delta.restore import restore
-from tailrace.delta.transaction import Transaction
 from tailrace.delta.vacuum import Vacuum
 from tailrace.errors import CommitConflict, SqlError
 from tailrace.managed.columns import as_managed
 from tailrace.managed.targets import Target
 from tailrace.pause import how_to_resume, with_pause
-from tailrace.sink_progress import SinkProgress
 from tailrace.source_config import DatabaseSourceConfig
 from tailrace.sql.context import Context, Statement, confirmation
 from tailrace.sql.names import TableName, read_table_name
 from tailrace.sql.points import Point, read_moment
 from tailrace.sql.tokens import Cursor
+from tailrace.upkeep.debts import first_owed_versions
+from tailrace.upkeep.policy import Policy
 
-_DEFAULT_RETAINED_HOURS = 7 * 24
 _LONGEST_RETAINED_HOURS = 1000 * 365 * 24
 _COMPACTION_ROUNDS = 5
 _RESTORED = pa.schema({"version": pa.int64(), "restored_version": pa.int64(), "notes": pa.string()})
@@ -49,7 +48,9 @@ class RestoreTable:
         description = f"Restored version {earlier.version}"
         operation = Operation("RESTORE", {"version": earlier.version, **parameters}, {}, description, context.user)
         wanted = replace(earlier, metadata=metadata)
-        version = target.replanning(lambda: restore(target.table, target.snapshot, wanted, operation)).version
+        version = target.replanning(
+            lambda: restore(target.table, target.snapshot, wanted, operation, target.require_listed)
+        ).version
         pause = f"It is paused, and no longer follows its source. {how_to_resume(entry.full_name)}"
         message = f"{description} of {entry.full_name}, as version {version}." + (f" {pause}" if pauses else "")
         row = {"version": version, "restored_version": earlier.version, "notes": pause if pauses else None}
@@ -63,12 +64,12 @@ class Optimize:
     def run(self, context: Context) -> pa.Table:
         target, removed, added = Target.find(context, self.name, allow_binlog=True), 0, 0
         for _ in range(_COMPACTION_ROUNDS):
-            compaction = Compaction(target.table, target.snapshot)
-            compaction.write()
-            if transaction := _commit(compaction, target):
+            compaction = Compaction(target.table, target.snapshot, all_groups(target.snapshot), lambda: None)
+            if transaction := compaction.run(context.user, target.require_listed):
                 removed, added = removed + len(transaction.removed), added + len(transaction.data.files)
             if not compaction.is_overtaken:
                 break
+            target.snapshot = target.table.log.refresh(compaction.snapshot)
         name = target.entry.full_name
         if removed:
             return confirmation(f"Compacted {_files(removed)} of {name} into {added}. VACUUM frees the old ones.")
@@ -80,18 +81,23 @@ class Optimize:
 @dataclass(frozen=True)
 class VacuumTable:
     name: TableName
-    retained_hours: int
+    retained_hours: int | None
     dry_run: bool
 
     def run(self, context: Context) -> pa.Table:
         target = Target.find(context, self.name, allow_binlog=True)
-        seconds, owed = min(self.retained_hours, _LONGEST_RETAINED_HOURS) * 3600, _first_owed_versions(target)
-        vacuum = Vacuum(target.table, target.snapshot, seconds, min(owed.values(), default=None))
+        config, entry, table = context.warehouse.config.upkeep, target.entry, target.table
+        seconds = Policy.of(config, entry.full_name, target.snapshot.metadata.properties).retention
+        if self.retained_hours is not None:
+            seconds = min(self.retained_hours, _LONGEST_RETAINED_HOURS) * 3600
+        owed = first_owed_versions(context.warehouse, entry, table.log)
+        first_owed = min(owed.values(), default=None)
+        vacuum = Vacuum(table, target.snapshot, seconds, first_owed, config.orphan_retention, lambda: None)
         if self.dry_run:
             return pa.Table.from_pylist(
                 [{"path": file.path, "bytes": file.size} for file in vacuum.files], _SPARE_FILES
             )
-        target.replanning(lambda: vacuum.run(target.snapshot, context.user))
+        vacuum.run(context.user, target.require_listed)
         size = sum(file.size for file in vacuum.files)
         message = f"Deleted {_files(len(vacuum.files))} of {target.entry.full_name} ({size:,} bytes)."
         if vacuum.is_held_back:
@@ -114,7 +120,7 @@ def parse(cursor: Cursor) -> Statement | None:
     if cursor.accept("OPTIMIZE"):
         return Optimize(_table(cursor))
     if cursor.accept("VACUUM"):
-        name, hours = _table(cursor), _DEFAULT_RETAINED_HOURS
+        name, hours = _table(cursor), None
         if cursor.accept("RETAIN"):
             hours = cursor.whole_number("a whole number of hours")
             if not cursor.accept("HOUR"):
@@ -128,37 +134,6 @@ def parse(cursor: Cursor) -> Statement | None:
 def _table(cursor: Cursor) -> TableName:
     cursor.accept("TABLE")
     return read_table_name(cursor)
-
-
-def _commit(compaction: Compaction, target: Target) -> Transaction | None:
-    def attempt() -> Transaction | None:
-        target.snapshot = target.table.log.refresh(target.snapshot)
-        if transaction := compaction.transaction_on(target.snapshot):
-            target.snapshot = transaction.commit(operation_of(transaction, target.context.user), {})
-        return transaction
-
-    try:
-        return target.replanning(attempt)
-    except CommitConflict:
-        compaction.discard()
-        raise
-
-
-def _first_owed_versions(target: Target) -> dict[str, int]:
-    """By sink. One that has yet to start owes what its `start` says."""
-    warehouse, entry, owed = target.context.warehouse, target.entry, {}
-    for name, sink in warehouse.config.sinks.items():
-        record = SinkProgress(warehouse.catalog, name).read()
-        if position := record.positions.get(entry.id):
-            # It publishes each version under the name that the table had then.
-            then = target.table.log.snapshot(min(position.version, target.snapshot.version)).metadata.name
-            if sink.selects(entry.full_name) or sink.selects(then or ""):
-                owed[name] = position.version
-        elif sink.selects(entry.full_name):
-            start = "earliest" if record.enrolled and entry.id not in record.positions else sink.start
-            if start != "latest":
-                owed[name] = start if isinstance(start, int) else 0
-    return owed
 
 
 def _files(count: int) -> str:

@@ -1,0 +1,69 @@
+"""Which files are due for compaction without anyone asking. Each rewrite must be worth what it writes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from tailrace.delta.actions import DataFile
+from tailrace.delta.file_writer import is_full
+from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.stored_schemas import stored_schema_id
+
+_TINY_BYTES = 128 * 2**10
+"""Rewriting this much costs less than keeping it apart."""
+_MOST_DELETED_SHARE, _FEW_DELETED_ROWS = 0.2, 1000
+_MOST_BYTES, _MOST_FILES = 256 * 2**20, 2000
+"""Of one commit, so that it comes soon and other tables get their turn."""
+
+
+def due_groups(snapshot: Snapshot, small_files: int, settled_at: float) -> list[list[DataFile]]:
+    """`small_files` is how many of them a partition may gather.
+
+    A file written after `settled_at` is not rewritten for its deleted rows, as it may soon lose the others too.
+    """
+
+    def is_sparse(file: DataFile) -> bool:
+        return file.modified_at / 1000 <= settled_at and _is_sparse(file)
+
+    groups, size, count = [], 0, 0
+    for files in joinable(snapshot.files.values()):
+        small = [file for file in files if not (is_full(file) or is_sparse(file))]
+        due = [*filter(is_sparse, files), *(_lowest_tier(small) if len(small) >= small_files else ())]
+        taken = list[DataFile]()
+        for file in due:
+            if size < _MOST_BYTES and count < _MOST_FILES:
+                taken.append(file)
+                size, count = size + file.size, count + 1
+        if len(taken) > 1 or any(map(is_sparse, taken)):
+            # In the order of their writing, which keeps the bounds of ascending keys narrow.
+            groups.append(sorted(taken, key=lambda file: file.modified_at))
+    return groups
+
+
+def joinable(files: Iterable[DataFile]) -> Iterable[list[DataFile]]:
+    """By partition and stored schema."""
+    groups: defaultdict[object, list[DataFile]] = defaultdict(list)
+    for file in files:
+        groups[frozenset(file.partition_values.items()), stored_schema_id(file)].append(file)
+    return groups.values()
+
+
+def _lowest_tier(files: Sequence[DataFile]) -> list[DataFile]:
+    """The smallest files, of which none is more than a third of them all.
+
+    A row then lands in a file three times as large whenever it is rewritten, which bounds how often that happens.
+    """
+    tier = sorted(files, key=_live_bytes)
+    total = sum(map(_live_bytes, tier))
+    while tier and _live_bytes(tier[-1]) > max(total / 3, _TINY_BYTES):
+        total -= _live_bytes(tier.pop())
+    return tier
+
+
+def _live_bytes(file: DataFile) -> float:
+    return file.size * file.live_rows / max(file.stored_rows, 1)
+
+
+def _is_sparse(file: DataFile) -> bool:
+    deleted = file.stored_rows - file.live_rows
+    is_worth_it = deleted >= _FEW_DELETED_ROWS or file.size - _live_bytes(file) > 8 * _TINY_BYTES
+    return is_worth_it and deleted > _MOST_DELETED_SHARE * file.stored_rows

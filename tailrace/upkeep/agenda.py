@@ -1,0 +1,42 @@
+"""When each table last had its upkeep, so that a round need not open those that have none due.
+
+Only a hint: without it, every table is looked at once.
+"""
+
+import contextlib
+import hashlib
+from dataclasses import asdict, dataclass
+
+from tailrace.errors import DamagedData
+from tailrace.formats import dump_document, load_document
+from tailrace.labels import OWN_FOLDER
+from tailrace.warehouse import Warehouse
+
+_PATH = f"{OWN_FOLDER}/upkeep.json"
+
+
+@dataclass(frozen=True)
+class Visit:
+    version: int | None = None
+    """The one that was looked at, unless that failed."""
+    due_at: float = 0.0
+    """When to look again, even if there is no new version."""
+    vacuumed_at: float = 0.0
+    swept_at: float = 0.0
+    """When its folder was last searched for orphans."""
+
+
+class Agenda:
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._storage = warehouse.storage
+        self._settings = hashlib.sha256(warehouse.config.upkeep.model_dump_json().encode()).hexdigest()
+        self.visits: dict[str, Visit] = {}
+        """By table id."""
+        with contextlib.suppress(FileNotFoundError, DamagedData, KeyError, TypeError, AttributeError):
+            found = load_document(self._storage.get(_PATH), f"{self._storage.location}/{_PATH}")
+            changes = {} if found["settings"] == self._settings else {"due_at": 0.0}
+            self.visits = {id_: Visit(**visit | changes) for id_, visit in found["visits"].items()}
+
+    def save(self) -> None:
+        visits = {id_: asdict(visit) for id_, visit in self.visits.items()}
+        self._storage.put(_PATH, dump_document(settings=self._settings, visits=visits))

@@ -1,0 +1,65 @@
+"""Compacting the binlog tables that this process writes, as their commits make it due."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+
+from tailrace.delta import turns
+from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.table import DeltaTable
+from tailrace.upkeep import tasks
+from tailrace.warehouse import Warehouse
+
+
+class Compactor:
+    """Goes by the writer's own snapshots, so it costs no request until there is work."""
+
+    def __init__(self, warehouse: Warehouse, pulse: turns.Pulse) -> None:
+        self._warehouse, self._pulse = warehouse, pulse
+        self._changed: dict[str, tuple[DeltaTable, Snapshot]] = {}
+        """By location, in the order of their turns."""
+        self._resting_until: dict[str, float] = {}
+        self._arrival = threading.Condition()
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        turns.listeners.append(self._note)
+        try:
+            yield
+        finally:
+            turns.listeners.remove(self._note)
+
+    def take_turn(self, timeout: float) -> None:
+        """Look at one table that has changed, if any does within so many seconds."""
+        with self._arrival:
+            if not self._arrival.wait_for(lambda: self._changed, timeout):
+                return
+            location = next(iter(self._changed))
+            table, snapshot = self._changed.pop(location)
+        if time.monotonic() < self._resting_until.get(location, 0):
+            return
+        config = self._warehouse.config.upkeep
+        self._resting_until[location] = time.monotonic() + config.interval  # Unless it goes well.
+        with tasks.attempting("compaction", snapshot.metadata.name or "", counts_success=False):
+            # The writer may not have seen the last compaction yet.
+            if tasks.due_for_compaction(config, snapshot):
+                snapshot = table.log.refresh(snapshot)
+            if groups := tasks.due_for_compaction(config, snapshot):
+                if not (
+                    done := tasks.compact(table, snapshot, groups, lambda: self._require_listed(table), self._pulse)
+                ):
+                    return
+                self._note(table, done)
+            del self._resting_until[location]
+
+    def _note(self, table: DeltaTable, snapshot: Snapshot) -> None:
+        if table.storage.location.startswith(f"{self._warehouse.storage.location}/"):
+            with self._arrival:
+                self._changed[table.storage.location] = table, snapshot
+                self._arrival.notify()
+
+    def _require_listed(self, table: DeltaTable) -> None:
+        dropped = self._warehouse.catalog.tables(dropped=True)
+        if any(table.storage.location.endswith(f"/{entry.folder}") for entry in dropped):
+            raise tasks.Dropped

@@ -1,0 +1,27 @@
+"""What the sinks of the config have yet to publish of a table, which must outlast any retention."""
+
+from tailrace.catalog import TableEntry
+from tailrace.delta.log import Log
+from tailrace.sink_progress import SinkProgress
+from tailrace.warehouse import Warehouse
+
+
+def first_owed_versions(warehouse: Warehouse, entry: TableEntry, log: Log) -> dict[str, int]:
+    """By sink. One that has yet to start owes what its `start` says."""
+    owed = {}
+    for name, sink in warehouse.config.sinks.items():
+        record = SinkProgress(warehouse.catalog, name).read()
+        if position := record.positions.get(entry.id):
+            if sink.selects(entry.full_name) or sink.selects(_name_at(log, position.version)):
+                owed[name] = position.version
+        elif sink.selects(entry.full_name) or (entry.may_be_renamed and sink.selects(_name_at(log, 0))):
+            start = "earliest" if record.enrolled and entry.id not in record.positions else sink.start
+            if start != "latest":
+                owed[name] = start if isinstance(start, int) else 0
+    return owed
+
+
+def _name_at(log: Log, version: int) -> str:
+    """A sink publishes each version under the name that the table had then."""
+    versions = log.versions()
+    return log.snapshot(min(max(version, versions[0]), versions[-1])).metadata.name or ""

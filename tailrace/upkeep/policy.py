@@ -1,0 +1,47 @@
+"""One table's upkeep settings: its Delta properties, then its pattern in the config, then the section."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from tailrace.config_values import matches_any
+from tailrace.upkeep_config import TableUpkeep, UpkeepConfig
+
+RETENTION_PROPERTY = "delta.deletedFileRetentionDuration"
+LOG_RETENTION_PROPERTY = "delta.logRetentionDuration"
+LOG_CLEAN_UP_PROPERTY = "delta.enableExpiredLogCleanup"
+COMPACTION_PROPERTY = "delta.autoOptimize.autoCompact"
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+_SPAN = rf"(\d{{1,9}}) +({'|'.join(_SECONDS)})s?"
+
+
+@dataclass(frozen=True)
+class Policy:
+    compacts: bool
+    retention: float
+    log_retention: float
+
+    @classmethod
+    def of(cls, config: UpkeepConfig, full_name: str, properties: Mapping[str, str]) -> Self:
+        own = next((it for pattern, it in config.tables.items() if matches_any(full_name, (pattern,))), TableUpkeep())
+        compacts = config.compaction if own.compaction is None else own.compaction
+        retention, log_retention = (
+            seconds_in(properties.get(name, "")) for name in (RETENTION_PROPERTY, LOG_RETENTION_PROPERTY)
+        )
+        if properties.get(LOG_CLEAN_UP_PROPERTY) == "false":
+            log_retention = math.inf
+        return cls(
+            properties.get(COMPACTION_PROPERTY, str(compacts).lower()) == "true",
+            retention or own.retention or config.retention,
+            log_retention or own.log_retention or config.log_retention,
+        )
+
+
+def seconds_in(interval: str) -> int:
+    """Of an interval as Delta spells it, such as `interval 1 day 12 hours`. 0 for any other text."""
+    text = interval.lower().strip()
+    if not re.fullmatch(rf"(interval +)?{_SPAN}( +{_SPAN})*", text):
+        return 0
+    return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(_SPAN, text))

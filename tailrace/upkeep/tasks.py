@@ -1,0 +1,103 @@
+"""The upkeep of one table, task by task. A task that fails is logged and counted, and stops nothing else."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+
+from tailrace.catalog import TableEntry
+from tailrace.delta.actions import DataFile
+from tailrace.delta.compaction import Compaction
+from tailrace.delta.log_clean_up import clean_up_log
+from tailrace.delta.snapshot import Snapshot
+from tailrace.delta.table import DeltaTable
+from tailrace.delta.tiers import due_groups
+from tailrace.delta.turns import Pulse
+from tailrace.delta.vacuum import Vacuum
+from tailrace.errors import TailraceError
+from tailrace.metrics import UPKEEP_RUNS
+from tailrace.upkeep.debts import first_owed_versions
+from tailrace.upkeep.policy import Policy
+from tailrace.upkeep_config import UpkeepConfig
+from tailrace.warehouse import Warehouse
+
+logger = logging.getLogger(__name__)
+
+USER = "tailrace-upkeep"
+SETTLING_INTERVALS = 10
+
+
+class Stopped(BaseException):
+    """Raised by a pulse."""
+
+
+class Dropped(Exception):
+    pass
+
+
+def due_for_compaction(config: UpkeepConfig, snapshot: Snapshot, within: float = 0) -> list[list[DataFile]]:
+    """Now, or within so many seconds."""
+    compacts = Policy.of(config, snapshot.metadata.name or "", snapshot.metadata.properties).compacts
+    return (
+        due_groups(snapshot, config.small_files, time.time() + within - SETTLING_INTERVALS * config.interval)
+        if compacts
+        else []
+    )
+
+
+def compact(
+    table: DeltaTable,
+    snapshot: Snapshot,
+    groups: list[list[DataFile]],
+    require_listed: Callable[[], None],
+    pulse: Pulse,
+) -> Snapshot | None:
+    """Return the version that it commits, if it does."""
+    with attempting("compaction", snapshot.metadata.name or ""):
+        compaction = Compaction(table, snapshot, groups, pulse)
+        if done := compaction.run(USER, require_listed):
+            logger.debug(
+                "%s: compacted %s files into %s", snapshot.metadata.name, len(done.removed), len(done.data.files)
+            )
+            return compaction.snapshot
+    return None
+
+
+def vacuum(warehouse: Warehouse, entry: TableEntry, snapshot: Snapshot, with_orphans: bool, pulse: Pulse) -> bool:
+    """And then clean up the log. Return whether both succeeded."""
+    config, table = warehouse.config.upkeep, warehouse.open_table(entry)
+    policy, horizon = Policy.of(config, entry.full_name, snapshot.metadata.properties), None
+    with attempting("vacuum", entry.full_name):
+        first_owed = min(first_owed_versions(warehouse, entry, table.log).values(), default=None)
+        orphan_seconds = config.orphan_retention if with_orphans else None
+        found = Vacuum(table, snapshot, policy.retention, first_owed, orphan_seconds, pulse)
+        found.run(USER, lambda: require_listed(warehouse, entry))
+        logger.debug("%s: vacuumed %s files", entry.full_name, len(found.files))
+        horizon = found.horizon
+    if horizon is not None:
+        with attempting("log_clean_up", entry.full_name):
+            count = clean_up_log(table.log, policy.log_retention, horizon, pulse)
+            logger.debug("%s: cleaned up %s versions of its log", entry.full_name, count)
+            return True
+    return False
+
+
+def require_listed(warehouse: Warehouse, entry: TableEntry) -> None:
+    if all(other.id != entry.id for other in warehouse.catalog.tables(entry.database)):
+        raise Dropped
+
+
+@contextlib.contextmanager
+def attempting(task: str, subject: str, counts_success: bool = True) -> Iterator[None]:
+    try:
+        yield
+    except Dropped:
+        return
+    except Exception as error:
+        UPKEEP_RUNS.labels(task=task, outcome="failed").inc()
+        # Another library's message may quote a row.
+        reason = error if isinstance(error, TailraceError) else f"{type(error).__name__}; --debug shows more."
+        message = "Upkeep (%s) of %s failed, and will be tried again: %s"
+        logger.warning(message, task, subject, reason, exc_info=logger.isEnabledFor(logging.DEBUG))
+    else:
+        UPKEEP_RUNS.labels(task=task, outcome="done").inc(counts_success)
