@@ -1,5 +1,7 @@
 """The checks. They read the warehouse and the sinks directly, and each version and event only once."""
 
+import contextlib
+import threading
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,11 +16,11 @@ from tailrace.sink_progress import SinkProgress
 from tailrace.warehouse import Warehouse
 from testbed.chaos.audience import Audience
 from testbed.chaos.history import History, bag_of, stored_rows
+from testbed.chaos.setup import AUDITOR_SINK
 from testbed.compare import Bag, assert_same_rows
 from testbed.databases import Database
 
-AUDITOR_SINK = "auditor"
-"""No daemon has this sink. Its progress keeps VACUUM from the versions that have yet to be checked."""
+_RELEASE_SECONDS = 1.0
 
 
 def rows_at(database: Database) -> dict[str, Bag]:
@@ -31,11 +33,18 @@ class Auditor:
         self.warehouse, self._audiences = Warehouse(config), audiences
         self.counts = Counter[str]()
         self._histories: dict[str, History] = {}
+        self._progress, self._released_at = SinkProgress(self.warehouse.catalog, AUDITOR_SINK), 0.0
+        self._following = threading.Lock()
 
     def close(self) -> None:
         self.warehouse.close()
         for audience in self._audiences:
             audience.close()
+
+    def follow(self) -> None:
+        """Check what is new, if the faults allow, so that upkeep may take it away. Any action's thread can call it."""
+        with self._following, contextlib.suppress(StorageError):
+            self._catch_up()
 
     def what_is_behind(self, expected: Mapping[str, Bag], marker: int) -> str | None:
         """None once the tables and sinks have the marker. `expected` is the rows at that point, by full name."""
@@ -77,8 +86,6 @@ class Auditor:
         self.counts["events"] = sum(audience.events for audience in self._audiences)
         self.read_every_table()
         self._finish_purges()
-        positions = {id_: FeedPosition(history.version + 1) for id_, history in self._histories.items()}
-        SinkProgress(self.warehouse.catalog, AUDITOR_SINK).save_positions(positions)
         return rereads
 
     def read_every_table(self) -> None:
@@ -101,6 +108,9 @@ class Auditor:
                 self._histories[entry.id] = History(entry, self.warehouse.open_table(entry))
         for follower in (*self._histories.values(), *self._audiences):
             follower.catch_up()
+        if time.monotonic() - self._released_at > _RELEASE_SECONDS:
+            self._progress.save_positions({id_: FeedPosition(it.version + 1) for id_, it in self._histories.items()})
+            self._released_at = time.monotonic()
         return {entry.full_name: self._histories[entry.id] for entry in live if entry.id in self._histories}
 
     def _finish_purges(self) -> None:

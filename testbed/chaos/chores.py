@@ -17,7 +17,7 @@ def compact(rig: Rig, source: str) -> None:
 
 def vacuum(rig: Rig, source: str) -> None:
     script = "; ".join(f"VACUUM {source}.{table} RETAIN 0 HOURS" for table in ("accounts", "journal"))
-    rig.command("sql", script, config=rig.configs.vacuum)
+    rig.command("sql", script)
 
 
 def rotate_keys(rig: Rig, _: str) -> None:

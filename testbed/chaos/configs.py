@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from testbed.chaos.auditor import AUDITOR_SINK
 from testbed.chaos.bank import CHUNK_ROWS
-from testbed.chaos.setup import Setup
+from testbed.chaos.setup import AUDITOR_SINK, Setup
 from testbed.chaos.world import World
 from testbed.s3 import ACCESS_KEY, REGION, SECRET_KEY
 
 _UPKEEP = """
 [upkeep]
+interval = "2s"
+small_files = 8
+retention = "3s"
+log_retention = "3s"
 """
 
 
@@ -21,10 +24,9 @@ class Configs:
         self.prefix = databases[setup.sources[0]]
         self.topic = f"{self.prefix}.changes"
         self._bucket = world["s3"].server.bucket().url if setup.storage == "s3" else None
-        self.daemons, self.vacuum, self.auditor = (home / f"{name}.toml" for name in ("tailrace", "vacuum", "auditor"))
+        self.daemons, self.auditor = home / "tailrace.toml", home / "auditor.toml"
         text = self._warehouse(linked=True) + self._sources() + self._sinks() + _UPKEEP
-        self.daemons.write_text(text)
-        self.vacuum.write_text(f'{text}[sinks.{AUDITOR_SINK}]\ntype = "file"\npath = "unused"\n{self._selection()}')
+        self.daemons.write_text(f'{text}[sinks.{AUDITOR_SINK}]\ntype = "file"\npath = "unused"\n{self._selection()}')
         self.auditor.write_text(self._warehouse(linked=False, options='keep_dropped = "1ms"\n') + self._sources())
 
     def _address(self, name: str, linked: bool = True) -> str:

@@ -8,9 +8,20 @@ from testbed.chaos.rig import Rig
 from testbed.chaos.setup import Setup
 
 _OF_THE_TRANSPORT = ("kafka-records", "kafka-transaction", "before-kafka-offset", "kafka-offset")
+_OF_UPKEEP = ("vacuum-commit", "vacuum-file", "log-start", "log-clean-up")
+"""They wait for the checks, which hold versions back."""
 _BY_CHORE: dict[Chore, tuple[str, ...]] = {
     chores.let_flow: (
-        *("data-file", "all-files", "log-entry", "delta-checkpoint", "table-commit", "catalog-transaction"),
+        *(
+            "data-file",
+            "all-files",
+            "log-entry-unchecked",
+            "log-entry",
+            "delta-checkpoint",
+            "table-commit",
+            "catalog-transaction",
+        ),
+        *("log-start", "log-clean-up"),
         *("source-checkpoint", "source-acknowledgement", *_OF_THE_TRANSPORT),
         *("file-sink-staged", "file-sink-journal", "kafka-sink-records", "sink-delivery", "sink-progress"),
     ),
@@ -38,5 +49,7 @@ def kill_at(rig: Rig, name: str, source: str, hit: int, patience: float) -> bool
     CHORES[name](rig, source)
     deadline = time.monotonic() + patience
     while rig.traps.is_armed(name) and time.monotonic() < deadline:
-        time.sleep(0.02)
+        time.sleep(0.1)
+        if name in _OF_UPKEEP:
+            rig.auditor.follow()
     return rig.traps.disarm(name)

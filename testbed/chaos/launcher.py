@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from pipeline import cli
+from pipeline import cli, publisher
 from tailrace import failpoints
 from tailrace.errors import StorageError, TailraceError
 from tailrace.storage import LocalStorage
 from testbed.chaos.sabotage import SABOTAGES
+from testbed.chaos.setup import AUDITOR_SINK
 from testbed.chaos.traps import FULL_DISK, LOST_ANSWER, Traps
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -66,6 +67,7 @@ def _run(words: Sequence[str], log: Path, traps: Traps, sabotage: str | None) ->
     failpoints.observer = die_if_trapped
     _spoil_writes(traps)
     _show_bugs()
+    _leave_out_auditor()
     if sabotage:
         SABOTAGES[sabotage]()
     sys.argv = ["tailrace", *words]
@@ -92,6 +94,15 @@ def _spoil_writes(traps: Traps) -> None:
     patch.object(os, "fsync", fsync).start()
     for method in ("put", "put_if_absent"):
         patch.object(LocalStorage, method, timing_out(getattr(LocalStorage, method))).start()
+
+
+def _leave_out_auditor() -> None:
+    sink_tasks = publisher.sink_tasks
+
+    def of_real_sinks(*arguments: Any, **options: Any) -> object:
+        return {name: task for name, task in sink_tasks(*arguments, **options).items() if AUDITOR_SINK not in name}
+
+    patch.object(publisher, "sink_tasks", of_real_sinks).start()
 
 
 def _show_bugs() -> None:

@@ -12,6 +12,7 @@ from testbed.chaos.setup import Setup
 SCHEMA_CHANGE = "schema change"
 """Part of the workload, and not counted as an action."""
 _BURST_SIZES = (1, 3, 5, 6, 7, 8, 9, 10)
+_RARE = ("delta-checkpoint", "log-start", "log-clean-up")
 _SECONDS_APART = 0.35
 _CHANGE_WEIGHTS = (5, 4, 4, 2, 1, 3, 1)
 
@@ -43,7 +44,7 @@ def bursts(seed: int, setup: Setup) -> Iterator[list[Action]]:
 
 def _action(draw: random.Random, setup: Setup, kind: str, target: str, burst_size: int) -> Action:
     source, hit = draw.choice(setup.sources), draw.randint(1, 4)
-    if kind == "failpoint" and (CHORES[target] is not chores.let_flow or target == "delta-checkpoint"):
+    if kind == "failpoint" and (CHORES[target] is not chores.let_flow or target in _RARE):
         hit = 1
     # Now and then for longer than the session of a processor.
     seconds = draw.uniform(7, 9) if draw.random() < 0.04 else draw.uniform(0.2, 2)

@@ -38,7 +38,8 @@ class Rig(contextlib.ExitStack):
         self._is_sound = False
         try:
             self._build(seed)
-            self.await_recovery(_START_SECONDS)
+            for _ in ("in the first snapshots", "through the log"):
+                self.await_recovery(_START_SECONDS)
         except BaseException:
             self.close()
             raise
@@ -47,9 +48,9 @@ class Rig(contextlib.ExitStack):
         with (self.home / "logs" / "actions.log").open("a") as log:
             print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=log)
 
-    def command(self, *words: str, config: Path | None = None) -> None:
+    def command(self, *words: str) -> None:
         """One that a fault makes fail is run again after the recovery, and must then succeed."""
-        words = (*words, "-c", str(config or self.configs.daemons))
+        words = (*words, "-c", str(self.configs.daemons))
         if self._run(words):
             self._unfinished.append(words)
 

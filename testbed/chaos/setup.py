@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 MODES, STORAGES, CATALOGS = ("one-process", "kafka"), ("local", "s3"), ("sqlite", "postgres")
 SOURCES, SINKS = ("mysql", "postgres"), ("file", "kafka")
+AUDITOR_SINK = "auditor"
+"""No daemon publishes to it. Its progress keeps upkeep from the versions that have yet to be checked."""
 _PLACES = ("local", "sqlite"), ("s3", "postgres"), ("local", "postgres")
 
 
