@@ -1,8 +1,6 @@
 """`tailrace.toml`: its shape, and one clear message for each thing wrong with it."""
 
 import difflib
-import os
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any, get_args
 from pydantic import Field, ValidationError, field_validator
 
 from tailrace.config_values import Name, Section
+from tailrace.config_variables import Place, expanded, withhold
 from tailrace.console_config import ConsoleConfig
 from tailrace.errors import ConfigError
 from tailrace.kafka_config import KafkaConfig
@@ -20,8 +19,6 @@ from tailrace.sink_config import SINK_SECTIONS, SinkConfig
 from tailrace.source_config import AnySourceConfig, source_section
 from tailrace.upkeep_config import UpkeepConfig
 from tailrace.warehouse_config import WarehouseConfig
-
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class ImportsConfig(Section):
@@ -73,33 +70,19 @@ def parse_config(text: str, path: Path) -> Config:
         document = tomllib.loads(text)
     except ValueError as error:
         raise _unreadable(path, error) from None
+    unset: dict[Place, str] = {}
+    document = expanded(document, unset)
     try:
-        return Config.model_validate(_expanded(document), context={"folder": path.absolute().parent})
+        config = Config.model_validate(document, context={"folder": path.absolute().parent})
     except ValidationError as error:
         problems = "\n".join(f"{path}: {_explained(problem, document)}" for problem in error.errors())
         raise ConfigError(problems) from None
+    withhold(config, unset)
+    return config
 
 
 def _unreadable(path: Path, error: Exception) -> ConfigError:
     return ConfigError(f"Cannot read {path}: {error}.", "It must be a TOML file in UTF-8.")
-
-
-def _expanded(value: Any) -> Any:
-    match value:
-        case dict():
-            return {key: _expanded(item) for key, item in value.items()}
-        case list():
-            return [_expanded(item) for item in value]
-        case str():
-            return _VARIABLE.sub(_variable, value)
-    return value
-
-
-def _variable(reference: re.Match[str]) -> str:
-    name = reference[1]
-    if name not in os.environ:
-        raise ConfigError(f"The config uses ${{{name}}}, which is not set.", f"Set the environment variable {name}.")
-    return os.environ[name]
 
 
 def _explained(problem: Mapping[str, Any], document: Mapping[str, Any]) -> str:
@@ -119,7 +102,7 @@ def _explained(problem: Mapping[str, Any], document: Mapping[str, Any]) -> str:
 def _section_at(steps: list[str], document: Mapping[str, Any]) -> Any:
     section: Any = Config
     if steps[:1] == ["sinks"]:
-        section, steps = SINK_SECTIONS[_expanded(document["sinks"][steps[1]]["type"])], steps[2:]
+        section, steps = SINK_SECTIONS[document["sinks"][steps[1]]["type"]], steps[2:]
     elif steps[:1] == ["sources"]:
         section, steps = source_section(document["sources"][steps[1]]), steps[2:]
     for step in steps:

@@ -3,10 +3,12 @@
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PrivateAttr, ValidationInfo
+
+from tailrace.errors import ConfigError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _RELATIVE_FILE_OPTION = re.compile(r"[?&](ssl[-_]?(ca|cert|key|rootcert|crl)|passfile)=(?!/|%2F|(system)?(&|$))", re.I)
@@ -45,6 +47,23 @@ Name = Annotated[str, AfterValidator(_name)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    _unset_variables: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    def withhold(self, key: str, variable: str) -> None:
+        """From now on, reading this key is an error that names the variable."""
+        del self.__dict__[key]
+        self._unset_variables[key] = variable
+
+    if not TYPE_CHECKING:  # Or any misspelt key would pass the type check.
+
+        def __getattr__(self, key: str) -> object:
+            if not key.startswith("_") and key in self._unset_variables:
+                raise unset_variable(self._unset_variables[key])
+            return super().__getattr__(key)
+
+
+def unset_variable(name: str) -> ConfigError:
+    return ConfigError(f"The config uses ${{{name}}}, which is not set.", f"Set the environment variable {name}.")
 
 
 def matches_any(name: str, patterns: tuple[str, ...]) -> bool:

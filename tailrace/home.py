@@ -1,12 +1,13 @@
 """The record that marks a folder as a warehouse and ties it to its master key."""
 
+import os
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailrace.errors import ConfigError, DamagedData
+from tailrace.errors import ConfigError, DamagedData, MasterKeyError
 from tailrace.formats import dump_document, load_document
-from tailrace.keys import Key, create_master_key, find_master_key
+from tailrace.keys import MASTER_KEY_VARIABLE, Key, create_master_key, find_master_key
 from tailrace.labels import OWN_FOLDER, own_folders
 from tailrace.storage import LocalStorage, Storage
 from tailrace.warehouse_config import S3Config, WarehouseConfig
@@ -68,7 +69,14 @@ def require_home(storage: Storage) -> Home:
 
 def make_home(config: WarehouseConfig, storage: Storage) -> Home:
     """The only place that makes a first master key. Of racing processes, all go on with the winner's record."""
-    key = find_master_key(config.key_file) or create_master_key(config.key_file)
+    key = find_master_key(config.key_file)
+    if key is None and MASTER_KEY_VARIABLE in os.environ:
+        # As from an empty Secret. A key that was made in a container would go with it.
+        raise MasterKeyError(
+            f"{MASTER_KEY_VARIABLE} is empty.",
+            f"Set it to `openssl rand -base64 32`, or unset it to have a key made in {config.key_file}.",
+        )
+    key = key or create_master_key(config.key_file)
     home = Home(uuid.uuid4().hex, key.id, key.wrap(Key.generate(), MESSAGE_KEY))
     storage.put_if_absent(_RECORD_PATH, dump_document(home=vars(home)))
     return require_home(storage)

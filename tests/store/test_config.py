@@ -47,7 +47,7 @@ def test_patterns_select_tables(tmp_path):
         (BASE + '[warehouse.s3]\nsecret_key = "hunter2"', "both access_key and secret_key"),
         (BASE + '[warehouse.s3]\nsecretkey = "hunter2"', "Did you mean secret_key"),
         (BASE + '[warehouse.s3]\nendpoint = "https://a:hunter2@host"', "must be a server's address"),
-        (BASE.replace("db/", "${NO_SUCH_VARIABLE}/"), "NO_SUCH_VARIABLE"),
+        (BASE.replace('"w"', '"${NO_SUCH_VARIABLE}"'), "NO_SUCH_VARIABLE"),
         (BASE.removesuffix('"\n'), "Cannot read"),
     ],
 )
