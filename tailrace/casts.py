@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.errors import UnsupportedTable
+
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
@@ -206,9 +208,17 @@ def _with_text_leaves(kind: pa.DataType) -> str:
 
 
 def _computed(values: pa.Array, expression: str) -> pa.Array:
-    with _calculator().cursor() as cursor:
-        rows = cursor.from_arrow(pa.table({"v": values})).project(expression).to_arrow_table()
-    return rows.column(0).combine_chunks()
+    import duckdb
+
+    # Even TRY_CAST fails on some values at the ends of a range. `try` makes those NULL, but goes row by row.
+    for attempt in (expression, f"try({expression})"):
+        try:
+            with _calculator().cursor() as cursor:
+                rows = cursor.from_arrow(pa.table({"v": values})).project(attempt).to_arrow_table()
+            return rows.column(0).combine_chunks()
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            kind = type(error).__name__  # Its message would quote a value.
+    raise UnsupportedTable(f"Cannot convert values of the type {values.type}: {kind}.", "Cast them in a query first.")
 
 
 @cache

@@ -23,7 +23,7 @@ def dump_document(**fields: Any) -> bytes:
 def load_document(content: bytes, what: str) -> dict[str, Any]:
     try:
         document = dict(json.loads(content))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise DamagedData(f"{what} is damaged.") from error
     require_known_format(document.get("format"), what)
     return document

@@ -137,8 +137,11 @@ def load_table_key(table: Storage, master: Key) -> Key:
         wrapped = wrappings(table)
     except FileNotFoundError as error:
         raise DamagedData(f"{_place(table)} is missing.") from error
-    if key := unwrapped(wrapped, master):
-        return key
+    try:
+        if key := unwrapped(wrapped, master):
+            return key
+    except DamagedData as error:
+        raise DamagedData(f"{_place(table)} is damaged or was altered.") from error
     if isinstance(master, MasterKey) and (latest := master.latest()).id != master.id:
         return load_table_key(table, latest)
     raise MasterKeyError(f"{_place(table)} belongs to master key {' or '.join(wrapped)}, not to {master.id}.")
@@ -146,7 +149,10 @@ def load_table_key(table: Storage, master: Key) -> Key:
 
 def wrappings(table: Storage) -> dict[str, str]:
     """The table's wrapped key, by the id of the master key."""
-    return dict(load_document(table.get(TABLE_KEY_PATH), _place(table)).get("wrapped", {}))
+    wrapped = load_document(table.get(TABLE_KEY_PATH), _place(table)).get("wrapped")
+    if not (isinstance(wrapped, dict) and wrapped and all(isinstance(text, str) for text in wrapped.values())):
+        raise DamagedData(f"{_place(table)} is damaged.")
+    return wrapped
 
 
 def unwrapped(wrapped: dict[str, str], master: Key) -> Key | None:

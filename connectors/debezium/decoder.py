@@ -58,7 +58,7 @@ class Decoder:
             part = {}
             self._require_no_renaming(shape, members)
             for name in dict.fromkeys(chain.from_iterable(dict.fromkeys(map(tuple, rows)))):
-                tokens = tokens_of([row.get(name, NULL) for row in rows])
+                tokens = _tokens(name, rows)
                 if name not in shape.key and (omitted := self._omitted(tokens) & may_omit).any():
                     tokens = without(tokens, pa.array(omitted))
                     unchanged.setdefault(name, np.zeros(len(events), np.bool_))[numbers] = omitted
@@ -103,8 +103,15 @@ class Decoder:
                 return tokens, OPEN, 0
             values = infer(tokens, None if so_far is None or so_far.is_open else so_far.kind)
             return values, Column(values.type, None), 0
-        except ValueError:
+        except (ValueError, OverflowError, RecursionError):
             raise Unreadable(f"its column {name} does not hold a valid {encoding or 'JSON value'}") from None
+
+
+def _tokens(name: str, rows: Sequence[Row]) -> pa.Array:
+    try:
+        return tokens_of([row.get(name, NULL) for row in rows])
+    except ValueError:
+        raise Unreadable(f"its column {name} is not in UTF-8") from None
 
 
 def _groups(key: tuple[str, ...], events: Sequence[Event]) -> list[list[int]]:

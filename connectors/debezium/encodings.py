@@ -107,9 +107,9 @@ def _encoding_of(field: Mapping[str, Any], is_mysql: bool) -> Encoding:
     name, parameters = field.get("name", ""), field.get("parameters") or {}
     if name == "org.apache.kafka.connect.data.Decimal":
         precision, scale = int(parameters.get("connect.decimal.precision", WIDEST_DECIMAL)), int(parameters["scale"])
-        return Encoding("decimal", (precision, scale)) if scale >= 0 else Encoding("json")
+        return Encoding("decimal", (max(precision, 1), scale)) if scale >= 0 else Encoding("json")
     if name == "io.debezium.data.Bits":
-        return Encoding("mysql_bits" if is_mysql else "bits", (int(parameters["length"]),))
+        return Encoding("mysql_bits" if is_mysql else "bits", (max(int(parameters["length"]), 1),))
     if is_mysql and name.startswith("io.debezium.data.geometry."):
         return Encoding("mysql_geometry")
     if field["type"] == "array":

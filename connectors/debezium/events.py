@@ -15,6 +15,7 @@ Encodings = Mapping[str, Encoding]
 Emitted = tuple[int, int]
 """When the connector emitted an event, in nanoseconds, and where it is in the database's log. 0 is unknown."""
 
+_MALFORMED: Final = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 _UNKNOWN: Final = 0, 0
 _KEY_CHANGE_HEADERS: Final = frozenset({"__debezium.newkey", "__debezium.oldkey"})
 _MYSQL_CONNECTORS: Final = "mysql", "mariadb"
@@ -107,7 +108,7 @@ class Parser:
             event.problem = "it is not a change event in JSON"
             if value is not None:
                 self._fill(event, _read_envelope(value), message)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):  # They may quote a value.
+        except _MALFORMED:  # They may quote a value.
             event.kind = Kind.UNREADABLE
         return event
 

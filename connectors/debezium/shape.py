@@ -13,6 +13,8 @@ from tailrace.changes import SourceTable
 from tailrace.delta.schema import FEED_COLUMNS
 from tailrace.errors import UnsupportedTable
 
+_MOST_COLUMNS = 4096
+"""As in MySQL; Postgres has fewer."""
 START_ANEW = "mirror the topic into a new table, by a source of another name"
 
 
@@ -86,6 +88,10 @@ class Shape:
 
     def with_column(self, name: str, new: Column) -> Self:
         old = self.columns.get(name)
+        if old is None and len(self.columns) >= _MOST_COLUMNS:
+            raise UnsupportedTable(
+                f"it would give the table more than {_MOST_COLUMNS:,} columns", f"Add it to `skip`, or {START_ANEW}."
+            )
         if old is None and name.lower() in {taken.lower() for taken in (*self.columns, *FEED_COLUMNS)}:
             raise UnsupportedTable(
                 f"Delta cannot hold its column {name} beside the table's and the change feed's own",

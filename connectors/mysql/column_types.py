@@ -119,7 +119,11 @@ def parse_type(tokens: Tokens) -> ColumnType:
         return ColumnType(base, len(labels), digest=digest_of(labels), labels=labels)
     if not all(token.shape.isdigit() for token in arguments):
         raise NotUnderstood
+    if any(len(token.shape) > len(str(2**32)) for token in arguments):
+        raise NotUnderstood
     size, scale, *_ = *(int(token.shape) for token in arguments), 0, 0
+    if scale > max(size, 30):
+        raise NotUnderstood
     if base in INTEGER_BITS or base == "year":
         size = 0
     elif base == "float" and len(arguments) == 1:

@@ -15,6 +15,12 @@ _LENGTH = struct.Struct("<Q")
 _ALIGNMENT = 8
 # Sealed bytes do not compress, so Kafka cannot do this for us.
 _COMPRESSION = "lz4"
+_MOST_EXPANSION = 256
+"""LZ4 cannot shrink anything further."""
+_MALFORMED = (
+    *(ValueError, LookupError, TypeError, OverflowError, RecursionError, StopIteration, SyntaxError, EOFError, OSError),
+    *(struct.error, pa.ArrowException),
+)
 _RECORDS: dict[str, Any] = {
     name: kind
     for module in (changes, positions, stream_state)
@@ -36,11 +42,13 @@ def decode(encoded: bytes) -> Any:
     """Raises ValueError for what `encode` did not make."""
     try:
         (size,) = _LENGTH.unpack_from(encoded)
+        if size > _MOST_EXPANSION * len(encoded):
+            raise ValueError("its size is impossible")
         body = pa.decompress(memoryview(encoded)[_LENGTH.size :], size, _COMPRESSION)
         end = size - _LENGTH.size
         (length,) = _LENGTH.unpack_from(body, end)
         return _rebuilt(json.loads(body[end - length : end].to_pybytes()), body)
-    except (struct.error, pa.ArrowException, OSError, LookupError, TypeError) as error:
+    except _MALFORMED as error:
         raise ValueError("not an encoded message") from error
 
 
@@ -77,11 +85,13 @@ def _rebuilt(outline: Any, body: pa.Buffer) -> Any:
         case ["map", pairs]:
             return {_rebuilt(key, body): _rebuilt(item, body) for key, item in pairs}
         case ["tuple", items]:
-            return tuple(_rebuilt(item, body) for item in items)
+            return tuple([_rebuilt(item, body) for item in items])
         case ["list", items]:
             return [_rebuilt(item, body) for item in items]
         case ["rows", start, end]:
-            return pa.ipc.open_stream(body[start:end]).read_next_batch()
+            rows = pa.ipc.open_stream(body[start:end]).read_next_batch()
+            rows.validate(full=True)  # Arrow trusts offsets, and would read outside the buffers.
+            return rows
         case ["schema", start, end]:
             return pa.ipc.read_schema(body[start:end])
         case ["array", start, end, dtype]:

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 
 from tailrace.delta.schema import from_schema_string, physical_name
+from tailrace.errors import DamagedData
 
 Body = dict[str, Any]
 Action = tuple[str, Body]
@@ -139,7 +140,13 @@ class DataFile:
     @cached_property
     def stored_rows(self) -> int:
         """Deleted ones included. Known for every file that Tailrace wrote."""
-        return int(json.loads(self.stats or "{}")["numRecords"])
+        try:
+            count = json.loads(self.stats or "{}")["numRecords"]
+        except (ValueError, TypeError, KeyError, RecursionError):
+            count = None
+        if not isinstance(count, int) or count < (self.deletion_vector.cardinality if self.deletion_vector else 0):
+            raise DamagedData(f"The log has no valid row count for {self.path}.", "Restore the log from a backup.")
+        return count
 
     @property
     def live_rows(self) -> int:

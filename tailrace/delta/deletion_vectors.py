@@ -4,39 +4,39 @@ import array
 import base64
 import struct
 import uuid
-import zlib
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
+from tailrace.delta import vector_files
 from tailrace.delta.actions import DeletionVector
 from tailrace.delta.horizon import missing_file
 from tailrace.errors import DamagedData
 from tailrace.storage import Storage
 
-_FILE_VERSION = b"\x01"
 _MAGIC = struct.pack("<I", 1681511377)
-_WORD = struct.Struct(">I")
 # Z85 is base85 with another alphabet; the standard library has it only from Python 3.13.
 _Z85 = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
 _BASE85 = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~"
 _UUID_CHARACTERS = 20
+_MOST_ROWS = 2**40
+"""Of a data file. Row numbers must stay positive as signed integers."""
 
 
 def write(storage: Storage, bitmaps: Mapping[str, BitMap64]) -> dict[str, DeletionVector]:
     """Store the bitmaps of several data files in one file."""
-    name = uuid.uuid4()
-    encoded_name = base64.b85encode(name.bytes).translate(bytes.maketrans(_BASE85, _Z85)).decode()
-    content, vectors = bytearray(_FILE_VERSION), {}
-    for path, bitmap in bitmaps.items():
+    for bitmap in bitmaps.values():
         bitmap.run_optimize()
-        data = _MAGIC + bitmap.serialize()
-        vectors[path] = DeletionVector("u", encoded_name, len(content), len(data), len(bitmap))
-        content += _WORD.pack(len(data)) + data + _WORD.pack(zlib.crc32(data))
-    storage.put(f"deletion_vector_{name}.bin", bytes(content))
-    return vectors
+    serialized = [_MAGIC + bitmap.serialize() for bitmap in bitmaps.values()]
+    name, content, offsets = vector_files.encode(serialized)
+    storage.put(f"deletion_vector_{name}.bin", content)
+    encoded_name = base64.b85encode(name.bytes).translate(bytes.maketrans(_BASE85, _Z85)).decode()
+    return {
+        path: DeletionVector("u", encoded_name, offset, len(data), len(bitmap))
+        for (path, bitmap), data, offset in zip(bitmaps.items(), serialized, offsets, strict=True)
+    }
 
 
 def read(storage: Storage, vector: DeletionVector | None) -> BitMap64:
@@ -48,9 +48,12 @@ def read(storage: Storage, vector: DeletionVector | None) -> BitMap64:
             data = _decode_z85(vector.path_or_inline)[: vector.size]
         else:
             place = path_of(vector)
-            data = _read_framed(storage, place, vector)
+            with storage.open(place) as file:
+                data = vector_files.read(file, place, vector.offset or 1, vector.size)
+        if not data.startswith(_MAGIC) or data == _MAGIC:
+            raise ValueError("it is not a bitmap")
         bitmap = BitMap64.deserialize(data.removeprefix(_MAGIC))
-        if not data.startswith(_MAGIC) or len(bitmap) != vector.cardinality:
+        if len(bitmap) != vector.cardinality or (bitmap and bitmap.max() >= _MOST_ROWS):
             raise ValueError("it is not the bitmap that the log describes")
     except FileNotFoundError as error:
         raise missing_file(storage, place) from error
@@ -72,18 +75,6 @@ def path_of(vector: DeletionVector) -> str:
         return vector.path_or_inline.removeprefix("file://")
     folder, encoded_name = vector.path_or_inline[:-_UUID_CHARACTERS], vector.path_or_inline[-_UUID_CHARACTERS:]
     return f"{folder}/deletion_vector_{uuid.UUID(bytes=_decode_z85(encoded_name))}.bin".removeprefix("/")
-
-
-def _read_framed(storage: Storage, path: str, vector: DeletionVector) -> bytes:
-    start, length = vector.offset or 1, vector.size + 2 * _WORD.size
-    with storage.open(path) as file:
-        if not 0 < start <= start + length <= file.size():
-            raise ValueError("the file is too short")
-        framed: bytes = file.read_at(length, start)
-    data = framed[_WORD.size : -_WORD.size]
-    if framed != _WORD.pack(len(data)) + data + _WORD.pack(zlib.crc32(data)):
-        raise ValueError("its checksum is wrong")
-    return data
 
 
 def _decode_z85(text: str) -> bytes:

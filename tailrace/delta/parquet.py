@@ -50,7 +50,7 @@ def opened(storage: Storage, path: str, key: Key | None) -> Iterator[pq.ParquetF
             )
     except FileNotFoundError as error:
         raise missing_file(storage, path) from error
-    except (OSError, pa.ArrowInvalid) as error:
+    except (OSError, UnicodeError, pa.ArrowInvalid) as error:
         raise DamagedData(f"{storage.location}/{path} is damaged or was replaced: {error}") from error
 
 

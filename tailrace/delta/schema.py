@@ -17,6 +17,7 @@ _COLUMN_ID, _PHYSICAL_NAME = "delta.columnMapping.id", "delta.columnMapping.phys
 _TYPE_CHANGES, _FIRST_TYPE = "delta.typeChanges", "tailrace.firstType"
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 
+_DEEPEST = 32
 _PRIMITIVES = {
     "boolean": pa.bool_(),
     "byte": pa.int8(),
@@ -35,11 +36,33 @@ _PRIMITIVE_NAMES = {kind: name for name, kind in _PRIMITIVES.items()}
 
 
 def from_schema_string(text: str) -> pa.Schema:
-    return pa.schema(from_delta_type(json.loads(text)).fields)
+    """Raises ValueError."""
+    try:
+        return pa.schema(from_delta_type(json.loads(text)).fields)
+    except (TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+        raise ValueError("its schema is not valid") from error
 
 
 def to_schema_string(schema: pa.Schema) -> str:
+    if deep := [column.name for column in schema if nesting_of(column.type) > _DEEPEST]:
+        raise UnsupportedTable(
+            f"The column {deep[0]} is nested more than {_DEEPEST} levels deep.", "Keep such values as JSON text."
+        )
     return json.dumps(to_delta_type(pa.struct(schema)), separators=(",", ":"))
+
+
+def nesting_of(kind: pa.DataType) -> int:
+    """How many arrays, maps and structs lie around its innermost value."""
+    depth, level = 0, [kind]
+    while level := [inner for outer in level for inner in _inner_types(outer)]:
+        depth += 1
+    return depth
+
+
+def _inner_types(kind: pa.DataType) -> list[pa.DataType]:
+    if pa.types.is_map(kind):
+        return [kind.key_type, kind.item_type]
+    return [kind.field(number).type for number in range(kind.num_fields)]
 
 
 def column_attribute(column: pa.Field, name: str) -> Any:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.delta.actions import DataFile
+from tailrace.errors import DamagedData
 from tailrace.keys import Key
 
 _INDEXED_COLUMNS = 32
@@ -55,7 +56,14 @@ def bounds(file: DataFile, columns: Mapping[str, pa.DataType], key: Key | None) 
     text: str | bytes = file.stats or "{}"
     if key is not None and _SEALED_TAG in file.tags:
         text = key.unseal(file.tags[_SEALED_TAG], f"statistics of {file.path}")
-    stats = json.loads(text, parse_float=Decimal)
+    try:
+        return _bounds_in(json.loads(text, parse_float=Decimal), columns)
+    except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        cause = f"The log's statistics of {file.path} are damaged."
+        raise DamagedData(cause, "Restore the log from a backup.") from None
+
+
+def _bounds_in(stats: Any, columns: Mapping[str, pa.DataType]) -> dict[str, Bounds]:
     lowest, highest, nulls = (stats.get(part) or {} for part in ("minValues", "maxValues", "nullCount"))
     return {
         name: Bounds(_value(lowest.get(name), kind), _value(highest.get(name), kind), nulls.get(name))

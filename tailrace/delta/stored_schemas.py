@@ -16,6 +16,7 @@ from tailrace.delta.schema import (
     to_delta_type,
     widened_types,
 )
+from tailrace.errors import DamagedData
 from tailrace.formats import require_known_format
 
 SCHEMA_ON_READ_PROPERTY = "tailrace.schemaOnRead.version"
@@ -50,7 +51,11 @@ def stored_schema_id(file: DataFile) -> str:
 def stored_types(file: DataFile, metadata: Metadata) -> Mapping[str, pa.DataType]:
     """By physical name. A file without the tag is from when the table followed a source."""
     if _TAG in file.tags:
-        return _parsed(file.tags[_TAG])
+        try:
+            return _parsed(file.tags[_TAG])
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+            cause = f"The log's schema of {file.path} is damaged."
+            raise DamagedData(cause, "Restore the log from a backup.") from error
     return _first_types(metadata.schema_string)
 
 

@@ -4,7 +4,9 @@ from difflib import get_close_matches
 
 import pyarrow as pa
 
+from tailrace.delta.schema import nesting_of
 from tailrace.errors import SqlError
+from tailrace.imports.limits import COLUMNS, NESTING
 from tailrace.managed.columns import Column
 from tailrace.managed.tables import TableDefinition
 from tailrace.sql.names import read_table_name
@@ -58,6 +60,7 @@ def read_columns(cursor: Cursor) -> list[Column]:
     columns = [read_column(cursor)]
     while cursor.accept(",") and not cursor.sees(")"):
         columns.append(read_column(cursor))
+        _require_few(cursor, len(columns))
     cursor.expect(")")
     return columns
 
@@ -73,10 +76,13 @@ def read_column(cursor: Cursor) -> Column:
     return Column(name, kind, comment)
 
 
-def read_type(cursor: Cursor) -> pa.DataType:
-    kind = _read_plain_type(cursor)
+def read_type(cursor: Cursor, depth: int = 0) -> pa.DataType:
+    """`depth` counts the types around it."""
+    _require_shallow(cursor, depth)
+    kind = _read_plain_type(cursor, depth)
     while cursor.accept("[", "]"):
         kind = pa.list_(kind)
+        _require_shallow(cursor, depth + nesting_of(kind))
     return kind
 
 
@@ -98,10 +104,10 @@ def read_property_name(cursor: Cursor) -> str:
     return name
 
 
-def _read_plain_type(cursor: Cursor) -> pa.DataType:
+def _read_plain_type(cursor: Cursor, depth: int) -> pa.DataType:
     name = cursor.take("a type", Kind.WORD).upper()
     if name in ("ARRAY", "MAP", "STRUCT"):
-        return _read_nested_type(cursor, name)
+        return _read_nested_type(cursor, name, depth + 1)
     if name in ("DECIMAL", "NUMERIC", "DEC"):
         return _read_decimal(cursor)
     if name not in _TYPES:
@@ -128,17 +134,17 @@ def _read_decimal(cursor: Cursor) -> pa.DataType:
     return pa.decimal128(digits, scale)
 
 
-def _read_nested_type(cursor: Cursor, name: str) -> pa.DataType:
+def _read_nested_type(cursor: Cursor, name: str, depth: int) -> pa.DataType:
     """As Spark writes it, or DuckDB."""
     closing = ">" if cursor.accept("<") else ")"
     if closing == ")":
         cursor.expect("(")
     if name == "ARRAY":
-        kind = pa.list_(read_type(cursor))
+        kind = pa.list_(read_type(cursor, depth))
     elif name == "MAP":
-        key = read_type(cursor)
+        key = read_type(cursor, depth)
         cursor.expect(",")
-        kind = pa.map_(key, read_type(cursor))
+        kind = pa.map_(key, read_type(cursor, depth))
     else:
         fields: list[pa.Field] = []
         while not fields or cursor.accept(","):
@@ -146,10 +152,21 @@ def _read_nested_type(cursor: Cursor, name: str) -> pa.DataType:
             if any(other.name.lower() == field.lower() for other in fields):
                 raise SqlError(f"The struct has more than one field {field}.", "Give each a name of its own.")
             cursor.accept(":")
-            fields.append(pa.field(field, read_type(cursor)))
+            fields.append(pa.field(field, read_type(cursor, depth)))
+            _require_few(cursor, len(fields))
         kind = pa.struct(fields)
     cursor.expect(closing)
     return kind
+
+
+def _require_shallow(cursor: Cursor, depth: int) -> None:
+    if depth > NESTING:
+        raise cursor.error(f"The type is nested more than {NESTING} levels deep.", "Keep such values as JSON text.")
+
+
+def _require_few(cursor: Cursor, count: int) -> None:
+    if count > COLUMNS:
+        raise cursor.error(f"There are more than {COLUMNS:,} columns or fields.", "Keep some of them in a MAP.")
 
 
 def _no_constraints() -> SqlError:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from tailrace.errors import SqlError
-from tailrace.sql.tokens import Cursor, Kind
+from tailrace.sql.tokens import MOST_DIGITS, Cursor, Kind
 
 Point = int | datetime
 
@@ -11,17 +11,20 @@ Point = int | datetime
 def parse_point(given: Point | str) -> Point:
     if not isinstance(given, str):
         return given
-    return int(given) if given.removeprefix("-").isdecimal() else parse_moment(given)
+    digits = given.removeprefix("-")
+    return int(given) if digits.isdecimal() and len(digits) <= MOST_DIGITS else parse_moment(given)
 
 
 def parse_moment(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
-    except ValueError:
+        moment = moment.replace(tzinfo=moment.tzinfo or UTC)
+        moment.astimezone(UTC)  # An offset can take it outside the years 1 to 9999.
+    except (ValueError, OverflowError):
         raise SqlError(
             f"'{text}' is not a timestamp.", "Write it as '2024-05-01 12:00:00', in UTC or with an offset."
         ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC)
+    return moment
 
 
 def read_moment(cursor: Cursor) -> datetime:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import islice
 from typing import ClassVar
 
 from sqlglot.errors import TokenError
@@ -15,6 +16,14 @@ from sqlglot.tokens import Tokenizer
 from tailrace.errors import SqlError
 from tailrace.sql.places import pointer
 from tailrace.sql.redaction import redact, unclosed_at, with_plain_volume_paths
+
+MOST_DIGITS = 38
+"""Of a version, a length or a count."""
+_LONGEST_SCRIPT = 16 * 2**20
+_MOST_TOKENS = 1_000_000
+"""Each takes several hundred bytes."""
+_SPLIT_IT = "Split it, or load its rows from a file with COPY INTO."
+_ROUGH_TOKEN = re.compile(r"'[^']*+'|\w++|\S")
 
 
 class Kind(Enum):
@@ -81,6 +90,10 @@ def text_of(tokens: Sequence[Token]) -> str:
 
 
 def tokenize(script: str) -> list[Token]:
+    if len(script) > _LONGEST_SCRIPT:
+        raise SqlError(f"The script is longer than {_LONGEST_SCRIPT:,} characters.", _SPLIT_IT)
+    if len(script) > _MOST_TOKENS and next(islice(_ROUGH_TOKEN.finditer(script), _MOST_TOKENS, None), None):
+        raise SqlError(f"The script has more than {_MOST_TOKENS:,} words, values and signs.", _SPLIT_IT)
     if "\0" in script:  # DuckDB would take it for the end of the text.
         raise SqlError("The script holds a NUL character.", "Write it as chr(0), and the script in UTF-8.")
     try:
@@ -162,6 +175,8 @@ class Cursor:
     def whole_number(self, expected: str) -> int:
         if not self.at_end and not self.tokens[self.position].value.isdecimal():
             raise self.unexpected(expected)
+        if not self.at_end and len(self.tokens[self.position].value) > MOST_DIGITS:
+            raise self.error(f"The number is too large for {expected}.", f"Use at most {MOST_DIGITS} digits.")
         return int(self.take(expected, Kind.NUMBER))
 
     def unexpected(self, expected: str) -> SqlError:

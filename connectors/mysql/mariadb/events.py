@@ -15,6 +15,8 @@ _UPDATE_ROWS_V1 = 24
 INFLATED_KINDS = {165: events.QUERY, 166: events.WRITE_ROWS_V1, 167: _UPDATE_ROWS_V1, 168: events.DELETE_ROWS_V1}
 """What log_bin_compress writes, and the events that those stand for."""
 
+_LARGEST_INFLATED = 2**30 + 2**20
+"""The highest max_allowed_packet, with room to spare."""
 _COUNT_MASK = 2**28 - 1
 _ZLIB, _METHOD_MASK, _WITHOUT_WRAPPER, _SIZE_MASK = 0x80, 0xF0, 0x08, 0x07
 
@@ -54,6 +56,8 @@ def inflate(data: bytes | memoryview) -> bytes:
     if flags & _METHOD_MASK != _ZLIB:
         raise ValueError("data is compressed in an unknown way")
     size, stream = int.from_bytes(data[1:start]), zlib.decompressobj(-15 if flags & _WITHOUT_WRAPPER else 15)
+    if size > _LARGEST_INFLATED:
+        raise ValueError("compressed data is larger than the server allows")
     try:
         plain = stream.decompress(data[start:], size + 1)
     except zlib.error:

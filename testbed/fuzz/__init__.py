@@ -1,0 +1,1 @@
+"""Damaged input for every parser that Tailrace has of its own."""
