@@ -19,7 +19,7 @@ CREATE TABLE t (id INT, v STRING, made TIMESTAMP, n DECIMAL(9,2), l ARRAY<INT>) 
 INSERT INTO t VALUES (1, 'a', '2024-01-01', 1.5, [1]), (2, 'b', NULL, NULL, NULL);
 CREATE TABLE gone (id INT); DROP TABLE gone"""
 _SCRIPTS = (
-    "SELECT id, count(*) FROM d.t WHERE made >= '2024-01-01' AND n IN (1.5, 2) OR v = 'a' GROUP BY id ORDER BY 1 LIMIT 5",
+    "SELECT id, count(*) FROM d.t WHERE made >= '2024-01-01' AND n IN (1.5, 2) OR v = 'a' GROUP BY id LIMIT 5",
     "WITH c AS (FROM t VERSION AS OF 1) SELECT * FROM c JOIN t TIMESTAMP AS OF '2999-01-01' AS u USING (id)",
     "FROM table_changes('d.t', 0, 1)",
     "CREATE TABLE IF NOT EXISTS u (a ARRAY<MAP<STRING, INT>>, s STRUCT(x DECIMAL(5,2), y DATE[]) COMMENT 'c', k INT)"

@@ -1,4 +1,4 @@
-"""The child process, which feeds the parsers. It leaves each input on disk first, for the parent to find after a crash."""
+"""The child process that feeds the parsers. It saves each input first, for the parent to find after a crash."""
 
 import faulthandler
 import itertools
