@@ -1,0 +1,15 @@
+CREATE DATABASE shop;
+CREATE TABLE shop.orders (
+    id BIGINT AUTO_INCREMENT PRIMARY KEY,
+    customer INT NOT NULL,
+    status ENUM('new', 'paid', 'shipped') NOT NULL DEFAULT 'new',
+    amount DECIMAL(10, 2) NOT NULL,
+    placed_at TIMESTAMP(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6)
+);
+
+CREATE USER shop IDENTIFIED BY 'throwaway-shop';
+GRANT ALL ON shop.* TO shop;
+
+CREATE USER cdc IDENTIFIED BY 'throwaway-cdc';
+GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO cdc;
+GRANT SELECT, LOCK TABLES, TRIGGER ON shop.* TO cdc;

@@ -1,0 +1,18 @@
+CREATE ROLE catalog LOGIN PASSWORD 'throwaway-catalog';
+CREATE DATABASE catalog OWNER catalog;
+
+CREATE ROLE billing LOGIN PASSWORD 'throwaway-billing';
+CREATE DATABASE billing OWNER billing;
+
+CREATE ROLE cdc LOGIN REPLICATION PASSWORD 'throwaway-cdc';
+GRANT CREATE ON DATABASE billing TO cdc;
+GRANT billing TO cdc;
+
+\connect billing
+SET ROLE billing;
+CREATE TABLE invoices (
+    order_id bigint PRIMARY KEY,
+    amount numeric(10, 2) NOT NULL,
+    is_paid boolean NOT NULL DEFAULT false,
+    issued_at timestamptz NOT NULL DEFAULT now()
+);

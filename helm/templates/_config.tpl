@@ -1,0 +1,88 @@
+{{/*
+A map as TOML; takes the table's dotted name and the map. Helm's toToml would write every number as a float.
+JSON's strings, numbers and arrays are TOML's too, but for a bare DEL, so no value can leave its quotes.
+*/}}
+{{- define "tailrace.toml" -}}
+{{- $table := index . 0 -}}
+{{- range $key, $value := index . 1 -}}
+  {{- if not (or (kindIs "map" $value) (kindIs "invalid" $value)) -}}
+    {{- printf "%s = %s\n" (include "tailrace.tomlKey" $key) (include "tailrace.tomlValue" $value) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $key, $value := index . 1 -}}
+  {{- if kindIs "map" $value -}}
+    {{- $name := list $table (include "tailrace.tomlKey" $key) | compact | join "." -}}
+    {{- printf "\n[%s]\n%s" $name (include "tailrace.toml" (list $name $value)) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "tailrace.tomlValue" -}}
+{{- toRawJson . | replace "\x7f" "\\u007f" -}}
+{{- end -}}
+
+{{- define "tailrace.tomlKey" -}}
+{{- regexMatch "^[A-Za-z0-9_-]+$" . | ternary . (include "tailrace.tomlValue" .) -}}
+{{- end -}}
+
+{{/* The config of a workload. A capture captures every source that it sees, so it sees one. */}}
+{{- define "tailrace.configOf" -}}
+{{- $values := .root.Values -}}
+{{- $config := deepCopy $values.config -}}
+{{- if .source -}}
+  {{- $config = set (pick $config "warehouse" "kafka") "sources" (pick $config.sources .source) -}}
+{{- else if and .hasConsole $values.console.ingress.enabled -}}
+  {{- $address := dict "url" (printf "https://%s" $values.console.ingress.host) -}}
+  {{- $_ := set $config "console" (merge ($config.console | default dict) $address) -}}
+{{- end -}}
+{{- $_ := set $config "monitoring" (dict "listen" "0.0.0.0:9464") -}}
+{{- include "tailrace.toml" (list "" $config) | trim -}}
+{{- end -}}
+
+{{/*
+The sections whose logins and files a component uses, as JSON; takes the root, the component and a capture's source.
+Processors and the console know of every source and sink, but connect to none.
+*/}}
+{{- define "tailrace.sectionsUsed" -}}
+{{- $config := (index . 0).Values.config -}}
+{{- $component := index . 1 -}}
+{{- $used := omit $config "kafka" "sources" "sinks" -}}
+{{- if has $component (list "single" "maintenance") -}}
+  {{- $used = $config -}}
+{{- else if eq $component "capture" -}}
+  {{- $used = set (pick $config "warehouse" "kafka") "source" (get $config.sources (index . 2)) -}}
+{{- else if eq $component "process" -}}
+  {{- $_ := set $used "kafka" $config.kafka -}}
+{{- else if eq $component "publish" -}}
+  {{- $_ := set $used "sinks" $config.sinks -}}
+  {{- range $config.sinks -}}
+    {{- if and (eq .type "kafka") (not .bootstrap_servers) }}{{ $_ := set $used "kafka" $config.kafka }}{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- toRawJson $used -}}
+{{- end -}}
+
+{{/* The variables that a text uses, as a JSON list. */}}
+{{- define "tailrace.variablesIn" -}}
+{{- $names := list -}}
+{{- range regexFindAll "\\$\\{\\w+(:url)?\\}" . -1 -}}
+  {{- $names = append $names (regexFind "\\w+" .) -}}
+{{- end -}}
+{{- uniq $names | toJson -}}
+{{- end -}}
+
+{{/* The variables that a process needs to read a config at all: those outside of logins. As a JSON list. */}}
+{{- define "tailrace.variablesToLoad" -}}
+{{- $config := .Values.config -}}
+{{- $parts := list -}}
+{{- range concat (values ($config.sources | default dict)) (values ($config.sinks | default dict)) (list ($config.kafka | default dict)) -}}
+  {{- $parts = append $parts (omit . "url" "secret" "headers" "sasl") -}}
+  {{- $parts = append $parts (dig "sasl" "mechanism" "" .) -}}
+{{- end -}}
+{{- include "tailrace.variablesIn" (toRawJson $parts) -}}
+{{- end -}}
+
+{{/* Whether JSON names a file, as a value or as an option of a URL; takes the two. */}}
+{{- define "tailrace.namesFile" -}}
+{{- if regexMatch (printf "[\"=/]%s[\"&]" (regexQuoteMeta (index . 1))) (index . 0) }}true{{ end -}}
+{{- end -}}

@@ -1,0 +1,71 @@
+"""`python -m pipeline.precompile` compiles every kernel into the cache, for an installation that will be read-only.
+
+numba compiles a kernel for the exact types of its arguments, so these are the types that Python calls each with. The
+kernels that only others call are compiled on the way. With any other types a kernel is still compiled on first use.
+"""
+
+from typing import Any
+
+import numba
+from numba import boolean, int32, int64, uint8, uint64
+
+from connectors import cells, printed
+from connectors.mysql import charsets, compression, images, packets, resultset, scanner
+from connectors.postgres import copytext, pgoutput, values
+from sinks.binlog import net_changes
+from tailrace.index import fingerprints, key_map
+
+BYTES, FLAGS, INTS, LONGS = uint8[::1], boolean[::1], int32[::1], int64[::1]
+FLAG_GRID, INT_GRID, LONG_GRID, KEYS = boolean[:, ::1], int32[:, ::1], int64[:, ::1], uint64[:, ::1]
+READ_ONLY_BYTES = BYTES.copy(readonly=True)
+WORDS = int64[:]
+STATE = numba.from_dtype(scanner.STATE)
+ORIGINS, SPANS, WATCHED, MAPPED, ENTRIES = (
+    numba.from_dtype(record)[::1]
+    for record in (scanner.ORIGIN, scanner.SPAN, scanner.WATCHED, scanner.MAPPED, scanner.ENTRY)
+)
+
+SIGNATURES: list[tuple[Any, tuple[Any, ...]]] = [
+    (key_map._link, (INTS, KEYS, INTS, int64, int64)),
+    (key_map._find, (INTS, KEYS, INTS, FLAGS, KEYS, INTS)),
+    (fingerprints._absorb, (KEYS, READ_ONLY_BYTES, LONGS, FLAGS)),
+    (fingerprints._squeeze, (KEYS,)),
+    (net_changes._ids_of, (FLAGS,)),
+    (net_changes._histories, (BYTES, INTS)),
+    (net_changes._uncancelled, (BYTES, INTS)),
+    (net_changes._value_sources, (BYTES, INTS, FLAGS)),
+    (net_changes._upsert_sources, (BYTES, INTS, FLAGS, FLAGS)),
+    (cells._gather, (BYTES, LONGS, INTS)),
+    (printed._parse_moments, (BYTES, INTS, FLAGS)),
+    (packets._frame, (WORDS, int64, int64, int64, LONG_GRID)),
+    (compression._frame, (WORDS, int64, int64, LONG_GRID)),
+    (resultset._split_rows, (WORDS, LONG_GRID, LONG_GRID, INT_GRID)),
+    (charsets._transcode, (BYTES, INTS, INT_GRID, BYTES)),
+    (
+        scanner.scan,
+        (WORDS, LONG_GRID, int64, int64, STATE, ORIGINS, SPANS, WATCHED, WORDS, MAPPED, LONGS, ENTRIES, WORDS),
+    ),
+    (scanner.advance, (STATE, int64)),
+    (scanner.begin, (STATE, int64, int64, int64)),
+    (scanner.commit, (STATE, SPANS)),
+    (scanner.name_hash, (WORDS, int64, int64)),
+    (
+        images.decode_images,
+        (WORDS, ENTRIES, int64, int64, LONG_GRID, LONGS, LONG_GRID, INT_GRID, FLAG_GRID, BYTES, LONGS),
+    ),
+    (copytext._split, (BYTES, LONG_GRID, INT_GRID)),
+    (pgoutput._frame, (BYTES, LONGS, int64, BYTES, LONGS, LONGS)),
+    (pgoutput.split_rows, (BYTES, LONGS, LONGS, LONGS, LONG_GRID, LONG_GRID, INT_GRID, BYTES, LONGS)),
+    (values._booleans, (BYTES, LONGS, INTS)),
+    (values._unhex, (BYTES, LONGS, INTS, BYTES, LONGS, INTS)),
+    (values._split_arrays, (BYTES, LONGS, INTS, BYTES, LONGS, INTS)),
+]
+
+
+def main() -> None:
+    for kernel, signature in SIGNATURES:
+        kernel.compile(signature)
+
+
+if __name__ == "__main__":
+    main()
