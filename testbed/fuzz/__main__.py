@@ -3,6 +3,7 @@
 import argparse
 import ast
 import contextlib
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -51,4 +52,5 @@ def _report(tally: Tally) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped.
     sys.exit(main())

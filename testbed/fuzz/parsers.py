@@ -19,7 +19,7 @@ class Parser(NamedTuple):
 
 PARSERS = {
     "binlog": Parser("binlog:Binlog", 3000, "mysql"),
-    "mysql-ddl": Parser("binlog:Ddl", 10_000, "mysql"),
+    "mysql-ddl": Parser("binlog:Ddl", 3000, "mysql"),
     "binary-json": Parser("binary_json:Documents", 30_000),
     "json-diffs": Parser("binary_json:Diffs", 20_000),
     "pgoutput": Parser("postgres:Pgoutput", 3000, "postgres"),
