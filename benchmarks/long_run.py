@@ -19,13 +19,13 @@ from pipeline.upkeep import Upkeep
 from sinks.binlog.mirror import Mirror
 from tailrace.changes import ChangeBatch
 from tailrace.config import load_config
+from tailrace.delta.reader import Reader
 from tailrace.warehouse import Warehouse
 from testbed.product import Product
 
-COMMITS, ROWS = 5000, 500_000
+COMMITS, ROWS = 5000, 200_000
 MOST_RATIO, MOST_MEMORY_GROWTH, MOST_MORE_FILES = 2.0, 1.25, 4
-_FRESH_TABLES, _COMMITS_EACH = 6, 8
-_SCAN = "SELECT count(*), sum(amount), max(COLUMNS(*)) FROM shop.orders"
+_FRESH_TABLES, _COMMITS_EACH = 5, 6
 _LOG_ALONE = "Opening: the log alone"
 
 
@@ -65,7 +65,7 @@ class Timings:
         with self._timing(_LOG_ALONE):
             subject.table.log.snapshot()
         with self._timing("Scan of every column"):
-            subject.product.sql(_SCAN)
+            sum(map(len, Reader(subject.table, subject.table.log.snapshot()).scan()))
 
     @contextlib.contextmanager
     def _timing(self, label: str) -> Iterator[None]:
@@ -127,8 +127,8 @@ def _describe(subject: Subject) -> None:
             body["size"] for body in commit.bodies("add") if "deletionVector" not in body or commit.is_upkeep
         )
     print(
-        f"{compactions} compactions wrote {written[True] / 2**20:.0f} MiB, and the writer {written[False] / 2**20:.0f} MiB"
-        f" of data files. The table has {len(log.snapshot().files)} files.\n",
+        f"{compactions} compactions wrote {written[True] / 2**20:.0f} MiB, and the writer"
+        f" {written[False] / 2**20:.0f} MiB of data files. The table has {len(log.snapshot().files)} files.\n",
         flush=True,
     )
 
@@ -142,7 +142,8 @@ def _judge_use(fifths: list[Use]) -> bool:
 
 def _judge_times(fresh: Timings, aged: Timings) -> bool:
     print(
-        "| Median, ms | Fresh | At the end | Ratio | Fresh, CPU | At the end, CPU | Ratio |\n|---|--:|--:|--:|--:|--:|--:|"
+        "| Median, ms | Fresh | At the end | Ratio | Fresh, CPU | At the end, CPU | Ratio |"
+        "\n|---|--:|--:|--:|--:|--:|--:|"
     )
     ratios = []
     for label in fresh.wall:

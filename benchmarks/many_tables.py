@@ -35,7 +35,8 @@ def run(tables: int = TABLES, rows: int = ROWS, seconds: int = SECONDS) -> bool:
         server.database() as database,
     ):
         _fill(database, names, rows)
-        product = Product(Path(folder), database)
+        # So that compaction starts within the run, however slow the machine.
+        product = Product(Path(folder), database, extra="[upkeep]\nsmall_files = 4")
         with Warehouse(load_config(product.config)) as warehouse, product.background("run") as daemon:
             _await_snapshots(warehouse, daemon, tables)
             print(f"After the first snapshots: {resident_bytes(daemon.pid) / 2**20:.0f} MiB", flush=True)

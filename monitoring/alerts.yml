@@ -46,11 +46,11 @@ groups:
           unless on (namespace, source) tailrace_source_state{job=~".*tailrace.*", state="paused"} == 1
           or max by (namespace, source) (tailrace_source_state{job=~".*tailrace.*", state="paused"}) == 1
           or max by (namespace, sink) (tailrace_sink_state{job=~".*tailrace.*", state="paused"}) == 1
-        for: 1d
+        for: 6h
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.source }}{{ with $labels.table }}.{{ . }}{{ end }}{{ $labels.sink }} has been paused for a day."
+          summary: "{{ $labels.source }}{{ with $labels.table }}.{{ . }}{{ end }}{{ $labels.sink }} has been paused for 6 hours."
           runbook: docs/runbook.md#tailracelongpause
   - name: tailrace-sources
     rules:

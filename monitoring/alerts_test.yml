@@ -71,31 +71,31 @@ tests:
   - interval: 1m
     input_series:
       - series: 'tailrace_table_state{job="tailrace", source="shop", table="orders", state="paused"}'
-        values: 1x1500
+        values: 1x370
       - series: 'tailrace_table_state{job="tailrace", source="crm", table="leads", state="paused"}'
-        values: 1x1500
+        values: 1x370
       - series: 'tailrace_source_state{job="tailrace", source="crm", state="paused"}'
-        values: 1x1500
+        values: 1x370
       - series: 'tailrace_source_state{job="tailrace", source="shop", state="paused"}'
-        values: 0x1500
+        values: 0x370
       - series: 'tailrace_sink_state{job="tailrace", sink="audit", state="paused"}'
-        values: 1x1500
+        values: 1x370
     alert_rule_test:
-      - {alertname: TailraceLongPause, eval_time: 23h, exp_alerts: []}
+      - {alertname: TailraceLongPause, eval_time: 5h, exp_alerts: []}
       - alertname: TailraceLongPause
-        eval_time: 1450m
+        eval_time: 365m
         exp_alerts:
           - exp_labels: {severity: warning, source: shop, table: orders}
             exp_annotations:
-              summary: "shop.orders has been paused for a day."
+              summary: "shop.orders has been paused for 6 hours."
               runbook: docs/runbook.md#tailracelongpause
           - exp_labels: {severity: warning, source: crm}
             exp_annotations:
-              summary: "crm has been paused for a day."
+              summary: "crm has been paused for 6 hours."
               runbook: docs/runbook.md#tailracelongpause
           - exp_labels: {severity: warning, sink: audit}
             exp_annotations:
-              summary: "audit has been paused for a day."
+              summary: "audit has been paused for 6 hours."
               runbook: docs/runbook.md#tailracelongpause
   - interval: 1m
     input_series:

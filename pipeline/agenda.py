@@ -30,6 +30,7 @@ class Agenda:
     def __init__(self, stream: Stream, progress: SourceProgress, errands: Errands, only_catch_up: bool) -> None:
         self._stream, self._progress, self._errands, self._only_catch_up = stream, progress, errands, only_catch_up
         self._polled_at, self._statuses = -math.inf, dict[str, TableStatus]()
+        self._holds_polled_at = -math.inf
         self._started_at: dict[str, float] = {}
         self._paused_until: dict[str, float] = {}
         self._ended_at: dict[str, float] = {}
@@ -45,7 +46,7 @@ class Agenda:
         if not now and time.monotonic() - self._polled_at < _POLL_SECONDS:
             return False
         self._polled_at = time.monotonic()
-        self.poll_holds()
+        self.poll_holds(now=True)
         self._statuses = self._progress.statuses()
         for name, status in self._statuses.items():
             if status.requested_at and status.requested_at != self._served_requests.get(name):
@@ -59,9 +60,13 @@ class Agenda:
             self._stream.refused_at.pop(self.errands[id_].table, None)
         return not earlier.keys() >= self.errands.keys()
 
-    def poll_holds(self) -> None:
+    def poll_holds(self, now: bool = False) -> None:
         """A paused table leaves the stream like any that needs a re-read, which it gets only once it is resumed."""
         stream, source = self._stream, self._progress.source
+        # A stop may have cut a transaction short, and nothing may come in the middle of one.
+        if stream.stop.is_set() or not (now or time.monotonic() - self._holds_polled_at >= _POLL_SECONDS):
+            return
+        self._holds_polled_at = time.monotonic()
         earlier, stream.held = stream.held, set(self._progress.holds.on_tables(source))
         for name in stream.held - earlier:
             logger.info("%s.%s is paused", source, name)

@@ -37,7 +37,8 @@ class ReadingMeter:
                 self._save(name)
 
     def _save_if_due(self, name: str) -> None:
-        if name in self._readings and time.monotonic() - self._saved_at >= _SAVE_SECONDS:
+        is_first = name in self._saved and not self._saved[name].rows_read
+        if name in self._readings and (is_first or time.monotonic() - self._saved_at >= _SAVE_SECONDS):
             self._save(name)
 
     def _save(self, name: str) -> None:

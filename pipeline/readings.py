@@ -89,10 +89,7 @@ class Readings:
                         stream.send(replace(message, reason=reason))
                     case SnapshotRows():
                         stream.send(message)
-                        if self._give_turn(message):
-                            has_moved = True
-                            if not stream.stop.is_set():  # Which may have cut a transaction short.
-                                self._agenda.poll_holds()
+                        has_moved |= self._give_turn(message)
                         if name not in stream.state.tables or stream.state.tables[name].snapshot_reason is None:
                             return
                     case SnapshotEnd():
@@ -109,7 +106,7 @@ class Readings:
         self._turn_at = time.monotonic() + _TURN_SECONDS
         with contextlib.closing(self._source.snapshot([table])) as messages:
             for message in messages:
-                if isinstance(message, Blocked | Resume) or stream.stop.is_set():
+                if isinstance(message, Blocked | Resume) or stream.stop.is_set() or table.name in stream.held:
                     break
                 stream.send(Check(message))
                 if isinstance(message, SnapshotEnd):
@@ -126,9 +123,13 @@ class Readings:
             return False
         head = self._source.head()
         stream.read_log(0)
-        while not stream.stop.is_set() and time.monotonic() < (
-            self._goes_on_at if stream.has_passed(head) else max(self._goes_on_at, now + _TURN_SECONDS)
-        ):
+        while not stream.stop.is_set():
+            self._agenda.poll_holds()
+            if rows.table in stream.held:
+                self._goes_on_at = 0.0
+            ends_at = self._goes_on_at if stream.has_passed(head) else max(self._goes_on_at, now + _TURN_SECONDS)
+            if time.monotonic() >= ends_at:
+                break
             stream.read_log(_SHORT_READ_SECONDS)
         self._turn_at = time.monotonic() + _TURN_SECONDS
         return True

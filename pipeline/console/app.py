@@ -5,16 +5,36 @@ from collections.abc import AsyncIterator
 
 from anyio import to_thread
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from pipeline.console import api
+from pipeline.console.addresses import path
 from pipeline.console.guard import Guard
-from pipeline.console.refusals import refusal_for
+from pipeline.console.pages import (
+    account,
+    creation,
+    databases,
+    history,
+    imports,
+    pipelines,
+    signin,
+    tables,
+    users,
+    volumes,
+    worksheets,
+)
+from pipeline.console.refusals import Refusal, refusal_for
+from pipeline.console.rendering import STATIC
 from pipeline.console.site import Site, site_of
+from pipeline.console.visits import SignedOut, UserVisit, Visit
 from tailrace.errors import TailraceError
 
-_SPARE_THREADS = 100
+_PARTS = api, signin, databases, volumes, tables, history, creation, imports, worksheets, pipelines, users, account
+_SPARE_THREADS = 128
 """More than can wait in all the queues together, so that pages always find one."""
 
 
@@ -24,12 +44,15 @@ def create_app(site: Site, listening_host: str) -> ASGIApp:
         to_thread.current_default_thread_limiter().total_tokens = site.config.max_queries + _SPARE_THREADS
         yield
 
-    app = FastAPI(openapi_url=None, lifespan=lifespan)
+    app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=lifespan)
     app.state.site = site
     app.add_api_route("/healthz", _is_alive, methods=["GET", "HEAD"])
     app.add_api_route("/readyz", _is_ready, methods=["GET", "HEAD"])
-    app.include_router(api.router)
-    for kind in (TailraceError, Exception):
+    app.mount("/static", StaticFiles(directory=STATIC))
+    for part in _PARTS:
+        app.include_router(part.router)
+    app.add_exception_handler(SignedOut, _ask_to_sign_in)
+    for kind in (TailraceError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _answer_error)
     return Guard(app, site.config.url, listening_host)
 
@@ -46,5 +69,22 @@ def _is_ready(request: Request) -> Response:
     return PlainTextResponse("ok\n")
 
 
+def _ask_to_sign_in(request: Request, _: Exception) -> Response:
+    query = request.scope["query_string"].decode("latin-1")
+    wanted = request.scope["raw_path"].decode("latin-1") + (f"?{query}" if query else "")
+    return Visit(request).redirect(path("login", next=wanted if request.method == "GET" and wanted != "/" else None))
+
+
 def _answer_error(request: Request, error: Exception) -> Response:
-    return api.error_response(refusal_for(error))
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        error = Refusal("This address takes another method.", "Check the address.", 405)
+    elif isinstance(error, HTTPException | RequestValidationError):
+        error = Refusal("There is no such page.", "Check the address.", 404)
+    if request.scope["path"].startswith("/api/"):
+        return api.error_response(refusal_for(error))
+    try:
+        visit: Visit = UserVisit(request)
+    except (SignedOut, TailraceError):
+        visit = Visit(request)
+    visit.error = refusal_for(error)
+    return visit.render("error.html")

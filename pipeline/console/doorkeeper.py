@@ -16,6 +16,7 @@ from tailrace.catalog_schema.accounts import LOGIN_FAILURES as FAILURES
 from tailrace.users import Users
 from tailrace.warehouse import Warehouse
 
+FIRST_ADMIN = "CREATE USER admin PASSWORD 'a long phrase of your own' ADMIN;"
 WINDOW_SECONDS = 300
 FAILURES_OF_PAIR, FAILURES_OF_ADDRESS, FAILURES_OF_NAME = 10, 50, 100
 """The higher limit for a name alone keeps one stranger from locking its user out."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -71,21 +71,23 @@ class Guard:
         return None
 
 
-async def limited_body(request: Request, most_bytes: int, remedy: str) -> AsyncIterator[bytes]:
-    too_large = Refusal(f"The request is larger than {size(most_bytes)}.", remedy, 413)
+async def limited_body(request: Request, most_bytes: int, too_large: Refusal) -> AsyncIterator[bytes]:
     declared, received = request.headers.get("content-length", ""), 0
     if declared.isdecimal() and int(declared) > most_bytes:
         raise too_large
-    async for piece in request.stream():
-        received += len(piece)
-        if received > most_bytes:
-            raise too_large
-        yield piece
+    try:
+        async for piece in request.stream():
+            received += len(piece)
+            if received > most_bytes:
+                raise too_large
+            yield piece
+    except ClientDisconnect:
+        raise Refusal("The request was cut short.", "Try again in a moment.") from None
 
 
 async def small_body(request: Request) -> bytes:
-    pieces = limited_body(request, MOST_BODY_BYTES, "Send less; import rows from a file.")
-    return b"".join([piece async for piece in pieces])
+    error = Refusal(f"The request is larger than {size(MOST_BODY_BYTES)}.", "Send less; import rows from a file.", 413)
+    return b"".join([piece async for piece in limited_body(request, MOST_BODY_BYTES, error)])
 
 
 def address_of(request: Request) -> str:

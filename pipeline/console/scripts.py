@@ -12,8 +12,10 @@ from pipeline.console.refusals import Refusal
 from tailrace.console_config import ConsoleConfig
 from tailrace.json_rows import content_of, json_values
 from tailrace.sql.context import Access, Context, message_of
+from tailrace.sql.definitions import read_type
 from tailrace.sql.describe import type_name
 from tailrace.sql.session import run_script
+from tailrace.sql.tokens import Cursor, quoted, text_of, tokenize
 
 LONGEST_SCRIPT = 1_000_000
 
@@ -86,3 +88,21 @@ def require_short(text: str) -> None:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def new_name(name: str) -> str:
+    if not name:
+        raise Refusal("A name is missing.", "Fill it in.")
+    return quoted(name)
+
+
+def full_name(database: str, name: str) -> str:
+    return f"{new_name(database)}.{new_name(name)}"
+
+
+def column_type(text: str) -> str:
+    """A field's text, once it is known to be a type and nothing more."""
+    cursor = Cursor(tokenize(text))
+    read_type(cursor)
+    cursor.expect_end()
+    return text_of(cursor.tokens)

@@ -12,6 +12,7 @@ import uvicorn
 
 from pipeline.console import scratch
 from pipeline.console.app import create_app
+from pipeline.console.doorkeeper import FIRST_ADMIN
 from pipeline.console.guard import is_loopback
 from pipeline.console.site import Site
 from tailrace.config import load_config
@@ -22,7 +23,6 @@ from tailrace.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
-FIRST_ADMIN = "CREATE USER admin PASSWORD 'a long phrase of your own' ADMIN;"
 _DRAIN_SECONDS, _CONFIG_SECONDS, _SWEEP_ROUNDS = 5, 5, 60
 
 

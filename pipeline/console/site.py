@@ -4,8 +4,12 @@ from starlette.requests import Request
 
 from pipeline.console.credentials import Logins, Tokens
 from pipeline.console.doorkeeper import Doorkeeper
-from pipeline.console.workers import Workers
+from pipeline.console.runs import Runs
+from pipeline.console.throughput import Throughput
+from pipeline.console.workers import Lane, Workers
 from tailrace.warehouse import Warehouse
+
+_UPLOADS_AT_ONCE, _ENDING_SECONDS = 4, 5
 
 
 class Site:
@@ -13,9 +17,12 @@ class Site:
         self.warehouse, self.config = warehouse, warehouse.config.console
         self.logins, self.tokens = Logins(warehouse.catalog), Tokens(warehouse.catalog)
         self.doorkeeper, self.workers = Doorkeeper(warehouse), Workers(warehouse)
+        self.runs, self.uploads = Runs(warehouse, self.workers), Lane(_UPLOADS_AT_ONCE)
+        self.throughput = Throughput(warehouse)
 
     def close(self) -> None:
         self.workers.close()
+        self.runs.await_ends(_ENDING_SECONDS)
 
 
 def site_of(request: Request) -> Site:

@@ -58,6 +58,6 @@ RUNS = sa.Table(
     sa.Column("worksheet_id", sa.Text, sa.ForeignKey("worksheets.id", ondelete="CASCADE"), primary_key=True),
     sa.Column("id", sa.Text, nullable=False),
     sa.Column("started_at", sa.Double, nullable=False),
-    sa.Column("is_cancelled", sa.Boolean, nullable=False),
+    sa.Column("cancelled_at", sa.Double),
     sa.Column("outcome", sa.Text),
 )

@@ -104,7 +104,7 @@ def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
         "min_writer_version": protocol.writer_version,
         "table_features": sorted(protocol.reader_features | protocol.writer_features),
     }
-    return pa.Table.from_pylist([_identity(entry, table) | _state(snapshot) | row], _DETAIL)
+    return pa.Table.from_pylist([_identity(entry, table) | state_of(snapshot) | row], _DETAIL)
 
 
 def history(table: DeltaTable, limit: int | None, newest: int | None = None) -> pa.Table:
@@ -129,7 +129,7 @@ def history(table: DeltaTable, limit: int | None, newest: int | None = None) -> 
 
 def _listed(entry: TableEntry, table: DeltaTable) -> dict[str, Any]:
     try:
-        return _identity(entry, table) | _state(table.log.snapshot())
+        return _identity(entry, table) | state_of(table.log.snapshot())
     except TailraceError as error:
         return _identity(entry, table) | {"error": error.cause}
 
@@ -144,7 +144,7 @@ def _identity(entry: TableEntry, table: DeltaTable) -> dict[str, Any]:
     return {"name": entry.name, "kind": entry.kind, "database": entry.database, "id": entry.id, "location": location}
 
 
-def _state(snapshot: Snapshot) -> dict[str, Any]:
+def state_of(snapshot: Snapshot) -> dict[str, Any]:
     try:
         rows = snapshot.row_count
     except KeyError:  # Another engine added a file without statistics.

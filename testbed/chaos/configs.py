@@ -8,24 +8,20 @@ from testbed.chaos.setup import AUDITOR_SINK, Setup
 from testbed.chaos.world import World
 from testbed.s3 import ACCESS_KEY, REGION, SECRET_KEY
 
-_UPKEEP = """
-[upkeep]
-interval = "2s"
-small_files = 8
-retention = "3s"
-log_retention = "3s"
-"""
+_PERIODS = {"local": ("400ms", "2s"), "s3": ("1s", "5s")}
+"""Of commits and of upkeep. Requests to S3 would otherwise take most of a small machine."""
 
 
 class Configs:
     def __init__(self, home: Path, setup: Setup, world: World, databases: Mapping[str, str]) -> None:
         """`databases` are the names on the sources' and the catalog's servers."""
         self._setup, self._world, self._databases = setup, world, databases
+        self._commit_interval, self._upkeep_interval = _PERIODS[setup.storage]
         self.prefix = databases[setup.sources[0]]
         self.topic = f"{self.prefix}.changes"
         self._bucket = world["s3"].server.bucket().url if setup.storage == "s3" else None
         self.daemons, self.auditor = home / "tailrace.toml", home / "auditor.toml"
-        text = self._warehouse(linked=True) + self._sources() + self._sinks() + _UPKEEP
+        text = self._warehouse(linked=True) + self._sources() + self._sinks() + self._upkeep()
         self.daemons.write_text(f'{text}[sinks.{AUDITOR_SINK}]\ntype = "file"\npath = "unused"\n{self._selection()}')
         self.auditor.write_text(self._warehouse(linked=False, options='keep_dropped = "1ms"\n') + self._sources())
 
@@ -49,7 +45,7 @@ class Configs:
         for name in self._setup.sources:
             url = self._world[name].server.url(self._databases[name])
             text += f'[sources.{name}]\nurl = "{url.replace(self._address(name, False), self._address(name))}"\n'
-            text += f'commit_interval = "400ms"\nsnapshot_chunk_rows = {CHUNK_ROWS}\n'
+            text += f'commit_interval = "{self._commit_interval}"\nsnapshot_chunk_rows = {CHUNK_ROWS}\n'
         return text
 
     def _sinks(self) -> str:
@@ -61,6 +57,10 @@ class Configs:
             place = 'path = "disk/events"' if kind == "file" else f'topic = "{self.topic}"'
             text += f'[sinks.{kind}]\ntype = "{kind}"\n{place}\n{self._selection()}'
         return text
+
+    def _upkeep(self) -> str:
+        retention = 'retention = "3s"\nlog_retention = "3s"\n'
+        return f'[upkeep]\ninterval = "{self._upkeep_interval}"\nsmall_files = 8\n{retention}'
 
     def _selection(self) -> str:
         return f"tables = {[f'{name}.*' for name in self._setup.sources]}\n"

@@ -49,7 +49,7 @@ def kill_at(rig: Rig, name: str, source: str, hit: int, patience: float) -> bool
     CHORES[name](rig, source)
     deadline = time.monotonic() + patience
     while rig.traps.is_armed(name) and time.monotonic() < deadline:
-        time.sleep(0.1)
+        time.sleep(0.2 if name in _OF_UPKEEP else 0.02)
         if name in _OF_UPKEEP:
             rig.auditor.follow()
     return rig.traps.disarm(name)

@@ -52,6 +52,7 @@ class Launch:
 
 
 def _run(words: Sequence[str], log: Path, traps: Traps, sabotage: str | None) -> None:
+    os.setsid()  # As the servers do: Ctrl-C is for the harness, which ends them.
     with log.open("ab") as stream:
         for descriptor in (1, 2):
             os.dup2(stream.fileno(), descriptor)

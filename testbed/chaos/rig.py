@@ -19,7 +19,7 @@ from testbed.chaos.setup import Setup
 from testbed.chaos.traps import Traps
 from testbed.chaos.world import World
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.15
 _START_SECONDS = 400
 """The first start on a machine compiles the kernels."""
 _COMMAND_SECONDS = 120

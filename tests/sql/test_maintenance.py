@@ -13,6 +13,7 @@ from tailrace.delta.compaction import Compaction
 from tailrace.delta.feed_cursor import FeedPosition
 from tailrace.delta.vacuum import Vacuum
 from tailrace.errors import TailraceError
+from tailrace.managed.targets import Target
 from tailrace.sink_progress import SinkProgress
 from tailrace.sql.context import message_of
 from testbed.compare import assert_feed_replays
@@ -179,3 +180,15 @@ def test_vacuum_spares_what_a_sink_has_yet_to_publish(store):
         SinkProgress(store.catalog, "audit").enrol({detail(connection)["id"]: FeedPosition(6)})
         connection.sql("VACUUM t RETAIN 0 HOURS")
         assert (len(data_files(connection)), len(connection.changes("t", 6).read_all())) == (1, 29)
+
+
+@pytest.mark.parametrize("statement", ["OPTIMIZE t", "VACUUM t RETAIN 0 HOURS", "RESTORE t TO VERSION 1"])
+def test_a_table_that_is_dropped_meanwhile_is_left_alone(connection, monkeypatch, statement):
+    fill(connection)
+    connection.sql("DELETE FROM t WHERE id < 10")
+    before = detail(connection)["version"], data_files(connection)
+    after_first(monkeypatch, Target, "__init__", lambda: connection.sql("DROP TABLE t"))
+    with pytest.raises(TailraceError, match="was dropped while this statement ran"):
+        connection.sql(statement)
+    connection.sql("UNDROP TABLE t")
+    assert (detail(connection)["version"], data_files(connection)) == before

@@ -1,0 +1,93 @@
+"""The sources and sinks that one user may see."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.console.checks import Check, is_mirrored_now, latest_checks
+from pipeline.console.throughput import Chart, Throughput
+from pipeline.status import status_rows
+from tailrace.holds import Holds, Kind
+from tailrace.progress import State
+from tailrace.source_config import DatabaseSourceConfig
+from tailrace.sql.context import Access, Context
+
+Row = dict[str, Any]
+"""Of `tailrace status`."""
+
+
+@dataclass(frozen=True)
+class TableView:
+    status: Row
+    chart: Chart | None
+    check: Check | None
+
+
+@dataclass(frozen=True)
+class SourceView:
+    name: str
+    kind: str | None
+    """None if the config no longer has it."""
+    can_be_read: bool
+    status: Row | None
+    is_running: bool
+    is_paused: bool
+    tables: Sequence[TableView]
+
+    @property
+    def chart(self) -> Chart:
+        return Chart.of_all([table.chart for table in self.tables if table.chart])
+
+    @property
+    def lag_seconds(self) -> float | None:
+        """Of the tables that stream."""
+        streaming = (table.status for table in self.tables if table.status["state"] == State.STREAMING)
+        return max((row["lag_seconds"] for row in streaming if row["lag_seconds"] is not None), default=None)
+
+
+@dataclass(frozen=True)
+class SinkView:
+    name: str
+    kind: str
+    status: Row
+    troubled: Sequence[Row]
+
+
+def overview(context: Context, throughput: Throughput) -> tuple[list[SourceView], list[SinkView]]:
+    rows, readable, is_admin = status_rows(context.warehouse), context.databases(), context.is_admin
+    rows = [row for row in rows if is_admin or row["source"] in (None, *readable)]
+    sources = dict.fromkeys(row["source"] for row in rows if not row["sink"])
+    sinks = (_sink(context, row, rows) for row in rows if row["sink"] and not row["table"])
+    return [_source(context, name, rows, throughput) for name in sources], list(filter(None, sinks))
+
+
+def _source(context: Context, name: str, rows: Sequence[Row], throughput: Throughput) -> SourceView:
+    warehouse, own = context.warehouse, [row for row in rows if row["source"] == name and not row["sink"]]
+    entries, checks, tables = {entry.name: entry for entry in context.tables(name)}, latest_checks(warehouse, name), []
+    for row in sorted((row for row in own if row["table"]), key=lambda row: row["state"] != State.BLOCKED):
+        entry = entries.get(row["table"]) if row["version"] is not None else None
+        tables.append(TableView(row, entry and throughput.chart(entry, row["version"]), checks.get(row["table"])))
+    config = warehouse.config.sources.get(name)
+    return SourceView(
+        name,
+        config.kind if isinstance(config, DatabaseSourceConfig) else config and "debezium",
+        isinstance(config, DatabaseSourceConfig),
+        next((row for row in own if not row["table"]), None),
+        is_mirrored_now(warehouse, name),
+        Holds(warehouse.catalog).on(Kind.SOURCE, name) is not None,
+        tables,
+    )
+
+
+def _sink(context: Context, status: Row, rows: Sequence[Row]) -> SinkView | None:
+    """A user sees those that publish a table of theirs. A reason may name any table, so it takes rights on all."""
+    name, warehouse = status["sink"], context.warehouse
+    if (config := warehouse.config.sinks.get(name)) is None:
+        return None
+    if not context.is_admin:
+        databases = {it.database for it in warehouse.catalog.tables() if config.selects(it.full_name)}
+        rights = [context.may(database, Access.READ) for database in databases]
+        if not any(rights):
+            return None
+        status = status if all(rights) else status | {"reason": None, "remedy": None}
+    return SinkView(name, config.type, status, [row for row in rows if row["sink"] == name and row["table"]])

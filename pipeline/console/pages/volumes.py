@@ -1,0 +1,37 @@
+"""A volume's files."""
+
+from fastapi import APIRouter, Request, Response
+
+from pipeline.console.addresses import DATABASE, path
+from pipeline.console.multipart_form import MultipartForm
+from pipeline.console.visits import SignedIn, UserVisit
+from tailrace.sql.context import Access
+from tailrace.sql.volumes import ListFiles, VolumePath
+
+router = APIRouter(prefix=f"{DATABASE}/volumes/{{volume:name}}")
+_SHOWN_FILES = 1000
+
+
+@router.get("")
+def show_volume(visit: SignedIn, database: str, volume: str) -> Response:
+    place = VolumePath(database, volume)
+    entry, files = place.find(visit.context, Access.READ), ListFiles(place).run(visit.context)
+    return visit.render(
+        "volume.html",
+        volume=entry,
+        files=files.slice(0, _SHOWN_FILES).to_pylist(),
+        file_count=len(files),
+        may_write=visit.context.may(entry.database, Access.WRITE),
+    )
+
+
+@router.post("")
+def add_file(request: Request, database: str, volume: str) -> Response:
+    visit = UserVisit(request)
+    with visit.attempt(), visit.site.uploads.turn():
+        form = MultipartForm(request, visit.site.config.max_upload_size)
+        fields, name = form.up_to_file()
+        visit.require_form_token(fields.get("form_token", ""))
+        VolumePath(database, volume).open(visit.context, Access.WRITE).put(name, form.file_pieces())
+        return visit.redirect(path("databases", database, "volumes", volume), visit.say("Stored {name}.", name=name))
+    return show_volume(visit, database, volume)

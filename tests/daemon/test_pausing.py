@@ -1,0 +1,210 @@
+"""In one process. test_roles.py pauses through Kafka."""
+
+import contextlib
+import threading
+
+import pytest
+
+from pipeline.monitoring.server import serving
+from pipeline.pausing import identify, pause, resume
+from pipeline.roles import Role
+from pipeline.service import Service
+from pipeline.status import status_rows
+from pipeline.supervisor import in_background
+from pipeline.verification import Verification
+from pipeline.vitals import Vitals
+from tailrace.config import load_config
+from tailrace.errors import NotFound, UsageError
+from tailrace.progress import SourceProgress
+from tailrace.warehouse import Warehouse
+from testbed.in_process import sync
+from testbed.product import Product
+from tests.daemon.probes import Port, until
+
+mysql_only = pytest.mark.parametrize("database", ["mysql"], indirect=True)
+postgres_only = pytest.mark.parametrize("database", ["postgres"], indirect=True)
+
+
+class Shop(Product):
+    def __init__(self, home, database, options=""):
+        self.port = Port()
+        extra = '[sinks.audit]\ntype = "file"\npath = "events"\ntables = ["shop.*"]\n'
+        extra += f'[monitoring]\nlisten = "{self.port.address}"'
+        super().__init__(home, database, source_options=f'commit_interval = "100ms"\n{options}', extra=extra)
+        self.warehouse = Warehouse(load_config(self.config))
+
+    @contextlib.contextmanager
+    def running(self):
+        stop, vitals = threading.Event(), Vitals()
+        with serving(self.warehouse.config.monitoring, vitals, stop):
+            service = Service(self.warehouse, stop, lambda *_: None, vitals)
+            ended = in_background(lambda: service.run(frozenset(Role), self.home / "never-reloaded"))
+            try:
+                yield
+            finally:
+                stop.set()
+                errors = ended.result(120)
+        assert errors == []
+
+    def verification(self):
+        return Verification(Service(self.warehouse, threading.Event(), lambda *_: None))
+
+    def row(self, table=None, sink=None):
+        (row,) = (row for row in status_rows(self.warehouse) if (row["table"], row["sink"]) == (table, sink))
+        return row
+
+    def has_stopped(self, table):
+        return SourceProgress(self.warehouse.catalog, "shop").statuses()[table].state == "pending"
+
+    def ids(self, table):
+        return sorted(self.table(table)["id"].to_pylist())
+
+    def rereads(self, table):
+        history = self.sql(f"DESCRIBE HISTORY shop.{table}")["description"].drop_null().to_pylist()
+        return [text for text in history if "Re-read" in text]
+
+    def events(self):
+        return sum(len(path.read_text().splitlines()) for path in self.home.glob("events/**/*.jsonl"))
+
+
+@pytest.fixture
+def shop(tmp_path, database):
+    for table in "ab":
+        database.execute(f"CREATE TABLE {table} (id INT PRIMARY KEY)", f"INSERT INTO {table} VALUES (1)")
+    shop = Shop(tmp_path, database)
+    with shop.warehouse:
+        sync(shop)
+        yield shop
+
+
+def test_a_paused_table_holds_up_nothing_and_catches_up(shop, database):
+    with shop.running():
+        assert pause(shop.warehouse, "table", "SHOP.A", user="ops")
+        assert not pause(shop.warehouse, "table", "shop.a")
+        assert (shop.row("a")["state"], "by ops" in shop.row("a")["reason"]) == ("paused", True)
+        until(lambda: shop.has_stopped("a"))
+        version = shop.row("a")["version"]
+        database.execute("INSERT INTO a VALUES (2)", "ALTER TABLE a ADD COLUMN n INT", "INSERT INTO b VALUES (2)")
+        if database.kind == "postgres":
+            ((written,),) = database.execute("SELECT pg_current_wal_lsn()::text")
+            passed = f"SELECT confirmed_flush_lsn >= '{written}' FROM pg_replication_slots WHERE database = '{database.name}'"
+            until(lambda: database.execute(passed) == [(True,)])
+        sync(shop)
+        assert shop.ids("b") == [1, 2]
+        shop.port.await_readiness(200, "capture shop: working")
+        until(lambda: shop.port.value("table_state", table="a", state="paused") == 1)
+    sync(shop)
+    assert "tailrace resume shop.a" in str(shop.verification().resync(["shop.a"])["shop.a"])
+    paused, other = shop.verification().verify([], repair=True)
+    assert ("was paused" in str(paused.result), other.is_good) == (True, True)
+    with shop.running():
+        shop.port.await_readiness(200, "capture shop: working")
+        assert (shop.row("a")["version"], shop.ids("a")) == (version, [1])
+        rereads = shop.port.value("rereads_total", source="shop", table="a")
+        assert resume(shop.warehouse, "table", "shop.a")
+        until(lambda: shop.row("a")["state"] == "streaming")
+        assert shop.port.value("rereads_total", source="shop", table="a") == rereads + 1
+    shop.assert_mirrors(database)
+    assert shop.rereads("a")
+    assert not shop.rereads("b")
+
+
+def test_a_table_that_is_dropped_while_paused_stays_until_it_is_resumed(shop, database):
+    pause(shop.warehouse, "table", "shop.a")
+    database.execute("DROP TABLE a")
+    sync(shop)
+    assert shop.ids("a") == [1]
+    resume(shop.warehouse, "table", "shop.a")
+    sync(shop)
+    shop.assert_mirrors(database)
+
+
+@postgres_only
+def test_a_paused_source_and_sink_go_on_from_where_they_stopped(shop, database):
+    slot_is_active = f"SELECT active FROM pg_replication_slots WHERE database = '{database.name}'"
+    with shop.running():
+        until(lambda: database.execute(slot_is_active) == [(True,)])
+        pause(shop.warehouse, "source", "shop")
+        pause(shop.warehouse, "sink", "audit")
+        shop.port.await_readiness(200, "capture shop: paused")
+        shop.port.await_readiness(200, "publish audit: paused")
+        until(lambda: database.execute(slot_is_active) == [(False,)])
+        database.execute("INSERT INTO a VALUES (2)")
+    sync(shop)
+    assert {row["state"] for row in status_rows(shop.warehouse)} == {"paused"}
+    assert "resume --kind source shop" in str(shop.verification().resync(["shop.a"])["shop.a"])
+    with shop.running():
+        until(lambda: shop.port.value("slot_retained_bytes") > 0)
+        assert shop.ids("a") == [1]
+        resume(shop.warehouse, "source", "shop")
+        until(lambda: shop.row(sink="audit")["lag_versions"] == 1)
+        sync(shop)
+        assert (shop.ids("a"), shop.events()) == ([1, 2], 2)
+        resume(shop.warehouse, "sink", "audit")
+        until(lambda: shop.events() == 3)
+    assert not shop.rereads("a")
+
+
+@postgres_only
+def test_a_lost_slot_is_seen_while_nothing_captures(shop, database):
+    pause(shop.warehouse, "source", "shop")
+    database.release()
+    with shop.running():
+        until(lambda: shop.port.value("slot_lost") == 1)
+        losses = shop.port.value("errors_total", kind="position_lost")
+        resume(shop.warehouse, "source", "shop")
+        until(lambda: shop.port.value("errors_total", kind="position_lost") == losses + 1)
+
+
+@mysql_only
+def test_resume_ends_the_pause_of_a_restore(shop, database):
+    version = shop.row("a")["version"]
+    database.execute("INSERT INTO a VALUES (2)")
+    sync(shop)
+    shop.sql(f"RESTORE TABLE shop.a TO VERSION {version}")
+    assert shop.row("a")["state"] == "paused"
+    assert resume(shop.warehouse, "table", "shop.a")
+    assert not resume(shop.warehouse, "table", "shop.a")
+    assert shop.row("a")["state"] == "pending"
+    sync(shop)
+    assert shop.row("a")["state"] == "streaming"
+    shop.assert_mirrors(database)
+
+
+@mysql_only
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_a_snapshot_shows_its_progress_and_can_be_paused(tmp_path, database, key):
+    rows = ", ".join(f"({number})" for number in range(20_000))
+    database.execute(f"CREATE TABLE a (id INT {key})", f"INSERT INTO a VALUES {rows}", "ANALYZE TABLE a")
+    shop = Shop(tmp_path, database, "snapshot_rows_per_second = 50")
+    with shop.warehouse:
+        with shop.running():
+            until(lambda: shop.row("a")["rows_estimated"] > 10_000)
+            until(lambda: 0 < shop.row("a")["rows_read"] <= 20_000)
+            pause(shop.warehouse, "table", "shop.a")
+            until(lambda: shop.has_stopped("a"))
+        shop.config.write_text(shop.config.read_text().replace("snapshot_rows_per_second = 50", ""))
+        resume(shop.warehouse, "table", "shop.a")
+        sync(shop)
+        assert (shop.row("a")["rows"], shop.row("a")["rows_read"]) == (20_000, None)
+
+
+def test_names(tmp_path):
+    sinks = "".join(f'[sinks.{name}]\ntype = "file"\npath = "{name}"\ntables = ["*"]\n' for name in ("shop", "audit"))
+    product = Product(tmp_path, url="mysql://cdc@127.0.0.1:1/shop", extra=sinks)
+    with Warehouse(load_config(product.config)) as warehouse:
+        assert identify(warehouse, None, "Audit") == ("sink", "audit")
+        for kind, name, error, words in [
+            (None, "shop", UsageError, "both a source and a sink"),
+            (None, "orders", NotFound, "no source or sink orders"),
+            (None, "shop.orders", NotFound, "no mirrored table orders"),
+            ("table", "orders", UsageError, "without its source"),
+            ("sink", "audi", NotFound, "Did you mean audit"),
+            ("user", "ops", UsageError, "cannot be paused"),
+        ]:
+            with pytest.raises(error, match=words):
+                identify(warehouse, kind, name)
+        assert "no source or sink nothing" in product.refusal("pause", "audit", "nothing")
+        assert b"The source shop is paused." in product.run("pause", "--kind", "source", "shop")
+        assert [row["state"] for row in status_rows(warehouse)] == ["paused", "pending", "pending"]
+        assert product.run("resume", "--kind", "source", "shop") == b"The source shop is resumed.\n"
