@@ -40,7 +40,7 @@ class Publication:
         self._hold = HoldWatch(warehouse.catalog, Kind.SINK, name)
         self._tables = SinkTables(warehouse, name, goals)
         self._delivery = self._empty_delivery()
-        self._is_recovered = False
+        self._is_recovered, self._can_lose_lease = False, warehouse.catalog.database.can_lose_locks
         self._fault: Fault | None = None
         self._pause, self._moved_at = _FIRST_PAUSE_SECONDS, time.monotonic()
 
@@ -95,6 +95,9 @@ class Publication:
 
     def _pause_after(self, error: TailraceError) -> float:
         """Record the error, and raise it if this publication ends with it."""
+        if isinstance(error, KafkaFenced) and self._can_lose_lease:
+            # A publisher that had yet to notice the loss of its lease may have done it. The lease decides who goes on.
+            error = SinkUnreachable(error.cause, "None is needed if this passes: two publishers overlapped.")
         fault = Fault.of(error)
         is_new = fault != self._fault
         if is_new and not isinstance(error, KafkaFenced):  # The catalog is now the other publisher's to write.

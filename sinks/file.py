@@ -2,9 +2,13 @@
 
 A delivery is staged in a hidden folder, decided by writing the journal, and then renamed into place. Recovery looks
 only at the hidden folder, so consumers may move or delete finished files at any time.
+
+A publisher that has lost its lease may not know it yet. So both steps lock that folder, and a delivery goes ahead only
+if the journal is still as this publisher left it.
 """
 
 import contextlib
+import fcntl
 import os
 import uuid
 from collections import defaultdict
@@ -20,7 +24,8 @@ from tailrace.formats import dump_document, load_document
 from tailrace.sink_config import FileSinkConfig
 from tailrace.storage import LocalStorage, why_not_writable
 
-_JOURNAL = "journal"
+_JOURNAL, _LOCK = "journal", "lock"
+_RIVAL_REMEDY = "None is needed if this passes. Otherwise end the publisher that is frozen."
 _REMEDY = "Check the free space and permissions of the sink's path."
 
 
@@ -33,6 +38,7 @@ class FileSink:
         self._own_folder = f".tailrace/{warehouse_id}-{name}"
         self._own = self._storage.child(self._own_folder)
         self._positions: dict[str, FeedPosition] = {}
+        self._journal: bytes | None = None
 
     def problems(self) -> Iterator[TailraceError]:
         if cause := why_not_writable(self._path):
@@ -41,15 +47,15 @@ class FileSink:
     def recover(self) -> Mapping[str, FeedPosition]:
         for problem in self.problems():
             raise problem
-        with _reporting():
-            names = self._own.list("")
+        with _reporting(), self._locked():
+            names, self._journal = self._own.list(""), self._stored_journal()
             journal: dict[str, Any] = {"positions": {}, "moves": {}}
-            if _JOURNAL in names:
-                journal = load_document(self._own.get(_JOURNAL), f"{self._own.location}/{_JOURNAL}")
+            if self._journal is not None:
+                journal = load_document(self._journal, f"{self._own.location}/{_JOURNAL}")
             for name in names:
                 if name in journal["moves"]:
                     self._move_into_place(name, journal["moves"][name])
-                elif name != _JOURNAL:
+                elif name not in (_JOURNAL, _LOCK):
                     self._own.delete(name)
         self._positions = {table: FeedPosition(*position) for table, position in journal["positions"].items()}
         return self._positions
@@ -58,17 +64,40 @@ class FileSink:
         by_table = defaultdict(list)
         for part in parts:
             by_table[part.table.id].append(part)
-        with _reporting():
+        with _reporting(), self._locked():
+            if self._stored_journal() != self._journal:
+                raise SinkUnreachable(f"Another process has written to {self._path}.", _RIVAL_REMEDY)
             moves = dict(map(self._stage, by_table.values()))
             failpoint("file-sink-staged")
             self._positions = self._positions | {part.table.id: part.end for part in parts}
-            self._own.put(_JOURNAL, dump_document(positions=self._positions, moves=moves))
+            self._journal = dump_document(positions=self._positions, moves=moves)
+            self._own.put(_JOURNAL, self._journal)
             failpoint("file-sink-journal")
             for staged, target in moves.items():
                 self._move_into_place(staged, target)
 
     def close(self) -> None:
         """Nothing stays open between deliveries."""
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        path = self._path / self._own_folder / _LOCK
+        with contextlib.ExitStack() as held:
+            try:
+                if not path.exists():
+                    self._own.put_if_absent(_LOCK, b"")
+                fcntl.flock(held.enter_context(path.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SinkUnreachable(f"Another process is writing to {self._path}.", _RIVAL_REMEDY) from None
+            except OSError as error:
+                raise SinkUnreachable(f"Cannot lock {path}: {error.strerror}.", _REMEDY) from error
+            yield
+
+    def _stored_journal(self) -> bytes | None:
+        try:
+            return self._own.get(_JOURNAL)
+        except FileNotFoundError:
+            return None
 
     def _stage(self, parts: Sequence[Events]) -> tuple[str, str]:
         # The table's folder in the warehouse has a name that is safe, unique, and outlives a rename.

@@ -3,11 +3,15 @@ import itertools
 import os
 import random
 import shutil
+import threading
 
 import pytest
 
-from pipeline.publisher import sink_problems
+from pipeline.publication import Publication
+from pipeline.publisher import open_sink, sink_problems
 from sinks.file import FileSink
+from sinks.sink import SinkUnreachable
+from tailrace import failpoints
 from tailrace.sink_progress import SinkProgress
 from tests.publish.rig import assert_replays, events_in, eventually, rows, section
 
@@ -50,7 +54,7 @@ def test_exactly_once_when_stopped_after_any_durable_step(make_rig, tmp_path, mo
         tables[0].commit(delete=[0])
         rig.publish()
         assert_replays(taken + consume(rig), *tables)
-        assert [path.name for path in (rig.home / "out").rglob("*") if path.is_file()] == ["journal"]
+        assert {path.name for path in (rig.home / "out").rglob("*") if path.is_file()} == {"journal", "lock"}
     assert fatal_step > 12
 
 
@@ -121,3 +125,37 @@ def test_a_path_that_is_no_folder(rig):
     ((_, problem),), (error,) = sink_problems(rig.warehouse.config), rig.catch_up()
     assert "is not a folder" in problem.cause
     assert rig.sink_status()["reason"] == error.cause == problem.cause
+
+
+def publication_without_lease(rig):
+    sink = open_sink(rig.warehouse.config, "out", rig.warehouse.id)
+    return Publication(rig.warehouse, "out", sink, threading.Event(), None)
+
+
+def test_a_publisher_that_lost_its_lease_repeats_nothing(rig):
+    table = rig.create()
+    table.commit(insert=rows([1]))
+    stale = publication_without_lease(rig)
+    eventually(stale._advance)
+    table.commit(insert=rows([2]))
+    rig.publish()
+    taken = consume(rig)
+    with pytest.raises(SinkUnreachable, match="Another process has written"):
+        eventually(stale._advance)
+    assert_replays(taken + consume(rig), table)
+
+
+def test_a_successor_leaves_a_delivery_under_way_alone(rig, monkeypatch):
+    table, refusals = rig.create(), []
+    table.commit(insert=rows([1]))
+
+    def take_over(name):
+        if name == "file-sink-staged":
+            with pytest.raises(SinkUnreachable, match="Another process is writing") as refusal:
+                publication_without_lease(rig)._advance()
+            refusals.append(refusal)
+
+    monkeypatch.setattr(failpoints, "observer", take_over)
+    eventually(publication_without_lease(rig)._advance)
+    assert refusals
+    assert_replays(consume(rig), table)

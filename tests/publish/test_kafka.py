@@ -123,6 +123,20 @@ def test_a_second_publisher_fences_the_first(make_rig, topics, tmp_path):
     assert_replays(topics.events(), table)
 
 
+def test_the_holder_of_the_lease_outlasts_a_fencing_by_its_last_holder(make_rig, topics, monkeypatch):
+    rig = make_rig(topics.sink())
+    monkeypatch.setattr(rig.warehouse.catalog.database, "can_lose_locks", True)
+    table = rig.create()
+    table.commit(insert=rows([1]))
+    rig.start_publishing()
+    eventually(lambda: rig.sink_status()["lag_versions"] == 0)
+    with contextlib.closing(open_sink(rig.warehouse.config, "out", rig.warehouse.id)) as stale:
+        stale.recover()
+    table.commit(insert=rows([2]))
+    eventually(lambda: rig.sink_status()["lag_versions"] == 0)
+    assert_replays(topics.events(), table)
+
+
 def test_an_event_over_the_limit_blocks_until_the_limit_is_raised(make_rig, topics):
     rig, chance = make_rig(topics.sink()), random.Random(0)
     topics.create(topics.orders, **{"max.message.bytes": "50000"})
