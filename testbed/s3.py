@@ -59,7 +59,11 @@ class S3Server:
         self._program, self.port = install("minio-server") / "minio", free_port()
         self.endpoint = f"http://127.0.0.1:{self.port}"
         self._home = Path(tempfile.mkdtemp(prefix="tailrace-s3-"))
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            shutil.rmtree(self._home)
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -84,6 +88,9 @@ class S3Server:
         except Exception as error:
             self.crash()
             raise RuntimeError(f"MinIO did not start:\n{log.read_text()[-2000:]}") from error
+        except BaseException:
+            self.crash()
+            raise
 
     def crash(self) -> None:
         self.process.kill()

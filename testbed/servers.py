@@ -54,8 +54,12 @@ class Server(ABC):
         self.home = Path(tempfile.mkdtemp(prefix=f"tailrace-{self.kind}-"))
         self.authority = Authority(self.home)
         self.certificate, self.key = self.authority.issue("server")
-        self.initialise()
-        self.start()
+        try:
+            self.initialise()
+            self.start()
+        except BaseException:
+            shutil.rmtree(self.home, ignore_errors=True)
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -76,6 +80,9 @@ class Server(ABC):
         except Exception as error:
             self.crash()
             raise RuntimeError(f"{self.kind} did not start:\n{log.read_text()[-2000:]}") from error
+        except BaseException:
+            self.crash()
+            raise
 
     def crash(self) -> None:
         self.process.send_signal(self.crash_signal)

@@ -16,6 +16,8 @@ from testbed.chaos.sabotage import SABOTAGES
 from testbed.chaos.setup import CATALOGS, MODES, SINKS, SOURCES, STORAGES, Setup
 from testbed.chaos.world import World
 
+_END_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
 
 def seed_range(text: str) -> range:
     first, _, last = text.partition("-")
@@ -69,8 +71,9 @@ def main(words: list[str], world: World) -> int:
             cause = error if isinstance(error, AssertionError) else traceback.format_exc()
             print(f"seed {seed} FAILED: {cause}\nIts logs and files are kept in {home}", flush=True)
             failed.append(str(seed))
-        else:
-            shutil.rmtree(home)
+        finally:
+            if str(seed) not in failed:
+                shutil.rmtree(home)
     verdict = f"FAILED with seed {', '.join(failed)}" if failed else "no difference"
     seeds, times = options.seed, figures.recoveries or [0]
     print(*figures.lines(), sep="\n")
@@ -82,8 +85,16 @@ def main(words: list[str], world: World) -> int:
     return 1 if failed else 0
 
 
+def _end(received: int, _: object) -> None:
+    """Further signals must not cut short the clean-up of servers and mounts."""
+    for number in _END_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    sys.exit(128 + received)
+
+
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    for end_signal in _END_SIGNALS:
+        signal.signal(end_signal, _end)
     # The links are threads of this process, and each of their hops would wait this long behind the checks.
     sys.setswitchinterval(0.0005)
     with World() as servers:

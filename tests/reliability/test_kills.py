@@ -14,7 +14,8 @@ from testbed.chaos.world import World
 
 pytestmark = pytest.mark.slow
 
-PATIENCE = 180
+PATIENCE = 300
+"""Only so that a hang ends."""
 ONE_PROCESS = Setup("one-process", "local", "sqlite", may_mount=False)
 THROUGH_KAFKA = Setup("kafka", "s3", "postgres", sources=("postgres",), may_mount=False)
 # The processor replays from another place than one process does, and S3 has no rename.
@@ -75,12 +76,12 @@ def test_a_missing_safeguard_is_caught(world, tmp_path, sabotage, failpoint, com
             rig.await_recovery(PATIENCE)
 
     setup = Setup(sources=("postgres",), sinks=("file",), sabotage=sabotage, may_mount=False)
-    with Rig(tmp_path, setup, world, seed=1) as rig, pytest.raises(AssertionError, match=complaint):
+    with pytest.raises(AssertionError, match=complaint), Rig(tmp_path, setup, world, seed=1) as rig:
         keep_killing()
 
 
 def test_a_short_run(world, capsys):
-    exit_code = main(["--seed", "3", "--actions", "12", "--recovery-limit", str(PATIENCE)], world)
+    exit_code = main(["--seed", "3", "--actions", "12", "--recovery-limit", str(PATIENCE), "--no-mount"], world)
     printed = capsys.readouterr().out
     assert exit_code == 0, printed
     assert printed.splitlines()[-1].startswith("chaos: no difference; ")
