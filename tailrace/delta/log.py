@@ -5,7 +5,7 @@ import contextlib
 import json
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -16,9 +16,12 @@ from tailrace.delta.actions import Action, Body
 from tailrace.delta.commit_info import COMMENT, OPTIMIZE, VACUUM
 from tailrace.delta.features import require_readable
 from tailrace.delta.log_folder import CHECKPOINT_INTERVAL, Checkpoint, LogFolder, checkpoint_name, commit_name
+from tailrace.delta.shapes import checked
+from tailrace.delta.signatures import Signer
 from tailrace.delta.snapshot import HORIZON_APPLICATION, Replay, Snapshot
 from tailrace.errors import CommitConflict, DamagedData, NotFound, StorageError
 from tailrace.failpoints import failpoint
+from tailrace.keys import Key
 from tailrace.storage import Storage
 
 logger = logging.getLogger(__name__)
@@ -52,7 +55,9 @@ class Commit:
 
 
 class Log:
-    def __init__(self, table: Storage) -> None:
+    def __init__(self, table: Storage, load_key: Callable[[], Key] | None = None) -> None:
+        """`load_key` is called only for an encrypted table, whose log is signed."""
+        self._signer = Signer(table, load_key)
         self.folder = LogFolder(table)
         self._storage, self._location = self.folder.storage, table.location
 
@@ -69,11 +74,11 @@ class Log:
     def find_commit(self, version: int) -> Commit | None:
         name = commit_name(version)
         try:
-            lines = self._storage.get(name).splitlines()
+            lines = self._signer.verified(name, self._storage.get(name)).splitlines()
         except FileNotFoundError:
             return None
         with self._understanding(name):
-            actions = [action for line in lines if line.strip() for action in json.loads(line).items()]
+            actions = checked(action for line in lines if line.strip() for action in json.loads(line).items())
             if not actions:
                 raise ValueError("it is empty")
             info = dict(actions).get("commitInfo") or {}
@@ -130,7 +135,7 @@ class Log:
         snapshot = self._replayed(Replay(previous), [commit])
         lines = (json.dumps({kind: body}, separators=(",", ":")) + "\n" for kind, body in actions)
         with _counted():
-            self._claim(commit.version, "".join(lines).encode())
+            self._claim(commit.version, self._signer.signed(commit_name(commit.version), "".join(lines).encode()))
         failpoint("log-entry")
         if commit.version and commit.version % CHECKPOINT_INTERVAL == 0:
             try:
@@ -141,7 +146,8 @@ class Log:
 
     def write_checkpoint(self, snapshot: Snapshot) -> None:
         content, size = checkpoints.encode(snapshot)
-        self._storage.put(checkpoint_name(snapshot.version), content)
+        name = checkpoint_name(snapshot.version)
+        self._storage.put(name, self._signer.signed(name, content.to_pybytes()))
         failpoint("delta-checkpoint")
         self.folder.point_to(snapshot.version, size)
 
@@ -184,9 +190,9 @@ class Log:
     def _loaded(self, checkpoint: Checkpoint, version: int) -> Snapshot:
         replay = Replay()
         for name in checkpoint.names:
-            content = self._storage.get(name)
+            content = self._signer.verified(name, self._storage.get(name))
             with self._understanding(name):
-                replay.apply(checkpoints.decode(content))
+                replay.apply(checked(checkpoints.decode(content)))
         numbers = range(min(checkpoint.version + 1, version), version + 1)
         return self._replayed(replay, [self.commit(number) for number in numbers])
 
@@ -209,7 +215,7 @@ class Log:
     def _understanding(self, name: str) -> Iterator[None]:
         try:
             yield
-        except (ValueError, TypeError, KeyError, AttributeError, OSError, pa.ArrowException) as error:
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OSError, pa.ArrowException) as error:
             raise DamagedData(f"{self._storage.location}/{name} is damaged: {error}.") from error
 
 

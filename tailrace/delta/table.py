@@ -22,8 +22,8 @@ ENCRYPTION_PROPERTY = "tailrace.encryption.version"
 
 class DeltaTable:
     def __init__(self, storage: Storage, master_key: Callable[[], Key]) -> None:
-        """`master_key` is called only when an encrypted file is used."""
-        self.storage, self.log, self._master_key = storage, Log(storage), master_key
+        """`master_key` is called only for an encrypted table."""
+        self.storage, self.log, self._master_key = storage, Log(storage, lambda: self._key), master_key
 
     @classmethod
     def create(

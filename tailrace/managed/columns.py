@@ -3,6 +3,7 @@
 import itertools
 import json
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
@@ -80,15 +81,26 @@ def hidden_name(metadata: Metadata, name: str) -> str:
 
 def with_column(metadata: Metadata, column: Column, may_be_hidden: bool) -> Metadata:
     """`may_be_hidden` says that a file may already hold it."""
-    _require_free(metadata, column.name)
-    physical = hidden_name(metadata, column.name)
-    if not may_be_hidden and physical == column.name.lower():
-        physical = column.name
-    field = with_attributes(pa.field(column.name, column.type), {"comment": column.comment})
-    if physical == column.name and MAPPING_PROPERTY not in metadata.properties:
-        return _with_schema(metadata, metadata.stored_schema.append(field))
-    metadata = with_mapping_on(metadata)
-    return _with_schema(metadata, metadata.stored_schema.append(with_mapping(field, 0, physical)))
+    return with_columns(metadata, [column], may_be_hidden)
+
+
+def with_columns(metadata: Metadata, columns: Sequence[Column], may_be_hidden: bool) -> Metadata:
+    """All at once, as adding them one by one takes quadratic time."""
+    added: dict[str, tuple[pa.Field, str]] = {}
+    for column in columns:
+        _require_free(metadata, column.name)
+        if twin := added.get(column.name.lower()):
+            _require_free(_with_schema(metadata, pa.schema([twin[0]])), column.name)
+        physical = hidden_name(metadata, column.name)
+        if not may_be_hidden and physical == column.name.lower():
+            physical = column.name
+        field = with_attributes(pa.field(column.name, column.type), {"comment": column.comment})
+        added[column.name.lower()] = field, physical
+    if MAPPING_PROPERTY not in metadata.properties and all(field.name == name for field, name in added.values()):
+        fields = [field for field, _ in added.values()]
+    else:
+        metadata, fields = with_mapping_on(metadata), [with_mapping(field, 0, name) for field, name in added.values()]
+    return _with_schema(metadata, pa.schema([*metadata.stored_schema, *fields]))
 
 
 def without_column(metadata: Metadata, name: str) -> Metadata:

@@ -138,17 +138,19 @@ class Load:
 
     def _define(self, rows: pa.Table) -> None:
         """A column's type is one that holds what every part of the load has in it."""
-        metadata = self.metadata
+        metadata, new = self.metadata, []
         for name, values in zip(rows.column_names, rows.columns, strict=True):
             came_as = values.type
             kind, column = casts.storable(values).type, columns.column_named(metadata, name)
             if column is None and name.lower() not in columns.RESERVED_NAMES:
-                metadata = columns.with_column(metadata, columns.Column(name, kind), may_be_hidden=False)
+                new.append(columns.Column(name, kind))
                 self._untyped |= {name} if pa.types.is_null(came_as) else set()
             elif column is not None and not pa.types.is_null(came_as) and column.name not in metadata.partition_columns:
                 kind = kind if column.name in self._untyped else _common_type(column.type, kind)
                 metadata = columns.with_column_retyped(metadata, name, kind, has_files=False)
                 self._untyped.discard(column.name)
+        if new:
+            metadata = columns.with_columns(metadata, new, may_be_hidden=False)
         if self._partition_by and not metadata.partition_columns:
             names = tuple(columns.find_column(metadata, name).name for name in self._partition_by)
             partitions.check_columns(metadata.schema, names)

@@ -19,7 +19,7 @@ from tailrace.delta.transaction import Transaction
 from tailrace.errors import SqlError, StorageError, TailraceError
 from tailrace.formats import FORMAT_VERSION
 from tailrace.keys import create_table_key
-from tailrace.managed.columns import Column, as_managed, find_column, with_column
+from tailrace.managed.columns import Column, as_managed, find_column, with_columns
 from tailrace.managed.loads import Load
 from tailrace.managed.properties import with_properties
 from tailrace.managed.targets import Target
@@ -115,8 +115,7 @@ def _first_metadata(entry: TableEntry, definition: TableDefinition, encrypted: b
     metadata = with_properties(metadata, definition.properties)
     if not definition.columns:
         return metadata
-    for column in definition.columns:
-        metadata = with_column(metadata, column, may_be_hidden=False)
+    metadata = with_columns(metadata, definition.columns, may_be_hidden=False)
     partition_columns = tuple(find_column(metadata, name).name for name in definition.partition_by)
     partitions.check_columns(metadata.schema, partition_columns)
     return replace(metadata, partition_columns=partition_columns)

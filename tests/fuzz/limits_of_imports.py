@@ -24,6 +24,7 @@ def limit_file_columns(desk):
     def row(count):
         return json.dumps({f"c{number}": 1 for number in range(count)})
 
+    assert desk.rig.load(row(2000), "a.jsonl").num_columns == 2000
     assert "2,000 columns" in desk.rig.refusal(row(2001), "a.jsonl")
 
 

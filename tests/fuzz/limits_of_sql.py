@@ -57,7 +57,7 @@ def limit_declared_columns(desk):
     def declared(count):
         return ", ".join(f"c{number} INT" for number in range(count))
 
-    parse_statement(*split_statements(f"CREATE TABLE t ({declared(2000)})"))
+    assert desk.rig.sql(f"CREATE TABLE t ({declared(2000)}); FROM t").num_columns == 2000
     parse_statement(*split_statements(f"CREATE TABLE t (s STRUCT({declared(2000)}))"))
     for columns in (declared(2001), f"s STRUCT({declared(2001)})"):
         with refused("more than 2,000"):
