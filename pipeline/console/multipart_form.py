@@ -23,7 +23,7 @@ class MultipartForm:
     def __init__(self, request: Request, most_bytes: int) -> None:
         self._too_large = Refusal(
             f"The file is larger than {size(most_bytes)}.",
-            "Compress it with gzip, import it from a volume or object storage, or raise max_upload_size under [console].",
+            "Compress it with gzip, import it from object storage, or raise max_upload_size under [console].",
             413,
         )
         self._most_bytes = most_bytes

@@ -9,6 +9,7 @@ from pipeline.console.throughput import Chart, Throughput
 from pipeline.status import status_rows
 from tailrace.holds import Holds, Kind
 from tailrace.progress import State
+from tailrace.sink_progress import SinkProgress
 from tailrace.source_config import DatabaseSourceConfig
 from tailrace.sql.context import Access, Context
 
@@ -29,6 +30,7 @@ class SourceView:
     kind: str | None
     """None if the config no longer has it."""
     can_be_read: bool
+    access: Access
     status: Row | None
     is_running: bool
     is_paused: bool
@@ -51,13 +53,15 @@ class SinkView:
     kind: str
     status: Row
     troubled: Sequence[Row]
+    chart: Chart
+    """The rows that it has delivered, at the time of their commits."""
 
 
 def overview(context: Context, throughput: Throughput) -> tuple[list[SourceView], list[SinkView]]:
     rows, readable, is_admin = status_rows(context.warehouse), context.databases(), context.is_admin
     rows = [row for row in rows if is_admin or row["source"] in (None, *readable)]
     sources = dict.fromkeys(row["source"] for row in rows if not row["sink"])
-    sinks = (_sink(context, row, rows) for row in rows if row["sink"] and not row["table"])
+    sinks = (_sink(context, row, rows, throughput) for row in rows if row["sink"] and not row["table"])
     return [_source(context, name, rows, throughput) for name in sources], list(filter(None, sinks))
 
 
@@ -72,6 +76,7 @@ def _source(context: Context, name: str, rows: Sequence[Row], throughput: Throug
         name,
         config.kind if isinstance(config, DatabaseSourceConfig) else config and "debezium",
         isinstance(config, DatabaseSourceConfig),
+        max((access for access in Access if context.may(name, access)), default=Access.READ),
         next((row for row in own if not row["table"]), None),
         is_mirrored_now(warehouse, name),
         Holds(warehouse.catalog).on(Kind.SOURCE, name) is not None,
@@ -79,7 +84,7 @@ def _source(context: Context, name: str, rows: Sequence[Row], throughput: Throug
     )
 
 
-def _sink(context: Context, status: Row, rows: Sequence[Row]) -> SinkView | None:
+def _sink(context: Context, status: Row, rows: Sequence[Row], throughput: Throughput) -> SinkView | None:
     """A user sees those that publish a table of theirs. A reason may name any table, so it takes rights on all."""
     name, warehouse = status["sink"], context.warehouse
     if (config := warehouse.config.sinks.get(name)) is None:
@@ -90,4 +95,7 @@ def _sink(context: Context, status: Row, rows: Sequence[Row]) -> SinkView | None
         if not any(rights):
             return None
         status = status if all(rights) else status | {"reason": None, "remedy": None}
-    return SinkView(name, config.type, status, [row for row in rows if row["sink"] == name and row["table"]])
+    positions = SinkProgress(warehouse.catalog, name).read().positions
+    charts = [throughput.chart(entry, at.version - 1) for entry in context.tables() if (at := positions.get(entry.id))]
+    troubled = [row for row in rows if row["sink"] == name and row["table"]]
+    return SinkView(name, config.type, status, troubled, Chart.of_all(charts))

@@ -65,7 +65,9 @@ class Throughput:
             if (bar := int(moment // BAR_SECONDS) - first_bar) < 0:
                 break
             bars[min(bar, BARS - 1)] += rows
-        self._known[entry.id] = recent
+        # A sink asks about earlier versions than the table's latest.
+        oldest = (first_bar - 1) * BAR_SECONDS
+        self._known[entry.id] = {version: it for version, it in known.items() if it[0] >= oldest} | recent
         return Chart(bars)
 
     def _read(self, entry: TableEntry, version: int) -> tuple[float, int] | None:

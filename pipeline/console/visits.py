@@ -104,6 +104,7 @@ class UserVisit(Visit):
         self.user, self.context = user, Context(self.warehouse, user)
         self.is_admin = self.context.is_admin
         self.manages_users = self.is_admin or bool(self.context.databases(Access.ADMIN))
+        self.may_create = self.is_admin or bool(self.context.databases(Access.WRITE))
         self.form_token = digest_of(f"forms of {self.login}")
 
     def require_form_token(self, given: str) -> None:

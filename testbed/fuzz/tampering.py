@@ -48,7 +48,9 @@ class EncryptedTable(Target):
         match dice.randrange(5):
             case 0:
                 others = dice.choice((change.files, self._strangers))
-                content[:] = dice.choice([it for other, it in others.items() if Path(other).suffix == Path(name).suffix])
+                content[:] = dice.choice(
+                    [it for other, it in others.items() if Path(other).suffix == Path(name).suffix]
+                )
             case 1:
                 content[:] = mutations.of_bytes(bytes(content), dice)
             case _:

@@ -85,7 +85,9 @@ def test_a_rewritten_checkpoint_is_named(table):
     table.assert_detected(CHECKPOINT, rewritten.getvalue(), "not signed")
 
 
-@pytest.mark.parametrize("pattern", [r"part=0/part-", "_change_data", "deletion_vector", r"\d\.json", "checkpoint.par", KEY])
+@pytest.mark.parametrize(
+    "pattern", [r"part=0/part-", "_change_data", "deletion_vector", r"\d\.json", "checkpoint.par", KEY]
+)
 def test_no_file_stands_in_for_another_of_this_table_or_its_twin(table, pattern):
     names = [name for name in table.files if re.search(pattern, name)][:3]
     twins = [content for name, content in table.others.items() if re.search(pattern, name)][:3]

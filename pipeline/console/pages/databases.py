@@ -61,7 +61,7 @@ def show_database(visit: SignedIn, database: str) -> Response:
 def undrop_table(visit: SignedIn, database: str) -> Response:
     name = visit.field("table")
     with visit.attempt():
-        visit.execute(f"UNDROP TABLE WITH ID {literal(visit.field('id'))} AS {full_name(database, name)}")
+        visit.execute(f"UNDROP TABLE WITH ID {literal(visit.field('dropped'))} AS {full_name(database, name)}")
         return visit.redirect(path("databases", database), visit.say("Brought back the table {name}.", name=name))
     return show_database(visit, database)
 
