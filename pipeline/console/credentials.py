@@ -38,7 +38,8 @@ class Logins:
     def user_of(self, secret: str) -> str | None:
         query = sa.select(LOGINS.c.user_name).filter_by(digest=digest_of(secret))
         with self._catalog.transaction() as connection:
-            return connection.scalar(query.where(LOGINS.c.expires_at > time.time()))
+            user: str | None = connection.scalar(query.where(LOGINS.c.expires_at > time.time()))
+        return user
 
     def end(self, secret: str) -> None:
         with self._catalog.transaction() as connection:

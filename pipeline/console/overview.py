@@ -70,11 +70,12 @@ def _source(context: Context, name: str, rows: Sequence[Row], throughput: Throug
     entries, checks, tables = {entry.name: entry for entry in context.tables(name)}, latest_checks(warehouse, name), []
     for row in sorted((row for row in own if row["table"]), key=lambda row: row["state"] != State.BLOCKED):
         entry = entries.get(row["table"]) if row["version"] is not None else None
-        tables.append(TableView(row, entry and throughput.chart(entry, row["version"]), checks.get(row["table"])))
+        chart = throughput.chart(entry, row["version"]) if entry else None
+        tables.append(TableView(row, chart, checks.get(row["table"])))
     config = warehouse.config.sources.get(name)
     return SourceView(
         name,
-        config.kind if isinstance(config, DatabaseSourceConfig) else config and "debezium",
+        config.kind if isinstance(config, DatabaseSourceConfig) else "debezium" if config else None,
         isinstance(config, DatabaseSourceConfig),
         max((access for access in Access if context.may(name, access)), default=Access.READ),
         next((row for row in own if not row["table"]), None),

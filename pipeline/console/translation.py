@@ -16,17 +16,14 @@ _LONGEST_MESSAGE = 500
 class Translator:
     def __init__(self, language: str) -> None:
         self.language = language
-        self._texts, messages = (
-            json.loads((LOCALES / language / name).read_text("utf-8")) if language != "en" else {}
-            for name in ("pages.json", "messages.json")
-        )
+        self._texts, messages = _catalogue(language, "pages"), _catalogue(language, "messages")
         self._messages = [
             (re.compile("(.*?)".join(map(re.escape, english.split("{}")))), translated)
             for english, translated in sorted(messages.items(), key=lambda pair: -len(pair[0]))
         ]
 
     def say(self, text: str, /, **values: object) -> str:
-        return str(self._texts.get(text, text)).format(**values)
+        return self._texts.get(text, text).format(**values)
 
     def count(self, one: str, many: str, amount: int, /, **values: object) -> str:
         """`{n}` stands for the amount. Chinese has one form, under the key `many`."""
@@ -52,7 +49,7 @@ class Translator:
     def _line(self, line: str) -> str:
         for pattern, translated in self._messages if len(line) <= _LONGEST_MESSAGE else ():
             if match := pattern.fullmatch(line):
-                return str(translated).format(*match.groups())
+                return translated.format(*match.groups())
         return line
 
 
@@ -62,6 +59,10 @@ def translator_for(accept_language: str) -> Translator:
         if match[1] in _LANGUAGES and (weight := float(match[2] or 1)):
             choices.append((weight, _LANGUAGES[match[1]]))
     return _translator(max(choices, key=lambda choice: choice[0], default=(1, "en"))[1])
+
+
+def _catalogue(language: str, name: str) -> dict[str, str]:
+    return {} if language == "en" else dict(json.loads((LOCALES / language / f"{name}.json").read_text("utf-8")))
 
 
 @cache

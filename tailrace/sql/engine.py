@@ -97,9 +97,17 @@ class Engine:
 
     def run(self, text: str, closes: bool = True) -> pa.RecordBatchReader:
         """By default, the engine closes when the result ends."""
-        result = self._interruptibly(lambda: self._database.sql(text).to_arrow_reader(_BATCH_ROWS))
+        result = self._interruptibly(lambda: self._bound(text).to_arrow_reader(_BATCH_ROWS))
         self._resources.enter_context(result)
         return pa.RecordBatchReader.from_batches(result.schema, self._batches(result, closes))
+
+    def _bound(self, text: str) -> duckdb.DuckDBPyRelation:
+        try:
+            return self._database.sql(text)
+        except (duckdb.BinderException, duckdb.CatalogException):
+            with contextlib.suppress(duckdb.ParserException):
+                self._database.execute(f"DESCRIBE\n{text}")  # Raises the same error, with a pointer to its place.
+            raise
 
     def _rows_of(self, scan: Scan) -> str:
         """DuckDB takes any dataset for one row, so a join might hold its largest table in memory.

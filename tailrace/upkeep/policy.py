@@ -27,11 +27,9 @@ class Policy:
     def of(cls, config: UpkeepConfig, full_name: str, properties: Mapping[str, str]) -> Self:
         own = next((it for pattern, it in config.tables.items() if matches_any(full_name, (pattern,))), TableUpkeep())
         compacts = config.compaction if own.compaction is None else own.compaction
-        retention, log_retention = (
-            seconds_in(properties.get(name, "")) for name in (RETENTION_PROPERTY, LOG_RETENTION_PROPERTY)
-        )
-        if properties.get(LOG_CLEAN_UP_PROPERTY) == "false":
-            log_retention = math.inf
+        retention = seconds_in(properties.get(RETENTION_PROPERTY, ""))
+        keeps_log = properties.get(LOG_CLEAN_UP_PROPERTY) == "false"
+        log_retention = math.inf if keeps_log else seconds_in(properties.get(LOG_RETENTION_PROPERTY, ""))
         return cls(
             properties.get(COMPACTION_PROPERTY, str(compacts).lower()) == "true",
             retention or own.retention or config.retention,

@@ -106,8 +106,10 @@ class Auditor:
         for entry in (*live, *self.warehouse.catalog.tables(dropped=True)):
             if entry.kind == TableKind.BINLOG and entry.id not in self._histories:
                 self._histories[entry.id] = History(entry, self.warehouse.open_table(entry))
-        for follower in (*self._histories.values(), *self._audiences):
-            follower.catch_up()
+        for history in self._histories.values():
+            history.catch_up()
+        for audience in self._audiences:
+            audience.catch_up()
         if time.monotonic() - self._released_at > _RELEASE_SECONDS:
             self._progress.save_positions({id_: FeedPosition(it.version + 1) for id_, it in self._histories.items()})
             self._released_at = time.monotonic()

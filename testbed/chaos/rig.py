@@ -18,6 +18,7 @@ from testbed.chaos.fleet import Fleet
 from testbed.chaos.setup import Setup
 from testbed.chaos.traps import Traps
 from testbed.chaos.world import World
+from testbed.compare import Bag
 
 _POLL_SECONDS = 0.15
 _START_SECONDS = 400
@@ -59,7 +60,7 @@ class Rig(contextlib.ExitStack):
         started, self._is_sound = time.monotonic(), False
         self._marker += 1
         with contextlib.ExitStack() as pauses:
-            expected = {}
+            expected: dict[str, Bag] = {}
             for source, bank in self.banks.items():
                 pauses.enter_context(bank.paused())
                 bank.mark(self._marker)

@@ -15,7 +15,7 @@ _OPAQUE = [(_DECIMAL, b"\x04\x02\x8c\x22"), (_DATETIME, struct.pack("<q", 0x19B2
 _NESTED = {"a": [1, -70_000, 2**40, 1.5e300, None, True], "b": {"c": 'é"\n', "": []}, "long key": "x" * 130}
 _VALUES = [_NESTED, [[[{"a": [_NESTED]}]]], [*_OPAQUE, (_BLOB, b"\0\1")], "text", 0.1]
 _REPLACE, _INSERT, _REMOVE = range(3)
-_EDITS = [
+_EDITS: list[list[tuple[Any, ...]]] = [
     [(_REPLACE, "$.a[0]", _NESTED), (_INSERT, "$.a[0].b.new", 1), (_REMOVE, '$."long key"', None)],
     [(_INSERT, "$.a[last-1]", [[["deep"]]]), (_REMOVE, "$.a[last]", None), (_REPLACE, '$.b.""', _OPAQUE[0])],
 ]

@@ -75,7 +75,7 @@ _ODD_WORDS = ("/*!50100", "*/", "/*", "'", "`", '"', "\\", "0", "65", "429496729
 
 
 class _Recorded(Target):
-    refusals = (TailraceError, ValueError, IndexError, OverflowError)
+    refusals: tuple[type[Exception], ...] = (TailraceError, ValueError, IndexError, OverflowError)
 
     def __init__(self, bench: Bench) -> None:
         with Session(parse_url(bench.urls["mysql"])) as session:
@@ -90,8 +90,9 @@ class _Recorded(Target):
             source.start_stream()
             self._tables = {table.name: table for table in source.discover({}) if isinstance(table, SourceTable)}
         with self._connect() as session:
-            arguments = self._tables.values(), {}, self._charsets, self._connect
-            self._first_interpreter = Interpreter(session, True, *arguments, lambda _: True)
+            self._first_interpreter = Interpreter(
+                session, True, self._tables.values(), {}, self._charsets, self._connect, lambda _: True
+            )
 
     def _connect(self) -> Session:
         return Session(self._address)

@@ -25,7 +25,7 @@ def test_the_api_answers_with_exact_values(console, store):
         ("SELECT len(list(repeat('x', 1000) || range)) FROM range(100000000)", 400, "200 MiB of memory"),
         ("SELECT 1 --" + "x" * 1_000_000, 413, "longer than"),
         ("SELECT 1 --" + "x" * 5_000_000, 413, "larger than 4 MiB"),
-        ("FROM read_text('tailrace.key')", 400, ""),
+        ("FROM read_text('tailrace.key')", 403, ""),
     ],
     ids=["syntax", "rows", "memory", "script", "request", "file"],
 )

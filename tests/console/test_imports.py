@@ -65,7 +65,7 @@ def test_from_a_volume(console, visit, store):
     tab.follow("Import", tab.row(FILE["name"]))
     tab.enter({"New table": "sales"})
     tab.press("Run in a worksheet")
-    tab.shows("2 rows", "#result")
+    tab.shows("files_loaded", "#result")
     assert f"FROM '@{store}.inbox/Sales 2026.csv'" in tab.get_by_label("SQL").input_value()
     assert console.product.rows(f"SELECT sum(id) FROM {store}.sales") == [(3,)]
 
@@ -81,7 +81,7 @@ def test_from_the_web(console, visit, store, web):
         assert unlisted.requests == []
     tab.enter({"Address": f"{web.url}/sales.csv"})
     tab.press("Run in a worksheet")
-    tab.shows("2 rows", "#result")
+    tab.shows("files_loaded", "#result")
     assert console.product.rows(f"SELECT sum(id) FROM {store}.sales") == [(3,)]
 
 
@@ -93,7 +93,7 @@ def test_from_object_storage_and_the_keys_are_not_kept(console, visit, store, bu
     tab.enter({"Path": f"{bucket.url}/in/*.csv", "Endpoint": bucket.endpoint, "New table": "sales"} | keys)
     tab.look("import-s3")
     tab.press("Run in a worksheet")
-    tab.shows("2 rows", "#result")
+    tab.shows("files_loaded", "#result")
     tab.look("worksheet-import")
     assert console.product.rows(f"SELECT sum(id) FROM {store}.sales") == [(3,)]
     assert [key for key in keys.values() if key in tab.content() + console.product.log.read_text()] == []

@@ -87,7 +87,8 @@ def test_a_paused_table_holds_up_nothing_and_catches_up(shop, database):
         database.execute("INSERT INTO a VALUES (2)", "ALTER TABLE a ADD COLUMN n INT", "INSERT INTO b VALUES (2)")
         if database.kind == "postgres":
             ((written,),) = database.execute("SELECT pg_current_wal_lsn()::text")
-            passed = f"SELECT confirmed_flush_lsn >= '{written}' FROM pg_replication_slots WHERE database = '{database.name}'"
+            slot = f"pg_replication_slots WHERE database = '{database.name}'"
+            passed = f"SELECT confirmed_flush_lsn >= '{written}' FROM {slot}"
             until(lambda: database.execute(passed) == [(True,)])
         sync(shop)
         assert shop.ids("b") == [1, 2]

@@ -1,5 +1,6 @@
 """A table's commits, the rows that one changed, and rolling back. Old versions may have been cleaned up."""
 
+import re
 from functools import partial
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from tailrace.sql.context import Access
 
 router = APIRouter(prefix=TABLE)
 COMMITS_PER_PAGE, _UNDONE_SHOWN = 50, 10
+_ONLY_COUNTS = re.compile(r"(?i)([\d, ]|rows?|inserted|updated|deleted)+")
 Version = Annotated[int | None, Query(ge=0)]
 
 
@@ -89,4 +91,8 @@ def roll_back(visit: SignedIn, database: str, table: str, version: int) -> Respo
 
 def _commits(page: TablePage, limit: int, newest: int) -> list[dict[str, Any]]:
     rows = describe.history(page.table, limit, newest).to_pylist()
-    return [row | {"changes": row_changes(row["operation"], dict(row["metrics"]))} for row in rows]
+    for row in rows:
+        row["changes"] = row_changes(row["operation"], dict(row["metrics"]))
+        if row["changes"] and _ONLY_COUNTS.fullmatch(row["description"] or ""):
+            row["description"] = None  # The page shows the counts, and in its own language.
+    return list(rows)
