@@ -18,6 +18,8 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
 import tailrace
+from pipeline.console.credentials import Tokens
+from pipeline.console.worksheets import Worksheet, Worksheets
 from pipeline.kafka import codec
 from pipeline.kafka.frames import Assembler
 from pipeline.kafka.lineage import LineageRecord
@@ -88,7 +90,7 @@ def make(target: Path) -> None:
         product = Product(Path(folder, "home"))
         with Kafka() as broker, MySQL("8.4") as server, server.database() as database:
             _fill(product, database, broker)
-            expected: dict[str, Any] = {"tables": contents(product)}
+            expected: dict[str, Any] = {"tables": contents(product), "token": _use_console(product)}
             kafka = _leave_messages(product, database, broker)
             expected["source"] = {name: database.execute(f"SELECT id, name FROM {name}") for name in database.tables()}
         _configure(product, "mysql://nobody@127.0.0.1:1/shop", "${UPGRADE_BROKER}", True)
@@ -118,6 +120,13 @@ def _fill(product: Product, database: Database, broker: Kafka) -> None:
     product.run("sync")
     product.assert_mirrors(database)
     product.sql("INSERT INTO example.sealed VALUES (5, 50, 'b')")  # Which the sink still owes.
+
+
+def _use_console(product: Product) -> str:
+    """Save a worksheet, and return an API token."""
+    with Warehouse(load_config(product.config)) as warehouse:
+        Worksheets(warehouse, "analyst").add(Worksheet("Report", "example", "FROM sealed"))
+        return Tokens(warehouse.catalog).issue("analyst", "nightly", None)
 
 
 def _leave_messages(product: Product, database: Database, broker: Kafka) -> dict[str, Any]:
