@@ -8,22 +8,22 @@ import sys
 import tempfile
 from pathlib import Path
 
+# Not under the home folder: when run as root, Postgres runs as `nobody`, who cannot look there.
+CACHE = Path(os.environ.get("TAILRACE_PROGRAMS") or Path(tempfile.gettempdir()) / f"tailrace-programs-{os.getuid()}")
+
 
 def install(*packages: str) -> Path:
     """Return the `bin` folder of an environment that has these conda packages."""
-    # Not under the home folder: when run as root, Postgres runs as `nobody`, who cannot look there.
-    default = Path(tempfile.gettempdir()) / f"tailrace-programs-{os.getuid()}"
-    root = Path(os.environ.get("TAILRACE_PROGRAMS", default))
-    root.mkdir(parents=True, exist_ok=True)
-    if root.stat().st_uid != os.getuid():
-        raise PermissionError(f"{root} belongs to another user; set TAILRACE_PROGRAMS to a folder of your own")
-    prefix = root / "+".join(packages).replace("=", "-")
-    with (root / "lock").open("w") as lock:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    if CACHE.stat().st_uid != os.getuid():
+        raise PermissionError(f"{CACHE} belongs to another user; set TAILRACE_PROGRAMS to a folder of your own")
+    prefix = CACHE / "+".join(packages).replace("=", "-")
+    with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "complete").exists():
             print(f"Fetching {', '.join(packages)} from conda-forge", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_fetch(packages, prefix, root / "cache"))
+            asyncio.run(_fetch(packages, prefix, CACHE / "cache"))
             (prefix / "complete").touch()
     return prefix / "bin"
 

@@ -27,7 +27,7 @@ _SCRIPTS = (
     "CREATE TABLE u AS SELECT id, [v] AS vs, {'k': n} AS s FROM t",
     "CREATE TABLE u FROM 'rows.csv' (HEADER = TRUE, SKIP_ROWS = 0, DELIMITER = ',')",
     "COPY INTO t FROM @d.files; LIST @d.files",
-    "INSERT INTO t (id, v, l) VALUES (3, 'c', '[1, 2]'), (4, NULL, [5])",
+    "INSERT INTO t (id, v, l) VALUES (3, 'c', '[1, 2]'), (4, NULL, '[5]')",
     "UPDATE t AS x SET n = n + 1, v = CASE WHEN id = 1 THEN 'z' END WHERE x.id < 9",
     "DELETE FROM t WHERE id = (SELECT max(id) FROM t); TRUNCATE TABLE t",
     "MERGE INTO t USING (SELECT 1 AS id) AS s ON t.id = s.id WHEN MATCHED THEN UPDATE SET n = 2"

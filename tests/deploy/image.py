@@ -46,7 +46,8 @@ class Image:
 
     def _build(self, steps):
         folder, environment = None, dict(os.environ)
-        environment.pop("NUMBA_CACHE_DIR", None)
+        for name in ("NUMBA_CACHE_DIR", "PYTHONPATH"):
+            environment.pop(name, None)
         allowed = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
         for instruction, text in steps[1:]:
             words = shlex.split(mapped(text, self._places))

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -25,9 +26,10 @@ def scratch():
 
 def processes_writing_under(folder):
     found = set()
-    for link in Path("/proc").glob("[0-9]*"):
-        if os.path.realpath(link / "fd/2").startswith(f"{folder}/"):
-            found.add(link.name)
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "fd/2").readlink().is_relative_to(folder):
+                found.add(process.name)
     return found
 
 

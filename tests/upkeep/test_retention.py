@@ -212,7 +212,7 @@ def test_properties_come_before_patterns_and_patterns_before_the_section(tmp_pat
             connection.sql("ALTER TABLE shop.plain SET TBLPROPERTIES ('delta.logRetentionDuration' = 'soon')")
         connection.sql("ALTER TABLE shop.brief_b UNSET TBLPROPERTIES ('delta.deletedFileRetentionDuration')")
         settle(rig)
-        assert len(connection.sql("VACUUM shop.brief_b DRY RUN")) == 2
+        assert operations(connection.open_table("shop.brief_b"))[-1] == "VACUUM"
 
 
 def test_heavy_deletion_vectors_are_rewritten_once_the_file_has_settled(tmp_path, monkeypatch):
