@@ -72,7 +72,6 @@ def test_a_missing_safeguard_is_caught(world, tmp_path, sabotage, failpoint, com
     def keep_killing():
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
-            time.sleep(1)  # The first commit after a check may hold no change.
             kill_at(rig, failpoint, "postgres", hit=2, patience=PATIENCE)
             rig.await_recovery(PATIENCE)
 
