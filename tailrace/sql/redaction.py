@@ -15,13 +15,21 @@ _PIECE = re.compile(
 )
 _SECRET_WORD = re.compile(r"(?i)passw|secret|token|credential|identified|authorization|access_?key|key_?id|api_?key")
 _IMPORT_OPTION = re.compile("(?i)access_key|secret_key|security_token")
-_URL = re.compile(r"(?s)://(?P<login>.*@)?[^?#]*(?:[?#](?P<query>.*[^'\"`]))?")
+_AFTER_LOGIN = r"[^?#]*(?:[?#](?P<query>.*[^'\"`]))?"
+_URL = re.compile(rf"(?s)://(?P<login>.*@)?{_AFTER_LOGIN}")
+_CERTAIN_URL = re.compile(rf"(?s)://(?P<login>(?![^:@/]*/).*@)?{_AFTER_LOGIN}")
+"""Takes the `@` in `https://host/a@b.csv` for a part of the path."""
 _AFTER_STRAY_QUOTE = re.compile(r"[^\s,;)][^\n']*(?=')")
 """The rest of a secret whose own quote was not doubled, which may pass for a comment or another statement."""
 _PLAIN_IN_USER_STATEMENTS = frozenset({"WITH", "SET", "PASSWORD", "IDENTIFIED", "BY", "=", "NULL", "NOT", "ADMIN", ";"})
 _WORDS_BEFORE_VALUES = frozenset({"SELECT", "VALUES", "WHERE", "UPDATE", "MERGE", "COMMENT"})
 _ASSIGNED_SECRET = re.compile(
     r"(?i)(?:password|identified by|access_key|secret_key|security_token)[ =]*'((?:''|[^'])*)"
+)
+_QUOTED_URL = re.compile(r"'[a-z][a-z0-9+]*://[^']*'?", re.IGNORECASE)
+_BEFORE_SECRET = re.compile("(?i)password|identified|access_key|secret_key|security_token")
+_FIRST_WORD = re.compile(
+    r"(?im)^(?:grant|revoke|select|show|describe|create|alter|drop|insert|update|delete|merge|copy|use)\b"
 )
 Piece = re.Match[str]
 
@@ -44,13 +52,15 @@ def secrets_in(text: str, certain: bool = False) -> list[range]:
 def credentials_in(text: str) -> list[range]:
     """What a saved script must lack, also where it is commented out. The addresses in a query are only values."""
     spans: list[range] = []
-    for pieces in _statements(text):
+    for pieces in _draft_statements(text):
         code = [piece for piece in pieces if not piece["comment"]]
         words = {piece[0].upper() for piece in code}
-        if _after_user_name(code) is not None or "COPY" in words or words.isdisjoint(_WORDS_BEFORE_VALUES):
-            spans += _secrets_of(pieces, certain=True)
+        if _after_user_name(code) is not None or _is_import(code) or words.isdisjoint(_WORDS_BEFORE_VALUES):
+            spans += _secrets_of(code, certain=True)
         for comment in (piece for piece in pieces if piece["comment"]):
             spans += (range(*found.span(1)) for found in _ASSIGNED_SECRET.finditer(text, *comment.span()))
+            for url in _QUOTED_URL.finditer(text, *comment.span()):
+                spans += _secrets_of_url(url, certain=True)
     return _joined(spans)
 
 
@@ -72,6 +82,35 @@ def _statements(text: str) -> list[list[Piece]]:
         statements[-1].append(piece)
         statements += [[]] if piece[0] == ";" else []
     return statements
+
+
+def _draft_statements(text: str) -> list[list[Piece]]:
+    """So that a quote or a `;` that is not yet typed after a secret does not cost the lines below it."""
+    statements: list[list[Piece]] = [[]]
+    position, has_secret = 0, False
+    while piece := _PIECE.search(text, position):
+        if has_secret and _FIRST_WORD.match(text, piece.start()):
+            statements.append([])
+            has_secret = False
+        follows_name = any(_BEFORE_SECRET.fullmatch(before[0]) for before in statements[-1][-2:])
+        if follows_name and piece["string"] and "\n" in piece[0]:
+            piece = _PIECE.match(text, piece.start(), text.index("\n", piece.start())) or piece
+        statements[-1].append(piece)
+        position, has_secret = piece.end(), has_secret or follows_name
+        if piece[0] == ";":
+            statements.append([])
+            has_secret = False
+    return statements
+
+
+def _is_import(code: Sequence[Piece]) -> bool:
+    is_creating = False
+    for piece, following in itertools.pairwise(code):
+        word = piece[0].upper()
+        is_creating = word == "CREATE" or (is_creating and word != "SELECT")
+        if word == "COPY" or (is_creating and word == "FROM" and following["string"]):
+            return True
+    return False
 
 
 def _joined(spans: Iterable[range]) -> list[range]:
@@ -108,15 +147,20 @@ def _secrets_of(pieces: Sequence[Piece], certain: bool) -> Iterator[range]:
     if has_url or (names_secret and code[0][0].upper() in ("COPY", "CREATE", "PUT", "SET")):
         yield from _option_values(code)
     for piece in pieces:
-        if url := _URL.search(piece.string, piece.start(), piece.end()):
-            yield range(url.start("login"), url.end("login") - 1)  # Empty if there is none.
-            yield range(*url.span("query"))
+        if "://" in piece[0]:
+            yield from _secrets_of_url(piece, certain)
         elif not certain and piece["string"] and (names_secret or has_url or after_name is not None):
             yield _inside(piece)
             if rest := _AFTER_STRAY_QUOTE.match(piece.string, piece.end()):
                 yield range(piece.end() - 1, rest.end())
         if not certain and piece["comment"] and _SECRET_WORD.search(piece[0]):
             yield range(piece.start() + 2, piece.end() - 2 * piece[0].endswith("*/"))
+
+
+def _secrets_of_url(piece: Piece, certain: bool) -> Iterator[range]:
+    if url := (_CERTAIN_URL if certain else _URL).search(piece.string, *piece.span()):
+        yield range(url.start("login"), url.end("login") - 1)  # Empty if there is none.
+        yield range(*url.span("query"))
 
 
 def _after_user_name(code: Sequence[Piece]) -> int | None:

@@ -54,6 +54,21 @@ def test_an_upload_past_the_limit_or_without_the_right_is_refused(console, store
     assert answer.status_code == status
 
 
+def test_a_volumes_file_is_replaced_only_when_asked(console, visit, store):
+    console.product.sql(f"CREATE VOLUME {store}.inbox")
+    tab = visit("writer", f"/databases/{store}/volumes/inbox")
+
+    def size_after(content):
+        tab.locator("[type=file]").set_input_files(FILE | {"buffer": content})
+        tab.press("Upload")
+        return console.product.rows(f"LIST @{store}.inbox")[0][1]
+
+    assert [size_after(b"1"), size_after(b"22")] == [1, 1]
+    tab.shows("already has Sales 2026.csv", "[role=alert]")
+    tab.get_by_label("Replace a file").check()
+    assert size_after(b"333") == 3
+
+
 def test_from_a_volume(console, visit, store):
     tab = visit("writer", f"/databases/{store}")
     tab.enter({"New volume": "inbox"})

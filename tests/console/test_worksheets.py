@@ -2,6 +2,8 @@ import csv
 
 from playwright.sync_api import expect
 
+from tests.console.rig import PASSWORD
+
 ENDLESS = "SELECT count(*) FROM range(1000000000000) WHERE hash(range) = 1"
 
 
@@ -71,3 +73,18 @@ def test_the_download_is_whole_and_safe_in_a_spreadsheet(visit):
     assert header == ["n", "'+name"]
     assert rows[:6] == [["0", "'=1+1"], ["-1", "' @x"], ["-2", "'-2"], ["-3", 'a,"b"'], ["-4", "订单"], ["-5", ""]]
     assert len(rows) == 300
+
+
+def test_what_was_typed_outlasts_the_login(visit):
+    tab = new_worksheet(visit, "reader")
+    tab.context.clear_cookies()
+    tab.enter({"SQL": "SELECT 'kept' AS it"})
+    tab.get_by_role("button", name="Run").click()
+    with tab.context.expect_page() as opened:
+        tab.get_by_role("link", name="Sign in again").click()
+    opened.value.locator("[name=name]").fill("reader")
+    opened.value.locator("[name=password]").fill(PASSWORD)
+    with opened.value.expect_navigation():
+        opened.value.keyboard.press("Enter")
+    tab.press("Run")
+    tab.shows("kept", "#result")

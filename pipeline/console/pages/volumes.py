@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from pipeline.console.addresses import DATABASE, path
 from pipeline.console.multipart_form import MultipartForm
+from pipeline.console.refusals import Refusal
 from pipeline.console.visits import SignedIn, UserVisit
 from tailrace.sql.context import Access
 from tailrace.sql.volumes import ListFiles, VolumePath
@@ -32,6 +33,9 @@ def add_file(request: Request, database: str, volume: str) -> Response:
         form = MultipartForm(request, visit.site.config.max_upload_size)
         fields, name = form.up_to_file()
         visit.require_form_token(fields.get("form_token", ""))
-        VolumePath(database, volume).open(visit.context, Access.WRITE).put(name, form.file_pieces())
+        opened = VolumePath(database, volume).open(visit.context, Access.WRITE)
+        if "replace" not in fields and name in opened.files():
+            raise Refusal(f"The volume already has {name}.", "Rename the file, or choose to replace it.", 409)
+        opened.put(name, form.file_pieces())
         return visit.redirect(path("databases", database, "volumes", volume), visit.say("Stored {name}.", name=name))
     return show_volume(visit, database, volume)

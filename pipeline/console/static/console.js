@@ -24,9 +24,13 @@ function keepFresh(part) {
   setTimeout(async () => keepFresh(document.hidden ? part : await refreshed(part)), part.dataset.refresh * 1000);
 }
 
+async function fetchPage(address) {
+  const response = await fetch(address, { headers: QUIETLY }).catch(() => null);
+  return { response, page: new DOMParser().parseFromString((await response?.text().catch(() => "")) ?? "", "text/html") };
+}
+
 async function refreshed(part) {
-  const response = await fetch(part.dataset.address, { headers: QUIETLY }).catch(() => null);
-  const page = new DOMParser().parseFromString((await response?.text().catch(() => "")) ?? "", "text/html");
+  const { response, page } = await fetchPage(part.dataset.address);
   const fresh = page.getElementById(part.id);
   document.getElementById("stale")?.toggleAttribute("hidden", Boolean(fresh));
   if (response?.redirected) location.assign(part.dataset.address); // The login has ended.
@@ -49,23 +53,42 @@ function goToError() {
   script.setSelectionRange(start, start + script.value.slice(start).match(/^[\p{L}\p{N}_]*/u)[0].length);
 }
 
+// After a new login in another tab, this page's forms still have the former one's token.
+async function renewFormTokens() {
+  const token = (await fetchPage(editor.getAttribute("action"))).page.querySelector("#editor [name=form_token]");
+  if (token) document.querySelectorAll("[name=form_token]").forEach((field) => (field.value = token.value));
+}
+
 function saveWhileTyping() {
   const status = document.getElementById("saving");
+  const signedOut = document.getElementById("signed-out");
+  const typed = () => new URLSearchParams(new FormData(editor));
   let timer = null;
-  async function save() {
+  async function save(mayRenew = true) {
     clearTimeout(timer);
-    const body = new URLSearchParams(new FormData(editor));
+    const body = typed();
     const response = await fetch(editor.getAttribute("action"), { method: "POST", headers: QUIETLY, body }).catch(() => null);
+    if (response?.status === 403 && mayRenew) return renewFormTokens().then(() => save(false));
     const isSaved = response?.status === 204;
-    if (isSaved && String(body) === String(new URLSearchParams(new FormData(editor)))) timer = null;
+    if (isSaved && String(body) === String(typed())) timer = null;
     status.textContent = isSaved ? status.dataset.saved : status.dataset.failed;
+    signedOut.hidden = !response?.redirected;
   }
   editor.addEventListener("input", () => {
     clearTimeout(timer);
     status.textContent = "";
     timer = setTimeout(save, SAVE_DELAY_MS);
   });
-  editor.addEventListener("submit", () => (timer = clearTimeout(timer)));
+  editor.addEventListener("submit", async (event) => {
+    if (!timer) return;
+    // If the login has ended, leaving the page would lose what was typed.
+    event.preventDefault();
+    event.stopPropagation();
+    await save();
+    if (!signedOut.hidden) return;
+    timer = clearTimeout(timer);
+    editor.requestSubmit(event.submitter);
+  });
   addEventListener("beforeunload", (event) => timer && event.preventDefault());
 }
 
