@@ -17,7 +17,7 @@ PACKAGES = ["tailrace", "connectors", "sinks", "pipeline"]
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
-def test_the_wheel_holds_every_module_and_mirrors_a_table(database, tmp_path):
+def test_the_wheel_holds_every_file_and_mirrors_a_table(database, tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
     for package in PACKAGES:
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
@@ -26,8 +26,8 @@ def test_the_wheel_holds_every_module_and_mirrors_a_table(database, tmp_path):
     subprocess.run(
         [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, source], check=True
     )
-    modules = [path.relative_to(ROOT) for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
-    assert [module for module in modules if not (installed / module).exists()] == []
+    files = [path.relative_to(source) for package in PACKAGES for path in (source / package).rglob("*.*")]
+    assert [file for file in files if not (installed / file).exists()] == []
 
     Orders(database)
     product = Product(tmp_path / "home", database)
