@@ -26,7 +26,8 @@ _WORDS_BEFORE_VALUES = frozenset({"SELECT", "VALUES", "WHERE", "UPDATE", "MERGE"
 _ASSIGNED_SECRET = re.compile(
     r"(?i)(?:password|identified by|access_key|secret_key|security_token)[ =]*'((?:''|[^'])*)"
 )
-_QUOTED_URL = re.compile(r"'[a-z][a-z0-9+]*://[^']*'?", re.IGNORECASE)
+_URL_IN_COMMENT = re.compile(r"(?i)(?P<quoted>'[a-z][a-z0-9+]*://[^']*'?)|://\S+")
+_SIGNED_URL = re.compile("(?i)@|sig|key")
 _BEFORE_SECRET = re.compile("(?i)password|identified|access_key|secret_key|security_token")
 _FIRST_WORD = re.compile(
     r"(?im)^(?:grant|revoke|select|show|describe|create|alter|drop|insert|update|delete|merge|copy|use)\b"
@@ -59,8 +60,9 @@ def credentials_in(text: str) -> list[range]:
             spans += _secrets_of(code, certain=True)
         for comment in (piece for piece in pieces if piece["comment"]):
             spans += (range(*found.span(1)) for found in _ASSIGNED_SECRET.finditer(text, *comment.span()))
-            for url in _QUOTED_URL.finditer(text, *comment.span()):
-                spans += _secrets_of_url(url, certain=True)
+            for url in _URL_IN_COMMENT.finditer(text, *comment.span()):
+                if url["quoted"] or _SIGNED_URL.search(url[0]) or _SECRET_WORD.search(url[0]):
+                    spans += _secrets_of_url(url, certain=True)
     return _joined(spans)
 
 

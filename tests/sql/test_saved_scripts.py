@@ -17,6 +17,7 @@ from tailrace.sql.redaction import lacks_credentials, without_credentials
         "CREATE USER u\nPASSWORD '«abc»\nGRANT READ ON DATABASE shop TO u;\nSELECT 'a';",
         "-- COPY INTO t FROM 'https://«u:pw»@h/x?«sig=1»' was slow\nSELECT 1",
         "/* ALTER USER u PASSWORD '«abc»' */ SELECT 1",
+        "-- from https://«u:pw»@h/x or https://h/x?«X-Amz-Signature=1» or https://h/x?«token=1» too\nSHOW TABLES",
         "-- see https://wiki/x?page=3 for why\nSHOW TABLES",
         "COPY INTO t FROM 'https://h/a@b.csv'",
         "CREATE TABLE t AS SELECT trim('h' FROM 'https://h/?page=1') WHERE secret_key = 'a value'",
