@@ -125,6 +125,9 @@ class Volume:
         names = [name for name in self._storage.list("files") if name.endswith(".json")]
         return {file.name: file for name in names if (file := self._file_at(f"files/{name}"))}
 
+    def has(self, name: str) -> bool:
+        return self._file_at(_entry_path(name)) is not None
+
     def put(self, name: str, pieces: Iterable[bytes]) -> VolumeFile:
         """Replaces a file of that name."""
         if {"", ".", ".."} & set(name.split("/")):

@@ -34,7 +34,7 @@ def add_file(request: Request, database: str, volume: str) -> Response:
         fields, name = form.up_to_file()
         visit.require_form_token(fields.get("form_token", ""))
         opened = VolumePath(database, volume).open(visit.context, Access.WRITE)
-        if "replace" not in fields and name in opened.files():
+        if "replace" not in fields and opened.has(name):
             raise Refusal(f"The volume already has {name}.", "Rename the file, or choose to replace it.", 409)
         opened.put(name, form.file_pieces())
         return visit.redirect(path("databases", database, "volumes", volume), visit.say("Stored {name}.", name=name))
