@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from pipeline.console.formatting import size
 from pipeline.console.guard import limited_body
-from pipeline.console.refusals import Refusal
+from pipeline.console.refusals import Refusal, unreadable_form
 
 _FIELD_BYTES = 64 * 2**10
 """Of all that is not the file."""
@@ -30,7 +30,7 @@ class MultipartForm:
         self._body = limited_body(request, most_bytes + _FIELD_BYTES, self._too_large)
         self._events: deque[tuple[str, bytes]] = deque()
         if not (boundary := parse_options_header(request.headers.get("content-type"))[1].get(b"boundary")):
-            raise _unreadable()
+            raise unreadable_form()
         self._parser = MultipartParser(
             boundary,
             {
@@ -68,7 +68,7 @@ class MultipartForm:
         for piece in self._section():
             self._field_bytes += len(piece)
             if self._field_bytes > _FIELD_BYTES:
-                raise _unreadable()
+                raise unreadable_form()
             pieces.append(piece)
         return b"".join(pieces)
 
@@ -79,7 +79,7 @@ class MultipartForm:
                 try:
                     self._parser.write(anyio.from_thread.run(self._next_piece))
                 except (FormParserError, TimeoutError):
-                    raise _unreadable() from None
+                    raise unreadable_form() from None
             kind, piece = self._events.popleft()
             if kind == "end":
                 return
@@ -88,9 +88,5 @@ class MultipartForm:
     async def _next_piece(self) -> bytes:
         with anyio.fail_after(_SILENCE_SECONDS):
             if (piece := await anext(self._body, None)) is None:
-                raise _unreadable()
+                raise unreadable_form()
             return piece
-
-
-def _unreadable() -> Refusal:
-    return Refusal("The form cannot be read.", "Reload the page and try again.")

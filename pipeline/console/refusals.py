@@ -30,6 +30,10 @@ class Refusal(TailraceError):
         return {"Retry-After": str(self.retry_seconds)} if self.retry_seconds else {}
 
 
+def unreadable_form() -> Refusal:
+    return Refusal("The form cannot be read.", "Reload the page and try again.")
+
+
 def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pipeline.console.grids import PAGE_ROWS, Column, Grid, columns_of, shortened, shown_rows
+from pipeline.console.grids import PAGE_ROWS, Column, Grid, as_texts, columns_of, shortened, shown_rows
 from sinks.images import Images, images_of
 from tailrace.delta.feed_cursor import FeedCursor
 from tailrace.delta.reader import Reader
-from tailrace.json_rows import texts
 from tailrace.sql.context import Context
 from tailrace.sql.names import TableName
 
@@ -75,7 +74,7 @@ def _rows_of(images: Images) -> Iterator[ChangedRow]:
 def _cells(rows: pa.Table | None, count: int) -> list[Cells | None]:
     if rows is None:
         return [None] * count
-    return list(pa.table([texts(column) for column in rows.columns], names=rows.column_names).to_pylist())
+    return list(as_texts(rows).to_pylist())
 
 
 def _shortened(cells: Cells | None) -> Cells | None:

@@ -14,7 +14,7 @@ from starlette.datastructures import ImmutableMultiDict
 from pipeline.console import scratch
 from pipeline.console.credentials import digest_of
 from pipeline.console.guard import small_body
-from pipeline.console.refusals import Refusal, refusal_for
+from pipeline.console.refusals import Refusal, refusal_for, unreadable_form
 from pipeline.console.rendering import templates
 from pipeline.console.scripts import Script
 from pipeline.console.site import site_of
@@ -125,7 +125,7 @@ async def _form_of(request: Request) -> Form:
     try:
         pairs = parse_qsl((await small_body(request)).decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
     except ValueError:
-        raise Refusal("The form cannot be read.", "Reload the page and try again.") from None
+        raise unreadable_form() from None
     return Form([(name, value.replace("\r\n", "\n")) for name, value in pairs])
 
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from pipeline.console.addresses import path
 from pipeline.console.pages.account import new_password
-from pipeline.console.refusals import Refusal
+from pipeline.console.refusals import unreadable_form
 from pipeline.console.scripts import new_name
 from pipeline.console.visits import SignedIn, UserVisit
 from tailrace.sql.context import Access
@@ -63,7 +63,7 @@ def change_user(visit: SignedIn, name: str) -> Response:
                 visit.execute(f"DROP USER {user}")
                 return visit.redirect("/users", visit.say("Deleted {name}.", name=name))
             case _:
-                raise Refusal("The form cannot be read.", "Reload the page and try again.")
+                raise unreadable_form()
         return visit.redirect(path("users", name), visit.say("Saved the change to {name}.", name=name))
     return show_user(visit, name)
 
