@@ -89,8 +89,7 @@ class _Contest:
             yield self._python_stack(first_rows, log, truth)
         if plan.peers:
             received = Result(self._label(log.title), self._changes, [log.receive() for _ in range(plan.repeats)])
-            is_python = isinstance(log, limits.Binlog)
-            yield received.without([limits.python_start("import pymysql")]) if is_python else received
+            yield received.without([log.start_up()])
         if plan.peers and is_main and isinstance(log, limits.Wal):
             costs = [log.receive(tls=True) for _ in range(plan.repeats)]
             yield Result(self._label(f"{log.title} with TLS"), self._changes, costs)

@@ -27,6 +27,9 @@ class Binlog:
         arguments = self._database.server.port, self.file, self.offset, self.size()
         return measure_module("raw_binlog", *map(str, arguments))
 
+    def start_up(self) -> Cost:
+        return python_start("import pymysql")
+
 
 class Wal:
     """The backlog that is written from now on, which can be received `readers` times."""
@@ -35,6 +38,7 @@ class Wal:
 
     def __init__(self, database: Database, readers: int) -> None:
         self._database, self._slots = database, [f"{database.name}_limit_{number}" for number in range(1 + readers)]
+        self._program = str(database.server.bin / "pg_recvlogical")
         slots = (f"SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')" for slot in self._slots)
         database.execute("CREATE PUBLICATION peer FOR ALL TABLES", *slots)
 
@@ -46,9 +50,12 @@ class Wal:
 
     def receive(self, tls: bool = False) -> Cost:
         ((end,),) = self._database.execute("SELECT pg_current_wal_flush_lsn()::text")
-        command = [str(self._database.server.bin / "pg_recvlogical"), "-d", url_of(self._database, tls), "--start"]
+        command = [self._program, "-d", url_of(self._database, tls), "--start"]
         command += [f"--endpos={end}", "-f", os.devnull, "--fsync-interval=0", "-S", self._slots.pop()]
         return measure(Path.cwd(), *command, "-o", "proto_version=1", "-o", "publication_names=peer")
+
+    def start_up(self) -> Cost:
+        return measure(Path.cwd(), self._program, "--version")
 
 
 def dump(database: Database) -> Cost:
