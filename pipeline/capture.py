@@ -20,7 +20,7 @@ from tailrace.stream_state import KnownTable
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_READ_SECONDS = 0.5
+_LONGEST_READ_SECONDS, _IDLE_SECONDS = 0.5, 2.0
 _MOST_LOSSES_TO_CATCH_UP = 3
 
 
@@ -30,7 +30,6 @@ class Capture:
     ) -> None:
         self._stream, self._source, self._state, self._progress = stream, stream.source, stream.state, progress
         self._config, self._only_catch_up = config, only_catch_up
-        self._read_seconds = min(config.commit_interval / 2, _LONGEST_READ_SECONDS)
         self._agenda = Agenda(stream, progress, errands, only_catch_up)
         self._inspection: Inspection | None = None
         self._large: set[str] = set()
@@ -95,7 +94,7 @@ class Capture:
             if self._work(may_inspect=goal is None or stream.has_passed(goal)):
                 continue
             if goal is None or not self._has_reached(goal):
-                stream.read_log(0 if goal and self._is_past(goal) else self._read_seconds)
+                stream.read_log(0 if goal and self._is_past(goal) else self._read_seconds())
                 continue
             # A commit can find that its table needs a re-read.
             stream.flush()
@@ -103,6 +102,11 @@ class Capture:
                 logger.info("%s: caught up", self._progress.source)
                 return
         stream.flush()
+
+    def _read_seconds(self) -> float:
+        """A commit waits for the end of a read, so reads are short while one may be due."""
+        is_idle = time.monotonic() - self._stream.busy_at > _IDLE_SECONDS
+        return _LONGEST_READ_SECONDS if is_idle else min(self._config.commit_interval / 2, _LONGEST_READ_SECONDS)
 
     def _is_past(self, goal: Position) -> bool:
         return self._stream.has_passed(goal | self._readings.ceiling) and not self._survey.has_doubts

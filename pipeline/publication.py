@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 PATIENCE_SECONDS = 30.0
 """How long a catch-up bears with failures of a passing kind, while nothing is delivered."""
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 15.0
+_IDLE_POLL_SECONDS = 0.25
 
 
 def tables_behind(goals: Mapping[str, int], positions: Mapping[str, FeedPosition | None]) -> list[str]:
@@ -56,7 +57,8 @@ class Publication:
             if self._goals is not None and (is_paused or self._has_caught_up(self._goals)):
                 return
             if not moved:
-                self._stop.wait(POLL_SECONDS)
+                quiet_for = time.monotonic() - self._moved_at
+                self._stop.wait(min(max(quiet_for / 20, POLL_SECONDS), _IDLE_POLL_SECONDS))
 
     def _rest(self, seconds: float) -> None:
         """In short steps: a destination may ask for an hour, which must not look like a deadlock."""

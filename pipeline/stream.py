@@ -23,6 +23,8 @@ class Stream:
         self.held: set[str] = set()
         """The tables that a person has paused. Nothing is done to them."""
         self._reader: LogReader | None = None
+        self.busy_at = time.monotonic()
+        """When something other than an empty batch was last sent."""
 
     @property
     def is_reading_log(self) -> bool:
@@ -34,6 +36,8 @@ class Stream:
     def send(self, message: Message) -> None:
         while not self._transport.offer(message):
             self._acknowledge()
+        if not isinstance(message, ChangeBatch) or message.events:
+            self.busy_at = time.monotonic()
         self.state.observe(message)
         self._watch(message)
 
