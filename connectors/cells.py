@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailrace.intrinsics import copy_bytes
 from tailrace.kernels import kernel
 
 # In `Cells.lengths`, in place of a length.
@@ -82,8 +83,6 @@ def _gather(
         raise OverflowError("a column holds over 2 GiB in one batch")
     data = np.empty(total, np.uint8)
     for row in range(len(starts)):
-        # Unsigned indexes need no check for counting from the end, and slices would cost more than a short copy.
-        source, target = np.uint64(starts[row]), np.uint64(offsets[row])
-        for index in range(lengths[row]):
-            data[target + np.uint64(index)] = wire[source + np.uint64(index)]
+        if lengths[row] > 0:
+            copy_bytes(wire, starts[row], lengths[row], data, offsets[row])
     return offsets, data

@@ -169,6 +169,7 @@ def recover(config: ConfigOption = DEFAULT_CONFIG) -> None:
 def main() -> None:
     # Imports make many objects and no garbage; looking for it takes a fifth of their time.
     gc.set_threshold(100_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start one for each core, and they spin a while.
     words = [word for word in sys.argv[1:] if word != "--debug"]
     debug = len(words) < len(sys.argv[1:])
     logs.configure(debug)

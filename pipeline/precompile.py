@@ -11,7 +11,7 @@ from numba import boolean, int32, int64, uint8, uint64
 
 from connectors import cells, printed
 from connectors.mysql import charsets, compression, images, json_columns, packets, resultset, scanner
-from connectors.postgres import copytext, pgoutput, values
+from connectors.postgres import copytext, libpq, pgoutput, values
 from sinks.binlog import net_changes
 from tailrace.index import fingerprints, key_map, packed_rows
 
@@ -39,7 +39,8 @@ SIGNATURES: list[tuple[Any, tuple[Any, ...]]] = [
     (net_changes._value_sources, (BYTES, INTS, FLAGS)),
     (net_changes._upsert_sources, (BYTES, INTS, FLAGS, FLAGS)),
     (cells._gather, (BYTES, LONGS, INTS)),
-    (printed._parse_moments, (BYTES, INTS, FLAGS)),
+    (printed._parse_moments, (BYTES, LONGS, INTS, FLAGS)),
+    (printed._parse_plain_numbers, (BYTES, LONGS, INTS, int64, int64, LONGS)),
     (packets._frame, (WORDS, int64, int64, int64, LONG_GRID)),
     (compression._frame, (WORDS, int64, int64, LONG_GRID)),
     (resultset._split_rows, (WORDS, LONG_GRID, LONG_GRID, INT_GRID)),
@@ -57,6 +58,7 @@ SIGNATURES: list[tuple[Any, tuple[Any, ...]]] = [
         (WORDS, ENTRIES, int64, int64, LONG_GRID, LONGS, LONG_GRID, INT_GRID, FLAG_GRID, BYTES, LONGS),
     ),
     (json_columns._print, (BYTES, LONGS, BYTES, LONG_GRID)),
+    (libpq._receive, (int64,) * 7),
     (copytext._split, (BYTES, LONG_GRID, INT_GRID)),
     (pgoutput._frame, (BYTES, LONGS, int64, BYTES, LONGS, LONGS)),
     (pgoutput.split_rows, (BYTES, LONGS, LONGS, LONGS, LONG_GRID, LONG_GRID, INT_GRID, BYTES, LONGS)),

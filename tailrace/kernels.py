@@ -19,14 +19,23 @@ def kernel(function: Function) -> Function:
     The cache notices edits only in a kernel's own file: after changing a kernel or constant that kernels in other
     files use, run `make clean`. A kernel that Python calls also needs a line in `pipeline/precompile.py`.
     """
-    dispatcher = numba.njit(nogil=True, boundscheck=True)(function)
-    dispatcher._cache = _Cache(function)  # As `cache=True` does with numba's own.
-    return cast(Function, dispatcher)
+    return _cached(function)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that makes no array, and so need not count references, which can take longer than its work."""
+    return _cached(function, _nrt=False, forceinline=True)
 
 
 def inlined(function: Function) -> Function:
     """A kernel that is copied into its callers. A call with arrays counts their references, which is slow per row."""
     return cast(Function, numba.njit(nogil=True, boundscheck=True, inline="always")(function))
+
+
+def _cached(function: Function, **options: bool) -> Function:
+    dispatcher = numba.njit(nogil=True, boundscheck=True, **options)(function)
+    dispatcher._cache = _Cache(function)  # As `cache=True` does with numba's own.
+    return cast(Function, dispatcher)
 
 
 class _ReadOnlyLocator(caching.InTreeCacheLocator):  # type: ignore[misc]

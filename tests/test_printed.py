@@ -10,17 +10,30 @@ import pyarrow as pa
 import pytest
 
 from connectors.cells import IMPOSSIBLE, NULL, UNCHANGED, Cells, from_numbers
-from connectors.printed import NO_SUCH_DAY, days_since_1970, parse
+from connectors.printed import NO_SUCH_DAY, days_since_1970, parse, parse_cells
 
 SEEDS = range(3)
 
 
 def parsed(texts, kind):
+    texts = list(texts)
     # A slice, because an array's offset is easy to forget.
     array, adjusted = parse(pa.array(["unread", *texts], pa.string())[1:], kind)
     array.validate(full=True)
     assert array.type == kind
+    from_cells, also_adjusted = parse_cells(cells_of(texts), 0, kind)
+    assert (repr(from_cells.to_pylist()), from_cells.type, also_adjusted) == (repr(array.to_pylist()), kind, adjusted)
     return array.to_pylist(), adjusted
+
+
+def cells_of(texts):
+    """With digits between the values, which a parser that runs over would take in."""
+    cells = Cells(np.frombuffer(bytearray("7".join(["", *(it or "" for it in texts), ""]).encode()), np.uint8), 1, 1024)
+    cells.rows, start = len(texts), 1
+    for row, text in enumerate(texts):
+        cells.values[0, row], cells.lengths[0, row] = start, NULL if text is None else len(text)
+        start += len(text or "") + 1
+    return cells
 
 
 def moments(rng):
@@ -81,6 +94,33 @@ def test_decimals(seed):
         values = [Decimal(f"{rng.choice('+-')}{number}e-{scale}") for number in digits]
         texts = [f"{value:f}" for value in values]
         assert parsed([*texts, "NaN", None], pa.decimal128(precision, scale)) == ([*values, None, None], 1)
+        assert parsed([*texts, None], pa.decimal128(precision, scale)) == ([*values, None], 0)
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.int16(), pa.int32(), pa.int64()])
+def test_integers(kind):
+    rng, bound = random.Random(1), 2 ** (kind.bit_width - 1)
+    for digits in range(1, 20):
+        values = [rng.randrange(-min(10**digits, bound), min(10**digits, bound)) for _ in range(50)]
+        assert parsed([None, *map(str, values)], kind) == ([None, *values], 0)
+    for value in (-bound, 0, bound - 1):
+        assert parsed([str(value)], kind) == ([value], 0)
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.int8(), pa.int64(), pa.decimal128(4, 2), pa.decimal128(3, 0), pa.decimal128(38, 1)]
+)
+def test_odd_numbers_fare_as_with_arrow(kind):
+    def outcome(parser, *given):
+        try:
+            return parser(*given, kind)[0].to_pylist()
+        except ValueError:
+            return "refused"
+
+    rng = random.Random(2)
+    texts = ["".join(rng.choices("0019-.+e ", k=rng.randrange(7))) for _ in range(3000)]
+    for text in [*texts, "128", "-129", "100.00", "1000", str(2**63), str(2**64 + 5), f"{2**64 + 5}.0"]:
+        assert outcome(parse_cells, cells_of([text]), 0) == outcome(parse, pa.array([text])), text
 
 
 @pytest.mark.parametrize("seed", SEEDS)

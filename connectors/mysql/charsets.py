@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from connectors.cells import as_text
 from connectors.mysql.session import Session
-from tailrace.kernels import kernel
+from tailrace.kernels import lean_kernel
 
 BINARY: Final = 63
 """The collation of bytes that are not text."""
@@ -118,7 +118,7 @@ def _code_table(session: Session, charset: str, longest: int) -> CodeTable:
     return np.stack([rows[prefix] for prefix in prefixes])
 
 
-@kernel
+@lean_kernel
 def _transcode(
     source: NDArray[np.uint8], bounds: NDArray[np.int32], table: CodeTable, target: NDArray[np.uint8]
 ) -> int:

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from connectors.mysql.wire import BYTE, FOUR_BYTES, Words
-from tailrace.kernels import kernel
+from tailrace.kernels import lean_kernel
 
 _AFTER_ZEROS = np.array(
     [[zlib.crc32(bytes([byte]) + bytes(zeros), FOUR_BYTES) ^ FOUR_BYTES for byte in range(256)] for zeros in range(8)],
@@ -14,7 +14,7 @@ _AFTER_ZEROS = np.array(
 """What a byte adds to the remainder when so many more follow it, which lets eight be taken at once."""
 
 
-@kernel
+@lean_kernel
 def crc32(words: Words, start: int, end: int) -> int:
     remainder, at = FOUR_BYTES, start
     while at + 8 <= end:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from connectors.mysql import events
 from connectors.mysql.events import Cursor
 from connectors.mysql.wire import FOUR_BYTES, Bounds, Buffer, Words
-from tailrace.kernels import kernel
+from tailrace.kernels import lean_kernel
 
 _END, _ALGORITHM, _UNCOMPRESSED_SIZE = 0, 2, 3
 _ZSTD, _UNCOMPRESSED = 0, 255
@@ -52,7 +52,7 @@ def _open(payload: memoryview) -> tuple[pa.NativeFile, int]:
     return pa.CompressedInputStream(stream, "zstd"), fields[_UNCOMPRESSED_SIZE].packed()
 
 
-@kernel
+@lean_kernel
 def _frame(words: Words, end: int, total: int, bounds: Bounds) -> tuple[int, int]:
     """Fill `bounds` with the events that are whole before `end`. Returns their count, and where they end."""
     count, at = 0, 0

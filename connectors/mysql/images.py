@@ -10,7 +10,7 @@ from connectors.mysql.scanner import Records
 from connectors.mysql.wire import BYTE, FOUR_BYTES, THREE_BYTES, Words, low_bytes
 from connectors.printed import DAY, NO_SUCH_DAY, days_since_1970
 from tailrace.changes import UPDATE, UPDATE_BEFORE
-from tailrace.kernels import inlined, kernel
+from tailrace.kernels import inlined, lean_kernel
 
 # How a column is read. A plan has a row for each: one of these, its size in bytes, and its two details.
 SIGNED: Final = 0
@@ -35,7 +35,7 @@ _POWERS_OF_TEN = 10 ** np.arange(10)
 _MICROS_BY_FRACTION_BYTES = np.array([0, 10_000, 100, 1])
 
 
-@kernel
+@lean_kernel
 def decode_images(
     words: Words,
     entries: Records,
@@ -119,7 +119,7 @@ def _bit(words: Words, bitmap: int, index: int) -> int:
     return int(words[bitmap + (index >> 3)] >> (index & 7) & 1)
 
 
-@kernel
+@lean_kernel
 def _count_bits(words: Words, bitmap: int, width: int) -> int:
     count = 0
     for index in range(width):
@@ -127,7 +127,7 @@ def _count_bits(words: Words, bitmap: int, width: int) -> int:
     return count
 
 
-@kernel
+@lean_kernel
 def _value_options(words: Words, at: int, documents: int) -> tuple[int, int]:
     """Where the bits are that say which JSON columns hold diffs, or 0 if none does; and where the image starts."""
     options = words[at] & BYTE
@@ -136,7 +136,7 @@ def _value_options(words: Words, at: int, documents: int) -> tuple[int, int]:
     return (at + 1, at + 1 + (documents + 7) // 8) if options else (0, at + 1)
 
 
-@kernel
+@lean_kernel
 def _mark_diffs(
     words: Words, bits: int, documents: NDArray[np.int64], lengths: NDArray[np.int32], diffs: NDArray[np.bool_]
 ) -> None:
@@ -147,7 +147,7 @@ def _mark_diffs(
                 lengths[column] = UNCHANGED
 
 
-@kernel
+@lean_kernel
 def _big_endian(word: int, size: int) -> int:
     swapped = 0
     for index in range(8):
@@ -155,7 +155,7 @@ def _big_endian(word: int, size: int) -> int:
     return low_bytes(swapped >> (64 - 8 * size), size) if size else 0
 
 
-@kernel
+@lean_kernel
 def _decimal(word: int, last: int, whole: int, fraction: int) -> int:
     """Groups of nine digits outwards from the point, inverted if negative. 18 digits can need a `last`, ninth byte."""
     inverted = 0 if word & 0x80 else -1
@@ -169,7 +169,7 @@ def _decimal(word: int, last: int, whole: int, fraction: int) -> int:
     return -value if inverted else value
 
 
-@kernel
+@lean_kernel
 def _moment(word: int, kind: int, size: int) -> int:
     """Days for a DATE and microseconds for the others, or NO_SUCH_DAY."""
     if kind == DATE:

@@ -9,7 +9,7 @@ import numpy as np
 
 from connectors.mysql.session import Session
 from connectors.mysql.wire import BYTE, THREE_BYTES, Bounds, Buffer, Words
-from tailrace.kernels import kernel
+from tailrace.kernels import lean_kernel
 
 END: Final = 0xFE
 ERROR: Final = 0xFF
@@ -128,7 +128,7 @@ class Packets:
         return start, end
 
 
-@kernel
+@lean_kernel
 def _frame(words: Words, at: int, end: int, sequence: int, bounds: Bounds) -> tuple[int, int, int]:
     """Fill `bounds` up to the first packet that is not whole. Returns their count, and its start and sequence."""
     count = 0

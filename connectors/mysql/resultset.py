@@ -15,7 +15,7 @@ from connectors.mysql.packets import END, ERROR, Packets
 from connectors.mysql.session import Session
 from connectors.mysql.wire import BYTE, Bounds, Words, length_encoded
 from connectors.source import BATCH_BYTES
-from tailrace.kernels import kernel
+from tailrace.kernels import lean_kernel
 
 _NULL_MARK: Final = 0xFB
 _MOST_CELLS = 2**20
@@ -74,10 +74,10 @@ def _finish_column(cells: Cells, column: int, kind: pa.DataType) -> tuple[pa.Arr
         return cells.binary(column), 0
     if pa.types.is_string(kind):
         return utf8_text(cells.binary(column)), 0
-    return printed.parse(cells.text(column), kind)
+    return printed.parse_cells(cells, column, kind)
 
 
-@kernel
+@lean_kernel
 def _split_rows(words: Words, bounds: Bounds, values: NDArray[np.int64], lengths: NDArray[np.int32]) -> None:
     for row in range(len(bounds)):
         at = bounds[row, 0]

@@ -12,7 +12,7 @@ from connectors.mysql import events
 from connectors.mysql.checksum import crc32
 from connectors.mysql.wire import BYTE, FOUR_BYTES, SIX_BYTES, TWO_BYTES, Bounds, Words, length_encoded, low_bytes
 from tailrace.changes import DELETE, INSERT, UPDATE
-from tailrace.kernels import kernel
+from tailrace.kernels import lean_kernel
 
 Record: TypeAlias = Any
 Records: TypeAlias = NDArray[np.void]
@@ -59,7 +59,7 @@ _SAVEPOINT: Final = int.from_bytes(b"SAVEPOINT"[:8], "little")
 _LOWER_CASE: Final = 0x2020_2020_2020_2020
 
 
-@kernel
+@lean_kernel
 def scan(
     words: Words,
     bounds: Bounds,
@@ -116,14 +116,14 @@ def scan(
     return len(bounds)
 
 
-@kernel
+@lean_kernel
 def advance(state: Record, end_offset: int) -> None:
     """An event gives its end in 32 bits, which a huge transaction outgrows, or 0 if it has no place in the file."""
     if end_offset:
         state["offset"] += (end_offset - state["offset"]) & FOUR_BYTES
 
 
-@kernel
+@lean_kernel
 def begin(state: Record, origin: int, number: int, micros: int) -> None:
     if state["phase"] != BETWEEN:
         raise ValueError("a transaction starts inside another")
@@ -132,7 +132,7 @@ def begin(state: Record, origin: int, number: int, micros: int) -> None:
     state["mapped"] = 0
 
 
-@kernel
+@lean_kernel
 def commit(state: Record, spans: Records) -> None:
     if state["phase"] == BETWEEN:
         raise ValueError("a transaction ends that did not start")
@@ -148,7 +148,7 @@ def commit(state: Record, spans: Records) -> None:
         span["last"] = state["number"]
 
 
-@kernel
+@lean_kernel
 def name_hash(words: Words, start: int, end: int) -> int:
     """Of a database and table as TABLE_MAP spells them, without regard to the case of ASCII letters."""
     mixed = 0
@@ -157,7 +157,7 @@ def name_hash(words: Words, start: int, end: int) -> int:
     return mixed
 
 
-@kernel
+@lean_kernel
 def _announce(words: Words, start: int, end: int, state: Record, origins: Records) -> bool:
     body = start + events.HEADER
     if end - body < 49:
@@ -173,7 +173,7 @@ def _announce(words: Words, start: int, end: int, state: Record, origins: Record
     return True
 
 
-@kernel
+@lean_kernel
 def _announce_mariadb(words: Words, start: int, end: int, state: Record, origins: Records) -> bool:
     """This event also stands for BEGIN or XA START. A new origin and a number out of order are left to Python."""
     body = start + events.HEADER
@@ -191,7 +191,7 @@ def _announce_mariadb(words: Words, start: int, end: int, state: Record, origins
     return True
 
 
-@kernel
+@lean_kernel
 def _control(words: Words, body: int, end: int, state: Record, spans: Records) -> bool:
     """BEGIN, COMMIT and SAVEPOINT, which the server always spells the same."""
     text = body + 13 + (words[body + 11] & TWO_BYTES) + (words[body + 8] & BYTE) + 1
@@ -207,7 +207,7 @@ def _control(words: Words, body: int, end: int, state: Record, spans: Records) -
     return True
 
 
-@kernel
+@lean_kernel
 def _map_table(
     words: Words, body: int, end: int, state: Record, watched: Records, known: Words, mapped: Records
 ) -> bool:
@@ -234,7 +234,7 @@ def _map_table(
     return True
 
 
-@kernel
+@lean_kernel
 def _stage_rows(
     words: Words,
     kind: int,

@@ -5,7 +5,7 @@ from typing import Final, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.kernels import kernel
+from tailrace.kernels import lean_kernel
 
 Words: TypeAlias = NDArray[np.int64]
 Bounds: TypeAlias = NDArray[np.int64]
@@ -48,12 +48,12 @@ class Buffer:
         self.words: Words = np.ndarray(size + 1, "<i8", padded, strides=(1,))
 
 
-@kernel
+@lean_kernel
 def low_bytes(word: int, width: int) -> int:
     return word if width >= 8 else word & ((1 << 8 * width) - 1)
 
 
-@kernel
+@lean_kernel
 def length_encoded(words: Words, at: int) -> tuple[int, int]:
     """The protocol's variable-length integer, and where it ends."""
     first = words[at] & BYTE

@@ -7,6 +7,7 @@ from typing import Final
 import psycopg
 from psycopg.pq import ExecStatus
 
+from connectors.postgres import libpq
 from connectors.postgres.session import Session, translated
 
 NAP_SECONDS: Final = 0.003
@@ -39,29 +40,21 @@ class CopyStream:
             self._pgconn.send_query(command.encode())
             self._flush()
             self._await_results()
+        self._trickle = libpq.trickle_bytes(self._pgconn)
 
     def gather(self, limit: int) -> bool:
         """Add what has arrived, until the buffer has `limit` bytes. Return whether there was anything."""
-        data, sizes = self.messages.data, self.messages.sizes
-        receive, note, before = self._pgconn.get_copy_data, sizes.append, len(sizes)
-        room, dry = limit - len(data), False
+        messages, before = self.messages, len(self.messages.sizes)
         with translated():
-            while room > 0 and not self.ended:
-                size, message = receive(1)
-                if size > 0:
-                    data += message
-                    note(size)
-                    room -= size
-                    dry = False
-                elif size < 0:
-                    self.ended = True
+            while len(messages.data) < limit and not self.ended:
+                data, sizes, self.ended = libpq.receive(self._pgconn, limit - len(messages.data), self._trickle)
+                messages.data += data.data
+                messages.sizes += sizes
+                if self.ended:
                     self._await_results()
-                elif dry and not self._poll.poll(0):
+                elif len(data) < self._trickle and (sizes or not self._poll.poll(0)):
                     break
-                else:
-                    self._pgconn.consume_input()
-                    dry = True
-        return len(sizes) > before
+        return len(messages.sizes) > before
 
     def fill(self, limit: int) -> None:
         """Wait until the buffer has `limit` bytes or the stream has ended."""

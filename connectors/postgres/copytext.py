@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from connectors.cells import NULL, Cells
 from connectors.postgres.copystream import Messages
-from tailrace.kernels import kernel
+from tailrace.kernels import lean_kernel
 
 _TAB, _NEWLINE, _BACKSLASH, _CAPITAL_N = b"\t\n\\N"
+_IS_SPECIAL: Final = np.isin(np.arange(256), (_TAB, _NEWLINE, _BACKSLASH))
 _UNESCAPED: Final = np.frombuffer(bytes.maketrans(b"bfnrtv", b"\b\f\n\r\t\v"), np.uint8)
 
 
@@ -20,15 +21,18 @@ def split(rows: Messages, columns: int) -> Cells:
     return cells
 
 
-@kernel
+@lean_kernel
 def _split(wire: NDArray[np.uint8], starts: NDArray[np.int64], lengths: NDArray[np.int32]) -> None:
     """Unescapes in place."""
     columns, rows = starts.shape
     at = 0
     for row in range(rows):
         for column in range(columns):
-            start = end = at
-            null = wire[at] == _BACKSLASH and wire[at + 1] == _CAPITAL_N
+            start, null = at, wire[at] == _BACKSLASH and wire[at + 1] == _CAPITAL_N
+            # Nothing moves before the first escape. Unsigned indexes need no check for counting from the end.
+            while not _IS_SPECIAL[wire[np.uint64(at)]]:
+                at += 1
+            end = at
             while wire[at] != _TAB and wire[at] != _NEWLINE:
                 if wire[at] == _BACKSLASH:
                     at += 1

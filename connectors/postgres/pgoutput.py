@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from connectors.cells import NULL, UNCHANGED
 from connectors.postgres.wal import DATA_HEADER
 from tailrace import changes
-from tailrace.kernels import kernel
+from tailrace.kernels import lean_kernel
 
 EPOCH: Final = 946_684_800
 """Postgres counts time from the year 2000."""
@@ -94,18 +94,21 @@ def frame(wire: NDArray[np.uint8], bounds: NDArray[np.int64], open_transaction: 
     return Frames(*arrays, *_frame(wire, bounds, open_transaction, *arrays))
 
 
-@kernel
+@lean_kernel
 def _int32(wire: NDArray[np.uint8], at: int) -> int:
     """Unsigned."""
-    return int(np.int64(wire[at]) << 24 | np.int64(wire[at + 1]) << 16 | np.int64(wire[at + 2]) << 8 | wire[at + 3])
+    number = np.int64(0)
+    for index in range(4):
+        number = number << 8 | wire[np.uint64(at + index)]  # An unsigned index is quicker to check.
+    return int(number)
 
 
-@kernel
+@lean_kernel
 def _int64(wire: NDArray[np.uint8], at: int) -> int:
     return _int32(wire, at) << 32 | _int32(wire, at + 4)
 
 
-@kernel
+@lean_kernel
 def _frame(
     wire: NDArray[np.uint8],
     bounds: NDArray[np.int64],
@@ -141,7 +144,7 @@ def _frame(
     return understood, whole, offset, committed_at, transaction
 
 
-@kernel
+@lean_kernel
 def _read_tuple(
     wire: NDArray[np.uint8],
     at: int,
@@ -155,7 +158,7 @@ def _read_tuple(
         raise ValueError("a row has the wrong number of values")
     at += 2
     for place in range(1, targets[0] + 1):
-        column, form = targets[place], wire[at]
+        column, form = np.uint64(targets[place]), wire[np.uint64(at)]
         at += 1
         if form == _TEXT_VALUE:
             length = _int32(wire, at)
@@ -168,7 +171,7 @@ def _read_tuple(
     return at
 
 
-@kernel
+@lean_kernel
 def split_rows(
     wire: NDArray[np.uint8],
     bounds: NDArray[np.int64],

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from connectors import printed
 from connectors.cells import NULL, Cells, from_numbers
-from tailrace.kernels import kernel
+from tailrace.kernels import kernel, lean_kernel
 
 _OPEN, _CLOSE, _COMMA, _QUOTE, _BACKSLASH, _BRACKET = b'{},"\\['
 _ZERO, _NINE, _LETTER_A, _LETTER_F, _LETTER_T, _LETTER_X, _CAPITAL_N, _CAPITAL_U, _CAPITAL_L = b"09aftxNUL"
@@ -42,8 +42,7 @@ def finish(cells: Cells, column: int, kind: pa.DataType) -> Values:
         elements = finish(items, 0, kind.value_type)
         lists = pa.ListArray.from_arrays(offsets, elements.array, kind, mask=pa.array(lengths < 0, pa.bool_()))
         return Values(lists, elements.adjusted, misshapen if misshapen.any() else None)
-    # Each of the remaining parsers refuses whatever is not ASCII, so a check for UTF-8 would be wasted.
-    return Values(*printed.parse(cells.binary(column).view(pa.string()), kind))
+    return Values(*printed.parse_cells(cells, column, kind))
 
 
 @kernel
@@ -57,7 +56,7 @@ def _booleans(wire: NDArray[np.uint8], starts: NDArray[np.int64], lengths: NDArr
     return truths
 
 
-@kernel
+@lean_kernel
 def _nibble(digit: int) -> int:
     if _ZERO <= digit <= _NINE:
         return digit - _ZERO
@@ -66,7 +65,7 @@ def _nibble(digit: int) -> int:
     raise ValueError("not a hex digit")
 
 
-@kernel
+@lean_kernel
 def _unhex(
     wire: NDArray[np.uint8],
     starts: NDArray[np.int64],
@@ -87,7 +86,7 @@ def _unhex(
     return len(starts)
 
 
-@kernel
+@lean_kernel
 def _element(wire: NDArray[np.uint8], at: int, end: int, out: NDArray[np.uint8], used: int) -> tuple[int, int]:
     """Copy the array element at `at` to `out[used:]`. Return where the next one starts, and the length or NULL."""
     length, in_quotes = 0, wire[at] == _QUOTE

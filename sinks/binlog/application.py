@@ -1,8 +1,7 @@
 """Applying a buffer's net changes to a MERGE, a slice at a time, so that memory does not grow with a transaction."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
-from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -95,7 +94,9 @@ class Application:
         stored = np.full_like(net.last, NONE)
         for ids, keys in buffer.key_groups():
             wanted = sought[ids]
-            stored[np.searchsorted(net.last, ids[wanted])] = self._index.find(keys[wanted])
+            stored[np.searchsorted(net.last, ids[wanted])] = self._index.find(
+                keys[wanted], are_distinct=bool(buffer.key)
+            )
         if buffer.key and self._index.has_duplicates and not buffer.replaces_table:
             raise Drift("two stored rows have the same key")
         if self._exact and ((stored != NONE) != net.existed).any():
@@ -112,7 +113,8 @@ class Application:
         sizes = self._index.row_bytes(stored) if before is None else self._buffer.row_bytes(before)
         stays = after != NONE
         sizes[stays] = np.maximum(sizes[stays], self._final_row_bytes(after[stays]))
-        for part in slices(sizes):
+        # Two slices that share a file would both read one of its row groups.
+        for part in slices(sizes, self._index.file_starts_among(stored) if before is None else ()):
             old_rows = self._index.take(stored[part]) if before is None else self._buffer.take(before[part])
             goes = ~stays[part]
             if goes.any():
@@ -157,11 +159,15 @@ class Application:
         return stored
 
 
-def slices(row_bytes: Sizes) -> Iterator[slice]:
-    if len(row_bytes):
-        totals = np.cumsum(row_bytes, dtype=np.float64)
-        cuts = np.searchsorted(totals, np.arange(SLICE_BYTES, totals[-1], SLICE_BYTES))
-        yield from (slice(start, stop) for start, stop in pairwise(sorted({0, *cuts.tolist(), len(totals)})))
+def slices(row_bytes: Sizes, seams: Sequence[int] = ()) -> Iterator[slice]:
+    """Each ends at one of the `seams`, if any lies within it."""
+    totals, start = np.cumsum(row_bytes, dtype=np.float64), 0
+    while start < len(totals):
+        stop = max(int(totals.searchsorted(totals[start] - row_bytes[start] + SLICE_BYTES)), start + 1)
+        if stop < len(totals):
+            stop = max((seam for seam in seams if start < seam <= stop), default=stop)
+        yield slice(start, stop)
+        start = stop
 
 
 def _windows(count: int) -> Iterator[slice]:

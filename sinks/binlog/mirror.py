@@ -277,10 +277,12 @@ class Mirror:
     def _is_due(self, reached: Checkpoint) -> bool:
         interval = self._set.config.commit_interval
         interval = interval if self._touched else max(interval, _IDLE_CHECKPOINT_SECONDS)
-        if time.monotonic() < max(self._committed_at + interval, self._gathers_until):
+        scans = [table.scan for table in self._set.tables.values() if table.scan]
+        # A chunk counts as a transaction, so the one that fills the buffer would send all before it to disk.
+        lacks_room = bool(scans) and _weight_of(self._committable()) >= COMMIT_BYTES // 2
+        if not lacks_room and time.monotonic() < max(self._committed_at + interval, self._gathers_until):
             return False
         # Until the log has passed a chunk, it could set rows back, which the feed would show as changes.
-        scans = (table.scan for table in self._set.tables.values() if table.scan)
         return all(reached.position.includes(scan.progress.ceiling) for scan in scans)
 
     def _committable(self) -> list[PendingChanges]:

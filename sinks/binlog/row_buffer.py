@@ -130,8 +130,14 @@ class RowBuffer:
 
     def take(self, ids: Ids, columns: Sequence[str] | None = None) -> pa.Table:
         def read(part: int, numbers: RowNumbers) -> pa.Table:
-            table = pa.table(self._rows_of(self._pieces[part]))
-            return (table if columns is None else table.select(columns)).take(numbers)
+            rows = self._rows_of(self._pieces[part])
+            rows = rows if columns is None else rows.select(columns)
+            is_run = numbers[-1] - numbers[0] == len(numbers) - 1 and bool((np.diff(numbers) == 1).all())
+            # A slice keeps all of its piece in memory, which a spilled one must leave.
+            is_kept = not isinstance(self._pieces[part].rows, Spilled)
+            return pa.Table.from_batches(
+                [rows.slice(numbers[0], len(numbers)) if is_run and is_kept else rows.take(numbers)]
+            )
 
         if not self._is_small:
             return parts.take(self._starts, ids, read)

@@ -4,17 +4,16 @@ import contextlib
 from collections.abc import Iterator
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pyarrow.parquet.encryption as encryption
 
+from tailrace.delta import encodings
 from tailrace.delta.horizon import missing_file
 from tailrace.errors import DamagedData
 from tailrace.keys import Key
 from tailrace.storage import Storage
 
 ROW_GROUP_BYTES = 16 * 2**20
-_SAMPLE_ROWS = 1024
 
 
 def encode(rows: pa.Table, path: str, key: Key | None, with_statistics: bool) -> pa.Buffer:
@@ -23,9 +22,8 @@ def encode(rows: pa.Table, path: str, key: Key | None, with_statistics: bool) ->
         rows,
         sink,
         row_group_size=max(1, len(rows) * ROW_GROUP_BYTES // max(rows.nbytes, 1)),
-        # LZ4 reads twice as fast, but older engines lack it; they cannot open an encrypted file anyway.
-        compression="lz4" if key else "snappy",
-        use_dictionary=[name for name in rows.column_names if _repeats_itself(rows[name])],
+        # Older engines lack the quick ones, but cannot open an encrypted file anyway.
+        **(encodings.quickest(rows) if key else encodings.portable(rows)),
         write_statistics=with_statistics,
         data_page_version="1.0",
         store_schema=False,
@@ -56,11 +54,3 @@ def opened(storage: Storage, path: str, key: Key | None) -> Iterator[pq.ParquetF
 
 def _file_key(key: Key, path: str) -> bytes:
     return key.derive(f"file {path}")
-
-
-def _repeats_itself(column: pa.ChunkedArray) -> bool:
-    """Building a dictionary that is then given up is the slowest part of writing."""
-    if not pa.types.is_string(column.type):
-        return False
-    sample = column.slice(0, _SAMPLE_ROWS)
-    return bool(pc.count_distinct(sample).as_py() * 4 <= len(sample))

@@ -14,13 +14,13 @@ def row_sizes(rows: pa.Table) -> Sizes:
     sizes = np.full(len(rows), _FIXED_VALUE_BYTES * rows.num_columns, np.float32)
     for column in rows.columns:
         start = 0
-        for chunk in column.chunks:
+        for chunk in column.chunks if pa.types.is_list(column.type) else [column]:
             sizes[start : start + len(chunk)] += _content_sizes(chunk)
             start += len(chunk)
     return sizes
 
 
-def _content_sizes(values: pa.Array) -> NDArray[np.int64] | int:
+def _content_sizes(values: pa.Array | pa.ChunkedArray) -> NDArray[np.int64] | int:
     if pa.types.is_string(values.type) or pa.types.is_binary(values.type):
         return np.asarray(pc.binary_length(values).fill_null(_ZERO))
     if pa.types.is_list(values.type):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.index.packed_rows import bytes_of
-from tailrace.kernels import kernel
+from tailrace.kernels import kernel, lean_kernel
 
 Keys = NDArray[np.uint64]
 """One row of words for each key."""
@@ -79,12 +79,12 @@ def _bytes_of(column: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
 _State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
 
 
-@kernel
+@lean_kernel
 def _rotated(word: np.uint64, bits: int) -> np.uint64:
     return (word << np.uint64(bits)) | (word >> np.uint64(64 - bits))
 
 
-@kernel
+@lean_kernel
 def _mixed(state: _State, word: np.uint64) -> _State:
     """Take in one word with one SipHash round. No library hashes a whole Arrow column with a key."""
     a, b, c, d = state
@@ -98,7 +98,7 @@ def _mixed(state: _State, word: np.uint64) -> _State:
     return a ^ word, b, _rotated(c, 32), d
 
 
-@kernel
+@lean_kernel
 def _absorb(states: Keys, data: NDArray[np.uint8], bounds: NDArray[np.int64], present: NDArray[np.bool_]) -> None:
     for row in range(len(states)):
         start, end = bounds[row], bounds[row + 1] if present[row] else bounds[row]

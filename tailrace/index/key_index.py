@@ -76,9 +76,9 @@ class KeyIndex:
                 own = np.insert(own, places, fillers, axis=0)
             self._add(file, deleted, [own])
 
-    def find(self, keys: Keys) -> Ids:
+    def find(self, keys: Keys, are_distinct: bool = False) -> Ids:
         assert self._knows_keys
-        return self._map.find(keys, self._alive)
+        return self._map.find(keys, self._alive, are_distinct)
 
     def spare_memory(self, changed_rows: int) -> None:
         """Forget the keys until the next `follow`, if a commit is so large that reading them again adds little."""
@@ -100,6 +100,10 @@ class KeyIndex:
 
     def places(self, ids: Ids) -> Iterator[tuple[DataFile, RowNumbers]]:
         return ((self._files[part].file, numbers) for part, numbers in parts.by_part(self._starts(), np.sort(ids)))
+
+    def file_starts_among(self, ascending: Ids) -> list[int]:
+        places: list[int] = np.searchsorted(ascending, np.array(self._starts(), np.int32)).tolist()
+        return places
 
     def take(self, ids: Ids, columns: Sequence[str] | None = None) -> pa.Table:
         return parts.in_order_of(ids, lambda some: self._old_rows.take(self._reader, list(self.places(some)), columns))

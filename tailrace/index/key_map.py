@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tailrace.errors import UnsupportedTable
 from tailrace.index.fingerprints import Keys
-from tailrace.kernels import inlined, kernel
+from tailrace.kernels import inlined, kernel, lean_kernel
 
 Ids = NDArray[np.int32]
 """Places in the list of keys."""
@@ -34,14 +34,14 @@ class KeyMap:
         self.count = stop
         return self._earlier[start:stop].copy()
 
-    def find(self, keys: Keys, alive: NDArray[np.bool_]) -> Ids:
+    def find(self, keys: Keys, alive: NDArray[np.bool_], are_distinct: bool = False) -> Ids:
         """The latest living id of each key, or NONE. A key that is asked for twice gets two different ids."""
-        return _find(self._slots, self._keys, self._earlier, alive, keys, earlier_twins(keys))
+        twins = np.full(len(keys), NONE, np.int32) if are_distinct else earlier_twins(keys)
+        return _find(self._slots, self._keys, self._earlier, alive, keys, twins)
 
     def latest(self, keys: Keys) -> Ids:
         """The latest id of each key, or NONE."""
-        none = np.full(len(keys), NONE, np.int32)
-        return _find(self._slots, self._keys, self._earlier, np.ones(self.count, np.bool_), keys, none)
+        return self.find(keys, np.ones(self.count, np.bool_), are_distinct=True)
 
     def keys_at(self, start: int, chosen: NDArray[np.bool_]) -> Keys:
         """Those that are chosen, of the ids from `start` on."""
@@ -95,7 +95,7 @@ def _slot_of(slots: Ids, keys: Keys, first: np.uint64, last: np.uint64) -> int:
     return int(slot)
 
 
-@kernel
+@lean_kernel
 def _link(slots: Ids, keys: Keys, earlier: Ids, start: int, stop: int) -> None:
     for id_ in range(start, stop):
         slot = _slot_of(slots, keys, keys[id_, 0], keys[id_, -1])

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailrace.kernels import kernel
+from tailrace.intrinsics import copy_bytes
+from tailrace.kernels import kernel, lean_kernel
 
 Bytes = NDArray[np.uint8]
 Numbers = NDArray[np.int64]
@@ -100,7 +101,7 @@ def _column(data: Bytes, places: Iterator[tuple[Numbers, Numbers]], kind: pa.Dat
     return pa.Array.from_buffers(kind, len(starts), list(map(pa.py_buffer, buffers)))
 
 
-@kernel
+@lean_kernel
 def _append(out: Bytes, cursors: Numbers, data: Bytes, bounds: Numbers, marks: Numbers) -> None:
     for row in range(len(cursors)):
         at, mark = cursors[row], marks[row]
@@ -108,10 +109,8 @@ def _append(out: Bytes, cursors: Numbers, data: Bytes, bounds: Numbers, marks: N
         for index in range(4 * (mark >= _LONG)):
             at += 1
             out[at] = mark >> 8 * index & 0xFF
-        # Unsigned indexes need no check for counting from the end.
-        source, target = np.uint64(bounds[row]), np.uint64(at + 1)
-        for index in range(mark - 1):
-            out[target + np.uint64(index)] = data[source + np.uint64(index)]
+        if mark > 1:
+            copy_bytes(data, bounds[row], mark - 1, out, at + 1)
         cursors[row] = at + max(mark, 1)
 
 
@@ -137,7 +136,6 @@ def _locate(data: Bytes, starts: Numbers, skips: Numbers, count: int) -> tuple[N
 def _gather(data: Bytes, starts: Numbers, lengths: Numbers, bounds: Numbers) -> Bytes:
     out = np.zeros(bounds[-1], np.uint8)
     for row in range(len(starts)):
-        source, target = np.uint64(starts[row]), np.uint64(bounds[row])
-        for index in range(lengths[row]):
-            out[target + np.uint64(index)] = data[source + np.uint64(index)]
+        if lengths[row] > 0:
+            copy_bytes(data, starts[row], lengths[row], out, bounds[row])
     return out

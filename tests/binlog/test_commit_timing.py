@@ -2,10 +2,13 @@
 
 from types import SimpleNamespace
 
+import pyarrow as pa
+
 from sinks.binlog import mirror
+from sinks.binlog.row_buffer import RowBuffer
 from sinks.binlog.table import BinlogTable
-from tailrace.changes import INSERT
-from tests.binlog.model import Model, Rig
+from tailrace.changes import INSERT, ChunkEnd, ScanStart, SnapshotRows
+from tests.binlog.model import SCHEMA, Model, Rig, after
 
 HOUR = 3600
 
@@ -28,3 +31,15 @@ def test_after_a_commit_that_outlasts_the_interval_the_next_takes_all_that_has_q
     clock.now += HOUR / 2
     rig.send(model.batch((INSERT, {"id": 10})))
     assert rig.last_commit().info["operationMetrics"]["numOutputRows"] == "10"
+
+
+def test_a_reading_in_chunks_commits_before_it_would_spill(tmp_path, monkeypatch):
+    model, rig, spilled = Model(0), Rig(tmp_path), []
+    rig.send(ScanStart(model.table, after(0)))
+    monkeypatch.setattr(mirror, "COMMIT_BYTES", 100_000)
+    monkeypatch.setattr(RowBuffer, "spill", lambda buffer: spilled.append(buffer))
+    for number in range(12):
+        rows = pa.RecordBatch.from_pylist([{"id": number, "body": bytes(30_000)}], SCHEMA)
+        rig.send(SnapshotRows("t", rows), ChunkEnd("t", str(number), after(0)))
+    assert not spilled
+    assert rig.last_commit().info["operationMetrics"]["numOutputRows"] == "2"

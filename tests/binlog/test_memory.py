@@ -1,5 +1,6 @@
 """A commit works in slices of bounded size, even when it picks just the few large rows of a table."""
 
+import numpy as np
 import pytest
 
 from sinks.binlog import application, mirror
@@ -41,3 +42,19 @@ def test_slices_go_by_the_real_sizes_of_rows(change, tmp_path, monkeypatch):
     rig.commit(*pieces, ChangeBatch([], after(model.last)))
     assert sum(written) >= 20 * LARGE
     assert max(written) < 7 * LARGE
+
+
+@pytest.mark.parametrize(
+    ("sizes", "seams", "stops"),
+    [
+        ([], [], []),
+        ([30] * 7, [], [3, 6, 7]),
+        ([30] * 7, [0, 1, 2, 6], [2, 5, 7]),
+        ([30] * 3, [1], [3]),
+        ([500, 1, 1, 500], [], [1, 3, 4]),
+    ],
+)
+def test_slices_end_at_a_seam_where_one_is_in_reach(sizes, seams, stops, monkeypatch):
+    monkeypatch.setattr(application, "SLICE_BYTES", 100)
+    found = list(application.slices(np.array(sizes, np.float32), seams))
+    assert found == list(map(slice, [0, *stops], stops))

@@ -82,7 +82,7 @@ def test_every_kernel_is_in_the_image(image):
     declared = {
         (path.with_suffix(""), name)
         for path in image.packages.glob("[tcsp]*/**/*.py")
-        for name in re.findall(r"^@kernel\ndef (\w+)", path.read_text(), re.M)
+        for name in re.findall(r"^@(?:lean_)?kernel\ndef (\w+)", path.read_text(), re.M)
     }
     indexes = ((path, *re.split(r"[.-]", path.name)[:2]) for path in image.packages.rglob("*.nbi"))
     compiled = {(path.parents[1] / module, name) for path, module, name in indexes}

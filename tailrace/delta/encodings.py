@@ -1,0 +1,46 @@
+"""How each column of a Parquet file is encoded and compressed, as options for `write_table`."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_SAMPLE_ROWS, _SAMPLE_BYTES = 1024, 2**15
+_WORTH_COMPRESSING = 0.85
+_LONGEST_INTEGER_DECIMAL = 18
+
+
+def portable(rows: pa.Table) -> dict[str, Any]:
+    return {"compression": "snappy", "use_dictionary": _repetitive(rows)}
+
+
+def quickest(rows: pa.Table) -> dict[str, Any]:
+    """Integers as differences, which are smaller and quicker than compressed ones, and LZ4 where it gains something."""
+    options = {"compression": "lz4", "use_dictionary": _repetitive(rows)}
+    if any(map(pa.types.is_nested, rows.schema.types)):  # Their options go by other names.
+        return options
+    integers = {field.name: "DELTA_BINARY_PACKED" for field in rows.schema if _is_stored_as_integer(field.type)}
+    codecs = {name: "none" if name in integers or _is_noise(rows[name]) else "lz4" for name in rows.column_names}
+    return options | {"compression": codecs, "column_encoding": integers}
+
+
+def _repetitive(rows: pa.Table) -> list[str]:
+    """Building a dictionary that is then given up is the slowest part of writing."""
+    sample = rows.slice(0, _SAMPLE_ROWS)
+    texts = (field.name for field in rows.schema if pa.types.is_string(field.type))
+    return [name for name in texts if pc.count_distinct(sample[name]).as_py() * 4 <= len(sample)]
+
+
+def _is_stored_as_integer(kind: pa.DataType) -> bool:
+    if pa.types.is_decimal(kind):
+        return bool(kind.precision <= _LONGEST_INTEGER_DECIMAL)
+    return bool(pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def _is_noise(column: pa.ChunkedArray) -> bool:
+    """As hashes and tokens are, which take LZ4 longest."""
+    if not (pa.types.is_string(column.type) or pa.types.is_binary(column.type)) or len(column) < _SAMPLE_ROWS:
+        return False
+    content = pa.concat_arrays(column.slice(len(column) // 2, _SAMPLE_ROWS).chunks).buffers()[2]
+    sample = content[:_SAMPLE_BYTES] if content else b""
+    return len(sample) > _SAMPLE_ROWS and len(pa.compress(sample, "lz4_raw")) > _WORTH_COMPRESSING * len(sample)
