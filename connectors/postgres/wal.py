@@ -4,7 +4,6 @@ import struct
 import time
 from typing import Final, NamedTuple
 
-from connectors.postgres.copystream import CopyStream
 from connectors.postgres.failures import SourceBusy, StatementFailed
 from connectors.postgres.session import Session
 from tailrace.positions import Position
@@ -87,6 +86,8 @@ def reachable(session: Session, url: str, slot: str, end: End) -> Mark:
 
 def _whole_records_end(session: Session, url: str, slot: str, end: int, page: int) -> int:
     """The server flushes full pages even if a record runs on; only the pages say where that record starts."""
+    from connectors.postgres.copystream import CopyStream  # It loads numba, and this is rare.
+
     kept = session.rows("SELECT min(restart_lsn - '0/0')::int8 FROM pg_replication_slots WHERE slot_name = $1", slot)
     start = min(max(end - _PAGES_SEARCHED * page, (kept[0][0] or end) // page * page), end - page)
     pages = bytearray()

@@ -112,6 +112,6 @@ def test_the_quick_help_is_what_typer_prints():
 
 def test_help_imports_nothing_heavy():
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    done = subprocess.run([COMMAND, "teardown", "--help"], env=environment, capture_output=True)
+    done = subprocess.run([COMMAND, "--help", "--debug"], env=environment, capture_output=True)
     assert b"teardown" in done.stdout
     assert [name for name in (b"pyarrow", b"numba", b"pydantic", b"sqlalchemy") if name in done.stderr] == []
