@@ -18,8 +18,10 @@ from connectors.source import BATCH_BYTES
 from tailrace.changes import ChangeBatch, Truncate, Unexplained
 from tailrace.positions import Position, Span, Transaction
 
-_USUAL_SIZE = 2 * BATCH_BYTES
+_FIRST_SIZE = 2 * BATCH_BYTES
 _MARK_BYTES = 256
+_BYTES_PER_TABLE, _MOST_BATCH_BYTES = 2**17, 4 * BATCH_BYTES
+"""Each table in a batch costs a call for each column, so a batch grows when the last was spread over many."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Backlog:
         if not gtids:
             self.origin(OFFSETS)
         self._spans, self._mapped = np.zeros(1, scanner.SPAN), np.zeros(0, scanner.MAPPED)
-        self._entries, self._staged = np.zeros(0, scanner.ENTRY), Buffer(_USUAL_SIZE)
+        self._batch_bytes = BATCH_BYTES
+        self._entries, self._staged = np.zeros(0, scanner.ENTRY), Buffer(_FIRST_SIZE)
         self._marks: list[Mark] = []
         self._split_serial = 0
         """Of the last transaction that went out in part."""
@@ -58,7 +61,7 @@ class Backlog:
     @property
     def is_full(self) -> bool:
         bookkeeping = self.state["entries"] * scanner.ENTRY.itemsize + len(self._marks) * _MARK_BYTES
-        return bool(self.state["staged"] >= BATCH_BYTES or bookkeeping >= 2 * BATCH_BYTES)
+        return bool(self.state["staged"] >= self._batch_bytes or bookkeeping >= 2 * BATCH_BYTES)
 
     @property
     def has_news(self) -> bool:
@@ -144,7 +147,9 @@ class Backlog:
         self._marks = [mark._replace(entry=mark.entry - count) for mark in self._marks[len(marks) :]]
         kept = _moved(self._entries[count : state["entries"]], -size)
         self._entries[: len(kept)] = kept
-        self._staged.shift(size, int(state["staged"]), _USUAL_SIZE)
+        wanted = len({event.table for event in events}) * _BYTES_PER_TABLE
+        self._batch_bytes = min(max(wanted, BATCH_BYTES), _MOST_BATCH_BYTES)
+        self._staged.shift(size, int(state["staged"]), 2 * self._batch_bytes)
         state["entries"], state["staged"] = len(kept), state["staged"] - size
         state["committed_entries"] = state["committed_staged"] = 0
         if state["phase"] != BETWEEN and state["serial"] == self._split_serial:

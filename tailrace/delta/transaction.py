@@ -82,14 +82,15 @@ class Transaction:
                 continue
             self._copy(file, deleted)
         self._deletions = {}
+        # First, so that they are encoded while the vectors are written.
+        self.data.flush()
+        self.changes.flush()
         if bitmaps:
             vectors = deletion_vectors.write(self.table.storage, bitmaps)
             self.table.last_vectors = {vector: bitmaps[path] for path, vector in vectors.items()}
             for path, vector in vectors.items():
                 file = self.snapshot.files[path]
                 self.masked.append(replace(file, deletion_vector=vector, stats=statistics.loosened(file.stats)))
-        self.data.flush()
-        self.changes.flush()
         self.data.wait()
         self.changes.wait()
         failpoint("all-files")

@@ -23,10 +23,9 @@ def keys_of(rows: pa.Table | pa.RecordBatch, key: Sequence[str]) -> Keys:
     columns = [_contiguous(rows[name]) for name in key or rows.schema.names]
     if width_of(rows.schema, key) == 2:
         return _hashes(columns)
-    numbers = columns[0].cast(pa.int64())
     # Rows that were deleted when the column became the key may hold NULL, which would turn them all into floats.
-    numbers = numbers.fill_null(-(2**63)) if numbers.null_count else numbers
-    words: NDArray[np.int64] = numbers.to_numpy(zero_copy_only=False, writable=True)
+    numbers = columns[0].cast(pa.int64()).fill_null(-(2**63)) if columns[0].null_count else columns[0]
+    words: NDArray[np.int64] = numbers.to_numpy().astype(np.int64)
     return words.view(np.uint64).reshape(-1, 1)
 
 

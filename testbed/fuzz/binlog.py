@@ -109,7 +109,7 @@ class Binlog(_Recorded):
     def __init__(self, bench: Bench) -> None:
         super().__init__(bench)
         # Numba never frees the arguments of a kernel that raises, and here thousands do.
-        backlog._USUAL_SIZE = 1024
+        backlog._FIRST_SIZE = 1024
         self.samples = [list(self._record(statements)) for statements in _SESSIONS]
 
     def mutated(self, sample: list[bytes], dice: Random) -> list[bytes]:

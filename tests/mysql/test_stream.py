@@ -53,6 +53,16 @@ def test_resuming_across_files_repeats_and_loses_nothing(database, follow):
         assert rig.position == rig.source.head()
 
 
+def test_batches_grow_only_while_they_are_spread_over_many_tables(database, follow):
+    names = [f"part_{number}" for number in range(64)]
+    rig = follow(TABLE, *(f"CREATE TABLE {name} LIKE t" for name in names))
+    spread = [many_rows(first, 2).replace(" t ", f" {name} ", 1) for first in range(0, 16, 2) for name in names]
+    database.execute("BEGIN", *spread, many_rows(0, 750), many_rows(750, 750), "COMMIT")
+    assert len(images(rig.drain())) == 16 * 64 + 1500
+    sizes = [round(sum(event.rows.nbytes for event in it.events) / BATCH_BYTES) for it in rig.batches if it.events]
+    assert sizes[:5] == [1, 2, 2, 2, 1]
+
+
 @on_both
 @pytest.mark.parametrize("compression", ["OFF", "ON"])
 def test_only_a_huge_transaction_is_split(database, follow, compression):
