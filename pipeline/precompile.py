@@ -27,7 +27,7 @@ ORIGINS, SPANS, WATCHED, MAPPED, ENTRIES = (
 
 SIGNATURES: list[tuple[Any, tuple[Any, ...]]] = [
     (key_map._link, (INTS, KEYS, INTS, int64, int64)),
-    (key_map._find, (INTS, KEYS, INTS, FLAGS, KEYS, INTS)),
+    (key_map._find, (INTS, KEYS, INTS, FLAGS, KEYS, INTS, INTS)),
     (fingerprints._absorb, (KEYS, READ_ONLY_BYTES, LONGS, FLAGS)),
     (fingerprints._squeeze, (KEYS,)),
     (packed_rows._append, (BYTES, LONGS, READ_ONLY_BYTES, LONGS, LONGS)),

@@ -35,6 +35,21 @@ def _memmove(_: Any, source: Any, start: Any, count: Any, target: Any, at: Any) 
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, row: Any) -> Any:
+    """Start to bring a row of an array into the processor's cache. A row that is out of range does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        view = context.make_array(array)(context, builder, values[0])
+        offset = builder.mul(values[1], builder.extract_value(view.strides, 0))
+        reading, into_every_level, data = map(cgutils.int32_t, (0, 3, 1))
+        operands = [cgutils.pointer_add(builder, view.data, offset, cgutils.voidptr_t), reading, into_every_level, data]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands)
+
+    return types.none(array, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def call_c(_: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
     """Call a function of up to three pointers or integers, and give its result as a C `int`.
 

@@ -8,13 +8,17 @@ from numpy.typing import NDArray
 
 from tailrace.errors import UnsupportedTable
 from tailrace.index.fingerprints import Keys
-from tailrace.kernels import inlined, kernel, lean_kernel
+from tailrace.intrinsics import prefetch
+from tailrace.kernels import inlined, lean_kernel
 
 Ids = NDArray[np.int32]
 """Places in the list of keys."""
 NONE: Final = -1
 MOST_KEYS = 2**30
 _HIGHEST_LOAD = 0.7
+_STEP: Final = 17
+"""To the next slot to try: past a run of sixteen; and odd, so that it reaches every slot."""
+_AHEAD: Final = 12
 
 
 class KeyMap:
@@ -37,7 +41,9 @@ class KeyMap:
     def find(self, keys: Keys, alive: NDArray[np.bool_], are_distinct: bool = False) -> Ids:
         """The latest living id of each key, or NONE. A key that is asked for twice gets two different ids."""
         twins = np.full(len(keys), NONE, np.int32) if are_distinct else earlier_twins(keys)
-        return _find(self._slots, self._keys, self._earlier, alive, keys, twins)
+        found = np.empty(len(keys), np.int32)
+        _find(self._slots, self._keys, self._earlier, alive, keys, twins, found)
+        return found
 
     def latest(self, keys: Keys) -> Ids:
         """The latest id of each key, or NONE."""
@@ -82,31 +88,48 @@ def earlier_twins(keys: Keys) -> Ids:
 
 
 @inlined
-def _slot_of(slots: Ids, keys: Keys, first: np.uint64, last: np.uint64) -> int:
-    """The slot of the key with these words, or the free one where it would go."""
+def _first_slot(first: np.uint64, mask: int) -> int:
     # Sixteen consecutive integers get consecutive slots, which saves most cache misses for serial keys.
     block = first >> np.uint64(4)
     mixed = (block ^ (block >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return int(np.int64((mixed >> np.uint64(32)) + (first & np.uint64(15))) & mask)
+
+
+@lean_kernel
+def _look_ahead(slots: Ids, keys: Keys, wanted: Keys, number: int, stop: int) -> None:
+    """A lookup would wait for memory twice: for its slot, and for the key that the slot names."""
+    if number + 2 * _AHEAD < stop:
+        mask = len(slots) - 1
+        far, near = _first_slot(wanted[number + 2 * _AHEAD, 0], mask), _first_slot(wanted[number + _AHEAD, 0], mask)
+        for step in (0, _STEP):
+            prefetch(slots, far + step)
+            prefetch(keys, slots[(near + step) & mask])
+
+
+@inlined
+def _slot_of(slots: Ids, keys: Keys, first: np.uint64, last: np.uint64) -> int:
+    """The slot of the key with these words, or the free one where it would go."""
     mask, last_word = len(slots) - 1, keys.shape[1] - 1
-    slot = np.int64((mixed >> np.uint64(32)) + (first & np.uint64(15))) & mask
+    slot = _first_slot(first, mask)
     while slots[slot] != NONE and (keys[slots[slot], 0] != first or keys[slots[slot], last_word] != last):
-        slot = (slot + 17) & mask  # Past such a run; and odd, so that it reaches every slot.
+        slot = (slot + _STEP) & mask
     return int(slot)
 
 
 @lean_kernel
 def _link(slots: Ids, keys: Keys, earlier: Ids, start: int, stop: int) -> None:
     for id_ in range(start, stop):
+        _look_ahead(slots, keys, keys, id_, stop)
         slot = _slot_of(slots, keys, keys[id_, 0], keys[id_, -1])
         earlier[id_] = slots[slot]
         slots[slot] = id_
 
 
-@kernel
-def _find(slots: Ids, keys: Keys, earlier: Ids, alive: NDArray[np.bool_], wanted: Keys, twins: Ids) -> Ids:
-    found = np.empty(len(wanted), np.int32)
+@lean_kernel
+def _find(slots: Ids, keys: Keys, earlier: Ids, alive: NDArray[np.bool_], wanted: Keys, twins: Ids, found: Ids) -> None:
     for number in range(len(wanted)):
+        _look_ahead(slots, keys, wanted, number, len(wanted))
         if twins[number] == NONE:
             id_ = slots[_slot_of(slots, keys, wanted[number, 0], wanted[number, -1])]
         else:
@@ -115,4 +138,3 @@ def _find(slots: Ids, keys: Keys, earlier: Ids, alive: NDArray[np.bool_], wanted
         while id_ != NONE and not alive[id_]:
             id_ = earlier[id_]
         found[number] = id_
-    return found
