@@ -15,7 +15,7 @@ from tailrace.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.2
+_FILE_POLL_SECONDS, _POLL_SECONDS = 0.5, 0.2
 _SETTLING_SECONDS = 1.0
 """How long the file must stay the same: half of it may be valid too."""
 
@@ -38,7 +38,7 @@ class Reloader:
 
     def _watch(self, stop: threading.Event) -> None:
         seen, handled, seen_at = None, None, time.monotonic()
-        while not stop.wait(_POLL_SECONDS):
+        while not stop.wait(_FILE_POLL_SECONDS):
             is_asked, self._is_asked = self._is_asked, False
             try:
                 text, problem = read_config(self._path), ""

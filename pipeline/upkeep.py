@@ -16,7 +16,7 @@ from tailrace.warehouse import Warehouse
 
 _SYNC_SECONDS = 30.0
 """After so long, a sync leaves the rest of its upkeep to the next."""
-_POLL_SECONDS, _EXIT_SECONDS = 0.2, 3.0
+_POLL_SECONDS, _EXIT_SECONDS = 1.0, 3.0
 
 
 class Upkeep:

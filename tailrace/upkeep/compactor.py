@@ -29,11 +29,15 @@ class Compactor:
             yield
         finally:
             turns.listeners.remove(self._note)
+            with self._arrival:
+                self._arrival.notify()  # Ends the wait of `take_turn`, which would hold up the exit.
 
     def take_turn(self, timeout: float) -> None:
         """Look at one table that has changed, if any does within so many seconds."""
         with self._arrival:
-            if not self._arrival.wait_for(lambda: self._changed, timeout):
+            if not self._changed:
+                self._arrival.wait(timeout)
+            if not self._changed:
                 return
             location = next(iter(self._changed))
             table, snapshot = self._changed.pop(location)
