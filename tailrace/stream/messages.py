@@ -217,9 +217,14 @@ class SchemaChange(WireRecord, frozen=True, tag="Alteration"):
     """The new definition. It has a new name only if the source no longer has a table of the earlier name."""
     columns: Mapping[str, str]
     """For each column that keeps its values, its earlier name; `conversions.keeps_values` holds for the two types.
-    Any other column is NULL in every row."""
+    Any other column is new."""
     position: Position = field(default_factory=Position)
     """The stream's position just after the DDL statement. It is empty if the source does not log DDL."""
+    defaults: pa.RecordBatch | None = None
+    """One row, with the value that new columns have in all existing rows, under their names and types in `table`.
+
+    A new column that it lacks is NULL in those rows. These are row values, so they must never be stored in clear.
+    """
 
 
 class Resume(WireRecord, frozen=True, tag="Resume"):

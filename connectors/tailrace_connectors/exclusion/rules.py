@@ -15,6 +15,8 @@ import logging
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from tailrace.base.log_fields import TableName
 from tailrace.config.sources import DebeziumSourceConfig, SourceConfig
 from tailrace.stream.hidden_columns import Hidden, hidden_in, narrowed, revealed
@@ -129,7 +131,13 @@ def schema_change_between(earlier: SourceTable, table: SourceTable, whole: Schem
     new = set(table.schema.names)
     columns = whole.columns if whole else {name: name for name in table.schema.names}
     kept = {name: before for name, before in columns.items() if name in new and before in old}
-    return SchemaChange(earlier, table, kept, whole.position) if whole else SchemaChange(earlier, table, kept)
+    if whole is None:
+        return SchemaChange(earlier, table, kept)
+    defaults = whole.defaults
+    if defaults is not None:
+        shown = [name for name in defaults.schema.names if name in new]
+        defaults = defaults.select(shown) if shown else None
+    return replace(whole, earlier=earlier, table=table, columns=kept, defaults=defaults)
 
 
 def _possible_renames(column: str, old: Sequence[str], new: Sequence[str]) -> set[str]:
