@@ -9,10 +9,11 @@ from pathlib import Path
 
 from benchmarks import catch_up, csv_import, footprint, latency, long_run, many_tables, merge, targets
 from benchmarks.measure import HEADER, Result
+from benchmarks.scale import suites as scale
 from benchmarks.shapes import SHAPES
 from benchmarks.sources import TITLES
 
-SUITES = [*TITLES, "merge", "latency", "footprint", "csv", "long-run", "many-tables"]
+SUITES = [*TITLES, "merge", "latency", "footprint", "csv", "long-run", "many-tables", *scale.SUITES]
 
 
 def main() -> None:
@@ -22,6 +23,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--changes", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--size", type=float, default=1.0, help="run the benchmarks of scale at this share of their size"
+    )
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--no-kafka", action="store_true")
     parser.add_argument("--one-transaction", action="store_true", help="write the whole backlog as one transaction")
@@ -55,6 +59,9 @@ def _figures(given: argparse.Namespace, chosen: list[str]) -> Iterator[targets.F
         yield from latency.run(given.rows)
     if "footprint" in chosen:
         yield from footprint.run(given.rows)
+    for name, suite in scale.SUITES.items():
+        if name in chosen:
+            yield from suite(given.size)
 
 
 def _catch_up(given: argparse.Namespace, kinds: list[str]) -> dict[str, Result]:

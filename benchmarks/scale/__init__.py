@@ -1,0 +1,1 @@
+"""Benchmarks of what grows: object storage that is far away, thousands of tables, and very many rows."""

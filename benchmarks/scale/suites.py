@@ -1,0 +1,13 @@
+"""The benchmarks of this folder, by the names that `--only` takes."""
+
+from collections.abc import Callable, Iterator
+
+from benchmarks.scale import object_storage
+from benchmarks.targets import Figure
+
+Suite = Callable[[float], Iterator[Figure]]
+"""It is given `--size`, the share of its full numbers of tables, rows and seconds at which to run."""
+
+SUITES: dict[str, Suite] = {
+    "s3-request": object_storage.run,
+}

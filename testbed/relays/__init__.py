@@ -1,0 +1,1 @@
+"""Loopback relays that make a server look distant or busy, and count what passes."""
