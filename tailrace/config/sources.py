@@ -9,15 +9,15 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, mode
 
 from tailrace.config.kafka import KafkaCluster, KafkaConfig, MayUseKafka, SaslConfig, TlsConfig
 from tailrace.config.registry import SOURCES, source_kind_of
-from tailrace.config.values import Duration, Section, matches_any, secret_field, with_files_beside_config
+from tailrace.config.source_urls import scheme_problem
+from tailrace.config.values import Duration, LocalPath, Section, matches_any, secret_field, with_files_beside_config
 
 Options = TypeVar("Options")
 
 
 def _source_url(url: str, info: ValidationInfo) -> str:
-    if source_kind_of(url.partition("://")[0]) is None:
-        *others, last = (f"{scheme}://" for kind in SOURCES.values() for scheme in kind.schemes)
-        raise ValueError(f"must start with {', '.join(others)} or {last}")
+    if problem := scheme_problem(url):
+        raise ValueError(problem)
     return with_files_beside_config(url, info)
 
 
@@ -67,6 +67,14 @@ class DatabaseSourceConfig(SourceConfig):
     """A source that is chosen by its URL. Its tables can be read at any time, and so re-read and verified."""
 
     url: Annotated[str, AfterValidator(_source_url)] = secret_field(stand_in="mysql://")
+    password: str | None = secret_field(default=None, pattern=r"^[^\x00]*$")
+    password_file: LocalPath | None = None
+
+    @model_validator(mode="after")
+    def _has_one_password(self) -> Self:
+        if self.password is not None and self.password_file:
+            raise ValueError("has both password and password_file; remove one of them")
+        return self
 
     @property
     def kind(self) -> str:

@@ -17,6 +17,7 @@ from tailrace_connectors.mysql.mariadb import preflight as mariadb_preflight
 from tailrace_connectors.mysql.schema.catalog import SourceCatalog, open_memory_tables
 from tailrace_connectors.mysql.server import positions, preflight, server_identity
 from tailrace_connectors.mysql.server.server_identity import Identity
+from tailrace_connectors.passwords import separate_password
 from tailrace_connectors.source import BinlogRetention, LogReader, SourceSettings
 
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ class MySQLSource:
 
     @cached_property
     def _address(self) -> Address:
-        return parse_url(self._settings.url)
+        return parse_url(self._settings.url, separate_password(self._settings.section))
 
     @cached_property
     def _charsets(self) -> "Charsets":

@@ -16,6 +16,7 @@ from tailrace.stream.messages import (
     StreamStart,
 )
 from tailrace.stream.positions import Position
+from tailrace_connectors.passwords import separate_password
 from tailrace_connectors.postgres.client.login import Login
 from tailrace_connectors.postgres.client.session import Session
 from tailrace_connectors.postgres.schema import inheritance
@@ -42,7 +43,7 @@ log = logging.getLogger(__name__)
 class PostgresSource:
     def __init__(self, settings: SourceSettings) -> None:
         self._settings = settings
-        self._login = Login(settings.url, settings.tls)
+        self._login = Login(settings.url, settings.tls, separate_password(settings.section))
         self._name = object_name(settings.warehouse_id or "", settings.name)
         self._connected: Session | None = None
         self._identity: str | None = None

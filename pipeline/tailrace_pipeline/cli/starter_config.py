@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tailrace.config.registry import source_kind_of
+from tailrace.config.source_urls import scheme_problem
 from tailrace.errors import UsageError
 
 _TEMPLATE = """\
@@ -20,6 +20,7 @@ path = "warehouse"            # or s3://bucket/prefix, which needs a catalog
 
 [sources.{name}]  # its tables land in the database `{name}`
 url = {url}
+# password = "${{PASSWORD}}"    # if the url has none; or password_file, which is read again at each connection
 # tables = ["*"]
 # exclude = []
 # commit_interval = "5s"
@@ -34,15 +35,17 @@ url = {url}
 
 def write_starter_config(path: Path, url: str) -> None:
     """Write the config so that only its owner can read it, because the URL may hold a password."""
+    if problem := scheme_problem(url):
+        raise UsageError(f"That URL {problem}.", "Run `tailrace init` again with such a URL.")
     try:
         parts = urlsplit(url)
-        database = unquote(parts.path.lstrip("/")) if source_kind_of(parts.scheme) else ""
+        database = unquote(parts.path.lstrip("/"))
     except ValueError:
         database = ""
     # An unescaped / in a password would put the rest of the password into the source's name.
     if not database or "@" in parts.path + parts.fragment:
         raise UsageError(
-            "That is not the URL of a MySQL or Postgres database.",
+            "That URL names no database, or its password holds a character that must be percent-encoded.",
             "Write mysql://user:password@host:3306/database or postgresql://user:password@host:5432/database,"
             " and percent-encode any of @ : / ? # % in the password.",
         )

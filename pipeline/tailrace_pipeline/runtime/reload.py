@@ -18,10 +18,11 @@ logger = logging.getLogger(__name__)
 _FILE_POLL_SECONDS = 0.5
 _SETTLING_SECONDS = 1.0
 """How long the file must stay unchanged before it is used, because a half-written file may be valid too."""
+_RELOADED_KEYS = {*SourceConfig.model_fields, "password", "password_file"}
 
 
 class Reloader:
-    """Replaces the warehouse's config when the file changes. Only the options that all sources share are reloaded."""
+    """Replaces the warehouse's config when the file changes. Only some options of the sources are reloaded."""
 
     def __init__(self, warehouse: Warehouse, path: Path, on_change: Callable[[str], None] = lambda _: None) -> None:
         """`on_change` is given the name of each source whose options have changed, once they are in the config."""
@@ -91,7 +92,7 @@ class Reloader:
 def _fixed_sections(config: Config) -> dict[str, object]:
     """Return the settings that only a restart can change, by section."""
     sources = {
-        f"[sources.{name}]": {key: value for key, value in options if key not in SourceConfig.model_fields}
+        f"[sources.{name}]": {key: value for key, value in options if key not in _RELOADED_KEYS}
         for name, options in config.sources.items()
     }
     sinks = {f"[sinks.{name}]": options for name, options in config.sinks.items()}

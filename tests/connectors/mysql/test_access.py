@@ -41,7 +41,7 @@ def run_remedy(database, problem):
 
 def test_url_parts_are_percent_decoded():
     address = parse_url("mysql://a%40b:p%2Fss+%C3%A9@[::1]/my%20db?SSL_Mode=verify-identity")
-    assert (address.user, address.password, address.database) == ("a@b", "p/ss+é".encode(), "my db")
+    assert (address.user, address.password(), address.database) == ("a@b", "p/ss+é".encode(), "my db")
     assert (str(address), address.ssl_mode) == ("[::1]:3306", "VERIFY_IDENTITY")
     assert "p/ss" not in repr(address)
 
@@ -49,9 +49,13 @@ def test_url_parts_are_percent_decoded():
 @pytest.mark.parametrize(
     ("tail", "named"),
     [
-        ("/x@127.0.0.1/db", "host and port"),
-        ("@x/s3cret@127.0.0.1/db", "well-formed"),
-        ("@x?s3cret@127.0.0.1/db", "well-formed"),
+        ("/x@127.0.0.1/db", "The password"),
+        ("#x@127.0.0.1/db", "The password"),
+        ("@x/s3cret@127.0.0.1/db", "The password"),
+        ("@x?s3cret@127.0.0.1/db", "The password"),
+        ("@127.0.0.1:99999/db", "The port"),
+        ("@[::1/db", "bracket"),
+        ("@127.0.0.1/d#b", "bare #"),
         ("@127.0.0.1", "database"),
         ("@127.0.0.1/db?sslmode=require", "`sslmode`"),
         ("@127.0.0.1/db?password=s3cret", "`password`"),

@@ -111,18 +111,24 @@ def test_failed_logins(account, mirrors, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "url",
+    ("tail", "named"),
     [
-        "postgresql://u:p@s3cret@127.0.0.1/db",
-        "postgresql://127.0.0.1:s3cret/x@127.0.0.1/db",
-        "postgresql://127.0.0.1:1/s3cret@127.0.0.1/db",
-        "postgresql://u:s3cret%zz@127.0.0.1/db",
-        "postgresql://u:s3cret@127.0.0.1/db?ssl_mode=require",
-        "postgresql://u:s3cret@[::1/db",
+        ("u:p@s3cret@127.0.0.1/db", "bare @ or /"),
+        ("127.0.0.1:s3cret/x@127.0.0.1/db", "bare @ or /"),
+        ("127.0.0.1:1/s3cret@127.0.0.1/db", "bare @ or /"),
+        ("u:s3cret%zz@127.0.0.1/db", "The password in the source's url holds a %"),
+        ("u:s3cret%ff@127.0.0.1/db", "The password in the source's url holds a %"),
+        ("u:s3cret@127.0.0.1/d%b", "The database in the source's url holds a %"),
+        ("u:s3cret@127.0.0.1:54x2/db", "The port"),
+        ("u:s3cret@127.0.0.1:99999/db", "The port"),
+        ("u:s3cret@127.0.0.1/db?ssl_mode=require", "`ssl_mode`.\nFix: Did you mean sslmode?"),
+        ("u:s3cret@127.0.0.1/db?sslmode", "The options"),
+        ("127.0.0.1:1/x?s3cret=y@127.0.0.1/db", "The options"),
+        ("u:s3cret@[::1/db", "The host"),
     ],
 )
-def test_a_malformed_url_is_not_quoted(url):
-    only_problem(Mirror(None, url), ConfigError)
+def test_a_malformed_url_is_not_quoted_but_its_wrong_part_is_named(tail, named):
+    assert named in str(only_problem(Mirror(None, f"postgresql://{tail}"), ConfigError))
 
 
 def test_a_closed_or_mute_port_is_unreachable():

@@ -6,6 +6,10 @@ from tailrace.errors import ConfigError
 BASE = '[warehouse]\npath = "w"\n[sources.shop]\nurl = "mysql://cdc:hunter2@db/shop"\n'
 
 
+def at(url):
+    return f'[warehouse]\npath = "w"\n[sources.shop]\nurl = "{url}"\n'
+
+
 def loaded(folder, text):
     (folder / "tailrace.toml").write_text(text)
     return load_config(folder / "tailrace.toml")
@@ -38,6 +42,12 @@ def test_patterns_select_tables(tmp_path):
         (BASE + 'commit_interval = "0s"', "above zero"),
         (BASE + 'tables = "orders"', "must be a list"),
         (BASE.replace("mysql", "oracle"), "must start with"),
+        (at("jdbc:oracle:thin:@db:1521/shop"), "must start with"),
+        (at("jdbc:postgresql://db:5432/shop?user=cdc&password=hunter2"), "JDBC. .* postgresql://cdc@db:5432/shop,"),
+        (at("jdbc:mysql:aurora://db/shop"), "JDBC. .* mysql://USER@db/shop,"),
+        (at("postgresql+psycopg2://cdc:hunter2@db/shop"), "SQLAlchemy. .* postgresql://cdc@db/shop,"),
+        (at("mysql+pymysql://cdc:1/hunter2?@db/shop"), "SQLAlchemy. .* mysql://USER@HOST:PORT/DATABASE,"),
+        (BASE + 'password = "hunter2"\npassword_file = "p"', "both password and password_file"),
         (BASE.replace("sources.shop", 'sources."../up"'), "must be a name"),
         (BASE.replace('path = "w"', ""), "warehouse.path is required"),
         (BASE.replace('"w"', '"s3://bucket/w"'), "warehouse needs catalog"),

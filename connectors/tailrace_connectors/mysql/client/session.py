@@ -71,7 +71,7 @@ class StatementFailed(SourceRefused):
     """The server answered a command with an error, and the connection lives on."""
 
     kind = "statement_failed"
-    remedy = "See docs/guides/mysql.md for the settings and grants that Tailrace needs."
+    remedy = "Run `tailrace check`, which names each setting and grant that is missing."
 
     def __init__(self, code: int, message: str) -> None:
         super().__init__(f"MySQL answered with error {code}: {message}")
@@ -107,6 +107,8 @@ class Session:
         may_fall_back = address.tls_optional and (address.names_ssl_mode or not tls_history.was_used)
         try:
             self._connection = _log_in(address, address.tls, may_fall_back=may_fall_back)
+        except TailraceError:
+            raise
         except Exception as error:  # The driver raises anything at all when the other end is not MySQL.
             raise _login_failure(address, error) from None
         # The driver has one timeout for the handshake and for queries, and no public way to change it.
@@ -209,7 +211,7 @@ def _log_in(
             host=address.host,
             port=address.port,
             user=address.user,
-            password=address.password,
+            password=address.password(),
             ssl=tls,
             ssl_disabled=tls is None,
             charset="utf8mb4",
@@ -281,8 +283,8 @@ def _login_remedy(code: int) -> str:
     if code in _ACCOUNT_LOCKED:
         return "Unlock the account with ALTER USER ... ACCOUNT UNLOCK."
     if code in _PASSWORD_EXPIRED:
-        return "Set a new password with ALTER USER ... IDENTIFIED BY, and put it in the url."
+        return "Set a new password with ALTER USER ... IDENTIFIED BY, and give it to the source."
     return (
-        "Check the user and percent-encoded password in the url, that the account may log in from this host,"
-        " and that the url has the TLS options which the account requires."
+        "Check the user and the password (percent-encoded, if it is in the url), that the account may log in from"
+        " this host, and that the url has the TLS options which the account requires."
     )

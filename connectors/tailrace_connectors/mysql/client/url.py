@@ -1,14 +1,19 @@
 """A source's url: where the server is, who logs in, and how far its certificate is checked."""
 
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from tailrace.errors import ConfigError
+from tailrace_connectors.passwords import PLAIN_PASSWORD_HINT, Password, two_passwords
 
 MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 OPTIONS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key")
-_FORM = "Write it as mysql://user:password@host:3306/database, and percent-encode any of @ : / ? # % [ ] within a part."
+_FORM = (
+    "Write it as mysql://USER@HOST:3306/DATABASE, and percent-encode any of @ : / ? # % [ ] within a part."
+    f" {PLAIN_PASSWORD_HINT}"
+)
 
 
 @dataclass(frozen=True)
@@ -16,7 +21,7 @@ class Address:
     host: str
     port: int
     user: str
-    password: bytes = field(repr=False)
+    password: Callable[[], bytes] = field(repr=False)
     database: str
     ssl_mode: str
     tls: ssl.SSLContext | None
@@ -28,15 +33,23 @@ class Address:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def parse_url(url: str) -> Address:
+def parse_url(url: str, separate: Password | None = None) -> Address:
     # A badly escaped password ends up in other parts, so none is quoted until the url is known to be well-formed.
     try:
         parts = urlsplit(url)
+    except ValueError:
+        raise ConfigError("The source's url has a bracket that does not enclose an IPv6 host.", _FORM) from None
+    if "@" in parts.path + parts.query + parts.fragment:
+        cause = "The password in the source's url holds a bare / ? or #, or a later part holds a bare @."
+        raise ConfigError(cause, _FORM)
+    if "#" in url:
+        raise ConfigError("The database or an option in the source's url holds a bare #.", _FORM)
+    try:
         port = parts.port
     except ValueError:
-        raise ConfigError("The source's url has no valid host and port.", _FORM) from None
-    if parts.scheme not in ("mysql", "mariadb") or "#" in url or "@" in parts.path + parts.query:
-        raise ConfigError("The source's url is not a well-formed MySQL url.", _FORM)
+        raise ConfigError("The port in the source's url is not a number up to 65535.", _FORM) from None
+    if separate and parts.password:
+        raise two_passwords()
     user = unquote(parts.username or "")
     host = parts.hostname or ""
     database = unquote(parts.path[1:])
@@ -46,13 +59,12 @@ def parse_url(url: str) -> Address:
     options = _options(parts.query)
     mode = _mode(options)
     tls_optional = mode == "PREFERRED" and options.keys() <= {"ssl-mode"}
-    password = unquote_to_bytes(parts.password or "")
     tls = _tls(mode, options)
     return Address(
         host,
         port or 3306,
         user,
-        password,
+        lambda: separate().encode(errors="surrogateescape") if separate else unquote_to_bytes(parts.password or ""),
         database,
         mode,
         tls,

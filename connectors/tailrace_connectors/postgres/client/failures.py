@@ -30,7 +30,7 @@ class SourceBusy(TailraceError):
 
 class StatementFailed(SourceRefused):
     kind = "statement_failed"
-    remedy = "See the server's log, and docs/guides/postgres.md for the grants and settings that Tailrace needs."
+    remedy = "Read the server's log, and run `tailrace check`, which names each setting and grant that is missing."
     sqlstate = ""
 
 
@@ -80,7 +80,7 @@ def login_failure(error: psycopg.Error, options: Mapping[str, str], *, keeps_tls
     if "password authentication failed" in said or "no password supplied" in said:
         return SourceRefused(
             f"{server} refused the password of {quoted(user)}, or has no such role.",
-            "Correct the user and password in the source's url (percent-encode special characters),"
+            "Correct the user and the password (percent-encoded, if it is in the url),"
             f" or run: ALTER ROLE {quoted(user)} PASSWORD '...';",
         )
     if keeps_tls and re.search(r"SSL was required|SSL error: (?!unexpected eof)|pg_hba\.conf", said):

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 
-from tailrace.errors import ConfigError
+from tailrace_connectors.passwords import Password, two_passwords
 from tailrace_connectors.postgres.client.failures import login_failure
+from tailrace_connectors.postgres.client.url import parse_url
 from tailrace_connectors.source import TlsHistory
 
 _DEFAULT_OPTIONS: Final = {
@@ -25,9 +26,14 @@ _DEFAULT_OPTIONS: Final = {
 class Login:
     url: str = field(repr=False)
     tls: TlsHistory = field(default_factory=TlsHistory)
+    password: Password | None = field(default=None, repr=False)
 
     def connect(self, *, replication: bool) -> psycopg.Connection[Any]:
         options = _DEFAULT_OPTIONS | parse_url(self.url)
+        if self.password:
+            if "password" in options:
+                raise two_passwords()
+            options["password"] = self.password()
         options["client_encoding"] = "UTF8"
         options["replication"] = "database" if replication else "false"
         # Set this at login, or a role's timeout could cancel the statement that pins the other settings.
@@ -60,19 +66,3 @@ def _names_sslmode(options: Mapping[str, str]) -> bool:
         return any(option.keyword == b"sslmode" and option.val not in (None, b"prefer") for option in probe.info)
     finally:
         probe.finish()
-
-
-def parse_url(url: str) -> dict[str, str]:
-    """Return libpq's options. Its own error messages are dropped, because they quote the url."""
-    try:
-        options = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-    except (psycopg.Error, UnicodeError):
-        options = {}
-    # A bare @ or / in a password puts the rest of it into these.
-    spilt = "@" in options.get("host", "") or "@" in url.partition("://")[2].partition("?")[0].partition("/")[2]
-    if not options or spilt or options.get("port", "").strip("0123456789,"):
-        raise ConfigError(
-            "The source's url is not a valid Postgres url, or has an option that libpq does not know.",
-            "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=..., and percent-encode any @ / % in a part.",
-        )
-    return options

@@ -1,0 +1,62 @@
+"""A source's url as libpq's options, or which of its parts is wrong."""
+
+import difflib
+import re
+from urllib.parse import unquote
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from tailrace.errors import ConfigError
+from tailrace_connectors.passwords import PLAIN_PASSWORD_HINT
+
+_FORM = (
+    "Write it as postgresql://USER@HOST:PORT/DATABASE?sslmode=MODE, and percent-encode any of @ / % within a part."
+    f" {PLAIN_PASSWORD_HINT}"
+)
+_PARTS = re.compile(
+    r"\w+://(?:(?P<user>[^:@/]*)(?::(?P<password>[^@/]*))?@)?(?P<host>[^/?]*)(?:/(?P<database>[^?]*))?(?:\?(?P<query>.*))?",
+    re.DOTALL,
+)
+
+
+def parse_url(url: str) -> dict[str, str]:
+    """Return libpq's options. Its own error messages are dropped, because they quote the url."""
+    parts = match.groupdict("") if (match := _PARTS.fullmatch(url)) else {}
+    if "@" in parts.get("host", "") + parts.get("database", ""):
+        raise ConfigError("The user, password or database in the source's url holds a bare @ or /.", _FORM)
+    try:
+        options = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+    except (psycopg.Error, UnicodeError):
+        raise _malformed(parts) from None
+    if not options:
+        raise ConfigError("The source's url names no host and no database.", _FORM)
+    if not all(re.fullmatch(r"\d{0,5}", port, re.ASCII) and int(port or 0) < 2**16 for port in _ports(options)):
+        raise ConfigError("The port in the source's url is not a number up to 65535.", _FORM)
+    return options
+
+
+def _ports(options: dict[str, str]) -> list[str]:
+    return options.get("port", "").split(",")
+
+
+def _malformed(parts: dict[str, str]) -> ConfigError:
+    for part, text in parts.items():
+        if re.search(r"%(?![0-9A-Fa-f]{2})|%00", text) or "\ufffd" in unquote(text):
+            return ConfigError(f"The {part} in the source's url holds a % that does not encode a character.", _FORM)
+        if " " in text:
+            return ConfigError(
+                f"The {part} in the source's url holds a space.", f"Write it as %20. {PLAIN_PASSWORD_HINT}"
+            )
+    known = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
+    query = parts.get("query", "")
+    # With an @ in it, the query may be the rest of a password.
+    for pair in query.split("&") if query and "@" not in query else ():
+        name, *values = pair.split("=")
+        if values and name not in known and pair != "ssl=true":
+            near = difflib.get_close_matches(name, known, n=1)
+            remedy = f"Did you mean {near[0]}?" if near else "Remove it. The url takes only libpq's options."
+            return ConfigError(f"The source's url has the unknown option `{name}`.", remedy)
+    if query:
+        return ConfigError("The options in the source's url are not libpq's NAME=VALUE, joined by &.", _FORM)
+    return ConfigError("The host in the source's url is neither a name nor an IPv6 address in brackets.", _FORM)
