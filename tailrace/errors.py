@@ -15,7 +15,7 @@ class TailraceError(Exception):
     """Its name in logs and metrics. Alerts match on it, so it stays the same when the class is renamed."""
     retry = Retry.MANUAL
     exit_code = 1
-    remedy = "See docs/reference/failures.md."
+    remedy = "Run `tailrace check`, and then `tailrace status`. They name what is wrong, and how to fix it."
 
     def __init__(self, cause: str, remedy: str | None = None) -> None:
         super().__init__(cause)
@@ -35,7 +35,7 @@ class UsageError(TailraceError):
 
 class ConfigError(UsageError):
     kind = "config_error"
-    remedy = "See docs/reference/configuration.md."
+    remedy = "Correct the config, and run `tailrace check`."
 
 
 class RestartNeeded(ConfigError):
@@ -46,18 +46,19 @@ class RestartNeeded(ConfigError):
 
 class SqlError(TailraceError):
     kind = "sql_error"
-    remedy = "See docs/reference/sql.md."
+    remedy = "Correct the statement. SHOW TABLES lists the tables, and DESCRIBE TABLE lists the columns of one."
 
 
 class NotFound(TailraceError):
     """A database, table or version that does not exist."""
 
     kind = "not_found"
+    remedy = "Check the name. SHOW TABLES lists the tables, and DESCRIBE HISTORY lists the versions of one."
 
 
 class AccessDenied(TailraceError):
     kind = "access_denied"
-    remedy = "See docs/guides/permissions.md."
+    remedy = "Ask an admin to GRANT the right."
 
 
 class MasterKeyError(TailraceError):
@@ -130,7 +131,10 @@ class KafkaUnreachable(TailraceError):
 
 class KafkaRefused(TailraceError):
     kind = "kafka_refused"
-    remedy = "Check the user's ACLs and the topic's settings; docs/guides/kafka.md lists what Tailrace needs."
+    remedy = (
+        "Check the topic's settings and the user's ACLs. It needs Read, Write, Create and DescribeConfigs on"
+        " Tailrace's topics, Read on its groups, and Write on its transactional ids."
+    )
 
 
 class KafkaFenced(TailraceError):

@@ -17,7 +17,7 @@ from tailrace.errors import DamagedData, StorageError, TailraceError
 from tailrace.storage.local import LocalStorage
 
 LOCK_SECONDS = 60
-RECOVERY_REMEDY = "If it is lost, restore a backup or run `tailrace catalog recover` (see docs/guides/storage.md)."
+RECOVERY_REMEDY = "If it is lost, restore a backup or run `tailrace catalog recover`."
 
 
 class CatalogDatabase(ABC):

@@ -6,14 +6,14 @@ from tailrace.imports import limits
 
 class BadFile(TailraceError):
     kind = "bad_file"
-    remedy = "Correct the file; nothing was loaded. docs/guides/imports.md lists what can be read."
+    remedy = "Correct the file; nothing was loaded."
 
 
 class LocationRefused(TailraceError):
     """This user may not read from the location, or its server refuses."""
 
     kind = "place_refused"
-    remedy = "See docs/guides/imports.md."
+    remedy = "Check the location and its login, or upload the file to a volume and load it from there."
 
 
 class LocationUnreachable(TailraceError):

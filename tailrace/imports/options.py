@@ -18,7 +18,6 @@ FORMATS = {
     "xlsm": "xlsx",
 }
 """The formats, by name or file extension."""
-_REMEDY = "docs/guides/imports.md lists the options."
 
 
 @dataclass(frozen=True)
@@ -58,12 +57,12 @@ def make_options(given: Mapping[str, str]) -> Options:
         try:
             values[name.lower()] = parse(text)
         except (ValueError, LookupError):
-            raise SqlError(f"{name} must be {expected}.", _REMEDY) from None
+            raise SqlError(f"{name} must be {expected}.", f"Correct {name}, or leave it out.") from None
     options = Options(**values)
     if bool(options.access_key) != bool(options.secret_key) or (options.security_token and not options.access_key):
         raise SqlError("ACCESS_KEY and SECRET_KEY go together, and SECURITY_TOKEN needs both.", "Give both or neither.")
     if options.delimiter in (options.quote, options.escape or options.quote):
-        raise SqlError("DELIMITER must differ from QUOTE and ESCAPE.", _REMEDY)
+        raise SqlError("DELIMITER must differ from QUOTE and ESCAPE.", "Give each a character of its own.")
     return options
 
 

@@ -164,7 +164,12 @@ def test_pages_that_other_files_mention_exist():
         (path, link) for path, text in sources().items() for link in re.findall(r"\bdocs/[\w/-]+\.md(?:#[\w-]+)?", text)
     ]
     searched = {path for path, _ in mentions}
-    assert searched >= {"tailrace/errors.py", "helm/values.yaml", "docker-compose.yml", "monitoring/alerts.yml"}
+    assert searched >= {
+        "tailrace/stream/lifecycle.py",
+        "helm/values.yaml",
+        "docker-compose.yml",
+        "monitoring/alerts.yml",
+    }
     assert [(path, link) for path, link in mentions if not resolves(link, ROOT / "README.md")] == []
 
 

@@ -26,6 +26,7 @@ _TYPES: Final = {
     "timestamptz": pa.timestamp("us", "UTC"),
 }
 _ARGUMENT_COUNTS: Final = dict.fromkeys(_TYPES, 0) | {"decimal": 2, "decimal_text": 2, "bits": 1, "mysql_bits": 1}
+TYPE_FORMS: Final = [name + ("", "(n)", "(p,s)")[count] for name, count in _ARGUMENT_COUNTS.items()]
 
 _BY_CONNECT_TYPE: Final = {
     "boolean": "boolean",

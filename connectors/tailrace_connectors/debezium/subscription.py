@@ -8,7 +8,7 @@ from tailrace.stream.messages import Blocked, SourceTable
 from tailrace.stream.positions import Position
 from tailrace_connectors.debezium.compaction import Gap
 from tailrace_connectors.debezium.decoder import Decoder, UnreadableEvent
-from tailrace_connectors.debezium.encodings import Encoding
+from tailrace_connectors.debezium.encodings import TYPE_FORMS, Encoding
 from tailrace_connectors.debezium.events import EventKind, Parser
 from tailrace_connectors.debezium.table_schema import START_ANEW, TableSchema
 from tailrace_connectors.debezium.topics import Topic, Topics, changelog_prefix_of
@@ -23,7 +23,7 @@ def declared_encodings(source: str, config: DebeziumSourceConfig, table: str) ->
             encodings[column] = Encoding.parse(text)
         except ValueError as error:
             place = f"sources.{source}.table.{table}.columns.{column}"
-            raise ConfigError(f"{place}: {error}.", "Use one of those in docs/guides/debezium.md.") from None
+            raise ConfigError(f"{place}: {error}.", f"Use one of {', '.join(TYPE_FORMS)}.") from None
     return encodings
 
 

@@ -16,9 +16,7 @@ logger = logging.getLogger(__name__)
 
 COSTS = {
     PauseKind.TABLE: "Resuming it will re-read it.",
-    PauseKind.SOURCE: (
-        "Meanwhile a Postgres slot holds the server's log, and a binlog may expire; see docs/guides/monitoring.md."
-    ),
+    PauseKind.SOURCE: ("Meanwhile a Postgres slot holds the server's log, and a binlog may expire."),
     PauseKind.SINK: "Meanwhile its tables keep the files that it still needs.",
 }
 

@@ -41,9 +41,7 @@ _OWNER_KEY = b"owner"
 # Only closed segments are compacted, and this is the smallest size that hosted clusters allow.
 _PROGRESS_OPTIONS = {"cleanup.policy": "compact", "segment.bytes": str(50 * 2**20)}
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
-_TOPIC_REMEDY = (
-    "Check the topic's name, its settings and the user's ACLs; docs/guides/sinks.md lists what a sink needs."
-)
+_TOPIC_REMEDY = "Check the topic's name and settings, and the user's ACLs. A sink needs Create and Write on its topics."
 _PRODUCER_SETTINGS = {
     "partitioner": "murmur2_random",  # This partitions by key as the Java client does.
     "acks": "all",

@@ -96,7 +96,7 @@ class SinkUnreachable(TailraceError):
 
     kind = "sink_unreachable"
     retry = Retry.BACKOFF
-    remedy = "See docs/guides/sinks.md."
+    remedy = "Check that the sink's destination runs and can be reached. Tailrace keeps trying."
 
     def __init__(self, cause: str, remedy: str | None = None, least_pause: float = 0.0) -> None:
         """`least_pause` is how many seconds the destination has asked to be left alone."""
@@ -108,7 +108,7 @@ class SinkRefused(TailraceError):
     """A failure that needs a person. The whole sink is blocked, and is tried again every minute."""
 
     kind = "sink_refused"
-    remedy = "See docs/guides/sinks.md."
+    remedy = "Correct the sink's settings or its rights at the destination, and run `tailrace check`."
 
 
 class EventsRefused(SinkRefused):

@@ -118,8 +118,6 @@ class Transactions:
         for column, count in counts.items():
             if count and (table, column) not in self._warned:
                 self._warned.add((table, column))
-                message = (
-                    "%s: %s has values that do not fit its type, and are clamped or NULL (see docs/reference/types.md)"
-                )
+                message = "%s: %s has values that do not fit its type, and are clamped or NULL"
                 logger.warning(message, TableName(self._set.source, table), column)
             ADJUSTED_VALUES.labels(source=self._set.source, table=table).inc(count)

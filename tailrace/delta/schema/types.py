@@ -209,7 +209,7 @@ def to_delta_type(kind: pa.DataType) -> Any:
         return {"type": "struct", "fields": [_delta_field(column) for column in kind.fields]}
     if kind not in _PRIMITIVE_NAMES:
         raise UnsupportedTable(
-            f"Tailrace cannot store the type {kind}.", "Cast it to a type of docs/reference/types.md."
+            f"Tailrace cannot store the type {kind}.", "Cast it to a type such as VARCHAR, BIGINT, DOUBLE or TIMESTAMP."
         )
     return _PRIMITIVE_NAMES[kind]
 

@@ -109,7 +109,7 @@ def _read_plain_type(cursor: TokenCursor, depth: int) -> pa.DataType:
     if name in ("DECIMAL", "NUMERIC", "DEC"):
         return _read_decimal(cursor)
     if name not in _TYPES:
-        remedy = "Use STRING, or another type of docs/guides/managed-tables.md."
+        remedy = "Use a type such as STRING, BIGINT, DECIMAL(12, 2), DOUBLE, BOOLEAN, DATE, TIMESTAMP or BINARY."
         raise SqlError(f"There is no column type {name}.", did_you_mean(name, [*_TYPES, "DECIMAL"], 0.75) or remedy)
     if name in ("VARCHAR", "CHAR", "VARBINARY", "TIMESTAMP", "DATETIME") and cursor.accept("("):
         cursor.whole_number("a length")

@@ -95,7 +95,7 @@ def read_source(cursor: TokenCursor) -> ImportSource:
 def _read_option(cursor: TokenCursor, given: dict[str, str]) -> None:
     name = next((name for name in import_options.NAMES if cursor.sees(name)), None)
     if name is None:
-        raise cursor.unexpected("an option of docs/guides/imports.md, or `)`")
+        raise cursor.unexpected(f"`)` or one of the options {', '.join(import_options.NAMES)}")
     if name in given:
         raise cursor.error(f"{name} is given twice.", "Leave one out.")
     cursor.position += 1

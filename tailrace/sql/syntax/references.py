@@ -62,7 +62,9 @@ def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]
 
 
 def not_a_query(what: str) -> SqlError:
-    return SqlError(f"{what} is not supported here.", "See docs/reference/sql.md for the statements that there are.")
+    return SqlError(
+        f"{what} is not supported here.", "Read with SELECT, and write with INSERT, UPDATE, DELETE or MERGE."
+    )
 
 
 def _starts(node: Node, tokens: Sequence[Token], numbers: Mapping[int, int]) -> Iterator[int]:

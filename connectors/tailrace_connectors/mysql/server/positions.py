@@ -59,7 +59,8 @@ def locate(session: Session, position: Position) -> tuple[str, int]:
         if 0 <= offset <= size:
             if offset >= 2**32:
                 raise PositionLost(
-                    f"MySQL cannot send {file} from beyond 4 GiB.", "Turn GTIDs on; see docs/guides/mysql.md."
+                    f"MySQL cannot send {file} from beyond 4 GiB.",
+                    "Turn on the server's enforce_gtid_consistency and gtid_mode.",
                 )
             return file, offset
     raise went_backwards()

@@ -100,9 +100,7 @@ class BlockingSnapshot:
             except DuplicateKey:
                 raise UnsupportedTable(
                     f"Two rows of {self.name} have the same key ({', '.join(buffer.key)}) in the table's types.",
-                    "Change the keys that do not fit their type, such as zero dates and infinities"
-                    " (see docs/reference/types.md),"
-                    " or exclude the table.",
+                    "Change the keys that do not fit their type, such as zero dates, or exclude the table.",
                 ) from None
             self._merge.commit(applications, self._description)
 
