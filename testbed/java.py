@@ -29,7 +29,7 @@ def java() -> Path:
 
 def classpath(*coordinates: str) -> str:
     """The jars of these `group:artifact:version` coordinates and of all that they need to run."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tailrace-classpaths"
+    cache = Path.home() / ".cache" / "tailrace-classpaths"
     cache.mkdir(parents=True, exist_ok=True)
     listing = cache / hashlib.sha256(" ".join(coordinates).encode()).hexdigest()[:16]
     with (cache / "lock").open("w") as lock:

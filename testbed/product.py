@@ -46,7 +46,7 @@ class Product:
         self.home = home
         self.config = home / "tailrace.toml"
         self.log = home / "daemon.log"
-        text = '[warehouse]\npath = "warehouse"\n' + ("" if encryption else "encryption = false\n")
+        text = '[warehouse]\npath = "warehouse"\ncache_dir = "cache"\n' + ("" if encryption else "encryption = false\n")
         if url := url or (database.url if database else None):
             text += f'\n[sources.shop]\nurl = "{url}"\n{source_options}\n'
         home.mkdir(parents=True, exist_ok=True)

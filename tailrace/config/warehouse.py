@@ -1,6 +1,9 @@
 """The `[warehouse]` section."""
 
+import contextlib
+import os
 import re
+import tempfile
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -34,6 +37,14 @@ def _endpoint(url: str) -> str:
     return url.rstrip("/")
 
 
+def _default_cache_dir() -> Path:
+    # The XDG specification has a relative path ignored.
+    home = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    with contextlib.suppress(RuntimeError):
+        return (home if home.is_absolute() else Path.home() / ".cache") / "tailrace"
+    return Path(tempfile.gettempdir(), f"tailrace-cache-{os.getuid()}")  # This user has no home folder.
+
+
 Credential = Annotated[str, Field(pattern=r"^[!-~]+$")]
 
 
@@ -62,6 +73,8 @@ class WarehouseConfig(Section):
     encryption: bool = True
     keep_dropped: Duration = Field("7d", validate_default=True)
     key_file: LocalPath = Field("tailrace.key", validate_default=True)
+    cache_dir: LocalPath = Field(default_factory=_default_cache_dir)
+    index_cache_size: ByteSize = Field("32GiB", validate_default=True, ge=0)
     row_cache_size: ByteSize = Field("4GiB", validate_default=True, ge=0)
 
     @property

@@ -33,7 +33,7 @@ class Configs:
         return f"127.0.0.1:{host.link.port if linked else host.server.port}"
 
     def _warehouse(self, options: str = "", *, linked: bool) -> str:
-        text = f'[warehouse]\npath = "{self._bucket or "disk/warehouse"}"\n{options}'
+        text = f'[warehouse]\npath = "{self._bucket or "disk/warehouse"}"\ncache_dir = "cache"\n{options}'
         if self._setup.catalog == "postgres":
             # In clear, so that the link can tell a commit.
             place = f"{self._address('catalog', linked=linked)}/{self._databases['catalog']}?sslmode=disable"
