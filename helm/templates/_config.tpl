@@ -96,7 +96,7 @@ Takes the root and a capture's source.
   {{- range $setting, $value := omit . "url" "headers" "sasl" -}}
     {{- if not (regexMatch (include "tailrace.secretName" $) $setting) }}{{ $parts = append $parts $value }}{{ end -}}
   {{- end -}}
-  {{- $parts = append $parts (dig "sasl" "mechanism" "" .) -}}
+  {{- $parts = append $parts (omit (.sasl | default dict) "username" "password" "client_id" "client_secret") -}}
 {{- end -}}
 {{- include "tailrace.variablesIn" (toRawJson $parts) -}}
 {{- end -}}

@@ -50,12 +50,14 @@
   {{- $found = append $found "Several publishers must see the same files. Set persistence.accessMode: ReadWriteMany, or run one." -}}
 {{- end -}}
 
-{{- $passwords := dict "warehouse.s3.secret_key" (dig "s3" "secret_key" "" $warehouse) "warehouse.s3.security_token" (dig "s3" "security_token" "" $warehouse) "kafka.sasl.password" (dig "sasl" "password" "" $kafka) -}}
+{{- $passwords := dict "warehouse.s3.secret_key" (dig "s3" "secret_key" "" $warehouse) "warehouse.s3.security_token" (dig "s3" "security_token" "" $warehouse) "kafka.sasl.password" (dig "sasl" "password" "" $kafka) "kafka.sasl.client_secret" (dig "sasl" "client_secret" "" $kafka) -}}
 {{- $urls := dict "warehouse.catalog" $warehouse.catalog -}}
 {{- range $kind, $sections := dict "sources" $sources "sinks" $sinks -}}
   {{- range $name, $section := $sections -}}
     {{- $_ := set $urls (printf "%s.%s.url" $kind $name) $section.url -}}
-    {{- $_ := set $passwords (printf "%s.%s.sasl.password" $kind $name) (dig "sasl" "password" "" $section) -}}
+    {{- range $setting := list "password" "client_secret" -}}
+      {{- $_ := set $passwords (printf "%s.%s.sasl.%s" $kind $name $setting) (dig "sasl" $setting "" $section) -}}
+    {{- end -}}
     {{- range $setting, $value := $section -}}
       {{- if regexMatch (include "tailrace.secretName" $) $setting -}}
         {{- $_ := set $passwords (printf "%s.%s.%s" $kind $name $setting) $value -}}

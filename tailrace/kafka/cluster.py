@@ -20,6 +20,7 @@ from tailrace.kafka.topics import TopicAdmin
 
 REQUEST_SECONDS = 15.0
 _LOGIN_ERRORS = {KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED, KafkaError._SSL}
+_NO_TOKEN = "Failed to acquire SASL OAUTHBEARER token"
 _FENCED_ERRORS = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED}
 _REFUSALS = (
     "AUTHORIZATION",
@@ -62,12 +63,14 @@ class Cluster:
         error = self._login_error or error
         self._login_error = None
         cause = f"Kafka at {self.config.bootstrap_servers}: {error.str()}"
-        if error.code() in _LOGIN_ERRORS:
-            return KafkaRefused(cause, f"Check the settings under [{self._section}.tls] and [{self._section}.sasl].")
         if error.code() in _FENCED_ERRORS:
             return KafkaFenced(cause)
         if any(word in error.name() for word in _REFUSALS):
             return KafkaRefused(cause)
+        if problem := self._token_problem(error):
+            return problem
+        if error.code() in _LOGIN_ERRORS:
+            return KafkaRefused(cause, f"Check the settings under [{self._section}.tls] and [{self._section}.sasl].")
         return KafkaUnreachable(cause, KafkaUnreachable.remedy.replace("[kafka]", f"[{self._section}]"))
 
     def partition_counts(self) -> dict[str, int]:
@@ -98,6 +101,24 @@ class Cluster:
 
     def topic_admin(self) -> TopicAdmin:
         return TopicAdmin(AdminClient(self.settings({})), REQUEST_SECONDS)
+
+    def _token_problem(self, error: KafkaError) -> TailraceError | None:
+        """Ask the OIDC provider ourselves. librdkafka reports its outage as a refused login, or as a silent broker."""
+        sasl = self.config.sasl
+        if not (sasl and sasl.is_oidc):
+            return None
+        from tailrace.kafka.oidc import fetch_token
+
+        try:
+            fetch_token(sasl, self._section)
+        except TailraceError as problem:
+            return problem
+        if _NO_TOKEN not in error.str():
+            return None
+        return KafkaUnreachable(
+            "The token endpoint gave Kafka's client no token that it can use.",
+            "If this lasts, check that the provider issues JWTs with the claims sub and exp.",
+        )
 
     def _note_error(self, error: KafkaError) -> None:
         if error.code() in _LOGIN_ERRORS:

@@ -1,4 +1,4 @@
-"""SASL PLAIN sends the password itself. Without TLS it stays on this machine, unless the config allows more."""
+"""SASL PLAIN and OAUTHBEARER send the secret itself. Without TLS it stays on this machine, unless allowed to leave."""
 
 import asyncio
 import logging
@@ -18,19 +18,20 @@ def require_private_login(config: KafkaCluster, section: str) -> None:
     `section` is where the config has these settings.
     """
     sasl = config.sasl
-    if config.tls or not sasl or sasl.mechanism != "PLAIN" or sasl.allow_plaintext:
+    if config.tls or not sasl or sasl.mechanism.startswith("SCRAM") or sasl.allow_plaintext:
         return
     servers = [_address(server, section) for server in config.bootstrap_servers.split(",") if server.strip()]
-    _require_this_machine([host for host, _ in servers], section)
+    _require_this_machine([host for host, _ in servers], sasl, section)
     with ThreadPoolExecutor(1) as thread:  # This one may be running an event loop already.
         advertised = thread.submit(asyncio.run, _advertised_hosts(servers, sasl, section)).result()
-    _require_this_machine(advertised, section)
+    _require_this_machine(advertised, sasl, section)
 
 
-def _require_this_machine(hosts: list[str], section: str) -> None:
+def _require_this_machine(hosts: list[str], sasl: SaslConfig, section: str) -> None:
     if others := [host for host in hosts if not is_this_machine(host)]:
+        secret = "token" if sasl.is_oidc else "password"
         raise ConfigError(
-            f"SASL PLAIN without TLS would send the password in clear to the Kafka broker {others[0]}.",
+            f"SASL {sasl.mechanism} without TLS would send the {secret} in clear to the Kafka broker {others[0]}.",
             f"Add a [{section}.tls] section, or use a SCRAM mechanism."
             f" If you trust the network, set allow_plaintext = true under [{section}.sasl].",
         )
@@ -52,6 +53,8 @@ async def _advertised_hosts(servers: list[tuple[str, int]], sasl: SaslConfig, se
     from aiokafka.errors import KafkaError
     from aiokafka.protocol.metadata import MetadataRequest
 
+    from tailrace.kafka.oidc import TokenProvider
+
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL + 1)  # It would warn of each login on this machine.
     hosts: list[str] = []
     trouble = "It names no broker."
@@ -63,9 +66,10 @@ async def _advertised_hosts(servers: list[tuple[str, int]], sasl: SaslConfig, se
                 client_id="tailrace",
                 request_timeout_ms=_ANSWER_SECONDS * 1000,
                 security_protocol="SASL_PLAINTEXT",
-                sasl_mechanism="PLAIN",
+                sasl_mechanism=sasl.mechanism,
                 sasl_plain_username=sasl.username,
                 sasl_plain_password=sasl.password,
+                sasl_oauth_token_provider=TokenProvider(sasl, section),
             )
             try:
                 hosts += [broker[1] for broker in (await connection.send(MetadataRequest([]))).brokers]

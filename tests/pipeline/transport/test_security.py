@@ -1,5 +1,7 @@
 """TLS and SASL reach every client, and the ACLs that docs/guides/kafka.md lists are enough."""
 
+import time
+
 import pytest
 from confluent_kafka.admin import (
     AclBinding,
@@ -12,7 +14,9 @@ from confluent_kafka.admin import (
 
 from testbed.certificates import Authority
 from testbed.kafka import Kafka
+from testbed.servers import eventually
 from tests.pipeline.transport.rig import KafkaRig
+from tests.pipeline.transport.token_endpoint import CLIENT_SECRET, TokenEndpoint
 
 pytestmark = pytest.mark.parametrize("database", ["mysql"], indirect=True)
 PASSWORD = "s3cret-9d41"
@@ -41,11 +45,16 @@ def broker(authority):
         "ssl.truststore.location": str(authority.certificate),
         "ssl.client.auth": "required",
         "ssl.principal.mapping.rules": "RULE:^CN=(.*)$/$1/",
-        "sasl.enabled.mechanisms": ",".join(MECHANISMS),
+        "sasl.enabled.mechanisms": ",".join([*MECHANISMS, "OAUTHBEARER"]),
+        "connections.max.reauth.ms": "600000",  # With this, a broker hangs up on a client whose token has expired.
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
     }
     for listener in ("sasl_ssl", "sasl_plaintext"):
+        settings[f"listener.name.{listener}.oauthbearer.sasl.jaas.config"] = (
+            "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
+            ' unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";'
+        )
         for mechanism in MECHANISMS:
             plain = f'plain.PlainLoginModule required user_cdc="{PASSWORD}";'
             module = plain if mechanism == "PLAIN" else "scram.ScramLoginModule required;"
@@ -101,3 +110,42 @@ def test_refusals_are_explained(tmp_path, database, broker, authority, orders):
     assert "certificate verify failed" in stranger.problems()
     no_grant = secured(tmp_path / "c", database, broker, authority, "SASL_SSL", "PLAIN", prefix="forbidden")
     assert "ACLs" in no_grant.refusal("sync")
+
+
+@pytest.fixture
+def provider(authority):
+    with TokenEndpoint(authority) as endpoint:
+        yield endpoint
+
+
+def with_oidc(home, database, broker, authority, provider, protocol="SASL_SSL"):
+    extra = f'[kafka.tls]\nca_file = "{authority.certificate}"\n' if protocol == "SASL_SSL" else ""
+    extra += f'[kafka.sasl]\nmechanism = "OAUTHBEARER"\n{provider.settings}'
+    return KafkaRig(home, database, broker, extra, address=broker.addresses[protocol])
+
+
+@pytest.mark.parametrize("protocol", ["SASL_SSL", pytest.param("SASL_PLAINTEXT", marks=pytest.mark.long)])
+def test_every_client_logs_in_with_oidc_and_outlives_its_token(
+    tmp_path, database, broker, authority, orders, provider, protocol
+):
+    provider.lifetime = 6
+    rig = with_oidc(tmp_path, database, broker, authority, provider, protocol)
+    with rig.daemon("run", "--debug") as daemon:
+        rig.await_mirror()
+        last_expiry = max(provider.expiries)
+        eventually(lambda: time.time() > last_expiry + 1)
+        database.execute("CREATE TABLE later (id INT PRIMARY KEY)", "INSERT INTO later VALUES (1)")
+        rig.await_mirror()
+    assert CLIENT_SECRET not in daemon.log()
+
+
+@pytest.mark.long
+def test_a_provider_that_refuses_is_told_from_one_that_is_down(tmp_path, database, broker, authority, provider):
+    rig = with_oidc(tmp_path, database, broker, authority, provider)
+    provider.outage = 503
+    assert "HTTP 503.\nFix: Check that the provider runs" in rig.refusal("check")
+    provider.outage = None
+    rig.reconfigure(CLIENT_SECRET, f"{CLIENT_SECRET}x")
+    message = rig.refusal("check")
+    assert "gave no token (HTTP 401)" in message
+    assert CLIENT_SECRET not in message

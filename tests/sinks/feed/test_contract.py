@@ -235,7 +235,7 @@ def misread_by_the_chart(section):
     """The chart knows a secret only by its name. Return the settings whose names mislead it."""
     template = (ROOT / "helm/templates/_config.tpl").read_text()
     (pattern,) = re.findall(r'define "tailrace.secretName" -}}\n(.+)\n', template)
-    special = ("url", "headers", "sasl.username", "sasl.password")
+    special = ("url", "headers", "sasl.username", "sasl.password", "sasl.client_id", "sasl.client_secret")
     return [
         name
         for name, is_secret in settings_of(section)

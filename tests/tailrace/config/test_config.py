@@ -5,6 +5,12 @@ from tailrace.errors import ConfigError
 
 BASE = '[warehouse]\npath = "w"\n[sources.shop]\nurl = "mysql://cdc:hunter2@db/shop"\n'
 
+OIDC = '"OAUTHBEARER", client_id = "cdc", client_secret = "hunter2"'
+
+
+def sasl(login):
+    return f'{BASE}[kafka]\nbootstrap_servers = "k"\nsasl = {{mechanism = {login}}}'
+
 
 def at(url):
     return f'[warehouse]\npath = "w"\n[sources.shop]\nurl = "{url}"\n'
@@ -38,6 +44,12 @@ def test_patterns_select_tables(tmp_path):
         (BASE + "[sources.shop.table.t]\npartitionby = []", "Did you mean partition_by"),
         (BASE + "[warehous]", "Did you mean warehouse"),
         (BASE + '[kafka]\nbootstrap_server = "k"', "Did you mean bootstrap_servers"),
+        (sasl('"PLAIN", username = "u"'), "kafka.sasl needs password for PLAIN"),
+        (sasl(f'{OIDC}, password = "hunter2"'), "needs token_url for OAUTHBEARER"),
+        (sasl(f'{OIDC}, token_url = "https://id", password = "hunter2"'), "takes no password"),
+        (sasl(f'{OIDC}, token_url = "http://id.example.com/token"'), "client_secret in clear"),
+        (sasl(f'{OIDC}, token_url = "https://a:hunter2@id/token"'), "without a login"),
+        (sasl(f'{OIDC}, token_url = "https://id", extensions = {{a = "b,c=d"}}'), "extensions.a"),
         (BASE + "commit_interval = 5", "with its unit"),
         (BASE + 'commit_interval = "0s"', "above zero"),
         (BASE + 'tables = "orders"', "must be a list"),

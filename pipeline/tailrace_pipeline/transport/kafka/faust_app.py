@@ -10,6 +10,7 @@ import faust
 
 from tailrace.config.kafka import KafkaCluster
 from tailrace.errors import ConfigError
+from tailrace.kafka.oidc import TokenProvider
 from tailrace.kafka.plain_login import require_private_login
 from tailrace_pipeline.transport.kafka.applier import Record
 from tailrace_pipeline.transport.kafka.faust_internals import BareApp, FaustTransport
@@ -76,6 +77,8 @@ def credentials(cluster: KafkaCluster) -> Any:
         except OSError as error:
             raise ConfigError(f"Cannot use the files under [kafka.tls]: {error.strerror}.") from None
     if sasl := cluster.sasl:
+        if sasl.is_oidc:
+            return faust.OAuthCredentials(oauth_cb=TokenProvider(sasl, "kafka"), ssl_context=context)
         login = {"username": sasl.username, "password": sasl.password, "mechanism": sasl.mechanism}
         return faust.SASLCredentials(**login, ssl_context=context)
     return faust.SSLCredentials(context) if context else None
