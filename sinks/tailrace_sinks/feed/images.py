@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.base.json_rows import json_rows
+from tailrace.delta.cdf.backfills import backfilled_rows, is_backfill
 from tailrace.delta.cdf.cursor import Step
 from tailrace.delta.cdf.feed import changes_of
 from tailrace.delta.log.actions import Metadata
@@ -52,6 +53,9 @@ class Images:
 def images_of(step: Step) -> Iterator[Images]:
     if step.commit.bodies("cdc"):
         return _ChangeFiles(step).images()
+    if is_backfill(step.commit):
+        key = key_of(step.after.snapshot.metadata)
+        return (Images(before, after, key) for before, after in backfilled_rows(step.commit, step.after))
     return _added_and_removed(step)
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 import pyarrow as pa
 
 from tailrace.delta.cdf import foreign_commits
+from tailrace.delta.cdf.backfills import backfilled_rows, is_backfill
 from tailrace.delta.files.deletion_vectors import to_rows
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.actions import DataFile, Metadata
@@ -78,6 +79,11 @@ def changes_of(
     if change_files:
         for body in change_files:
             yield from reader.live_rows(DataFile.from_body(body), [*reader.schema.names, CHANGE_TYPE, *extra])
+        return
+    if is_backfill(commit):
+        for before, after in backfilled_rows(commit, reader):
+            yield with_change_type(before, "update_preimage")
+            yield with_change_type(after, "update_postimage")
         return
     removed, added = (_changed_files(commit, kind) for kind in ("remove", "add"))
     if reader.snapshot.metadata.partition_columns and not all(file.partition_values for file in removed.values()):

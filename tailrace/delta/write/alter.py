@@ -1,4 +1,7 @@
-"""Changing a table's columns or partitions in one commit that keeps every row and adds nothing to the feed."""
+"""Changing a table's columns or partitions in one commit that keeps every row.
+
+The commit adds nothing to the feed, unless a new column has a default: see `tailrace.delta.cdf.backfills`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.base.conversions import delta_widens
 from tailrace.delta.log.actions import Metadata
-from tailrace.delta.log.commit_info import Operation
+from tailrace.delta.log.commit_info import BACKFILLED_COLUMNS, Operation
 from tailrace.delta.log.features import WIDENING_PROPERTY
 from tailrace.delta.log.layout import Layout
 from tailrace.delta.log.snapshot import Snapshot
@@ -15,10 +18,23 @@ from tailrace.delta.schema.types import to_schema_string, with_widening
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.transaction import Transaction
 
+_DEFAULTS_BYTES = 8 * 2**20
+"""How much memory the copies of the defaults may take at a time."""
+
 
 class Alter:
-    def __init__(self, table: DeltaTable, snapshot: Snapshot, layout: Layout, kept: Mapping[str, str]) -> None:
-        """`kept` has the earlier name of each column that keeps its values. Any other is NULL in every row."""
+    def __init__(
+        self,
+        table: DeltaTable,
+        snapshot: Snapshot,
+        layout: Layout,
+        kept: Mapping[str, str],
+        defaults: pa.RecordBatch | None = None,
+    ) -> None:
+        """`kept` has the earlier name of each column that keeps its values.
+
+        Any other column gets its value in the one row of `defaults`, or else NULL, in every row.
+        """
         self._table = table
         self._snapshot = snapshot
         self._kept = kept
@@ -28,7 +44,9 @@ class Alter:
         self.dropped = [name for name in earlier.schema.names if name not in kept.values()]
         types = {name: earlier.schema.field(old).type for name, old in kept.items()}
         self._retyped = {name: kind for name, kind in types.items() if kind != layout.schema.field(name).type}
-        self.rewrites_files = bool(snapshot.files) and not self._keeps_files(layout)
+        given = [] if defaults is None else zip(defaults.schema.names, defaults.columns, strict=True)
+        self._defaults: dict[str, pa.Array] = {name: value for name, value in given if not value.null_count}
+        self.rewrites_files = bool(snapshot.files) and (bool(self._defaults) or not self._keeps_files(layout))
         if self._retyped and snapshot.files and not self.rewrites_files:
             self.metadata = self._with_widenings()
 
@@ -39,11 +57,30 @@ class Alter:
 
     def commit(self, applications: Mapping[str, int], description: str) -> Snapshot:
         transaction = Transaction(self._table, self._snapshot, self.metadata)
+        operation = Operation(self._operation(), description=description)
         if self.rewrites_files:
             with transaction.discarded_on_error():
-                transaction.rewrite()
+                if self._defaults:
+                    operation = self._backfill(transaction, operation)
+                else:
+                    transaction.rewrite()
                 transaction.finish_files()
-        return transaction.commit(Operation(self._operation(), description=description), applications)
+        return transaction.commit(operation, applications)
+
+    def _backfill(self, transaction: Transaction, operation: Operation) -> Operation:
+        """Replace every file with one that has the defaults, and return the operation that says so."""
+        step = max(1, _DEFAULTS_BYTES // sum(value.nbytes for value in self._defaults.values()))
+        for file in self._snapshot.files.values():
+            transaction.remove(file)
+            for group in transaction.reader.live_rows(file):
+                for start in range(0, len(group), step):
+                    rows = group.slice(start, step)
+                    for name, value in self._defaults.items():
+                        rows = rows.set_column(rows.schema.get_field_index(name), name, pa.repeat(value[0], len(rows)))
+                    transaction.insert(rows)
+        columns = [self.metadata.physical_names[name] for name in self._defaults]
+        metrics = {"numUpdatedRows": transaction.data.row_count, "numRemovedFiles": len(transaction.removed)}
+        return replace(operation, parameters={BACKFILLED_COLUMNS: columns}, metrics=metrics)
 
     def _keeps_files(self, layout: Layout) -> bool:
         partitions = layout.partition_columns

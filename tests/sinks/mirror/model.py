@@ -173,12 +173,14 @@ def rows_as_bag(rows, schema=SCHEMA):
     return bag(rows_of(pa.Table.from_pylist(rows, schema)))
 
 
-def altered(model, columns, name="t", **types):
-    """`columns` gives each column's earlier name, or None."""
+def altered(model, columns, name="t", defaults=None, **types):
+    """`columns` gives each column's earlier name, or None. `defaults` has the values of new columns."""
     earlier = model.table
     model.last = model.last + 1
     schema = pa.schema({new: types.get(new) or earlier.schema.field(old).type for new, old in columns.items()})
     key = tuple(new for new, old in columns.items() if old in earlier.key)
     model.table = SourceTable(name, schema, key)
-    model.rows = [{new: row.get(old) for new, old in columns.items()} for row in model.rows]
-    return SchemaChange(earlier, model.table, {new: old for new, old in columns.items() if old}, after(model.last))
+    model.rows = [{new: row.get(old) for new, old in columns.items()} | (defaults or {}) for row in model.rows]
+    kept = {new: old for new, old in columns.items() if old}
+    values = defaults and pa.RecordBatch.from_pylist([defaults], pa.schema(map(schema.field, defaults)))
+    return SchemaChange(earlier, model.table, kept, after(model.last), values)

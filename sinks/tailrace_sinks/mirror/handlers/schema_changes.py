@@ -1,7 +1,5 @@
 """Following which tables a source has and what their columns are, without reading them."""
 
-from collections.abc import Mapping
-
 from tailrace.catalog.source_progress import SourceCheckpoint
 from tailrace.stream.hidden_columns import revealed
 from tailrace.stream.lifecycle import NeedsSnapshot, Preparing
@@ -88,7 +86,7 @@ class SchemaChangeHandler:
             recorded = table.source_metadata
             assert recorded
             position = table.position | checkpoint.position | change.position if follows else Position()
-            self._evolve(described, change.columns, recorded.stream, position, recorded.high_watermark)
+            self._evolve(described, change, recorded.stream, position, recorded.high_watermark)
         elif follows and not is_done:
             raise ReplicaDiverged("the log alters a table whose columns were not as stored")
         self._set.continue_from(described.name, checkpoint)
@@ -96,13 +94,13 @@ class SchemaChangeHandler:
     def _evolve(
         self,
         described: SourceTable,
-        kept: Mapping[str, str] | None,
+        change: SchemaChange | None,
         stream: str,
         position: Position,
         high_watermark: Position | None = None,
     ) -> None:
         self._set.progress.require_token()
-        evolution = Evolution(self._registry.open(described.name), self._set.config, described, kept)
+        evolution = Evolution(self._registry.open(described.name), self._set.config, described, change)
         require_unpaused(evolution.snapshot.metadata)
         metadata = evolution.metadata(stream, high_watermark)
         summary = evolution.alter.summary()

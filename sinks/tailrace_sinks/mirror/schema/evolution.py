@@ -1,6 +1,6 @@
 """Giving a stored table the definition that its source now has."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from tailrace.delta.write.alter import Alter
 from tailrace.delta.write.merge import Merge
 from tailrace.delta.write.transaction import Transaction
 from tailrace.stream.hidden_columns import hidden_in
-from tailrace.stream.messages import SourceTable
+from tailrace.stream.messages import SchemaChange, SourceTable
 from tailrace.stream.positions import Position
 from tailrace.stream.source_metadata import SourceMetadata, as_applications, known_table
 from tailrace.warehouse.restore_pause import with_pause
@@ -24,19 +24,17 @@ from tailrace_sinks.mirror.schema.layouts import layout_after
 
 class Evolution:
     def __init__(
-        self, table: DeltaTable, config: SourceConfig, described: SourceTable, kept: Mapping[str, str] | None = None
+        self, table: DeltaTable, config: SourceConfig, described: SourceTable, change: SchemaChange | None = None
     ) -> None:
-        """`kept` gives the earlier name of each column that keeps its values.
-
-        By default they match by name and type.
-        """
+        """`change` says what becomes of each column. Without it, columns match by name and type."""
         self.table = table
         self.snapshot = table.log.snapshot()
         self._described = described
         self._options = config.options_of(described.name)
         metadata = self.snapshot.metadata
         self.earlier = SourceMetadata.of(metadata)
-        self._kept = _kept_by_name(metadata.schema, described) if kept is None else kept
+        self._kept = change.columns if change else _kept_by_name(metadata.schema, described)
+        self._defaults = change.defaults if change else None
         self._layout = layout_after(config, described, metadata, self._kept)
         self.alter = self._planned()
 
@@ -89,7 +87,7 @@ class Evolution:
         return transaction, merge
 
     def _planned(self) -> Alter:
-        alter = Alter(self.table, self.snapshot, self._layout, self._kept)
+        alter = Alter(self.table, self.snapshot, self._layout, self._kept, self._defaults)
         # If a column is newly excluded, rewrite the files, so that its values are gone from them too.
         stored = known_table(self._described.name, self.snapshot)
         excludes_more = stored and hidden_in(self._described).keys() - hidden_in(stored.table).keys()
