@@ -13,12 +13,32 @@ from tailrace.config.source_urls import scheme_problem
 from tailrace.config.values import Duration, LocalPath, Section, matches_any, secret_field, with_files_beside_config
 
 Options = TypeVar("Options")
+_UNSET_URL = "mysql://"
 
 
 def _source_url(url: str, info: ValidationInfo) -> str:
     if problem := scheme_problem(url):
         raise ValueError(problem)
     return with_files_beside_config(url, info)
+
+
+def _for_postgres(name: str, info: ValidationInfo) -> str:
+    url = info.data.get("url", _UNSET_URL)
+    if url != _UNSET_URL and source_kind_of(url.partition("://")[0]) != "postgres":
+        raise ValueError("is only for Postgres")
+    return name
+
+
+def _publication(name: str, info: ValidationInfo) -> str:
+    if not 0 < len(name.encode()) <= 63 or not name.isprintable():
+        raise ValueError("must be a publication's name as pg_publication shows it, of 1 to 63 bytes")
+    return _for_postgres(name, info)
+
+
+def _slot(name: str, info: ValidationInfo) -> str:
+    if not re.fullmatch(r"[a-z0-9_]{1,63}", name):
+        raise ValueError("must be a name of 1 to 63 lower-case letters, digits or _")
+    return _for_postgres(name, info)
 
 
 def _source_type(name: object) -> object:
@@ -66,9 +86,11 @@ class SourceConfig(MayUseKafka):
 class DatabaseSourceConfig(SourceConfig):
     """A source that is chosen by its URL. Its tables can be read at any time, and so re-read and verified."""
 
-    url: Annotated[str, AfterValidator(_source_url)] = secret_field(stand_in="mysql://")
+    url: Annotated[str, AfterValidator(_source_url)] = secret_field(stand_in=_UNSET_URL)
     password: str | None = secret_field(default=None, pattern=r"^[^\x00]*$")
     password_file: LocalPath | None = None
+    publication: Annotated[str, AfterValidator(_publication)] | None = None
+    slot: Annotated[str, AfterValidator(_slot)] | None = None
 
     @model_validator(mode="after")
     def _has_one_password(self) -> Self:
