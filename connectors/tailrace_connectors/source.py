@@ -5,7 +5,7 @@ docs/internals/extending.md says how to add one, and tests/connectors/test_contr
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from tailrace.config.kafka import KafkaConfig
 from tailrace.config.sources import SourceConfig
@@ -13,15 +13,17 @@ from tailrace.errors import TailraceError
 from tailrace.stream.messages import (
     Blocked,
     ChunkMessage,
+    IdentityChange,
     IncrementalStart,
     LogMessage,
+    RereadRequired,
     SchemaChange,
     SnapshotMessage,
     SourceTable,
     StreamStart,
 )
 from tailrace.stream.positions import Position
-from tailrace.stream.state import KnownTable
+from tailrace.stream.state import KnownTable, StreamState
 
 BATCH_BYTES = 4 * 2**20
 """About how much of the wire a connector decodes into one message; a larger row still arrives whole."""
@@ -163,3 +165,14 @@ class Source(Protocol):
 
     def close(self) -> None:
         """Hang up. It is safe to call this on a source that never connected."""
+
+
+@runtime_checkable
+class Forking(Protocol):
+    """A source whose log can fork, after which the same position means other transactions on each branch."""
+
+    def rejoin(self, state: StreamState) -> Sequence[RereadRequired | IdentityChange]:
+        """Take the stream up on the server that `verify_stream` has just accepted. Only the capture calls this.
+
+        Return the messages that must come before any other, or raise PositionLost if a table is past the fork.
+        """

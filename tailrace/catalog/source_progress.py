@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from tailrace.base.stored_names import from_stored, stored_as, to_stored
+from tailrace.base.waits import Wait
 from tailrace.catalog.catalog import Catalog
 from tailrace.catalog.pauses import PauseKind, Pauses
 from tailrace.catalog.schema.pipelines import (
@@ -148,6 +149,7 @@ class SourceProgress:
         self._check_token = check_token
         self._processor_key = f"{source}/process"
         """The key for the fault of a processor behind Kafka, which stops and starts apart from the capture."""
+        self._wait_key = f"{source}/wait"
 
     def require_token(self) -> None:
         with self._catalog.transaction() as connection:
@@ -238,6 +240,14 @@ class SourceProgress:
     def save_processor_fault(self, error: TailraceError | None, *, is_retried: bool = False) -> None:
         fault = SourceFault(error.cause, error.remedy, is_retried, is_retried) if error else None
         self._replace(SOURCE_FAULTS, to_stored(fault) if fault else None, source=self._processor_key)
+
+    def wait(self) -> SourceFault | None:
+        """What the capture is waiting for. A capture that was killed leaves this behind."""
+        return self._fault(self._wait_key)
+
+    def save_wait(self, wait: Wait | None) -> None:
+        stored = to_stored(SourceFault(wait.reason, wait.remedy, is_retried=True, is_passing=True)) if wait else None
+        self._replace(SOURCE_FAULTS, stored, source=self._wait_key)
 
     def _fault(self, key: str) -> SourceFault | None:
         for row in self._rows(SOURCE_FAULTS, key):

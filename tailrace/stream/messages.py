@@ -267,6 +267,12 @@ class StreamStart(WireRecord, frozen=True, tag="StreamStart"):
     reason: str = "the log was joined afresh"
 
 
+class IdentityChange(WireRecord, frozen=True, tag="IdentityChange"):
+    """The stream goes on under another identity, as after a failover. Its positions keep their meaning."""
+
+    identity: str
+
+
 class CapturedTables(WireRecord, frozen=True, tag="Inventory"):
     """The selected tables that the source has now. Any other table has left the stream."""
 
@@ -283,6 +289,7 @@ LogMessage = ChangeBatch | SchemaChange | SchemaWidening | Blocked
 IncrementalMessage = IncrementalStart | ChunkEnd | IncrementalEnd
 Message = (
     StreamStart
+    | IdentityChange
     | CapturedTables
     | RereadRequired
     | SnapshotMessage

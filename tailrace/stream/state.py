@@ -18,6 +18,7 @@ from tailrace.stream.messages import (
     CapturedTables,
     ChangeBatch,
     ChunkEnd,
+    IdentityChange,
     IncrementalEnd,
     IncrementalStart,
     Message,
@@ -47,7 +48,7 @@ class KnownTable(WireRecord, frozen=True, tag="KnownTable"):
 
 class StreamState(Struct, tag_field="type", tag="StreamState"):
     identity: str | None = None
-    """Identifies the source's database, as `StreamStart` gave it. None before the stream's start."""
+    """Identifies the source's database, as the connector last gave it. None before the stream's start."""
     position: Position = field(default_factory=Position)
     tables: dict[str, KnownTable] = field(default_factory=dict)
 
@@ -72,6 +73,8 @@ class StreamState(Struct, tag_field="type", tag="StreamState"):
                 self.position = message.position
                 for name, known in self.tables.items():
                     self.tables[name] = KnownTable(known.table, Position(), transition(known.phase, message))
+            case IdentityChange():
+                self.identity = message.identity
             case CapturedTables():
                 for name in message.dropped:
                     self.tables.pop(name, None)

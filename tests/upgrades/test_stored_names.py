@@ -20,6 +20,8 @@ from tailrace_pipeline.transport.kafka import codec
 
 # Each line has a message as the codec of commit 1609c98 wrote it, and the values that were put into it.
 RELEASED = list(map(json.loads, Path(__file__).with_name("release-0.1.0-messages.jsonl").read_text().splitlines()))
+# The same for the kinds of message that have been added since.
+RELEASED += map(json.loads, Path(__file__).with_name("later-messages.jsonl").read_text().splitlines())
 
 
 def described(value):

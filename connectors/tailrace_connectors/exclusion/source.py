@@ -12,7 +12,9 @@ from tailrace.stream.hidden_columns import revealed
 from tailrace.stream.messages import (
     Blocked,
     ChunkMessage,
+    IdentityChange,
     IncrementalStart,
+    RereadRequired,
     Resume,
     SchemaChange,
     SnapshotMessage,
@@ -22,9 +24,10 @@ from tailrace.stream.messages import (
     StreamStart,
 )
 from tailrace.stream.positions import Position
+from tailrace.stream.state import StreamState
 from tailrace_connectors.exclusion.reader import ExcludingReader, narrowed_rows
 from tailrace_connectors.exclusion.rules import Rules, schema_change_between
-from tailrace_connectors.source import LogReader, Retention, Source
+from tailrace_connectors.source import Forking, LogReader, Retention, Source
 
 Found = SourceTable | SchemaChange | Blocked
 
@@ -66,6 +69,12 @@ class ExcludingSource:
     def verify_stream(self, identity: str, position: Position) -> None:
         self._source.verify_stream(identity, position)
         self._join(position)
+
+    def rejoin(self, state: StreamState) -> Sequence[RereadRequired | IdentityChange]:
+        if not isinstance(self._source, Forking):
+            return ()
+        whole = {name: replace(known, table=revealed(known.table)) for name, known in state.tables.items()}
+        return self._source.rejoin(replace(state, tables=whole))
 
     def head(self) -> Position:
         return self._source.head()

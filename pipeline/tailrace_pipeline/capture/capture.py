@@ -11,6 +11,7 @@ from tailrace.errors import PositionLost
 from tailrace.stream.lifecycle import InIncrementalSnapshot
 from tailrace.stream.messages import RereadRequired, StreamStart
 from tailrace.warehouse.signals import Signals
+from tailrace_connectors.source import Forking
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.scheduler import MAX_TAIL_SECONDS, Scheduler
 from tailrace_pipeline.capture.schema_discovery import DISCOVERY_SECONDS, SchemaDiscovery
@@ -101,6 +102,9 @@ class Capture:
                 # Verify the stream even after a lost position, because the cause may be that a different server now
                 # answers.
                 self._source.verify_stream(self._state.identity, self._state.position)
+                if lost is None and isinstance(self._source, Forking):
+                    for message in self._source.rejoin(self._state):
+                        self._stream.send(message)
             except PositionLost as error:
                 lost = error
             if lost is None:

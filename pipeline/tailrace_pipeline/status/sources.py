@@ -56,6 +56,9 @@ class SourceStatus:
 
     def _of_work(self, warehouse: Warehouse, progress: SourceProgress) -> Status:
         missing = _missing_process(warehouse, progress.source)
+        # A capture that waits has got past whatever last stopped it.
+        if not missing and (wait := progress.wait()) and not progress.processor_fault():
+            return Status(State.PENDING, wait.reason, wait.remedy)
         fault = progress.fault() or (UNRECORDED_FAULT if cannot_write(warehouse, progress.source) else None)
         if fault and not (missing and fault.is_retried):
             return Status(State.RETRYING if fault.is_passing else State.BLOCKED, fault.reason, fault.remedy)
@@ -71,7 +74,7 @@ class SourceStatus:
             phase = found
         status = effective_status(
             phase,
-            source=self.own.state,
+            source=State.STREAMING if self.own.state is State.PENDING else self.own.state,
             pause=_status_of(self._table_pauses.get(name)) or self._source_pause,
             is_resync_asked=name in self._resyncing,
             is_ahead=is_ahead(self.entries.get(name), self.checkpoint),

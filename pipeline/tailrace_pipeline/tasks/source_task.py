@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
+from tailrace.base import waits
 from tailrace.base.cancellation import CancelScope
 from tailrace.base.retries import is_transient
 from tailrace.catalog.pauses import PauseKind
@@ -18,6 +19,7 @@ from tailrace_pipeline.capture.capture import Capture
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.snapshot_progress import SnapshotMeter
 from tailrace_pipeline.capture.sources import open_source, tls_history
+from tailrace_pipeline.capture.wait_recorder import WaitRecorder
 from tailrace_pipeline.runtime.pause_watcher import PauseWatcher
 from tailrace_pipeline.runtime.run_mode import RunMode
 from tailrace_pipeline.runtime.standby import POLL_SECONDS
@@ -66,13 +68,17 @@ class SourceTask:
     def _capture(self, open_transport: Callable[[], Transport], mode: RunMode, stop: CancelScope) -> None:
         config = self.warehouse.config
         meter = SnapshotMeter(self.progress)
+        recorder = WaitRecorder(self.progress)
         exemptions = Exemptions(self.warehouse.storage, self.name, records=True)
 
         def watch(message: Message) -> None:
             meter.watch(message)
+            recorder.expire()
             self._watch(message)
 
         with (
+            contextlib.closing(recorder),
+            waits.reported_to(recorder.record),
             # Open the transport first, so that it can connect to Kafka while the connector is being imported.
             contextlib.closing(open_transport()) as transport,
             contextlib.closing(open_source(config, self.name, self.warehouse.id, self.tls, exemptions)) as source,

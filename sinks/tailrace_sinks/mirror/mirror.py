@@ -13,6 +13,7 @@ from tailrace.stream.messages import (
     CapturedTables,
     ChangeBatch,
     ChunkEnd,
+    IdentityChange,
     IncrementalEnd,
     IncrementalStart,
     Message,
@@ -40,13 +41,13 @@ from tailrace_sinks.mirror.table_set import TableSet
 from tailrace_sinks.mirror.transactions import Transactions
 
 _REDEFINES = StreamStart | SnapshotEnd | IncrementalStart | IncrementalEnd | Resume | SchemaChange | SchemaWidening
-_COMMIT_BEFORE = _REDEFINES | CapturedTables | RereadRequired | SnapshotStart | Blocked
+_COMMIT_BEFORE = _REDEFINES | IdentityChange | CapturedTables | RereadRequired | SnapshotStart | Blocked
 """The mirror commits before these messages, because they act on tables that must hold all earlier changes.
 
 `Blocked` is among them because blocking a table discards its pending changes. A changelog-only table has no re-read
 that could bring those back, and reading its log again would only end at the same error.
 """
-_COMMIT_AFTER = _REDEFINES | SignalAck
+_COMMIT_AFTER = _REDEFINES | IdentityChange | SignalAck
 """The checkpoint is saved directly after these. So after a crash, Kafka repeats at most this one message to a table."""
 
 
@@ -187,6 +188,8 @@ class Mirror:
             case IncrementalEnd():
                 self._snapshots.end_incremental(message)
                 failpoint("incremental-snapshot-end")
+            case IdentityChange(identity):
+                self._reached = replace(reached, identity=identity)
             case CapturedTables():
                 self._schema_changes.take_captured_tables(message)
             case SchemaChange():
