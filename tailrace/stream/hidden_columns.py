@@ -11,11 +11,13 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tailrace.delta.schema.types import from_schema_string, to_schema_string
+from tailrace.stream.conditions import Unknown
 from tailrace.stream.messages import SourceTable
 
 Hidden = Mapping[str, bool]
 """The excluded columns. One maps to True if it is excluded only because it is a listed column under a new name."""
 
+PARTITIONED_BY_EXCLUDED = "it is partitioned by an excluded column"
 _START = '{"hidden_columns":'
 
 
@@ -26,7 +28,16 @@ def narrowed(whole: SourceTable, hidden: Hidden) -> SourceTable:
     types = to_schema_string(pa.schema([column for column in whole.schema if column.name in hidden]))
     document = {"hidden_columns": marks, "types": types, "definition": whole.definition}
     schema = pa.schema([column for column in whole.schema if column.name not in hidden])
-    return replace(whole, schema=schema, definition=json.dumps(document, separators=(",", ":")))
+    return _without_bounds(replace(whole, schema=schema, definition=json.dumps(document, separators=(",", ":"))))
+
+
+def _without_bounds(table: SourceTable) -> SourceTable:
+    """Leave out the partitions' bounds if they are values of an excluded column."""
+    partitioning = table.partitioning
+    if partitioning is None or set(partitioning.columns) <= set(table.schema.names):
+        return table
+    stale = table.stale and replace(table.stale, rows=Unknown(PARTITIONED_BY_EXCLUDED))
+    return replace(table, partitioning=replace(partitioning, bounds=""), stale=stale)
 
 
 def revealed(table: SourceTable) -> SourceTable:

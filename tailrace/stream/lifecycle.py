@@ -162,7 +162,7 @@ def transition(phase: Phase, event: Event) -> Phase:
             return InIncrementalSnapshot(reason, progress.after(end))
         case InIncrementalSnapshot(), IncrementalEnd():
             return Streaming()
-        case InIncrementalSnapshot(), SchemaChange():
+        case InIncrementalSnapshot(), SchemaChange(only_partitions=False):
             return Pending(ALTERED_DURING_SNAPSHOT)
 
         case Streaming() | InIncrementalSnapshot(), MissedChanges(reason):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from msgspec import field
 from numpy.typing import NDArray
 
+from tailrace.stream.conditions import Condition
 from tailrace.stream.positions import Position, TransactionId
 from tailrace.stream.reasons import Cause
 from tailrace.stream.wire import WireRecord
@@ -29,6 +30,24 @@ Equality = Literal["exact", "padded", "folded"]
 """How a source compares text: exactly, ignoring trailing spaces, or also ignoring letter case and accents."""
 
 
+class Partitioning(WireRecord, frozen=True, tag="Partitioning"):
+    """How the source divides a table. It is remembered because a dropped partition takes its bounds with it."""
+
+    columns: tuple[str, ...]
+    bounds: str
+    """In a form that only the connector reads. It is empty if one of the columns is excluded. Holds row values."""
+
+
+class StalePart(WireRecord, frozen=True, tag="StalePart"):
+    """A part of a table that must be read again, while the rest of the table goes on following the log."""
+
+    rows: Condition
+    """The copy's rows that may be wrong. The log's changes to such rows are not applied."""
+    partitions: tuple[str, ...]
+    """Where the source has exactly those rows, in a form that only the connector reads."""
+    reason: str
+
+
 class SourceTable(WireRecord, frozen=True, tag="SourceTable"):
     name: str
     """The table's name in the warehouse."""
@@ -44,6 +63,9 @@ class SourceTable(WireRecord, frozen=True, tag="SourceTable"):
     The origins of the table's transactions start with this text, and those of other tables do not. Such a log may lack
     its start or repeat itself, so an UPDATE is an upsert, and a DELETE may find no row.
     """
+    partitioning: Partitioning | None = None
+    stale: StalePart | None = None
+    """These two hold row values, and are stored encrypted."""
 
     def own_part(self, position: Position) -> Position:
         return Position(tuple(span for span in position.spans if span.origin.startswith(self.changelog_prefix)))
@@ -107,6 +129,8 @@ class Cascade(WireRecord, frozen=True, tag="Cascade"):
 class Truncate(WireRecord, frozen=True, tag="Truncate"):
     table: str
     transaction: TransactionId
+    part: Condition | None = None
+    """Set if only the rows that meet this condition are gone."""
 
 
 class UnloggedChange(WireRecord, frozen=True, tag="Unexplained"):
@@ -192,6 +216,15 @@ class VerifyPart(WireRecord, frozen=True, tag="Check"):
     part: SnapshotStart | IncrementalStart | SnapshotRows | SnapshotEnd | ChunkEnd | IncrementalEnd
 
 
+class PartRead(WireRecord, frozen=True, tag="PartRead"):
+    """A message of a blocking snapshot of only the table's stale part. The rest of the table streams meanwhile.
+
+    The end comes once the stream has passed its high watermark. A SchemaChange then ends the part's staleness.
+    """
+
+    message: SnapshotStart | SnapshotRows | SnapshotEnd
+
+
 class SignalAck(WireRecord, frozen=True, tag="Receipt"):
     """The capture has done its part for this signal, and all the messages for it came before this one."""
 
@@ -225,6 +258,10 @@ class SchemaChange(WireRecord, frozen=True, tag="Alteration"):
 
     A new column that it lacks is NULL in those rows. These are row values, so they must never be stored in clear.
     """
+    removed: Condition | None = None
+    """The rows that left the table with their partitions, by the columns of `earlier`."""
+    only_partitions: bool = False
+    """Whether the name and the columns stay just as they were, so that an incremental snapshot can go on."""
 
 
 class Resume(WireRecord, frozen=True, tag="Resume"):

@@ -4,18 +4,25 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
+
 from tailrace.base import formats
 from tailrace.base.stored_names import from_stored, stored_as, to_stored
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.snapshot import Snapshot
-from tailrace.stream.messages import SourceTable
+from tailrace.delta.table import DeltaTable
+from tailrace.stream.messages import Partitioning, SourceTable, StalePart
 from tailrace.stream.positions import Position, Span
 from tailrace.stream.state import KnownTable
 
 _PROPERTY = "tailrace.origin"
+_PARTITIONS_PURPOSE = "source partitions"
+_Partitions = tuple[Partitioning | None, StalePart | None]
 
 
-@stored_as("stream", "key", "definition", "partition_by", high_watermark="ceiling", changelog_prefix="own_log")
+@stored_as(
+    "stream", "key", "definition", "partition_by", "partitions", high_watermark="ceiling", changelog_prefix="own_log"
+)
 @dataclass(frozen=True)
 class SourceMetadata:
     """Written by each snapshot and schema change, as a table property."""
@@ -31,6 +38,8 @@ class SourceMetadata:
     changelog_prefix: str = ""
     partition_by: tuple[str, ...] = ()
     """The partition columns as the config named them. They may have been renamed since."""
+    partitions: str = ""
+    """The source's partitioning and the stale part, as `stored_partitions` gives them."""
 
     @classmethod
     def of(cls, metadata: Metadata) -> "SourceMetadata | None":
@@ -54,15 +63,38 @@ class SourceMetadata:
             **to_stored(self),
             "ceiling": self.high_watermark.to_json(),
         }
+        if not self.partitions:
+            del document["partitions"]
         return {_PROPERTY: json.dumps(document, separators=(",", ":"))}
 
 
-def known_table(name: str, snapshot: Snapshot) -> KnownTable | None:
+def stored_partitions(described: SourceTable, table: DeltaTable, metadata: Metadata) -> str:
+    """Return the text to store, which is encrypted like the table. It changes only if its content does."""
+    partitions = described.partitioning, described.stale
+    if not any(partitions):
+        return ""
+    if (earlier := SourceMetadata.of(metadata)) and _opened(earlier.partitions, table, metadata) == partitions:
+        return earlier.partitions
+    document = msgspec.json.encode(partitions)
+    key = table.key_for(metadata)
+    return key.encrypt_to_text(document, _PARTITIONS_PURPOSE) if key else document.decode()
+
+
+def _opened(stored: str, table: DeltaTable, metadata: Metadata) -> _Partitions:
+    if not stored:
+        return None, None
+    key = table.key_for(metadata)
+    return msgspec.json.decode(key.decrypt_text(stored, _PARTITIONS_PURPOSE) if key else stored, type=_Partitions)
+
+
+def known_table(name: str, table: DeltaTable, snapshot: Snapshot) -> KnownTable | None:
     """Return what this Delta snapshot records about the source's table. Return None if it was never read."""
     if not (stored := SourceMetadata.of(snapshot.metadata)):
         return None
-    table = SourceTable(name, snapshot.metadata.schema, stored.key, stored.definition, stored.changelog_prefix)
-    return KnownTable(table, from_applications(stored.stream, snapshot.applications))
+    metadata = snapshot.metadata
+    partitions = _opened(stored.partitions, table, metadata)
+    described = SourceTable(name, metadata.schema, stored.key, stored.definition, stored.changelog_prefix, *partitions)
+    return KnownTable(described, from_applications(stored.stream, snapshot.applications))
 
 
 def as_applications(stream: str, position: Position) -> dict[str, int]:

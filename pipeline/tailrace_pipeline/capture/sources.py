@@ -68,7 +68,8 @@ def tls_history(storage: Storage, source: str, *, records: bool) -> TlsHistory:
 
 
 def stored_table(warehouse: Warehouse, entry: TableEntry) -> KnownTable | None:
-    return known_table(entry.name, warehouse.open_table(entry).log.snapshot())
+    table = warehouse.open_table(entry)
+    return known_table(entry.name, table, table.log.snapshot())
 
 
 def stored_tables(warehouse: Warehouse, source: str) -> dict[str, SourceTable]:

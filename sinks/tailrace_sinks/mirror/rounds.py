@@ -67,11 +67,11 @@ class Rounds:
         return self._point
 
     def _streaming(self) -> dict[str, TableWriter]:
-        """Return the streaming tables, by id."""
+        """Return the streaming tables, by id. One with a stale part stands at no position, and is left out."""
         tables = self._set.tables
         states = self._set.states
         registry = self._set.registry
-        return {registry.id_of(name): table for name, table in tables.items() if states.is_streaming(name)}
+        return {registry.id_of(name): it for name, it in tables.items() if states.is_streaming(name) and not it.stale}
 
 
 def _of(table_ids: Iterable[str], versions: Mapping[str, int]) -> dict[str, int]:

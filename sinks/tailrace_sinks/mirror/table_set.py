@@ -20,6 +20,7 @@ from tailrace_sinks.mirror.merge.pending import PendingChanges
 from tailrace_sinks.mirror.schema.layouts import layout_after
 from tailrace_sinks.mirror.snapshot.blocking import BlockingSnapshot
 from tailrace_sinks.mirror.snapshot.incremental import IncrementalSnapshot
+from tailrace_sinks.mirror.snapshot.part import PartSnapshot
 from tailrace_sinks.mirror.states import TableStates
 from tailrace_sinks.mirror.table_registry import TableRegistry, how_to_rebuild
 from tailrace_sinks.mirror.table_writer import TableWriter
@@ -48,6 +49,8 @@ class TableSet:
         self.states = TableStates(progress)
         self.registry = TableRegistry(warehouse, self.source)
         self.tables: dict[str, TableWriter] = {}
+        self.parts: dict[str, PartSnapshot] = {}
+        """The snapshots of stale parts that are under way, by table."""
         self._transient: BlockingSnapshot | Comparison | None = None
 
     @property
@@ -122,7 +125,12 @@ class TableSet:
 
     def transient_changes(self) -> list[PendingChanges]:
         """Return the buffers of the blocking snapshot or comparison, which an ordinary commit does not empty."""
-        return [self._transient.rows, self._transient.later] if self._transient else []
+        works = [*self.parts.values(), *([self._transient] if self._transient else [])]
+        return [changes for work in works for changes in (work.rows, work.later)]
+
+    def abandon_part(self, name: str) -> None:
+        if part := self.parts.pop(name, None):
+            part.abandon()
 
     def abandon_transient(self, name: str | None = None) -> None:
         """Abandon the blocking snapshot or comparison of that table, or of any."""
@@ -137,6 +145,7 @@ class TableSet:
             table.incremental = None
             table.pending.clear()
             self.give_up_onward(name, actions)
+        self.abandon_part(name)
         self.abandon_transient(name)
 
     def interrupt(self, name: str, event: Event) -> None:

@@ -17,14 +17,15 @@ from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import UnsupportedTable
 from tailrace.index.key_index import KeyIndex
 from tailrace.index.row_cache import RowCache
-from tailrace.stream.messages import RowChanges, Truncate
+from tailrace.stream.messages import RowChanges, StalePart, Truncate
 from tailrace.stream.positions import Position, TransactionId
 from tailrace.stream.source_metadata import SourceMetadata, as_applications, known_table
 from tailrace.warehouse.consistent_reads import ROUND_APPLICATION
 from tailrace.warehouse.restore_pause import require_unpaused
-from tailrace_sinks.mirror.merge.applier import IfRowMissing, MergeApplier
+from tailrace_sinks.mirror.merge.applier import IfRowMissing, MergeApplier, delete_stored
 from tailrace_sinks.mirror.merge.commit_retry import retry_after_compaction, table_lock
 from tailrace_sinks.mirror.merge.net_changes import AdjustedKey, ReplicaDiverged
+from tailrace_sinks.mirror.merge.parts import stored_inside
 from tailrace_sinks.mirror.merge.pending import PendingChanges
 from tailrace_sinks.mirror.snapshot.incremental import IncrementalSnapshot
 
@@ -44,7 +45,7 @@ class TableWriter:
         self.table = table
         self.snapshot = table.log.snapshot()
         self.source_metadata = SourceMetadata.of(self.snapshot.metadata)
-        known = known_table(name, self.snapshot)
+        known = known_table(name, table, self.snapshot)
         self.source_table = known.table if known else None
         """The table's definition, as of its last snapshot or schema change."""
         self.position = known.position if known else Position()
@@ -61,6 +62,7 @@ class TableWriter:
         self._has_met_action = False
         self._index: KeyIndex | None = None
         self._cache = cache
+        self._part_description: str | None = None
         # An earlier writer may still be running. Suppose that our changes cancel each other out, so that we commit
         # nothing. That writer could then commit the first half of them, and nobody would commit the second. So our
         # first commit is made even if it is empty, which makes that writer's commit conflict.
@@ -69,6 +71,10 @@ class TableWriter:
     @property
     def is_changelog_only(self) -> bool:
         return bool(self.source_metadata and self.source_metadata.changelog_prefix)
+
+    @property
+    def stale(self) -> StalePart | None:
+        return self.source_table.stale if self.source_table else None
 
     @property
     def is_exact(self) -> bool:
@@ -167,6 +173,14 @@ class TableWriter:
         self.pending.clear()
         self.position |= position
 
+    def commit_part(self, position: Position, description: str, *, deletion_vectors: bool) -> None:
+        """Commit pending changes that replace the stale part. They come from its snapshot, so they are upserts."""
+        self._part_description = description
+        try:
+            self.commit(position, deletion_vectors=deletion_vectors)
+        finally:
+            self._part_description = None
+
     def sweep(self, *, deletion_vectors: bool) -> None:
         """End an incremental snapshot, by deleting the rows that it did not come across."""
         if (incremental := self.incremental) and incremental.sweeps:
@@ -210,8 +224,16 @@ class TableWriter:
     def _apply_pending(self, merge: Merge) -> None:
         if not (buffer := self.pending.buffer):
             return
-        if_missing = IfRowMissing.SKIP if self.incremental else IfRowMissing.NULL if self.is_changelog_only else None
-        applier = MergeApplier(buffer, self.index(), merge, if_missing, exact=self.is_exact)
+        reader = Reader(self.table, self.snapshot) if buffer.replaces_part else None
+        if reader and buffer.replaces_part and not buffer.count:  # This needs no key index.
+            places = stored_inside(reader, buffer.replaces_part)
+            are_whole = all(len(numbers) == file.live_rows for file, numbers in places)
+            if not (are_whole and merge.remove_files(file for file, _ in places)):
+                delete_stored(reader, places, (), merge)
+            return
+        has_snapshot_rows = self.incremental or (self._part_description and self._key)
+        if_missing = IfRowMissing.SKIP if has_snapshot_rows else IfRowMissing.NULL if self.is_changelog_only else None
+        applier = MergeApplier(buffer, self.index(), merge, if_missing, exact=self.is_exact, reader=reader)
         for column, count in applier.unknown_values().items():
             if count:
                 self._report_missing_values(column, count)
@@ -230,6 +252,7 @@ class TableWriter:
     def _commit(self, merge: Merge, position: Position, timestamp: int | None) -> None:
         assert self.source_metadata
         description = self.incremental.description if self.incremental else "Changes from the source's log"
+        description = self._part_description or description
         applications = as_applications(self.source_metadata.stream, self.position | position)
         if timestamp and timestamp <= self.snapshot.timestamp:
             applications[ROUND_APPLICATION] = timestamp

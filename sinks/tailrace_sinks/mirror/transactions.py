@@ -10,6 +10,7 @@ from tailrace.stream.messages import Cascade, ChangeBatch, RowChanges, SnapshotR
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Reason
 from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
+from tailrace_sinks.mirror.handlers.parts import PartHandler
 from tailrace_sinks.mirror.handlers.snapshots import SnapshotHandler
 from tailrace_sinks.mirror.merge.pending import PendingChanges
 from tailrace_sinks.mirror.table_set import TableSet
@@ -28,6 +29,7 @@ class Transactions:
         self._set = tables
         self._cascades = cascades
         self._snapshots = snapshots
+        self._parts = PartHandler(tables)
         self._is_open = False
         self._touched: set[str] = set()
         self._ordinal = 0
@@ -68,18 +70,21 @@ class Transactions:
 
     def end(self) -> None:
         self._is_open = False
-        for pending in self.waiting():
+        for pending in self._logged():
             pending.mark_whole()
 
     def roll_back(self) -> None:
         if self._is_open:
             self._set.abandon_transient()
-            for pending in self.waiting():
+            for pending in self._logged():
                 pending.drop_unfinished()
         self._is_open = False
 
     def note_committed(self) -> None:
         self._touched.clear()
+
+    def _logged(self) -> list[PendingChanges]:
+        return [*self.waiting(), *(part.later for part in self._set.parts.values())]
 
     def _take_change(self, event: RowChanges | Truncate) -> None:
         name = event.table
@@ -90,7 +95,7 @@ class Transactions:
             self._touched.add(name)
             if isinstance(event, Truncate):
                 self._set.give_up_onward(name, table.pending.actions)
-            table.add(event, self._ordinal)
+            table.add(self._parts.divert(table, event), self._ordinal)
             if comparison and comparison.table is table:
                 comparison.add(event)
         elif follower := self._set.follower(name):

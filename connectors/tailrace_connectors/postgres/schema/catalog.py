@@ -18,10 +18,10 @@ WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence <> 't'
 
 # A catalog row's xmin changes whenever the row does, so it also shows a change that was undone since.
 _DETAILS: Final = """
-WITH RECURSIVE tree (root, oid, attachment) AS (
-    SELECT root, root, '' FROM unnest($1::oid[]) root
+WITH RECURSIVE tree (root, oid, parent_oid, attachment) AS (
+    SELECT root, root, 0::oid, '' FROM unnest($1::oid[]) root
     UNION ALL
-    SELECT root, inhrelid, attachment || '/' || i.xmin::text
+    SELECT root, inhrelid, inhparent, attachment || '/' || i.xmin::text
     FROM tree JOIN pg_class parent ON parent.oid = tree.oid AND relkind = 'p'
     JOIN pg_inherits i ON inhparent = tree.oid AND NOT inhdetachpending
 ), generating (oid) AS (
@@ -44,6 +44,19 @@ SELECT (
         'dropped', ARRAY(SELECT json_build_array(attnum, xmin::text::int8) FROM pg_attribute
                          WHERE attrelid = c.oid AND attisdropped),
         'attachment', attachment, 'user', current_user,
+        -- Given the table's OID, pg_get_expr would wait for its lock.
+        'parent', parent_oid::int8, 'bound', coalesce(pg_get_expr(relpartbound, 0), ''),
+        'strategy', coalesce((SELECT partstrat::text FROM pg_partitioned_table WHERE partrelid = c.oid), ''),
+        'partition_key', ARRAY(
+            SELECT json_build_array(
+                coalesce((SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = partattrs[place]), ''),
+                coalesce((SELECT opcname FROM pg_opclass
+                          WHERE oid = partclass[place] AND opcnamespace = 'pg_catalog'::regnamespace), ''),
+                collisdeterministic IS TRUE, (collname IN ('C', 'POSIX', 'ucs_basic')) IS TRUE,
+                -- The hash is another on a big-endian server.
+                getdatabaseencoding() = 'UTF8' AND hashtext('a') = 1075015857)
+            FROM pg_partitioned_table CROSS JOIN generate_series(0, partnatts - 1) place
+            LEFT JOIN pg_collation k ON k.oid = partcollation[place] WHERE partrelid = c.oid ORDER BY place),
         'may_publish', $2::text = $4::text AND pg_has_role(relowner, 'USAGE'),
         'rows_hidden', relrowsecurity AND row_security_active(c.oid),
         -- These two are NULL for what has just been dropped.
@@ -151,6 +164,13 @@ class Relation:
     """An offset of the log past all the DDL that shows here."""
     attachment: str
     """Changes when a partition is detached and attached again."""
+    parent: int
+    bound: str
+    """The OID of a partition's parent, and its bound as in CREATE TABLE."""
+    strategy: str
+    partition_key: list[tuple[str, str, bool, bool, bool]]
+    """For each part, its column, its built-in operator class, whether text is equal and whether it is sorted by its
+    bytes, and whether those are UTF-8 on a little-endian server."""
     membership: str | None
     """Changes when the table leaves our publication and joins it again, or the publication's options change."""
     publication: str | None

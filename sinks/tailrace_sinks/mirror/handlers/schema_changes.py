@@ -1,6 +1,8 @@
 """Following which tables a source has and what their columns are, without reading them."""
 
+from tailrace.base.failpoints import failpoint
 from tailrace.catalog.source_progress import SourceCheckpoint
+from tailrace.stream.conditions import Condition
 from tailrace.stream.hidden_columns import revealed
 from tailrace.stream.lifecycle import NeedsSnapshot, Preparing
 from tailrace.stream.messages import Blocked, CapturedTables, Resume, SchemaChange, SourceTable
@@ -85,11 +87,21 @@ class SchemaChangeHandler:
         if fits and not (is_done and change.position.spans and table.position.includes(change.position)):
             recorded = table.source_metadata
             assert recorded
+            if change.removed and follows:
+                self._remove(described.name, change.removed, checkpoint)
             position = table.position | checkpoint.position | change.position if follows else Position()
             self._evolve(described, change, recorded.stream, position, recorded.high_watermark)
         elif follows and not is_done:
             raise ReplicaDiverged("the log alters a table whose columns were not as stored")
         self._set.continue_from(described.name, checkpoint)
+
+    def _remove(self, name: str, rows: Condition, checkpoint: SourceCheckpoint) -> None:
+        """Delete the rows of partitions that are gone. If a crash comes before the new definition, it is done again."""
+        table = self._set.tables[name]
+        table.pending.empty_part(rows)
+        description = "Partitions were removed at the source"
+        table.commit_part(checkpoint.position, description, deletion_vectors=self._set.config.deletion_vectors)
+        failpoint("table-commit")
 
     def _evolve(
         self,
@@ -115,4 +127,4 @@ class SchemaChangeHandler:
 
 
 def _shape(table: SourceTable) -> object:
-    return table.schema, table.key, table.definition
+    return table.schema, table.key, table.definition, table.partitioning, table.stale

@@ -9,12 +9,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailrace.base.fingerprints import keys_of, same_rows
+from tailrace.delta.files.reader import Reader
 from tailrace.delta.files.row_sizes import Sizes
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.write.merge import Places
 from tailrace.index.key_index import KeyIndex
 from tailrace.index.key_map import NONE, Ids
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged, reduce, reduce_upserts
+from tailrace_sinks.mirror.merge.parts import inside, stored_inside
 from tailrace_sinks.mirror.merge.row_buffer import RowBuffer
 
 SLICE_BYTES = 16 * 2**20
@@ -48,7 +50,8 @@ class MergeApplier:
     for the stored rows, and any disagreement about whether a row exists means that the copy has diverged.
 
     With `if_missing`, the changes are upserts. If the buffer replaces the table, every stored row that no image matches
-    is deleted, which is how a re-read comes to commit only its difference.
+    is deleted, which is how a re-read comes to commit only its difference. If it replaces a part, the same goes for the
+    stored rows of that part, which are found through `reader`.
     """
 
     def __init__(
@@ -59,11 +62,13 @@ class MergeApplier:
         if_missing: IfRowMissing | None = None,
         *,
         exact: bool,
+        reader: Reader | None = None,
     ) -> None:
+        self._reader = reader
         self._buffer = buffer
         self._index = index
         self._merge = merge
-        self._exact = exact and not (buffer.replaces_table or if_missing)
+        self._exact = exact and not (buffer.replaces_table or buffer.replaces_part or if_missing)
         self._net = reduce_upserts(buffer, lambda keys: index.find(keys) != NONE) if if_missing else reduce(buffer)
         if if_missing is IfRowMissing.SKIP and self._net.value_sources:
             self._net = self._net.only(~np.logical_or.reduce(list(self._unknown().values())))
@@ -74,7 +79,11 @@ class MergeApplier:
         if not net.value_sources:
             self._index.spare_memory(len(stored))
         unclaimed = self._index.all_except(stored[stored != NONE]) if self._buffer.replaces_table else stored[:0]
-        if not net.remains.any() and self._removed_whole_files(np.append(stored[stored != NONE], unclaimed)):
+        if part_rows := self._buffer.replaces_part:
+            assert self._reader
+            claimed = self._index.places(stored[stored != NONE])
+            delete_stored(self._reader, stored_inside(self._reader, part_rows), claimed, self._merge)
+        elif not net.remains.any() and self._removed_whole_files(np.append(stored[stored != NONE], unclaimed)):
             return
         # Reading the stored rows is the costly part. An exact table can use the log's old images instead.
         trusts_log = self._exact and self._buffer.whole_before
@@ -109,6 +118,8 @@ class MergeApplier:
         # In a table without a key, an inserted row is always added, so it is not looked up.
         sought = np.zeros(buffer.count, np.bool_)
         sought[net.last if buffer.key or buffer.replaces_table else net.last[net.existed]] = True
+        if (part := buffer.replaces_part) and not buffer.key and buffer.count:
+            sought[net.last] |= np.concatenate([inside(images.rows, part) for images in buffer.pieces()])[net.last]
         stored = np.full_like(net.last, NONE)
         for ids, keys in buffer.key_groups():
             wanted = sought[ids]
@@ -183,6 +194,16 @@ class MergeApplier:
         if (stored == NONE).any():
             raise ReplicaDiverged("the log leaves out a value of a row that the table lacks")
         return stored
+
+
+def delete_stored(reader: Reader, places: Places, spared: Places, target: RowTarget) -> None:
+    """Delete the rows at these places, except the spared ones, a row group at a time."""
+    kept = {file.path: numbers for file, numbers in spared}
+    for file, found in places:
+        numbers = np.setdiff1d(found, kept[file.path], assume_unique=True) if file.path in kept else found
+        for rows in reader.rows_at(file, numbers) if len(numbers) else ():
+            target.delete([(file, numbers[: len(rows)])], rows)
+            numbers = numbers[len(rows) :]
 
 
 def slices(row_bytes: Sizes, seams: Sequence[int] = ()) -> Iterator[slice]:

@@ -3,10 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from tailrace.stream.conditions import NO_ROW, Condition, any_of
 from tailrace.stream.messages import INSERT, RowChanges, Truncate
 from tailrace.stream.positions import Position, TransactionId
 from tailrace_sinks.mirror.merge.foreign_key_action import ACTION_BYTES, ForeignKeyAction
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged, partial_key_changes
+from tailrace_sinks.mirror.merge.parts import images_outside
 from tailrace_sinks.mirror.merge.row_buffer import BufferedImages, RowBuffer
 
 
@@ -40,7 +42,10 @@ class PendingChanges:
         """
         if isinstance(event, Truncate):
             if not already_applied.covers(event.transaction):
-                self.empty_table()
+                if event.part is None:
+                    self.empty_table()
+                else:
+                    self.empty_part(event.part)
                 self.last_transaction = event.transaction
             return
         new = ~already_applied.covers_each(event.origin, event.transactions)
@@ -70,6 +75,20 @@ class PendingChanges:
     def empty_table(self) -> None:
         self.buffer = RowBuffer(self._schema, self._key)
         self.buffer.replaces_table = True
+
+    def empty_part(self, part: Condition) -> None:
+        """Delete the rows that meet the condition, both stored and buffered. The old buffer stays for a rollback."""
+        buffer = RowBuffer(self._schema, self._key)
+        buffer.replaces_part = part
+        if earlier := self.buffer:
+            buffer.whole_before = earlier.whole_before
+            buffer.replaces_table = earlier.replaces_table
+            buffer.replaces_part = None if earlier.replaces_table else any_of([earlier.replaces_part or NO_ROW, part])
+            for images in images_outside(earlier, part):
+                buffer.append(images)
+                if earlier.has_spilled:
+                    buffer.spill()
+        self.buffer = buffer
 
     def mark_whole(self) -> None:
         """Note that everything buffered so far belongs to whole transactions.

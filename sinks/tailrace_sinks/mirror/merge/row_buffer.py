@@ -13,6 +13,7 @@ from tailrace.delta.files.reader import RowNumbers
 from tailrace.delta.files.row_sizes import Sizes, row_sizes
 from tailrace.index import parts
 from tailrace.index.key_map import NONE, Ids
+from tailrace.stream.conditions import Condition
 from tailrace_sinks.mirror.merge.spill import Spilled, SpillFile
 
 GROUP_ROWS = 2**20
@@ -50,6 +51,8 @@ class RowBuffer:
         self.whole_before = True
         self.replaces_table = False
         """The table was emptied before the first of these rows."""
+        self.replaces_part: Condition | None = None
+        """The stored rows that meet this condition were deleted before the first of these rows."""
         self.count = 0
         self.bytes_in_memory = 0
         self._no_keys: Keys = np.empty((0, width_of(schema, key)), np.uint64)

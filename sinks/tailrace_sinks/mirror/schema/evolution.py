@@ -16,7 +16,7 @@ from tailrace.delta.write.transaction import Transaction
 from tailrace.stream.hidden_columns import hidden_in
 from tailrace.stream.messages import SchemaChange, SourceTable
 from tailrace.stream.positions import Position
-from tailrace.stream.source_metadata import SourceMetadata, as_applications, known_table
+from tailrace.stream.source_metadata import SourceMetadata, as_applications, known_table, stored_partitions
 from tailrace.warehouse.restore_pause import with_pause
 from tailrace_sinks.mirror.merge.commit_retry import Result, retry_after_compaction
 from tailrace_sinks.mirror.schema.layouts import layout_after
@@ -62,6 +62,7 @@ class Evolution:
             high_watermark or Position(),
             described.changelog_prefix,
             self._options.partition_by,
+            stored_partitions(described, self.table, metadata),
         )
         name = f"{(metadata.name or '').partition('.')[0]}.{described.name}"
         properties = {**metadata.properties, **SourceMetadata(stream, described.key, *marks).properties()}
@@ -89,7 +90,7 @@ class Evolution:
     def _planned(self) -> Alter:
         alter = Alter(self.table, self.snapshot, self._layout, self._kept, self._defaults)
         # If a column is newly excluded, rewrite the files, so that its values are gone from them too.
-        stored = known_table(self._described.name, self.snapshot)
+        stored = known_table(self._described.name, self.table, self.snapshot)
         excludes_more = stored and hidden_in(self._described).keys() - hidden_in(stored.table).keys()
         alter.rewrites_files |= bool(excludes_more and alter.dropped)
         return alter

@@ -103,6 +103,12 @@ class Comparison:
             expected.close()
             expected = self.rows.buffer
             assert expected
+        elif later.replaces_part:
+            self.rows.empty_part(later.replaces_part)
+            expected.close()
+            expected = self.rows.buffer
+            assert expected
+            expected.replaces_part = None  # The rows may be only one chunk of that part.
         for rows, operations, unchanged, _ in later.pieces():
             # If an update changed a row's key and left values out, the row's expected values are unknown. So it is not
             # compared.
