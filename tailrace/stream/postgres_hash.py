@@ -73,7 +73,8 @@ def _of_bytes(values: NDArray[np.uint8]) -> Hashes:
         a, b, c = _mix(a + words[at], b + words[at + 1], c + words[at + 2])
     # The last block leaves the lowest byte of its third word free.
     _, b, c = _final(a + words[-3], b + words[-2], c + (words[-1] << 8))
-    return (b.astype(np.uint64) << np.uint64(32)) | c.astype(np.uint64)
+    hashes: Hashes = (b.astype(np.uint64) << np.uint64(32)) | c.astype(np.uint64)
+    return hashes
 
 
 def _mix(a: _Words, b: _Words, c: _Words) -> _State:
