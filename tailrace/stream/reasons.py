@@ -31,3 +31,8 @@ WAS_PAUSED = Reason("it was paused", Cause.PAUSE)
 ALTERED_DURING_SNAPSHOT = Reason("its definition changed while it was read", Cause.ALTERED)
 RENAMED_ONTO_ANOTHER = Reason("a table was renamed to the name of another")
 WAS_BLOCKED = Reason("it was blocked")
+
+
+def redefined(cause: str | None) -> str:
+    """Return the reason for a re-read after DDL. `cause` names the columns, and never a value."""
+    return "its definition changed at the source" + (f": {cause}" if cause else "")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Generator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from tailrace.errors import PositionLost, SourceRefused, TailraceError, UsageError
@@ -19,6 +19,7 @@ from tailrace.stream.positions import Position
 from tailrace_connectors.passwords import separate_password
 from tailrace_connectors.postgres.client.login import Login
 from tailrace_connectors.postgres.client.session import Session
+from tailrace_connectors.postgres.rows.defaults import read_defaults
 from tailrace_connectors.postgres.schema import inheritance
 from tailrace_connectors.postgres.schema.catalog import Relation, SourceCatalog
 from tailrace_connectors.postgres.schema.definition import Definition
@@ -112,12 +113,16 @@ class PostgresSource:
                 if root.oid in children:
                     self._check_parent(name, root, children[root.oid])
                 earlier = known.get(name) or nameless.get(root.oid)
-                described.append(
-                    self._differ.compare(name, root, earlier) if earlier else self._differ.describe(name, root, None)
-                )
+                if earlier:
+                    described.append(self._differ.compare(name, root, earlier, partial(read_defaults, self._session)))
+                else:
+                    described.append(self._differ.describe(name, root, None))
             except TableNotCapturable as problem:
                 described.append(problem.blocking(name))
         return self._before_any_publication(described, selected)
+
+    def reread_cause(self, table: str) -> str | None:
+        return self._differ.reread_causes.get(table)
 
     def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
         names = [table.name for table in tables]

@@ -9,6 +9,7 @@ from tailrace.stream.lifecycle import follows_log
 from tailrace.stream.messages import Blocked, CapturedTables, RereadRequired, SchemaChange, SourceTable
 from tailrace.stream.positions import Position
 from tailrace_pipeline.capture.emitter import StreamEmitter
+from tailrace_pipeline.capture.redefinitions import reason_for
 
 DISCOVERY_SECONDS = 10.0
 _Differences = dict[str, SourceTable | None]
@@ -71,7 +72,7 @@ class SchemaDiscovery:
         self.readable = {name: table for name, table in present.items() if name not in self._doubts}
         for name, table in settled.items():
             if table and name in known:
-                stream.send(RereadRequired(name, "its definition changed at the source"))
+                stream.send(RereadRequired(name, reason_for(stream.source, known[name].table, table)))
 
         staying = {*(self._doubts.keys() & known.keys()), *filter(self._config.selects, paused), *blocked_names}
         names = tuple(sorted({*self.readable, *staying}))

@@ -81,8 +81,12 @@ class Copy:
         )
         copy = Copy(table)
         copy.position = self.position
+        (defaults,) = [{}] if alteration.defaults is None else alteration.defaults.to_pylist()
+        assert all(alteration.defaults.field(name).type == table.schema.field(name).type for name in defaults)
         for row in (dict(zip(earlier.schema.names, row, strict=True)) for twins in self.rows.values() for row in twins):
-            copy.add(tuple(row[columns[name]] if name in columns else None for name in table.schema.names))
+            copy.add(
+                tuple(row[columns[name]] if name in columns else defaults.get(name) for name in table.schema.names)
+            )
         return copy
 
     def arrow(self):

@@ -19,10 +19,7 @@ INSERT INTO parted VALUES (1, 'a'), (11, 'b');
 """
 ATTACH_LOW = "ALTER TABLE parted ATTACH PARTITION low FOR VALUES FROM (0) TO (10)"
 RE_READS = {
-    "add column": ("plain", "ALTER TABLE plain ADD w int DEFAULT 5; UPDATE plain SET n = 7 WHERE id = 1"),
-    "default since dropped": ("plain", "ALTER TABLE plain ADD w int DEFAULT 5; ALTER TABLE plain ALTER w DROP DEFAULT"),
     "default written out": ("plain", "ALTER TABLE plain ADD w int DEFAULT 5; CLUSTER plain USING plain_pkey"),
-    "default of a domain": ("parted", "CREATE DOMAIN five AS int DEFAULT 5; ALTER TABLE parted ADD w five"),
     "drop and add": ("plain", "ALTER TABLE plain DROP v; ALTER TABLE plain ADD v text; UPDATE plain SET v = 'z'"),
     "same bytes, other value": ("plain", "UPDATE plain SET n = -1; ALTER TABLE plain ALTER n TYPE oid"),
     "label of a new column": (
@@ -33,7 +30,6 @@ RE_READS = {
     "rewrite": ("plain", "ALTER TABLE plain ALTER n TYPE int USING n * 100"),
     "nested enum label": ("plain", "ALTER TYPE stage RENAME VALUE 'draft' TO 'new'"),
     "composite field": ("plain", "ALTER TYPE tagged ADD ATTRIBUTE extra int"),
-    "identity": ("plain", "ALTER TABLE plain REPLICA IDENTITY FULL"),
     "key": ("plain", "ALTER TABLE plain DROP CONSTRAINT plain_pkey, ADD PRIMARY KEY (n)"),
     "recreate": ("plain", "DROP TABLE plain; CREATE TABLE plain (id int PRIMARY KEY, n int, h history, v text)"),
     "swap": (

@@ -45,6 +45,8 @@ class Framed(NamedTuple):
     """The IDs of the transactions that begin in them."""
     described: dict[int, int]
     """By table number, the last commit in which a Relation message may describe it."""
+    with_labels: dict[int, int]
+    """By the number of each table with enum columns, the last commit that may change its rows."""
 
 
 class Decoder:
@@ -87,14 +89,15 @@ class Decoder:
             kind = int(frames.kinds[frames.understood])
             raise self._unreadable(f"an unknown, damaged or misplaced message (type {kind:#04x})")
         if self.open_transaction and frames.whole:
-            # Definitions change only between transactions, so stop where the open one ends if a Relation follows.
+            # Definitions change only between transactions, so stop where the open one ends.
             first_commit = int(np.argmax(frames.kinds == pgoutput.COMMIT))
-            if (frames.kinds[first_commit:] == pgoutput.RELATION).any():
-                frames = pgoutput.frame(wire, bounds[: first_commit + 2], self.open_transaction)
+            frames = pgoutput.frame(wire, bounds[: first_commit + 2], self.open_transaction)
         size = frames.whole or (len(messages.sizes) if len(wire) >= BATCH_BYTES else 0)
         xids = pgoutput.transaction_ids(wire, bounds, frames.kinds[:size])
-        described = self._described(wire, bounds, frames) if size and not self.open_transaction else {}
-        return Framed(messages, bounds, frames, size, xids, described)
+        if self.open_transaction or not size:
+            return Framed(messages, bounds, frames, size, xids, {}, {})
+        described = self._described(wire, bounds, frames)
+        return Framed(messages, bounds, frames, size, xids, described, self._with_labels(frames))
 
     def decode(self, framed: Framed) -> list[Event]:
         """Take the framed messages out of their buffer, and return their events."""
@@ -143,20 +146,28 @@ class Decoder:
             if (oid := pgoutput.relation_oid(wire, bounds[index])) in self._leaves
         }
 
+    def _with_labels(self, frames: pgoutput.Frames) -> dict[int, int]:
+        if not self.relations.with_labels:
+            return {}
+        oids = np.unique(frames.relations[: frames.whole]).tolist()
+        changed = {self._leaves[oid][0] for oid in oids if oid in self._leaves}
+        return dict.fromkeys(
+            changed & self.relations.with_labels, int(frames.transactions[: frames.whole].max(initial=0))
+        )
+
     def _events(self, framed: Framed) -> Iterator[Event]:
         frames = framed.frames
         wire = np.frombuffer(framed.messages.data, np.uint8)
-        xids = [self._open_xid, *framed.xids]
         announced = {(oid, 0): layout for oid, layout in self.relations.layout_of.items()}
         interruptions: defaultdict[int, Interruptions] = defaultdict(dict)
         kinds = frames.kinds[: framed.size]
-        begins = np.flatnonzero(kinds == pgoutput.BEGIN)
+        xids = np.array([self._open_xid, *framed.xids], np.int64)[np.cumsum(kinds == pgoutput.BEGIN)]
         for index in np.flatnonzero((kinds == pgoutput.RELATION) | (kinds == pgoutput.TRUNCATE)).tolist():
             message = wire[framed.bounds[index] : framed.bounds[index + 1]].tobytes()
             transaction = _transaction(frames, index)
             if kinds[index] == pgoutput.RELATION:
                 relation = pgoutput.parse_relation(message, self._column_name)
-                xid = xids[int(begins.searchsorted(index))]
+                xid = int(xids[index])
                 announced[relation.oid, index] = self.relations.announce(relation, transaction.number, xid)
             else:
                 for table, event in self._truncations(pgoutput.parse_truncate(message), transaction):
@@ -167,13 +178,15 @@ class Decoder:
                 reason = "the server could not print a value in a transaction that may have changed it"
                 interruptions[table][index] = UnloggedChange(self._tables[table].table.name, transaction, reason)
 
-        table_of_layout, targets = self.relations.arrays()
+        layouts = self.relations.arrays()
         messages = np.flatnonzero(frames.relations[: framed.size])
         layout_of = layouts_in_force(announced, frames.relations[messages], messages)
-        table_of = table_of_layout[layout_of]
+        table_of = layouts.tables[layout_of]
         order = np.argsort(table_of, kind="stable")
         edges = np.searchsorted(table_of[order], np.arange(len(self._tables) + 1))
-        sliced = MessageSlice(wire, framed.bounds, frames.transactions, targets, self.is_unconverted)
+        sliced = MessageSlice(
+            wire, framed.bounds, frames.transactions, xids, layouts.targets, layouts.full_identity, self.is_unconverted
+        )
         for table in sorted({*np.flatnonzero(np.diff(edges)).tolist(), *interruptions}):
             own = order[edges[table] : edges[table + 1]]
             # Rows that the table's snapshot already has may be from before a rewrite, and need not fit its types.
@@ -205,10 +218,8 @@ class Decoder:
     ) -> Iterator[Event]:
         decoder = self._tables[table]
         fits = sliced.layouts[layout_of, 0] > 0
-        misfits = dict.fromkeys(
-            messages[~fits].tolist(),
-            "its columns or its replica identity changed in a way that the log does not explain",
-        )
+        reasons = self.relations.arrays().misfits
+        misfits = dict(zip(messages[~fits].tolist(), map(reasons.__getitem__, layout_of[~fits]), strict=True))
         messages = messages[fits]
         layout_of = layout_of[fits]
         try:

@@ -11,7 +11,7 @@ like type was added, names and the order of transaction IDs must agree on one. O
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Final
 
 from tailrace_connectors.postgres.rows.pgoutput import LoggedColumn
@@ -47,6 +47,14 @@ def match_exactly(columns: Sequence[LoggedColumn], layout: Layout) -> Numbers | 
     fields = [field for field in layout if field.dropped_by is None]
     expected = [LoggedColumn(field.names[-1], field.types[-1], field.modifier, field.in_identity) for field in fields]
     return tuple(field.number for field in fields) if list(columns) == expected else None
+
+
+def under_identity(layout: Layout, key: Collection[str] | None) -> Layout:
+    """Return the layout as it is logged if these columns are the replica identity. None stands for FULL."""
+    return tuple(
+        field._replace(in_identity=key is None or (field.dropped_by is None and field.names[-1] in key))
+        for field in layout
+    )
 
 
 def _matches(

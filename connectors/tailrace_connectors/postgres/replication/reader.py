@@ -87,10 +87,10 @@ class PostgresReader:
                 self._get_past(failure)
 
             framed = decoder.frame(self._connection.stream.messages)
-            refreshed = self._refresher.refresh(decoder.relations.tables, framed)
-            for number, validity, change in refreshed or ():
-                decoder.relations.update(number, validity, change.table if change else None)
-                self._schema_changes += [change] if change else []
+            refreshed = self._refresher.refresh(decoder.relations.tables, framed, decoder.offset)
+            for table in refreshed or ():
+                decoder.relations.update(table)
+                self._schema_changes += [table.change] if table.change else []
             self._has_leftovers = bool(self._schema_changes)
             if self._schema_changes:
                 return self._schema_changes.popleft()

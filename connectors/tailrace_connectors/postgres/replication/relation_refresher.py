@@ -1,33 +1,33 @@
 """Brings a reader's table definitions up to date before it decodes their rows.
 
 Postgres describes a table again after any DDL, but a column that was dropped and added again looks as before. So the
-catalog is consulted before the rows that follow each description.
+catalog is consulted before the rows that follow each description. A new enum label brings no description, so the
+labels are also counted before any rows of a table with enum columns.
 """
 
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from functools import partial
+from typing import Final
 
 from tailrace.base.timers import Deadline
-from tailrace.stream.messages import SchemaChange
+from tailrace.stream.messages import SchemaChange, SourceTable
+from tailrace.stream.reasons import redefined
 from tailrace_connectors.postgres.client.session import Session
 from tailrace_connectors.postgres.replication.decoder import Framed
-from tailrace_connectors.postgres.replication.relations import SchemaValidity
-from tailrace_connectors.postgres.rows.row_decoder import RowDecoder
+from tailrace_connectors.postgres.replication.relations import Refreshed, SchemaValidity
+from tailrace_connectors.postgres.rows.defaults import read_defaults
+from tailrace_connectors.postgres.rows.labels import outgrown, read_labels
+from tailrace_connectors.postgres.rows.row_decoder import CatalogValues, RowDecoder
 from tailrace_connectors.postgres.schema.catalog import Relation, SourceCatalog
-from tailrace_connectors.postgres.schema.differ import SchemaDiffer
+from tailrace_connectors.postgres.schema.definition import Definition
+from tailrace_connectors.postgres.schema.differ import SchemaDiffer, columns_with_defaults
+from tailrace_connectors.postgres.schema.reread_causes import enum_columns
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable
 from tailrace_connectors.postgres.server import wal, writers
 from tailrace_connectors.postgres.server.names import Names
 
 _VISIBLE_SECONDS: Final = 10.0
 """How long to wait for a logged commit to become visible. It may be waiting for an absent synchronous standby."""
-
-
-class Refreshed(NamedTuple):
-    number: int
-    validity: SchemaValidity
-    change: SchemaChange | None = None
-    """It must be passed on before any more of the table's rows."""
 
 
 class RelationRefresher:
@@ -39,9 +39,12 @@ class RelationRefresher:
         """By table number, the offset before which its definition reflects all DDL."""
         self._visible_by: Deadline | None = None
 
-    def refresh(self, tables: Sequence[RowDecoder], framed: Framed) -> list[Refreshed] | None:
-        """Compare the described tables with the catalog. Return None while their DDL is logged but not yet visible."""
-        commits = framed.described
+    def refresh(self, tables: Sequence[RowDecoder], framed: Framed, offset: int) -> list[Refreshed] | None:
+        """Compare the described tables with the catalog, for the log from `offset` on.
+
+        Return None while their DDL is logged but not yet visible.
+        """
+        commits = framed.described | self._with_new_labels(tables, framed)
         due = {number: tables[number] for number, at in commits.items() if at >= self._fresh_until.get(number, 0)}
         if not due:
             return []
@@ -59,20 +62,35 @@ class RelationRefresher:
         if is_invisible:
             return [Refreshed(number, SchemaValidity.NONE) for number in due]
         roots = self._catalog.read([table.definition.oid for table in due.values()])
-        return [self._compare(number, table, roots.get(table.definition.oid)) for number, table in due.items()]
+        return [self._compare(number, table, roots.get(table.definition.oid), offset) for number, table in due.items()]
 
-    def _compare(self, number: int, known: RowDecoder, root: Relation | None) -> Refreshed:
+    def _with_new_labels(self, tables: Sequence[RowDecoder], framed: Framed) -> dict[int, int]:
+        unchecked = (number for number, at in framed.with_labels.items() if at >= self._fresh_until[number])
+        known = [(number, labels) for number in unchecked for labels in tables[number].catalog_values.labels.values()]
+        grown = outgrown(self._session, [labels for _, labels in known]) if known else set()
+        return {number: framed.with_labels[number] for number, labels in known if labels.enum in grown}
+
+    def _compare(self, number: int, known: RowDecoder, root: Relation | None, offset: int) -> Refreshed:
         """A new name for the table, and any difference that calls for a re-read, are left to schema discovery."""
         if root is None:
             return Refreshed(number, SchemaValidity.SAME_COLUMNS)
+        name = known.table.name
         try:
-            found = self._differ.compare(known.table.name, root, known.table)
-        except TableNotCapturable:
-            found = None
-        if isinstance(found, SchemaChange):
-            return Refreshed(number, SchemaValidity.CURRENT, found)
-        if found == known.table:
-            return Refreshed(number, SchemaValidity.CURRENT)
+            found = self._differ.compare(name, root, known.table, partial(read_defaults, self._session))
+        except TableNotCapturable as problem:
+            doubt = redefined(problem.cause.removesuffix("."))
+        else:
+            if isinstance(found, SchemaChange):
+                return Refreshed(number, SchemaValidity.CURRENT, found, self._values(root, found.table, offset))
+            if found is known.table:
+                return Refreshed(number, SchemaValidity.CURRENT, None, self._values(root, found, offset))
+            doubt = redefined(self._differ.reread_causes[name])
         last_numbers = {leaf.oid: leaf.last_number for leaf in known.definition.leaves}
         has_grown = any(leaf.last_number > last_numbers.get(leaf.oid, leaf.last_number) for leaf in root.leaves)
-        return Refreshed(number, SchemaValidity.NONE if has_grown else SchemaValidity.SAME_COLUMNS)
+        return Refreshed(number, SchemaValidity.NONE if has_grown else SchemaValidity.SAME_COLUMNS, doubt=doubt)
+
+    def _values(self, root: Relation, table: SourceTable, offset: int) -> CatalogValues:
+        definition = Definition.of(table)
+        defaults = read_defaults(self._session, root, table, columns_with_defaults(definition, offset))
+        found = {name: read_labels(self._session, enum) for name, enum in enum_columns(definition, root).items()}
+        return CatalogValues(defaults, {name: labels for name, labels in found.items() if labels})

@@ -7,11 +7,13 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.stream.messages import SourceTable
-from tailrace_connectors.postgres.replication.matching import Numbers, match, match_exactly
+from tailrace.stream.messages import SchemaChange, SourceTable
+from tailrace_connectors.postgres.replication.matching import Numbers, match, match_exactly, under_identity
 from tailrace_connectors.postgres.rows.encoding import Evaluate
 from tailrace_connectors.postgres.rows.pgoutput import RelationMessage
-from tailrace_connectors.postgres.rows.row_decoder import RowDecoder
+from tailrace_connectors.postgres.rows.row_decoder import CatalogValues, RowDecoder
+from tailrace_connectors.postgres.schema.definition import Definition, Leaf
+from tailrace_connectors.postgres.schema.reread_causes import the_columns
 
 _NOT_MIRRORED: Final = -1
 _INDEX_BITS: Final = 31
@@ -27,12 +29,45 @@ class SchemaValidity(Enum):
     NONE = auto()
 
 
+class Refreshed(NamedTuple):
+    """What the catalog says of a table."""
+
+    number: int
+    validity: SchemaValidity
+    change: SchemaChange | None = None
+    """It must be passed on before any more of the table's rows, and has the same leaves."""
+    values: CatalogValues | None = None
+    doubt: str = "its columns or its replica identity changed in a way that the log does not explain"
+    """Unless the definition is current, the reason for a re-read if rows do not fit it."""
+
+
+class _Match(NamedTuple):
+    """How a Relation message fits its table."""
+
+    numbers: Numbers = ()
+    full_identity: bool = False
+    misfit: str = ""
+    """Why it does not fit."""
+
+
 class _Layout(NamedTuple):
     """Where the rows of a relation go, as of its last Relation message."""
 
     table: int
     targets: tuple[int, ...]
     """The table's column for each of the relation's columns. It is empty if the relation does not fit the table."""
+    full_identity: bool = False
+    misfit: str = ""
+
+
+class LayoutArrays(NamedTuple):
+    """All layouts, by number."""
+
+    tables: NDArray[np.int32]
+    targets: NDArray[np.int64]
+    """In the form that `pgoutput.split_rows` takes."""
+    full_identity: NDArray[np.bool_]
+    misfits: list[str]
 
 
 class Relations:
@@ -48,52 +83,80 @@ class Relations:
         """By OID, the table's number and the place among its leaves."""
         self.layout_of: dict[int, int] = {}
         """The layout of each relation that was announced, by OID."""
+        self.with_labels: set[int] = set()
+        """The numbers of the tables whose rows are checked for renamed enum labels."""
         self._evaluate = evaluate
-        self._validity = [SchemaValidity.SAME_COLUMNS] * len(tables)
-        self._numbers_of: dict[int, Numbers | None] = {}
+        self._refreshed = [Refreshed(number, SchemaValidity.SAME_COLUMNS) for number in range(len(tables))]
+        self._matches: dict[int, _Match] = {}
         self._layouts = {_Layout(_NOT_MIRRORED, ()): 0}
-        self._arrays: tuple[NDArray[np.int32], NDArray[np.int64]] = np.zeros(0, np.int32), np.zeros(0, np.int64)
+        self._arrays: LayoutArrays | None = None
 
-    def update(self, number: int, validity: SchemaValidity, table: SourceTable | None) -> None:
-        """Take in what the catalog says of a table. A new definition must have the same leaves."""
-        self._validity[number] = validity
-        if table:
-            self.tables[number] = RowDecoder(table, self._evaluate)
+    def update(self, refreshed: Refreshed) -> None:
+        number = refreshed.number
+        self._refreshed[number] = refreshed
+        if refreshed.change:
+            self.tables[number] = RowDecoder(refreshed.change.table, self._evaluate)
             for leaf in self.tables[number].definition.leaves:
-                if leaf.oid in self._numbers_of:
-                    self._lay_out(leaf.oid, self._numbers_of[leaf.oid])
+                if leaf.oid in self._matches:
+                    self._lay_out(leaf.oid, self._matches[leaf.oid])
+        if refreshed.values:
+            self.tables[number].catalog_values = refreshed.values
+            (self.with_labels.add if refreshed.values.labels else self.with_labels.discard)(number)
 
     def announce(self, relation: RelationMessage, commit: int, xid: int) -> int:
         """Take in a Relation message of this transaction, and return its layout."""
         return self._lay_out(relation.oid, self._match(relation, commit, xid))
 
-    def arrays(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        """Return each layout's table, and the layouts as `pgoutput.split_rows` takes them."""
-        if len(self._layouts) > len(self._arrays[0]):
-            rows = np.zeros((len(self._layouts), 1 + max(len(each.targets) for each in self._layouts)), np.int64)
-            for number, (_, targets) in enumerate(self._layouts):
-                rows[number, : 1 + len(targets)] = (len(targets), *targets)
-            self._arrays = np.array([layout.table for layout in self._layouts], np.int32), rows
+    def arrays(self) -> LayoutArrays:
+        layouts = self._layouts
+        if self._arrays is None or len(layouts) > len(self._arrays.tables):
+            targets = np.zeros((len(layouts), 1 + max(len(layout.targets) for layout in layouts)), np.int64)
+            for number, layout in enumerate(layouts):
+                targets[number, : 1 + len(layout.targets)] = (len(layout.targets), *layout.targets)
+            tables = np.array([layout.table for layout in layouts], np.int32)
+            full_identity = np.array([layout.full_identity for layout in layouts])
+            self._arrays = LayoutArrays(tables, targets, full_identity, [layout.misfit for layout in layouts])
         return self._arrays
 
-    def _match(self, relation: RelationMessage, commit: int, xid: int) -> Numbers | None:
+    def _match(self, relation: RelationMessage, commit: int, xid: int) -> _Match:
         if relation.oid not in self.leaves:
-            return None
+            return _Match()
         table, place = self.leaves[relation.oid]
         definition = self.tables[table].definition
         leaf = definition.leaves[place]
-        if relation.full_identity != leaf.full_identity or self._validity[table] is SchemaValidity.NONE:
-            return None
-        if self._validity[table] is SchemaValidity.SAME_COLUMNS:
-            return match_exactly(relation.columns, definition.layouts[leaf.layout])
-        return match(relation.columns, definition.layouts[leaf.layout], commit, xid)
+        refreshed = self._refreshed[table]
+        if refreshed.validity is SchemaValidity.CURRENT:
+            return _match_current(relation, definition, leaf, commit, xid)
+        may_fit = refreshed.validity is SchemaValidity.SAME_COLUMNS and relation.full_identity == leaf.full_identity
+        numbers = match_exactly(relation.columns, definition.layouts[leaf.layout]) if may_fit else None
+        return _Match(numbers, relation.full_identity) if numbers else _Match(misfit=refreshed.doubt)
 
-    def _lay_out(self, oid: int, numbers: Numbers | None) -> int:
+    def _lay_out(self, oid: int, found: _Match) -> int:
         table, place = self.leaves.get(oid, (_NOT_MIRRORED, 0))
-        targets = self.tables[table].targets(place, numbers) if numbers else ()
-        self._numbers_of[oid] = numbers
-        self.layout_of[oid] = self._layouts.setdefault(_Layout(table, targets), len(self._layouts))
+        targets = self.tables[table].targets(place, found.numbers) if found.numbers else ()
+        self._matches[oid] = found
+        layout = _Layout(table, targets, found.full_identity, found.misfit)
+        self.layout_of[oid] = self._layouts.setdefault(layout, len(self._layouts))
         return self.layout_of[oid]
+
+
+def _match_current(relation: RelationMessage, definition: Definition, leaf: Leaf, commit: int, xid: int) -> _Match:
+    """Match a message that may be older than the definition, also if its replica identity was another."""
+    key = definition.key
+    if relation.full_identity:
+        # Such a message does not show whether the table had its key at the time.
+        has_constraint = leaf.full_identity or definition.key_constraint is not None
+        has_key = not key or (has_constraint and commit >= leaf.keyed_since)
+    else:
+        has_key = 0 < len(key) == sum(column.in_identity for column in relation.columns)
+    if not has_key:
+        return _Match(misfit="its key or its replica identity was another for a time")
+    layout = under_identity(definition.layouts[leaf.layout], None if relation.full_identity else key)
+    if numbers := match(relation.columns, layout, commit, xid):
+        return _Match(numbers, relation.full_identity)
+    changed = [it.names[-1] for it in layout if it.names and commit < max(it.added_by, it.dropped_by or 0)]
+    names = dict.fromkeys(changed or (column.name for column in relation.columns))
+    return _Match(misfit=f"after several changes, the log's rows cannot be matched with {the_columns(names)}")
 
 
 def layouts_in_force(

@@ -1,10 +1,11 @@
 """One table's row messages, turned into Arrow."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Final, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
@@ -13,9 +14,17 @@ from tailrace_connectors.decoding.cells import NULL, UNCHANGED, Cells
 from tailrace_connectors.postgres.client.failures import StatementFailed, quoted
 from tailrace_connectors.postgres.rows import pgoutput
 from tailrace_connectors.postgres.rows.encoding import Evaluate, convert_cells
+from tailrace_connectors.postgres.rows.labels import Labels
 from tailrace_connectors.postgres.rows.values import MALFORMED, Values, finish
 from tailrace_connectors.postgres.schema.definition import Definition, Generated
+from tailrace_connectors.postgres.schema.differ import columns_with_defaults
 from tailrace_connectors.postgres.server import wal
+
+_ABSENT: Final = -4
+"""Stands in `Cells.lengths` where a row was logged before its column was added."""
+_MAX_DEFAULTS_BYTES: Final = 256 * 2**20
+_Reject = Callable[[NDArray[np.bool_], str], None]
+"""Marks rows as ones that cannot be applied, with the reason."""
 
 
 class MessageSlice(NamedTuple):
@@ -24,9 +33,19 @@ class MessageSlice(NamedTuple):
     wire: NDArray[np.uint8]
     bounds: NDArray[np.int64]
     transactions: NDArray[np.int64]
+    xids: NDArray[np.int64]
     layouts: NDArray[np.int64]
+    full_identity: NDArray[np.bool_]
+    """For each layout, whether its rows were logged under REPLICA IDENTITY FULL."""
     is_unconverted: bool
     """Whether the text is in the database's encoding rather than UTF-8."""
+
+
+class CatalogValues(NamedTuple):
+    """What the catalog says of a table's values, by column. No definition may hold it, as those are stored in clear."""
+
+    defaults: Mapping[str, pa.Array]
+    labels: Mapping[str, Labels]
 
 
 class UnreadableValue(Exception):
@@ -56,9 +75,11 @@ class RowDecoder:
     def __init__(self, table: SourceTable, evaluate: Evaluate) -> None:
         self.table = table
         self.definition = Definition.of(table)
+        self.catalog_values = CatalogValues({}, {})
         self._evaluate = evaluate
         self.columns = {name: index for index, name in enumerate(table.schema.names)}
         self._was_altered = any(field.added_by for layout in self.definition.layouts for field in layout)
+        self._with_defaults = columns_with_defaults(self.definition)
         self._kinds = table.schema.types
         self._generated = {column.name: column for column in self.definition.generated}
 
@@ -75,6 +96,7 @@ class RowDecoder:
         if self._was_altered:
             cells.values[:] = 0
             cells.lengths[:] = NULL
+            cells.lengths[[self.columns[name] for name in self._with_defaults]] = _ABSENT
         operations = np.empty(capacity, np.uint8)
         sources = np.empty(capacity, np.int64)
         cells.rows, left_out = pgoutput.split_rows(
@@ -88,10 +110,13 @@ class RowDecoder:
             operations,
             sources,
         )
+        operations = operations[: cells.rows]
+        sources = sources[: cells.rows]
+        is_full = bool(sliced.full_identity[layout_of].all())
         try:
             if sliced.is_unconverted:
                 convert_cells(cells, len(self.columns), self._evaluate)
-            return self._finish(sliced, cells, operations[: cells.rows], sources[: cells.rows], left_out=left_out)
+            return self._finish(sliced, cells, operations, sources, left_out=left_out, is_full=is_full)
         except (*MALFORMED, StatementFailed):
             raise UnreadableValue from None
 
@@ -103,6 +128,7 @@ class RowDecoder:
         sources: NDArray[np.int64],
         *,
         left_out: bool,
+        is_full: bool,
     ) -> Decoded:
         arrays = []
         unchanged = {}
@@ -112,15 +138,15 @@ class RowDecoder:
         def reject(rows: NDArray[np.bool_], reason: str) -> None:
             misfits.update(dict.fromkeys(sources[rows].tolist(), reason))
 
-        if self.definition.full_identity:
+        if is_full:
             reject(
                 (operations == UPDATE) & (np.roll(operations, 1) != UPDATE_BEFORE), "an update came without its old row"
             )
         for name, column in self.columns.items():
             if name in self._generated:
-                values = self._generate(self._generated[name], cells, operations, reject)
+                values = self._generate(self._generated[name], cells, operations, reject, is_full=is_full)
             else:
-                values = finish(cells, column, self._kinds[column])
+                values = self._values(name, cells, sliced.xids, sources, reject)
             arrays.append(values.array)
             if values.adjusted:
                 adjusted[name] = values.adjusted
@@ -138,18 +164,44 @@ class RowDecoder:
             operations,
             wal.ORIGIN,
             sliced.transactions[sources],
-            self.definition.full_identity,
+            is_full,
             unchanged,
             adjusted,
         )
         return Decoded(changes, sources, misfits)
+
+    def _values(
+        self, name: str, cells: Cells, xids: NDArray[np.int64], sources: NDArray[np.int64], reject: _Reject
+    ) -> Values:
+        """Finish a logged column. Rows that are older than the column get the default with which it was added."""
+        column = self.columns[name]
+        absent = np.zeros(0, np.bool_)
+        if name in self._with_defaults:
+            absent = cells.marked(column, _ABSENT)
+            cells.lengths[column, : cells.rows][absent] = NULL
+        values = finish(cells, column, self._kinds[column])
+        if labels := self.catalog_values.labels.get(name):
+            doubtful = labels.doubtful_rows(values.array, xids[sources])
+            reject(doubtful, f"a label in the column {quoted(name)} may have been renamed")
+        if not absent.any():
+            return values
+        default = self.catalog_values.defaults.get(name)
+        if default is None:
+            reject(absent, f"it gained the column {quoted(name)} and was rewritten before the log was read that far")
+        elif default.nbytes * cells.rows > _MAX_DEFAULTS_BYTES:
+            reject(absent, f"the default of the column {quoted(name)} is too large to put into the log's older rows")
+        else:
+            return values._replace(array=pc.if_else(absent, default[0], values.array))
+        return values
 
     def _generate(
         self,
         generated: Generated,
         cells: Cells,
         operations: NDArray[np.uint8],
-        reject: Callable[[NDArray[np.bool_], str], None],
+        reject: _Reject,
+        *,
+        is_full: bool,
     ) -> Values:
         """Have the server compute the column from the row's other values. Marks it in `cells` where unchanged."""
         column = self.columns[generated.name]
@@ -161,7 +213,7 @@ class RowDecoder:
             f"the generated column {quoted(generated.name)} needs a large value that the log left out"
             " (REPLICA IDENTITY FULL avoids this)",
         )
-        whole = (operations == INSERT) | (operations == UPDATE) | self.definition.full_identity
+        whole = (operations == INSERT) | (operations == UPDATE) | is_full
         wanted = whole & (missing == 0)
         arguments = [cells.text(source).filter(wanted).to_pylist() for source in inputs]
         try:

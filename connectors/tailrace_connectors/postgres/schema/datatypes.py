@@ -51,6 +51,11 @@ class DataType(NamedTuple):
     settled: bool
     """Whether the labels or fields are still the first ones, or unchanged within the log that the slot keeps."""
 
+    @property
+    def label_versions(self) -> list[str]:
+        """For an enum, the OID and the catalog row's version of each label, from the oldest to the newest."""
+        return self.version.split(",")
+
 
 class Types:
     def __init__(self, types: Iterable[DataType]) -> None:
@@ -77,6 +82,12 @@ class Types:
         """Return a value that changes when stored values of the type may print differently."""
         entry = self._types[oid]
         return entry.version + "".join(map(self.versions, entry.parts))
+
+    def enum_in(self, oid: int) -> DataType | None:
+        """Return the enum whose labels a column of this type holds, as plain values or as the items of an array."""
+        entry = self._base(oid, -1)[0]
+        entry = self._base(entry.array_element, -1)[0] if entry.array_element else entry
+        return entry if entry.version and not entry.parts else None
 
     def is_settled(self, oid: int) -> bool:
         entry = self._types[oid]

@@ -51,6 +51,8 @@ class Field(NamedTuple):
     """A transaction that commits from this offset on came after the column was dropped."""
     dropped_in: int = 0
     """The ID of the transaction that dropped it."""
+    has_default: bool = False
+    """Whether rows from before the column was added show a default. That is a row value, so it is not stored here."""
 
 
 Layout = tuple[Field, ...]
@@ -60,15 +62,8 @@ class RelationStorage(NamedTuple):
     file: int
     toast_table: int
     columns_version: str
-
-    def may_be_rewritten(self, earlier: Self) -> bool:
-        """Whether ALTER TABLE may have computed new values.
-
-        That changes the file, the TOAST table's OID and a column's catalog row. TRUNCATE, VACUUM FULL and CLUSTER
-        change only the first; a rename, a new default or NOT NULL only the last.
-        """
-        same_toast_table = self.toast_table and self.toast_table == earlier.toast_table
-        return self.file != earlier.file and self.columns_version != earlier.columns_version and not same_toast_table
+    newest_column: int = 0
+    """The highest ID of a transaction that changed a column's catalog row. It only serves to name a changed column."""
 
 
 class Leaf(NamedTuple):
@@ -82,6 +77,8 @@ class Leaf(NamedTuple):
     """The highest attribute number of its columns, dropped ones included."""
     layout: int
     storage: RelationStorage
+    keyed_since: int = 0
+    """A transaction that commits from this offset on is known to have been subject to the table's `key_constraint`."""
 
 
 class Definition(BaseModel, frozen=True):
@@ -100,9 +97,9 @@ class Definition(BaseModel, frozen=True):
     """The order of the key's index, by which an incremental snapshot's cursor goes."""
     full_identity: bool
     key_constraint: int | None
-    """The primary key's OID.
+    """The OID of the primary key, if that is the key. Release 0.1.0 kept it only under REPLICA IDENTITY FULL.
 
-    It is kept only under REPLICA IDENTITY FULL, where the log does not show that the key was dropped for a while.
+    Under that identity, the log does not show that the key was dropped for a while.
     """
     leaves: tuple[Leaf, ...]
     layouts: tuple[Layout, ...]

@@ -59,7 +59,7 @@ def define(root: Relation, printed_arrays: Collection[str] = ()) -> Definition:
         key=key,
         key_order=index.order if (index := key_index(root)) else "",
         full_identity=full,
-        key_constraint=root.primary_key.primary_key if full and root.primary_key else None,
+        key_constraint=index.primary_key if index else None,
         leaves=tuple(map(_leaf, root.leaves)),
         layouts=(),
     ).with_layouts(map(_layout, root.leaves))
@@ -196,7 +196,8 @@ def _column(root: Relation, column: Attribute) -> Column:
 
 
 def _leaf(leaf: Relation) -> Leaf:
-    storage = RelationStorage(leaf.file, leaf.toast_table, digest([column.version for column in leaf.attributes]))
+    versions = [column.version for column in leaf.attributes]
+    storage = RelationStorage(leaf.file, leaf.toast_table, digest(versions), max(map(int, versions), default=0))
     return Leaf(leaf.oid, leaf.identity == "f", leaf.attachment, leaf.membership, leaf.last_number, 0, storage)
 
 
