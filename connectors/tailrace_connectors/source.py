@@ -176,3 +176,20 @@ class Forking(Protocol):
 
         Return the messages that must come before any other, or raise PositionLost if a table is past the fork.
         """
+
+
+@runtime_checkable
+class Partitioned(Protocol):
+    """A source that may describe a table with a `stale` part."""
+
+    def snapshot_part(self, table: SourceTable) -> Generator[SnapshotMessage]:
+        """Read only the stale part: a start, rows and an end, as in `snapshot`. It may be left open between messages.
+
+        Yields nothing if the part cannot be read just now, or the table is no longer as described.
+        """
+
+
+@runtime_checkable
+class ShowsLoad(Protocol):
+    def is_busy(self, seconds: float) -> bool:
+        """Watch the server for about this long, and return whether another client ran a statement."""

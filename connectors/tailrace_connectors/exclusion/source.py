@@ -27,7 +27,7 @@ from tailrace.stream.positions import Position
 from tailrace.stream.state import StreamState
 from tailrace_connectors.exclusion.reader import ExcludingReader, narrowed_rows
 from tailrace_connectors.exclusion.rules import Rules, schema_change_between
-from tailrace_connectors.source import Forking, LogReader, Retention, Source
+from tailrace_connectors.source import Forking, LogReader, Partitioned, Retention, ShowsLoad, Source
 
 Found = SourceTable | SchemaChange | Blocked
 
@@ -122,6 +122,18 @@ class ExcludingSource:
         if refused:
             yield refused
             yield from self.snapshot(list(unread.values())) if unread else ()
+
+    def snapshot_part(self, table: SourceTable) -> Generator[SnapshotMessage]:
+        assert isinstance(self._source, Partitioned)
+        with contextlib.closing(self._source.snapshot_part(revealed(table))) as messages:
+            for message in messages:
+                if isinstance(message, SnapshotStart):
+                    yield replace(message, table=table)
+                else:
+                    yield narrowed_rows(message, table) if isinstance(message, SnapshotRows) else message
+
+    def is_busy(self, seconds: float) -> bool:
+        return isinstance(self._source, ShowsLoad) and self._source.is_busy(seconds)
 
     def begin_incremental_snapshot(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         start = self._source.begin_incremental_snapshot(revealed(table), rows)

@@ -13,10 +13,11 @@ from tailrace.stream.messages import RereadRequired, StreamStart
 from tailrace.warehouse.signals import Signals
 from tailrace_connectors.source import Forking
 from tailrace_pipeline.capture.emitter import StreamEmitter
+from tailrace_pipeline.capture.part_reader import PartReader
 from tailrace_pipeline.capture.scheduler import MAX_TAIL_SECONDS, Scheduler
 from tailrace_pipeline.capture.schema_discovery import DISCOVERY_SECONDS, SchemaDiscovery
 from tailrace_pipeline.capture.snapshotter import Snapshotter
-from tailrace_pipeline.capture.steps import Chunk, Discover, Finish, Flush, Snapshot, Tail, Verify
+from tailrace_pipeline.capture.steps import Chunk, Discover, Finish, Flush, ReadPart, Snapshot, Tail, Verify
 from tailrace_pipeline.capture.verify_reader import read_for_verify
 from tailrace_pipeline.runtime.health import ComponentState, is_failing, report
 from tailrace_pipeline.runtime.run_mode import RunMode
@@ -38,6 +39,7 @@ class Capture:
         self._discovery = SchemaDiscovery(stream, config)
         self._scheduler = Scheduler(stream, self._discovery, config, progress, signals, mode)
         self._snapshotter = Snapshotter(stream, self._scheduler, config)
+        self._parts = PartReader(stream, config)
 
     def run(self) -> None:
         """Run until stopped, or when catching up until all that the source has committed by now is durable.
@@ -62,6 +64,7 @@ class Capture:
                 if self._stream.stop.wait(next_join.remaining):
                     return None
         finally:
+            self._parts.close()
             self._stream.close_log()
 
     def _follow(self) -> None:
@@ -72,7 +75,9 @@ class Capture:
             self._get_past_fault()
         report(ComponentState.WORKING)
         while not stream.stop.is_set():
-            match scheduler.next_step():
+            next_step = scheduler.next_step()
+            self._parts.drop_if_cancelled()
+            match next_step:
                 case Tail(timeout):
                     stream.read_log(timeout)
                 case Discover():
@@ -84,6 +89,9 @@ class Capture:
                 case Chunk() as step:
                     if not (self._snapshotter.go_on(step) or stream.stop.is_set()):
                         self._discover()  # The table may have been altered or dropped.
+                case ReadPart():
+                    if not (self._parts.go_on() or stream.stop.is_set()):
+                        self._discover()
                 case Verify() as step:
                     scheduler.note_verify(step.signal, read_for_verify(stream, self._snapshotter, step))
                 case Flush():

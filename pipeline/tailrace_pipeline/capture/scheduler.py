@@ -16,8 +16,9 @@ from tailrace.stream.reasons import IS_NEW, WAS_PAUSED, Cause, Reason
 from tailrace.warehouse.signals import Signal, Signals
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.open_signals import OpenSignals
+from tailrace_pipeline.capture.part_reader import stale_tables
 from tailrace_pipeline.capture.schema_discovery import SchemaDiscovery
-from tailrace_pipeline.capture.steps import Chunk, Discover, Finish, Flush, Snapshot, Step, Tail, Verify
+from tailrace_pipeline.capture.steps import Chunk, Discover, Finish, Flush, ReadPart, Snapshot, Step, Tail, Verify
 from tailrace_pipeline.capture.table_schedule import TableSchedule
 from tailrace_pipeline.runtime.run_mode import RunMode
 
@@ -174,6 +175,9 @@ class Scheduler:
         is_asked = has_new_signal or (self._signals.discoveries() and not discovery.has_doubts)
         if is_asked or discovery.is_due() or self._to_snapshot(may_start_incremental=chunk is None):
             return Discover()
+        # Stale parts take turns with chunks, as either may take hours.
+        if stale_tables(self._state) and not (chunk and isinstance(self._last_step, ReadPart)):
+            return ReadPart()
         if chunk:
             return chunk
         self._verify = self._verify or self._new_verify()

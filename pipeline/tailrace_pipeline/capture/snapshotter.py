@@ -32,6 +32,7 @@ from tailrace.stream.messages import (
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import IS_NEW
 from tailrace_pipeline.capture.emitter import StreamEmitter
+from tailrace_pipeline.capture.pacing import LoadPauses
 from tailrace_pipeline.capture.scheduler import Scheduler
 from tailrace_pipeline.capture.steps import Chunk, Snapshot
 
@@ -52,6 +53,7 @@ class Snapshotter:
         self._next_rows_at = 0.0
         """When the rate limit allows more rows to be read."""
         self._slice_ends_at = 0.0
+        self._pauses = LoadPauses(stream.source, config, stream.state)
 
     def start(self, step: Snapshot) -> None:
         """Start at most one incremental snapshot, and take a blocking one of the tables that need no chunks."""
@@ -105,7 +107,7 @@ class Snapshotter:
         Return None if the table is locked, or its definition has changed.
         """
         with contextlib.closing(self._source.chunk(table, cursor, self._chunk_rows)) as messages:
-            for message in messages:
+            for message in messages if for_verify else self._pauses.timing(messages):
                 if isinstance(message, Blocked):
                     self._stream.refuse(message)
                     break
@@ -147,7 +149,7 @@ class Snapshotter:
         has_read_log = False
         with stream.open_snapshot(tables) as messages:
             self._slice_ends_at = time.monotonic() + _SLICE_SECONDS
-            for message in messages:
+            for message in self._pauses.timing(messages):
                 match message:
                     case Blocked():
                         stream.refuse(message)
@@ -194,3 +196,4 @@ class Snapshotter:
         if self._rate:
             earliest = time.monotonic() - _SLICE_SECONDS
             self._next_rows_at = max(self._next_rows_at, earliest) + len(rows.rows) / self._rate
+        self._next_rows_at = max(self._next_rows_at, self._pauses.ends_at)

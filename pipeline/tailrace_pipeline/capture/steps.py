@@ -33,6 +33,11 @@ class Chunk:
 
 
 @dataclass(frozen=True)
+class ReadPart:
+    """Go on with the read of a table's stale part, or begin one."""
+
+
+@dataclass(frozen=True)
 class Verify:
     """Read the next part of a table, for the apply side to compare with its copy."""
 
@@ -65,4 +70,4 @@ class Finish:
     """The capture has caught up."""
 
 
-Step = Discover | Snapshot | Chunk | Verify | Tail | Flush | Finish
+Step = Discover | Snapshot | Chunk | ReadPart | Verify | Tail | Flush | Finish

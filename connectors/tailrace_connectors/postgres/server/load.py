@@ -1,0 +1,19 @@
+"""Whether the server has other work than ours. Any role can see this."""
+
+from typing import Final
+
+from tailrace_connectors.polling import polls
+from tailrace_connectors.postgres.client.session import Session
+
+# Other roles' states are hidden, but not their snapshots, and a running statement has one. Autovacuum has no role, and
+# a standby's sender has no database.
+_OTHERS_AT_WORK: Final = """
+SELECT 1 FROM pg_stat_activity other, pg_stat_activity own
+WHERE own.pid = pg_backend_pid() AND other.backend_xmin IS NOT NULL AND other.datid IS NOT NULL
+  AND other.usesysid IS NOT NULL AND (other.usesysid, other.application_name) <> (own.usesysid, own.application_name)
+LIMIT 1
+"""
+
+
+def is_busy(session: Session, seconds: float) -> bool:
+    return any(session.rows(_OTHERS_AT_WORK) for _ in polls(seconds))

@@ -1,0 +1,133 @@
+"""Reading the stale part of a table, while the rest of it and all other tables keep streaming."""
+
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Final
+
+from msgspec.structs import replace
+
+from tailrace.base.timers import Deadline
+from tailrace.config.sources import SourceConfig
+from tailrace.stream.lifecycle import Streaming
+from tailrace.stream.messages import (
+    Blocked,
+    PartRead,
+    SchemaChange,
+    SnapshotEnd,
+    SnapshotMessage,
+    SnapshotRows,
+    SnapshotStart,
+)
+from tailrace.stream.state import KnownTable, StreamState
+from tailrace_connectors.source import Partitioned
+from tailrace_pipeline.capture.emitter import StreamEmitter
+from tailrace_pipeline.capture.pacing import LoadPauses
+
+_SLICE_SECONDS: Final = 1.0
+"""For how long rows are read before the log is, and for how long at most the log is then read."""
+_RETRY_SECONDS: Final = 1.0
+_SHORT_READ_SECONDS: Final = 0.02
+
+
+def stale_tables(state: StreamState) -> list[KnownTable]:
+    """Return the tables whose stale part is due. During an incremental snapshot, it waits for the end."""
+    return [known for known in state.tables.values() if known.table.stale and type(known.phase) is Streaming]
+
+
+@dataclass
+class _Read:
+    known: KnownTable
+    """The table as it was when the read began. Any change to it cancels the read."""
+    snapshot: Generator[SnapshotMessage]
+    messages: Iterator[SnapshotMessage]
+    end: SnapshotEnd | None = None
+
+
+class PartReader:
+    """Reads one part at a time, in one transaction at the source. Each call of `go_on` takes only a slice of time."""
+
+    def __init__(self, stream: StreamEmitter, config: SourceConfig) -> None:
+        self._stream = stream
+        self._rate = config.snapshot_rows_per_second
+        self._pauses = LoadPauses(stream.source, config, stream.state)
+        self._read: _Read | None = None
+        self._next_rows_at = 0.0
+        self._failed_at: dict[str, float] = {}
+
+    def go_on(self) -> bool:
+        """Take the next step. Return False if a part cannot be read just now, as when its table has changed again."""
+        stream = self._stream
+        read = self._read = self._read or self._begin()
+        if read and read.end and stream.has_passed(read.end.position | read.end.high_watermark):
+            self._finish(read, read.end)
+        elif read and not read.end and not self._is_held_back():
+            if not self._send_slice(read):
+                self._failed_at[read.known.table.name] = time.monotonic()
+                self.close()
+                return False
+            self._catch_up()
+        else:
+            stream.read_log(_SHORT_READ_SECONDS)
+        return True
+
+    def drop_if_cancelled(self) -> None:
+        """End the source's transaction if the table has changed. Call this before each step of the capture."""
+        if self._read and self._stream.state.tables.get(self._read.known.table.name) is not self._read.known:
+            self.close()
+
+    def close(self) -> None:
+        read = self._read
+        self._read = None
+        if read:
+            read.snapshot.close()
+
+    def _begin(self) -> _Read | None:
+        stream = self._stream
+        for known in stale_tables(stream.state):
+            has_rested = time.monotonic() >= self._failed_at.get(known.table.name, 0) + _RETRY_SECONDS
+            if has_rested and stream.has_passed(known.position):
+                assert isinstance(stream.source, Partitioned)
+                snapshot = stream.source.snapshot_part(known.table)
+                return _Read(known, snapshot, self._pauses.timing(snapshot))
+        return None
+
+    def _is_held_back(self) -> bool:
+        return time.monotonic() < max(self._next_rows_at, self._pauses.ends_at)
+
+    def _send_slice(self, read: _Read) -> bool:
+        """Return False if the snapshot has failed."""
+        deadline = Deadline(_SLICE_SECONDS)
+        for message in read.messages:
+            match message:
+                case Blocked():
+                    self._stream.refuse(message)
+                    break
+                case SnapshotEnd():
+                    read.end = message
+                    read.snapshot.close()
+                    return True
+                case SnapshotStart():
+                    # The log's reader may have met a new partition before it knew the partition's table.
+                    self._stream.close_log()
+                    self._stream.send(PartRead(message))
+                case SnapshotRows(_, rows):
+                    self._stream.send(PartRead(message))
+                    self._next_rows_at = time.monotonic() + len(rows) / self._rate if self._rate else 0
+                    if deadline.has_passed or self._is_held_back() or self._stream.stop.is_set():
+                        return True
+        return False
+
+    def _catch_up(self) -> None:
+        stream = self._stream
+        head = stream.source.head()
+        deadline = Deadline(_SLICE_SECONDS)
+        while not (stream.has_passed(head) or deadline.has_passed or stream.stop.is_set()):
+            stream.read_log(_SHORT_READ_SECONDS)
+
+    def _finish(self, read: _Read, end: SnapshotEnd) -> None:
+        table = read.known.table
+        columns = {name: name for name in table.schema.names}
+        self._stream.send(PartRead(end))
+        self._stream.send(SchemaChange(table, replace(table, stale=None), columns, only_partitions=True))
+        self.close()
