@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from tailrace.base.phrases import Phrase
 from tailrace.base.stored_names import from_stored, stored_as, to_stored
+from tailrace.base.thread_pools import for_each
 from tailrace.catalog.database import CatalogDatabase
 from tailrace.catalog.schema.contents import DATABASES, TABLES
 from tailrace.catalog.schema.pipelines import HELD_VERSIONS
@@ -96,8 +97,16 @@ class Catalog:
 
     def find_table(self, database: str | None, name: str) -> TableEntry:
         """Without a database, the name must belong to only one table of the warehouse."""
+        if database is not None and (entry := self.table_named(database, name)):
+            return entry
         entries = self.tables(None if database is None else self.find_database(database))
         return resolve_table(name, entries)
+
+    def table_named(self, database: str, name: str) -> TableEntry | None:
+        """Return the table of exactly these names, unless it is dropped."""
+        with self.transaction() as connection:
+            row = connection.execute(TABLES.select().filter_by(database=database, name=name, dropped_at=None)).first()
+        return from_stored(TableEntry, row._mapping) if row else None
 
     def database_births(self) -> dict[str, float]:
         with self.transaction() as connection:
@@ -115,7 +124,17 @@ class Catalog:
 
     def add_table(self, entry: TableEntry) -> None:
         """Add a table. Of callers that race with the same name, all but one get NameTaken."""
-        self._write(entry, TABLES.insert())
+        self.add_tables([entry])
+
+    def add_tables(self, entries: Sequence[TableEntry]) -> None:
+        """Add all the tables in one transaction, or raise NameTaken and add none."""
+        with self.transaction() as connection:
+            try:
+                connection.execute(TABLES.insert(), [to_stored(entry) for entry in entries])
+            except sa.exc.IntegrityError:
+                names = " or ".join(entry.full_name for entry in entries)
+                raise NameTaken(f"There is already a table {names}.", "Choose another name.") from None
+            for_each(lambda entry: write_table_manifest(self.storage.child(entry.folder), to_stored(entry)), entries)
 
     def swap_table(self, old: TableEntry, new: TableEntry) -> bool:
         """Change nothing if the entry is no longer `old`, or if the new name is taken."""
@@ -133,8 +152,8 @@ class Catalog:
     def update_table(self, entry: TableEntry) -> None:
         self._write(entry, TABLES.update().filter_by(id=entry.id))
 
-    def _write(self, entry: TableEntry, statement: sa.Insert | sa.Update) -> bool:
-        """Every change of an entry comes through here, and reaches the table's manifest. False if no entry matched.
+    def _write(self, entry: TableEntry, statement: sa.Update) -> bool:
+        """Change an entry, and the table's manifest with it. Return False if no entry matched.
 
         A manifest may miss a drop, but never an undrop: a recovery must not hand a table in use to the purge.
         """

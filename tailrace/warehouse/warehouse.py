@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Self
 
+from tailrace.base.thread_pools import for_each
 from tailrace.catalog.catalog import Catalog, NameTaken, TableEntry, TableKind
 from tailrace.config.file import Config
 from tailrace.crypto.keys import Key, MasterKey
@@ -61,15 +62,26 @@ class Warehouse:
     def create_table(
         self, database: str, name: str, kind: TableKind, layout: Layout, properties: Mapping[str, str]
     ) -> DeltaTable:
-        """Create a table. Its Delta log comes first, so that every table in the catalog can be opened."""
-        entry = TableEntry.new(database, name, kind)
-        storage = self.storage.child(entry.folder)
+        (entry,) = self.create_tables(database, kind, {name: layout}, properties)
+        return self.open_table(entry)
+
+    def create_tables(
+        self, database: str, kind: TableKind, layouts: Mapping[str, Layout], properties: Mapping[str, str]
+    ) -> list[TableEntry]:
+        """Create tables side by side. Their Delta logs come first, so that every table in the catalog can be opened."""
+        entries = [TableEntry.new(database, name, kind) for name in layouts]
         encrypted = self.config.warehouse.encryption
-        table = DeltaTable.create(storage, self.master_key, entry.full_name, layout, properties, encrypted=encrypted)
+
+        def create(entry: TableEntry) -> None:
+            storage = self.storage.child(entry.folder)
+            layout = layouts[entry.name]
+            DeltaTable.create(storage, self.master_key, entry.full_name, layout, properties, encrypted=encrypted)
+
+        for_each(create, entries)
         self.catalog.ensure_database(database)
         try:
-            self.catalog.add_table(entry)
+            self.catalog.add_tables(entries)
         except NameTaken:
-            storage.delete_folder()
+            for_each(self.storage.delete_folder, [entry.folder for entry in entries])
             raise
-        return table
+        return entries

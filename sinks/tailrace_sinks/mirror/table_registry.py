@@ -4,11 +4,13 @@ import itertools
 import logging
 import shlex
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tailrace.base.log_fields import TableName
-from tailrace.catalog.catalog import TableEntry, TableKind
+from tailrace.catalog.catalog import TableKind
 from tailrace.config.sources import DatabaseSourceConfig, SourceConfig
+from tailrace.delta.log.layout import Layout
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
 from tailrace.stream.messages import SourceTable
@@ -46,13 +48,22 @@ class TableRegistry:
         return self._warehouse.open_table(self._entries[name])
 
     def open_or_make(self, config: SourceConfig, described: SourceTable) -> DeltaTable:
+        self.make(self.plan(config, described))
+        return self.open(described.name)
+
+    def plan(self, config: SourceConfig, described: SourceTable) -> dict[str, Layout]:
+        """Return what `make` needs for this table, which is nothing if it exists. Raise if it cannot be made."""
         name = described.name
-        if name not in self._entries:
-            layout = layout_for(config, name, described.schema)
-            self._free(name)
-            self._warehouse.create_table(self._source, name, TableKind.BINLOG, layout, {})
-            self._entries[name] = self._catalog.find_table(self._source, name)
-        return self.open(name)
+        if name in self._entries:
+            return {}
+        layout = layout_for(config, name, described.schema)
+        self._free(name)
+        return {name: layout}
+
+    def make(self, layouts: Mapping[str, Layout]) -> None:
+        if layouts:
+            entries = self._warehouse.create_tables(self._source, TableKind.BINLOG, layouts, {})
+            self._entries |= {entry.name: entry for entry in entries}
 
     def drop_if_lost(self, name: str) -> None:
         """Drop the table if its Delta log or its key is missing or damaged, so that a new one can take its name."""
@@ -86,13 +97,13 @@ class TableRegistry:
 
     def _free(self, name: str) -> None:
         """Free the name for a new table of the source, by renaming a table that was kept after an earlier drop."""
-        taken: dict[str, TableEntry] = {entry.name: entry for entry in self._catalog.tables(self._source)}
-        if name not in taken:
+        if not (holder := self._catalog.table_named(self._source, name)):
             return
-        if SourceMetadata.of(self._warehouse.open_table(taken[name]).log.snapshot().metadata) is None:
+        if SourceMetadata.of(self._warehouse.open_table(holder).log.snapshot().metadata) is None:
             raise UnsupportedTable(
                 f"The warehouse has a managed table {self._source}.{name}.", "Rename that, or exclude the source's."
             )
+        taken = {entry.name for entry in self._catalog.tables(self._source)}
         aside = next(other for number in itertools.count(1) if (other := f"{name}_kept_{number}") not in taken)
-        self._catalog.update_table(replace(taken[name], name=aside))
+        self._catalog.update_table(replace(holder, name=aside))
         logger.warning("The source has a table %s again; the one that was kept is now %s", name, aside)
