@@ -1,6 +1,6 @@
 """What the catalog remembers of each source: how far it is complete, and the state of each of its tables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from tailrace.catalog.pauses import PauseKind, Pauses
 from tailrace.catalog.schema.pipelines import (
     CHECKPOINTS,
     HELD_VERSIONS,
+    IS_WAITING,
     SNAPSHOT_PROGRESS,
     SOURCE_FAULTS,
     STATES,
@@ -134,6 +135,15 @@ class SnapshotProgress(NamedTuple):
     rows_estimated: int | None
 
 
+def _statuses_of(rows: Iterable[Any]) -> dict[str, TableStatus]:
+    return {
+        row.name: from_stored(
+            TableStatus, row._mapping, state=State(row.state), cause=stored_cause(row.cause, row.reason)
+        )
+        for row in rows
+    }
+
+
 def sources_with_progress(catalog: Catalog) -> list[str]:
     with catalog.transaction() as connection:
         return sorted(connection.scalars(sa.select(CHECKPOINTS.c.source)))
@@ -155,6 +165,13 @@ class SourceProgress:
         with self._catalog.transaction() as connection:
             self._check_token(connection)
 
+    def position_only(self) -> SourceCheckpoint | None:
+        """Return the checkpoint without its versions and its point, which grow with the number of tables."""
+        columns = (column for column in CHECKPOINTS.c if column.name not in ("versions", "point"))
+        with self._catalog.transaction() as connection:
+            row = connection.execute(sa.select(*columns).filter_by(source=self.source)).first()
+        return from_stored(SourceCheckpoint, row._mapping, position=Position.from_json(row.position)) if row else None
+
     def checkpoint(self) -> SourceCheckpoint | None:
         for row in self._rows(CHECKPOINTS):
             position = Position.from_json(row.position)
@@ -168,6 +185,14 @@ class SourceProgress:
             return
         point = to_stored(checkpoint.point) if checkpoint.point else None
         self._replace(CHECKPOINTS, to_stored(checkpoint) | {"position": checkpoint.position.to_json(), "point": point})
+
+    def save_position(self, checkpoint: SourceCheckpoint) -> None:
+        """Save a checkpoint that has the same versions and point as the stored one."""
+        values = to_stored(checkpoint) | {"position": checkpoint.position.to_json()}
+        del values["versions"], values["point"]
+        with self._catalog.transaction() as connection:
+            connection.execute(CHECKPOINTS.update().filter_by(source=self.source).values(values))
+            self._check_token(connection)
 
     def save_held_versions(self, versions: Mapping[str, int], until: int) -> None:
         """Record that queries saw these tables, given by id, at no later version before a time in milliseconds."""
@@ -185,12 +210,12 @@ class SourceProgress:
         return version
 
     def statuses(self) -> dict[str, TableStatus]:
-        return {
-            row.name: from_stored(
-                TableStatus, row._mapping, state=State(row.state), cause=stored_cause(row.cause, row.reason)
-            )
-            for row in self._rows(STATES)
-        }
+        return _statuses_of(self._rows(STATES))
+
+    def waiting_statuses(self) -> dict[str, TableStatus]:
+        """Return the statuses that concern the capture: those of tables that are pending, paused or ask for a read."""
+        with self._catalog.transaction() as connection:
+            return _statuses_of(connection.execute(STATES.select().filter_by(source=self.source).where(IS_WAITING)))
 
     def unpaused_statuses(self) -> dict[str, TableStatus]:
         """Return the statuses of the tables that nobody has paused, either singly or with their source."""
@@ -200,6 +225,15 @@ class SourceProgress:
 
     def save_status(self, table: str, status: TableStatus | None) -> None:
         self._replace(STATES, to_stored(status) if status else None, name=table)
+
+    def save_statuses(self, statuses: Mapping[str, TableStatus]) -> None:
+        """Save them in one transaction."""
+        rows = [to_stored(status) | {"source": self.source, "name": name} for name, status in statuses.items()]
+        with self._catalog.transaction() as connection:
+            earlier = STATES.delete().filter_by(source=self.source, name=sa.bindparam("table"))
+            connection.execute(earlier, [{"table": name} for name in statuses])
+            self._check_token(connection)
+            connection.execute(STATES.insert(), rows)
 
     def note_pause(self, table: str, pause: TailraceError) -> None:
         """Show a RESTORE's pause at once.

@@ -23,7 +23,7 @@ from tailrace.stream.messages import (
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Cause
 from tailrace_connectors.source import LogReader, Source
-from tailrace_pipeline.transport.base import Transport
+from tailrace_pipeline.transport.base import Transport, has_only_rows
 
 _REOPENS_LOG = StreamStart | CapturedTables | SchemaChange | SnapshotStart | IncrementalStart | Resume
 """The log's reader is reopened after these, because they change the tables or definitions that it was opened with."""
@@ -41,6 +41,8 @@ class StreamEmitter:
         self._watch = watch
         self.state = transport.stream_state()
         self.state.restart()
+        self.revision = 0
+        """It rises whenever the state's tables may have changed, so that what is derived from them can be kept."""
         self._reader: LogReader | None = None
         self._blocked: dict[str, Blocked] = {}
         """The last `Blocked` that was sent for each table, so that the same one is not sent twice."""
@@ -133,6 +135,7 @@ class StreamEmitter:
         if not isinstance(message, ChangeBatch) or message.events:
             self._busy_at = time.monotonic()
         self.state.observe(message)
+        self.revision += not has_only_rows(message)
         self._watch(message)
 
     def _acknowledge(self) -> None:

@@ -20,6 +20,7 @@ from tailrace_pipeline.capture.part_reader import stale_tables
 from tailrace_pipeline.capture.schema_discovery import SchemaDiscovery
 from tailrace_pipeline.capture.steps import Chunk, Discover, Finish, Flush, ReadPart, Snapshot, Step, Tail, Verify
 from tailrace_pipeline.capture.table_schedule import TableSchedule
+from tailrace_pipeline.capture.unsettled_tables import UnsettledTables
 from tailrace_pipeline.runtime.run_mode import RunMode
 
 logger = logging.getLogger(__name__)
@@ -54,6 +55,9 @@ class Scheduler:
         self._mode = mode
         self._signals = OpenSignals(stream, signals)
         self._tables = defaultdict[str, TableSchedule](lambda: TableSchedule(mode))
+        self._with_status: Collection[str] = ()
+        self._paused: set[str] = set()
+        self._unsettled = UnsettledTables(stream, discovery)
         self._polls = Every(_POLL_SECONDS)
         self._pause_polls = Every(_POLL_SECONDS)
         self._last_step: Step | None = None
@@ -80,14 +84,15 @@ class Scheduler:
         """
         self._polls.done()
         self._poll_pauses()
-        statuses = self._progress.statuses()
-        for name in sorted({*statuses, *self._tables}):
+        statuses = self._progress.waiting_statuses()
+        for name in sorted({*statuses, *self._with_status}):
             table = self._table(name)
             status = statuses.get(name)
             table.status = status
             if status and status.requested_at and status.requested_at != table.served_request:
                 table.served_request = status.requested_at
                 self._take_request(name, status)
+        self._with_status = statuses.keys()
         new = self._signals.poll()
         for signal in new:
             self._table(signal.table).note_signal()
@@ -99,7 +104,7 @@ class Scheduler:
             self._poll_pauses()
 
     def paused_tables(self) -> set[str]:
-        return {name for name, table in self._tables.items() if table.is_paused}
+        return set(self._paused)
 
     def is_paused(self, name: str) -> bool:
         return self._table(name).is_paused
@@ -107,9 +112,7 @@ class Scheduler:
     def due(self, tables: Collection[SourceTable]) -> list[SourceTable]:
         """Return those of the tables that need a snapshot, and may have one now."""
         asked = self._signals.tables_to_reread()
-        # This runs for every batch of the log, so the tables that simply stream are sorted out first.
-        settled = {name for name, known in self._state.tables.items() if type(known.phase) is Streaming} - asked
-        needing = (it for it in tables if it.name not in settled and (it.name in asked or self._is_behind(it.name)))
+        needing = (it for it in tables if it.name in asked or self._is_behind(it.name))
         return [table for table in needing if not self._must_wait(table.name)]
 
     def may_be_incremental(self, name: str) -> bool:
@@ -200,12 +203,14 @@ class Scheduler:
     def _to_snapshot(self, *, may_start_incremental: bool) -> list[SourceTable]:
         if self._verify:  # A snapshot of any table would void the comparison.
             return []
-        due = self.due(self._discovery.readable.values())
+        readable = self._discovery.readable
+        names = dict.fromkeys([*self._unsettled.names(), *sorted(self._signals.tables_to_reread())])
+        due = self.due([readable[name] for name in names if name in readable])
         return [table for table in due if may_start_incremental or not self._table(table.name).is_large]
 
     def _next_chunk(self) -> Chunk | None:
-        for known in self._state.tables.values():
-            if type(known.phase) is InIncrementalSnapshot:
+        for known in map(self._state.tables.get, self._unsettled.names()):
+            if known and type(known.phase) is InIncrementalSnapshot:
                 return Chunk(known, known.phase)
         return None
 
@@ -236,12 +241,13 @@ class Scheduler:
             return
         self._pause_polls.done()
         paused = self._progress.pauses.on_tables(source).keys()
-        for name in paused ^ self.paused_tables():
+        for name in paused ^ self._paused:
             table = self._table(name)
             table.is_paused = name in paused
             logger.info("%s is %s", TableName(source, name), "paused" if table.is_paused else "resumed")
             if not table.is_paused:
                 table.note_resumed()
+        self._paused = set(paused)
         for name in sorted(paused):
             if not self._is_behind(name):
                 self._stream.send(RereadRequired(name, WAS_PAUSED.text, WAS_PAUSED.cause))

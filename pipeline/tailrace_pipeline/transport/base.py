@@ -2,12 +2,19 @@
 
 from typing import Protocol
 
-from tailrace.stream.messages import Message
+from tailrace.stream.messages import Cascade, ChangeBatch, Message, RowChanges, SnapshotRows, Truncate, VerifyPart
 from tailrace.stream.positions import Position
 from tailrace.stream.state import StreamState
 
 MAX_WAIT_SECONDS = 1.0
 """How long a call may block. The capture then gets control back, keeps its connection alive, and calls again."""
+
+
+def has_only_rows(message: Message) -> bool:
+    """Whether the message leaves what the stream knows of each table as it was. Nearly all messages do."""
+    if isinstance(message, ChangeBatch):
+        return all(isinstance(event, RowChanges | Cascade | Truncate) for event in message.events)
+    return isinstance(message, SnapshotRows | VerifyPart)
 
 
 class Transport(Protocol):

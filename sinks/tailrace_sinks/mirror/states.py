@@ -1,8 +1,9 @@
 """The phase of each table of a source, as the apply side keeps it in the catalog."""
 
+import contextlib
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -43,6 +44,9 @@ class TableStates:
         self._source = progress.source
         self._statuses = progress.statuses()
         self._phases = {name: status.phase for name, status in self._statuses.items()}
+        self._unsaved: dict[str, TableStatus] | None = None
+        self.unsettled: set[str] = set()
+        """The tables that the next round must look at. See `Rounds`."""
         for name in self._statuses:
             metrics.REREADS.labels(self._source, name)
 
@@ -64,6 +68,18 @@ class TableStates:
 
     def saved_incremental(self, name: str) -> Mapping[str, Any] | None:
         return self._statuses[name].incremental if name in self._statuses else None
+
+    @contextlib.contextmanager
+    def saving_together(self) -> Iterator[None]:
+        """Save the block's changes of phase in one transaction, at its end. Nothing in it may count on them."""
+        unsaved: dict[str, TableStatus] = {}
+        self._unsaved = unsaved
+        try:
+            yield
+        finally:
+            self._unsaved = None
+        if unsaved:
+            self._progress.save_statuses(unsaved)
 
     def advance(
         self, name: str, event: Event, *, request: bool = False, incremental: Mapping[str, Any] | None = None
@@ -102,6 +118,7 @@ class TableStates:
 
     def forget(self, name: str) -> None:
         self._progress.save_status(name, None)
+        self.unsettled.add(name)
         self._statuses.pop(name, None)
         self._phases.pop(name, None)
         self._progress.save_snapshot(name, None)
@@ -122,9 +139,13 @@ class TableStates:
                 logger.warning("%s: %s %s", TableName(self._source, name), reason.text, remedy)
 
     def _complete_at(self, name: str) -> float | None:
-        checkpoint = self._progress.checkpoint() if self.is_streaming(name) else None
+        checkpoint = self._progress.position_only() if self.is_streaming(name) else None
         return self._statuses[name].fresh_as_of(checkpoint) if name in self._statuses else None
 
     def _save(self, name: str, status: TableStatus) -> None:
         self._statuses[name] = status
-        self._progress.save_status(name, status)
+        self.unsettled.add(name)
+        if self._unsaved is None:
+            self._progress.save_status(name, status)
+        else:
+            self._unsaved[name] = status

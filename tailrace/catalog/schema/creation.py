@@ -10,7 +10,7 @@ def create_schema(connection: sa.Connection) -> None:
 
 
 def extend_schema(connection: sa.Connection) -> None:
-    """Add the tables and columns that are missing. A column that is added this way must allow NULL."""
+    """Add the tables, columns and indexes that are missing. A column that is added this way must allow NULL."""
     create_schema(connection)
     for table in contents.SCHEMA.sorted_tables:
         present = {column["name"] for column in sa.inspect(connection).get_columns(table.name)}
@@ -18,3 +18,5 @@ def extend_schema(connection: sa.Connection) -> None:
             if column.name not in present:
                 definition = sa.schema.CreateColumn(column).compile(connection)
                 connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
+        for index in table.indexes:
+            connection.execute(sa.schema.CreateIndex(index, if_not_exists=True))

@@ -23,6 +23,8 @@ HELD_VERSIONS = sa.Table(
     sa.Column("until", sa.BigInteger, primary_key=True),
     sa.Column("version", sa.BigInteger, nullable=False),
 )
+IS_WAITING = sa.text("(state IN ('pending', 'paused') OR requested_at IS NOT NULL)")
+"""The capture polls for these rows every second, so an index holds them alone."""
 STATES = sa.Table(
     "table_states",
     SCHEMA,
@@ -35,6 +37,7 @@ STATES = sa.Table(
     sa.Column("requested_at", sa.Double),
     sa.Column("scan", sa.JSON),
     sa.Column("cause", sa.Text),
+    sa.Index("waiting_tables", "source", sqlite_where=IS_WAITING, postgresql_where=IS_WAITING),
 )
 SNAPSHOT_PROGRESS = sa.Table(
     "table_readings",

@@ -114,14 +114,17 @@ class Simulation(MirrorRig):
         self.crash_rate = 0.0
         self.messages = []
         self.signals = Signals(self.warehouse, "shop")
-        save = SourceProgress._replace
 
-        def crash_or_save(*arguments, **key):
-            if model.random.random() < self.crash_rate:
-                raise Crash
-            save(*arguments, **key)
+        def crashing(save):
+            def crash_or_save(*arguments, **key):
+                if model.random.random() < self.crash_rate:
+                    raise Crash
+                save(*arguments, **key)
 
-        monkeypatch.setattr(SourceProgress, "_replace", crash_or_save)
+            return crash_or_save
+
+        for write in ("_replace", "save_position", "save_statuses"):
+            monkeypatch.setattr(SourceProgress, write, crashing(getattr(SourceProgress, write)))
         monkeypatch.setattr(SourceProgress, "save_fault", lambda *_: None)
         monkeypatch.setattr("tailrace_pipeline.capture.snapshotter._SLICE_SECONDS", 0)
         monkeypatch.setattr("tailrace_pipeline.capture.scheduler._POLL_SECONDS", 0)

@@ -73,7 +73,7 @@ def apply_topic(warehouse: Warehouse, source: str, topic: str, consumer: Partiti
         if not (
             generation
             and generation.topic == topic
-            and consumer.confirm(generation.cursor_at(progress.checkpoint()).offset)
+            and consumer.confirm(generation.cursor_at(progress.position_only()).offset)
         ):
             stop.wait(_POLL_SECONDS)
             continue

@@ -81,15 +81,19 @@ class StateRecords:
         self._stored = dict(state.tables)
         return Head(epoch, sequence, state)
 
-    def changes(self, head: Head) -> Iterator[Record]:
-        """Yield the records that bring the topic from the last head to this one."""
+    def changes(self, head: Head, *, with_tables: bool = True) -> Iterator[Record]:
+        """Yield the records that bring the topic from the last head to this one.
+
+        Without `with_tables`, the caller vouches that no table has changed.
+        """
         epoch, sequence, state = head
-        for name, known in state.tables.items():
-            if known is not self._stored.get(name):
-                yield _TABLE + name.encode(), self._key.encrypt(codec.encode(known), self._purpose)
-        for name in self._stored.keys() - state.tables.keys():
-            yield _TABLE + name.encode(), None
-        self._stored = dict(state.tables)
+        if with_tables:
+            for name, known in state.tables.items():
+                if known is not self._stored.get(name):
+                    yield _TABLE + name.encode(), self._key.encrypt(codec.encode(known), self._purpose)
+            for name in self._stored.keys() - state.tables.keys():
+                yield _TABLE + name.encode(), None
+            self._stored = dict(state.tables)
         content = codec.encode((epoch, sequence, len(state.tables), replace(state, tables={})))
         yield (
             _HEAD,

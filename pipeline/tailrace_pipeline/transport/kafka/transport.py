@@ -84,7 +84,7 @@ class KafkaTransport:
         return is_done
 
     def _is_applied(self) -> bool:
-        applied = self._writer.generation.cursor_at(self._progress.checkpoint()).sequence
+        applied = self._writer.generation.cursor_at(self._progress.position_only()).sequence
         if applied >= self._writer.messages_end:
             self._processor = None
             return True

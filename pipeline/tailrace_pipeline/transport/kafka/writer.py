@@ -13,6 +13,7 @@ from tailrace.ownership.generation import GenerationEnded, GenerationRecord, Str
 from tailrace.stream.messages import ChangeBatch, Message
 from tailrace.stream.state import StreamState
 from tailrace.warehouse.warehouse import Warehouse
+from tailrace_pipeline.transport.base import has_only_rows
 from tailrace_pipeline.transport.kafka import codec
 from tailrace_pipeline.transport.kafka.clients import SourceProducer, groupless_consumer
 from tailrace_pipeline.transport.kafka.frames import Framer
@@ -38,6 +39,8 @@ class StreamWriter:
         self._record = GenerationRecord(warehouse.storage, topics.source)
         self.complete_at: float | None = None
         """The source's time up to which everything has been sent."""
+        self._tables_may_differ = True
+        """Whether the next commit must look for tables that differ from their records."""
         topics.ensure()
         stream = topics.inspect(topics.stream)
         state = topics.inspect(topics.state)
@@ -67,6 +70,7 @@ class StreamWriter:
         # This state is safe to store after any message. The position moves only at the end of a source transaction, and
         # a table whose blocking snapshot is unfinished is read again after a restart.
         self._state.observe(message)
+        self._tables_may_differ |= not has_only_rows(message)
         self.messages_end = self._framer.sequence
         if isinstance(message, ChangeBatch) and message.position is not None:
             self.complete_at = message.timestamp or self.complete_at
@@ -77,7 +81,8 @@ class StreamWriter:
 
     def commit(self) -> None:
         head = Head(self._framer.epoch, self._framer.sequence, self._state)
-        self._producer.send(self._topics.state, self._records.changes(head))
+        self._producer.send(self._topics.state, self._records.changes(head, with_tables=self._tables_may_differ))
+        self._tables_may_differ = False
         failpoint("kafka-records")
         self._producer.commit()
         failpoint("kafka-transaction")

@@ -25,8 +25,9 @@ class SchemaChangeHandler:
     def take_captured_tables(self, captured: CapturedTables) -> None:
         config = self._set.config
         self._set.warehouse.catalog.ensure_database(self._set.source)
-        for name in set(captured.tables) - self._states.names():
-            self._states.advance(name, NeedsSnapshot(IS_NEW))
+        with self._states.saving_together():
+            for name in set(captured.tables) - self._states.names():
+                self._states.advance(name, NeedsSnapshot(IS_NEW))
         for name in {*self._states.names(), *captured.dropped} - set(captured.tables):
             self._set.stop(name)
             table = self._set.tables.get(name)
