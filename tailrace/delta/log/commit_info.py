@@ -32,17 +32,20 @@ class Operation:
     description: str | None = None
     user: str | None = None
     """By default, the account that runs this process."""
+    read_version: int | None = None
+    """The version that it read. By default, the one before its own."""
 
     def action(self, timestamp: int, metadata: Metadata, read_version: int | None, *, is_blind_append: bool) -> Action:
         """Return the `commitInfo` action. `metadata` is the table's once this is committed."""
+        has_passed_others = self.read_version not in (None, read_version)
         body: Body = {
             "inCommitTimestamp": timestamp if metadata.is_set(IN_COMMIT_TIMESTAMPS_PROPERTY) else None,
             "timestamp": timestamp,
             "userName": self.user or _account(),
             "operation": self.name,
             "operationParameters": {name: _as_text(value) for name, value in self.parameters.items()},
-            "readVersion": read_version,
-            "isolationLevel": "Serializable",
+            "readVersion": self.read_version if has_passed_others else read_version,
+            "isolationLevel": "WriteSerializable" if has_passed_others else "Serializable",
             "isBlindAppend": is_blind_append,
             "operationMetrics": {name: str(value) for name, value in self.metrics.items()},
             "userMetadata": self.description,

@@ -1,5 +1,6 @@
 """Running a query: each table that it names becomes a view in DuckDB, and the rest of its text stays as it is."""
 
+import contextlib
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.cdf.feed import Feed
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.snapshot import Snapshot
+from tailrace.errors import DamagedData
 from tailrace.sql.engine.engine import Engine
 from tailrace.sql.engine.scans import FeedScan, Scan, TableScan
 from tailrace.sql.syntax.names import TableName
@@ -54,7 +56,10 @@ class Binder:
         expose = self._engine.expose
         self.tables_read.add(entry.id)
         match reference:
-            case Rows(name, at):
+            case Rows(name, at, is_only_counted):
+                if is_only_counted and at is None:
+                    with contextlib.suppress(DamagedData):  # Another engine may have added a file without its count.
+                        return f"system.main.range({self._scans.snapshot(entry).row_count})"
                 return expose(self._scans.rows(entry, at), name.database or entry.database, name.table)
             case Changes(_, start, end):
                 return expose(self._scans.changes(entry, start, end), entry.database, "table_changes")
@@ -75,17 +80,17 @@ class _Scans:
             if isinstance(at, datetime):
                 snapshot = self._reads.as_of(entry, table.log, at)
             else:
-                snapshot = self._snapshot(entry) if at is None else table.log.snapshot(at)
+                snapshot = self.snapshot(entry) if at is None else table.log.snapshot(at)
             self._rows[entry, at] = TableScan(Reader(table, snapshot))
         return self._rows[entry, at]
 
     def changes(self, entry: TableEntry, start: Point, end: Point | None) -> Scan:
         if end is None:
-            latest = self._snapshot(entry).version
+            latest = self.snapshot(entry).version
             end = None if isinstance(start, int) and start > latest else latest
         return FeedScan(Feed(self._open(entry), start, end))
 
-    def _snapshot(self, entry: TableEntry) -> Snapshot:
+    def snapshot(self, entry: TableEntry) -> Snapshot:
         if entry.id not in self.latest:
             self.latest[entry.id] = self._reads.latest(entry, self._open(entry).log)
         return self.latest[entry.id]

@@ -15,6 +15,7 @@ from tailrace.delta.write.row_edits import RowEdits
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import SqlError
 from tailrace.sql.engine.scans import ROW_BITS
+from tailrace.sql.managed.concurrency import Overlap
 from tailrace.sql.managed.plans import Expression
 from tailrace.sql.managed.targets import Target
 from tailrace.sql.syntax.redaction import redact
@@ -71,14 +72,19 @@ class Edit(RowEdits):
         for before in self._taken(np.sort(ids)):
             self._record(self._count_deletes(before))
 
-    def commit(self, name: str, parameters: Mapping[str, object], source_rows: int = 0) -> None:
+    def commit(self, name: str, parameters: Mapping[str, object], overlaps: Overlap, source_rows: int = 0) -> None:
         """Commit, unless no row changed. `parameters` may quote values, so they are encrypted like the table."""
         if self.is_empty:
             return
-        times = self._finish_files()
-        metrics = self._merge_metrics(source_rows) if name == "MERGE" else self._metrics(name)
         parameters = {key: encrypt_parameter(value, self.transaction.reader.key) for key, value in parameters.items()}
-        self._target.commit(self.transaction, Operation(name, parameters, metrics | times, str(self)), has_read=True)
+
+        def attempt() -> None:
+            times = self._finish_files()
+            metrics = self._merge_metrics(source_rows) if name == "MERGE" else self._metrics(name)
+            operation = Operation(name, parameters, metrics | times, str(self))
+            self._target.commit(self.transaction, operation, has_read=True)
+
+        self._target.rebasing(self.transaction, attempt, overlaps)
 
     def _taken(self, ids: RowNumbers) -> Iterator[pa.Table]:
         """Take the rows out of the table, and yield them in order. `ids` must be ascending."""

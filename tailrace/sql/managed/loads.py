@@ -18,6 +18,7 @@ from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import CommitConflict, SqlError
 from tailrace.sql.engine.context import Context
 from tailrace.sql.managed import columns
+from tailrace.sql.managed.concurrency import always
 from tailrace.sql.managed.reports import CastFailures, LoadReport
 from tailrace.sql.managed.targets import Target
 from tailrace.sql.syntax.names import TableName
@@ -74,7 +75,7 @@ class Load:
         self._transaction.data.write_stored(pa.table(self._padded(stored, len(rows))))
 
     def replace_table(self) -> None:
-        """Remove the table's rows in the same commit. Any other commit that comes first is then a CommitConflict."""
+        """Remove the table's rows in the same commit. This counts as reading all of them."""
         for file in self.snapshot.files.values():
             self._transaction.remove(file)
         self._overwrites = True
@@ -97,7 +98,8 @@ class Load:
         """`description` and `parameters` are stored in clear, and `applications` as `txn` actions.
 
         When another writer came first, `recheck` gets the table as it now is, and raises to give the load up.
-        With `has_read`, the rows came from the table itself, so that is a CommitConflict.
+        With `has_read`, the rows came from the table itself, so any commit but a blind append or upkeep is a
+        CommitConflict.
         """
         target = self.target
         has_read = has_read or self._overwrites
@@ -116,7 +118,10 @@ class Load:
             target.commit(transaction, write, applications, has_read=has_read)
             return target.snapshot.version
 
-        return self._report(attempt() if has_read else target.replanning(attempt, unless=(ColumnsChanged,)))
+        if not has_read:
+            return self._report(target.replanning(attempt, unless=(ColumnsChanged,)))
+        # `applications` hold only for the version that they were read from.
+        return self._report(attempt() if applications else target.rebasing(self._transaction, attempt, always))
 
     @property
     def _adds_columns(self) -> bool:

@@ -29,7 +29,10 @@ def merge(target: Target, subject: Subject, plan: MergePlan) -> pa.Table:
             "notMatchedPredicates": list(map(_described, plan.not_matched)),
             "notMatchedBySourcePredicates": list(map(_described, plan.not_matched_by_source)),
         }
-        edit.commit("MERGE", parameters, source_rows)
+        matter = [lambda changed: sql("FROM", changed, "JOIN", source, on)]
+        if tests := joined(sql("(", it.condition or "true", ")::BOOLEAN") for it in plan.not_matched_by_source):
+            matter.append(lambda changed: sql("FROM", changed, "ANTI JOIN", source, on, "WHERE true IN (", tests, ")"))
+        edit.commit("MERGE", parameters, selection.overlap(*matter), source_rows)
     return counts(f"{edit}.", updated=edit.updated, deleted=edit.deleted, inserted=edit.inserted)
 
 

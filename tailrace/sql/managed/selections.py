@@ -1,17 +1,21 @@
 """The queries behind a statement that writes. They run in the same engine, and under the same checks, as any other."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from tailrace.delta.cdf.feed import changes_of
 from tailrace.delta.files.reader import Reader
+from tailrace.delta.log.log import Commit
 from tailrace.errors import SqlError
 from tailrace.sql.engine.query import Binder
-from tailrace.sql.engine.scans import ROW_ID, NumberedScan
+from tailrace.sql.engine.scans import ROW_ID, NumberedScan, Scan
+from tailrace.sql.managed.concurrency import Overlap
 from tailrace.sql.managed.plans import Expression, Subject
 from tailrace.sql.managed.targets import Target
 from tailrace.sql.syntax.tokens import Token, quoted, tokenize
@@ -40,6 +44,19 @@ def value_of(expression: Expression) -> list[Token]:
     return sql("NULL") if [token.keyword for token in expression] == ["DEFAULT"] else sql("(", expression, ")")
 
 
+class _ChangedRows(Scan):
+    """The old and new images of the rows that `commits` changed, as a table. Set `commits` before each query."""
+
+    def __init__(self, reader: Reader) -> None:
+        super().__init__(reader.schema, expected_rows=0)
+        self._reader = reader
+        self.commits: Sequence[Commit] = ()
+
+    def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
+        for commit in self.commits:
+            yield from changes_of(commit, self._reader)
+
+
 class Selection:
     """Wherever a query names the target, it sees the version that the statement started from."""
 
@@ -66,12 +83,29 @@ class Selection:
     def numbered_target(self) -> list[Token]:
         """The target with one more column, `row_id`, as an item of FROM."""
         target = self._target
-        name = self._subject.name
         if not target.metadata.schema.names:
             raise SqlError(f"The table {target.entry.full_name} has no columns yet.", "Load rows, or add a column.")
-        scan = NumberedScan(Reader(target.table, target.snapshot))
-        view = self._binder.stand_in(self._engine.expose(scan, name.database or target.entry.database, name.table))
-        return sql(view, f"AS {quoted(self._subject.alias)}" if self._subject.alias else "")
+        return self._as_target(NumberedScan(Reader(target.table, target.snapshot)))
+
+    def overlap(self, *sources: Callable[[Expression], Expression]) -> Overlap:
+        """Return a test of whether other writers changed rows that the statement depends on.
+
+        Each source makes a FROM clause, with its conditions, around an item that stands for the target. It must yield
+        a row for any row of the target that matters. A statement that reads the target elsewhere too depends on all.
+        """
+        changed = _ChangedRows(Reader(self._target.table, self._target.snapshot))
+
+        def overlaps(commits: Sequence[Commit]) -> bool:
+            if self.has_read_target:
+                return True
+            changed.commits = commits
+            queries = (sql("SELECT 1", source(self._as_target(changed)), "LIMIT 1") for source in sources)
+            try:
+                return any(len(rows) for query in queries for rows in self.rows(query))
+            except SqlError:  # A condition may fail on the new values, which the next run will report.
+                return True
+
+        return overlaps
 
     def stored(self, query: Expression) -> tuple[list[Token], Sequence[str], int]:
         """Run the query once, into memory. Return a table that holds the result, its columns and its number of rows."""
@@ -94,6 +128,11 @@ class Selection:
             batches.append(batch)
             size += batch.nbytes
         yield pa.Table.from_batches(batches, result.schema)
+
+    def _as_target(self, scan: Scan) -> list[Token]:
+        name = self._subject.name
+        view = self._engine.expose(scan, name.database or self._target.entry.database, name.table)
+        return sql(self._binder.stand_in(view), f"AS {quoted(self._subject.alias)}" if self._subject.alias else "")
 
     def _bound(self, query: Expression) -> str:
         ctes = self._subject.ctes

@@ -14,6 +14,7 @@ from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import CommitConflict, NotFound, SqlError
 from tailrace.sql.engine.context import Access, Context
 from tailrace.sql.managed.columns import as_managed
+from tailrace.sql.managed.concurrency import Overlap, rebase
 from tailrace.sql.syntax.names import TableName
 
 Result = TypeVar("Result")
@@ -26,6 +27,7 @@ class Target:
         self.entry = entry
         self.table = table
         self.snapshot = snapshot
+        self._read_version: int | None = None
 
     @classmethod
     def find(cls, context: Context, name: TableName, *, allow_binlog: bool = False) -> Self:
@@ -61,9 +63,8 @@ class Target:
             transaction.finish_files()
             if not self.is_new:
                 self.require_listed()
-        self.snapshot = transaction.commit(
-            replace(operation, user=self.context.user), applications or {}, has_read=has_read
-        )
+        operation = replace(operation, user=self.context.user, read_version=self._read_version)
+        self.snapshot = transaction.commit(operation, applications or {}, has_read=has_read)
 
     def replanning(self, statement: Callable[[], Result], *, unless: tuple[type[CommitConflict], ...] = ()) -> Result:
         """Run the statement from its start, on the latest version, until no other commit comes before its own.
@@ -87,6 +88,21 @@ class Target:
             cause = f"Other writers changed {self.entry.full_name} during each of {_MAX_ATTEMPTS} attempts."
             raise CommitConflict(cause) from None
         return result
+
+    def rebasing(self, transaction: Transaction, commit: Callable[[], Result], overlaps: Overlap) -> Result:
+        """Call `commit`, and again after each lost race, as long as the other writers' commits leave its work valid."""
+        self._read_version = self.snapshot.version
+        try:
+            for _ in range(_MAX_ATTEMPTS):
+                try:
+                    return commit()
+                except CommitConflict:
+                    if not rebase(transaction, overlaps):
+                        raise
+                    self.snapshot = transaction.snapshot
+            return commit()
+        finally:
+            self._read_version = None
 
     def require_listed(self) -> None:
         if all(entry.id != self.entry.id for entry in self.context.warehouse.catalog.tables()):

@@ -12,12 +12,16 @@ from tailrace.sql.syntax.tokens import Token, TokenCursor, TokenKind, text_of
 
 Node = dict[str, Any]
 _TIME_TRAVEL = "Write `table VERSION AS OF n` or `table TIMESTAMP AS OF '…'`, and any alias after that."
+_WITHOUT_COLUMNS = (None, "CONSTANT", "FUNCTION", "CAST", "TYPE", "COMPARISON")
+"""The classes of expression that name no column themselves. None stands for a node that is no expression."""
 
 
 @dataclass(frozen=True)
 class Rows:
     name: TableName
     at: Point | None
+    is_only_counted: bool = False
+    """Whether the query uses none of its columns, as in `SELECT count(*) FROM t`."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,9 @@ def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]
     """
     clauses = _time_travel_clauses(tokens)
     probe = _blanked(tokens, [_explain_prefix(tokens), *(span for span, _ in clauses.values())])
-    tree = parse(text_of(probe)) or parse(text_of(probe := _without_pivots(probe)))
+    tree = parse(text_of(probe))
+    counted = set(_only_counted(tree))
+    tree = tree or parse(text_of(probe := _without_pivots(probe)))
     if tree is None:
         raise not_a_query(f"This {text_of(probe).split()[0].upper()} statement")
     numbers = {offset: number for number, offset in enumerate(_byte_offsets(probe)) if probe[number].text}
@@ -55,7 +61,7 @@ def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]
                 raise SqlError("AT (…) is not supported.", _TIME_TRAVEL)
             name = read_table_name(cursor)
             span, point = clauses.pop(cursor.position, (range(cursor.position), None))
-            references[range(start, span.stop)] = Rows(name, point)
+            references[range(start, span.stop)] = Rows(name, point, node["query_location"] in counted)
     if clauses:
         raise SqlError("AS OF must come right after the name of a stored table.", _TIME_TRAVEL)
     return references
@@ -171,6 +177,27 @@ def _table_nodes(tree: Node) -> Iterator[Node]:
             case {"type": str(kind)} if kind.endswith("_QUERY_NODE"):
                 raise not_a_query(kind.removesuffix("_QUERY_NODE"))
         waiting.append((list(node.values()), ctes))
+
+
+def _only_counted(tree: Node | None) -> Iterator[int]:
+    """Yield the location of each table that is all the FROM of a SELECT in which no column appears."""
+    for node in _nodes(tree):
+        match node:
+            case {"type": "SELECT_NODE", "from_table": {"type": "BASE_TABLE", "column_name_alias": []} as table} if all(
+                inner.get("class") in _WITHOUT_COLUMNS for inner in _nodes(node)
+            ):
+                yield table["query_location"]
+
+
+def _nodes(tree: Node | None) -> Iterator[Node]:
+    waiting: list[Any] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, list):
+            waiting += node
+        elif isinstance(node, dict):
+            yield node
+            waiting += node.values()
 
 
 def _read_changes(cursor: TokenCursor) -> Changes:
