@@ -5,24 +5,47 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.delta.schema.types import CHANGE_TYPE
+
 _SAMPLE_ROWS = 1024
 _SAMPLE_BYTES = 2**15
 _WORTH_COMPRESSING = 0.85
 _MAX_INTEGER_DECIMAL = 18
+_LARGE_BYTES = 2**12
 
 
 def portable(rows: pa.Table) -> dict[str, Any]:
-    return {"compression": "snappy", "use_dictionary": _repetitive(rows)}
+    return {"compression": "snappy", **_dictionaries(rows)}
 
 
 def quickest(rows: pa.Table) -> dict[str, Any]:
     """Store integers as deltas, which is smaller and quicker than compressing them, and use LZ4 where it helps."""
-    options = {"compression": "lz4", "use_dictionary": _repetitive(rows)}
+    options = {"compression": "lz4", **_dictionaries(rows)}
     if any(map(pa.types.is_nested, rows.schema.types)):  # Options for nested columns go by other names.
         return options
     integers = {field.name: "DELTA_BINARY_PACKED" for field in rows.schema if _is_stored_as_integer(field.type)}
     codecs = {name: "none" if name in integers or _is_noise(rows[name]) else "lz4" for name in rows.column_names}
     return options | {"compression": codecs, "column_encoding": integers}
+
+
+def large_columns(rows: pa.Table) -> list[str]:
+    """Return the columns of text or bytes that are made up mostly of large values."""
+    texts = (field.name for field in rows.schema if pa.types.is_string(field.type) or pa.types.is_binary(field.type))
+    return [name for name in texts if _is_mostly_large(rows[name])]
+
+
+def _is_mostly_large(column: pa.ChunkedArray) -> bool:
+    lengths = pc.binary_length(column)
+    if (pc.max(lengths).as_py() or 0) < _LARGE_BYTES:
+        return False
+    return bool(pc.sum(lengths.filter(pc.greater_equal(lengths, _LARGE_BYTES))).as_py() * 2 > column.nbytes)
+
+
+def _dictionaries(rows: pa.Table) -> dict[str, Any]:
+    """In a change file, a dictionary stores an unchanged large value once for both images of an update."""
+    if CHANGE_TYPE not in rows.column_names or not (large := large_columns(rows)):
+        return {"use_dictionary": _repetitive(rows)}
+    return {"use_dictionary": [*large, *_repetitive(rows)], "dictionary_pagesize_limit": rows.nbytes}
 
 
 def _repetitive(rows: pa.Table) -> list[str]:

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
 
+from tailrace.delta.files.encodings import large_columns
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.schema.types import with_change_type
 from tailrace.delta.write.transaction import Transaction
@@ -48,11 +50,18 @@ class RowEdits:
     def _record_inserts(self, images: pa.Table) -> None:
         self.transaction.changes.write(images)
 
-    def _count_updates(self, before: pa.Table, after: pa.Table) -> tuple[pa.Table, pa.Table]:
-        """Return the images for the change file."""
+    def _count_updates(self, before: pa.Table, after: pa.Table) -> list[pa.Table]:
+        """Return the images for the change file.
+
+        Rows with large values get their two images side by side, so that both fall into one row group, whose dictionary
+        holds an unchanged value once.
+        """
         self._require_complete_feed(before)
         self.updated += len(after)
-        return with_change_type(before, "update_preimage"), with_change_type(after, "update_postimage")
+        images = [with_change_type(before, "update_preimage"), with_change_type(after, "update_postimage")]
+        if before.schema != after.schema or not large_columns(after):
+            return images
+        return [pa.concat_tables(images).take(np.arange(2 * len(after)).reshape(2, -1).T.ravel())]
 
     def _count_deletes(self, before: pa.Table) -> pa.Table:
         """Return the images for the change file."""

@@ -51,7 +51,7 @@ def _is_blind_append(commit: Commit) -> bool:
 
 
 def _move_deletions(transaction: Transaction, latest: Snapshot) -> bool:
-    """Have the deletion vectors written again if others have deleted rows from the same files, but not the same rows."""
+    """Have the deletion vectors written again if others have deleted other rows from the same files."""
     reader = transaction.reader
     masked = {file.path: file for file in transaction.masked}
     if any(file.path not in latest.files for file in transaction.removed):

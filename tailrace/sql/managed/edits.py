@@ -64,8 +64,8 @@ class Edit(RowEdits):
             after = pa.table(columns | {physical[name]: new[name] for name in new.column_names})
             self.transaction.data.write_stored(after)
             numbers = pa.arange(self.updated, self.updated + len(before))
-            for images in self._count_updates(before, after):
-                self._record(images, numbers)
+            for images in self._count_updates(_numbered(before, numbers), _numbered(after, numbers)):
+                self.transaction.changes.write_stored(images)
             done += len(before)
 
     def delete(self, ids: RowNumbers) -> None:
@@ -98,10 +98,8 @@ class Edit(RowEdits):
     def _record_inserts(self, images: pa.Table) -> None:
         self._record(images.rename_columns(self.transaction.metadata.physical_names))
 
-    def _record(self, images: pa.Table, numbers: pa.Array | None = None) -> None:
-        """A managed table has no key, so `numbers` pair each pre-image with its post-image."""
-        numbers = pa.nulls(len(images), pa.int64()) if numbers is None else numbers
-        self.transaction.changes.write_stored(images.append_column(UPDATE_NUMBER, numbers))
+    def _record(self, images: pa.Table) -> None:
+        self.transaction.changes.write_stored(_numbered(images, pa.nulls(len(images), pa.int64())))
 
     def _metrics(self, name: str) -> dict[str, int]:
         transaction = self.transaction
@@ -113,6 +111,11 @@ class Edit(RowEdits):
             "numDeletionVectorsAdded": len(transaction.masked),
             "numAddedChangeFiles": len(transaction.changes.files),
         }
+
+
+def _numbered(rows: pa.Table, numbers: pa.Array) -> pa.Table:
+    """A managed table has no key, so `numbers` pair each pre-image with its post-image."""
+    return rows.append_column(UPDATE_NUMBER, numbers)
 
 
 def predicate_of(expression: Expression) -> str:
