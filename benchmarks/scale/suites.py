@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.scale import object_storage
+from benchmarks.scale import object_storage, sql
 from benchmarks.targets import Figure
 
 Suite = Callable[[float], Iterator[Figure]]
@@ -10,4 +10,5 @@ Suite = Callable[[float], Iterator[Figure]]
 
 SUITES: dict[str, Suite] = {
     "s3-request": object_storage.run,
+    "sql": sql.run,
 }
