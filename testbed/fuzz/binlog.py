@@ -104,7 +104,10 @@ class _Recorded(Target):
         """One that has seen no input, without asking the server again."""
         ddl_handler = copy.copy(self._first_ddl_handler)
         keys = self._first_ddl_handler.table_filter.foreign_keys
-        ddl_handler.table_filter = TableFilter(_DATABASE, self._tables.values(), keys, self._charsets, is_mariadb=False)
+        columns = self._first_ddl_handler._catalog_snapshot.parent_columns
+        ddl_handler.table_filter = TableFilter(
+            _DATABASE, self._tables.values(), keys, columns, self._charsets, is_mariadb=False
+        )
         ddl_handler._diverged = set()
         return ddl_handler
 

@@ -14,13 +14,16 @@ from tailrace_connectors.mysql.binlog.restores import RestoreWatch, marked_if_re
 from tailrace_connectors.mysql.client.session import Session
 from tailrace_connectors.mysql.client.url import Address, parse_url
 from tailrace_connectors.mysql.mariadb import preflight as mariadb_preflight
-from tailrace_connectors.mysql.schema.catalog import SourceCatalog, open_memory_tables
+from tailrace_connectors.mysql.schema.catalog import open_memory_tables
+from tailrace_connectors.mysql.schema.catalog_cache import CatalogCache
+from tailrace_connectors.mysql.schema.discovery import Discovery
 from tailrace_connectors.mysql.server import positions, preflight, server_identity
 from tailrace_connectors.mysql.server.server_identity import Identity
 from tailrace_connectors.passwords import separate_password
 from tailrace_connectors.source import BinlogRetention, LogReader, SourceSettings
 
 if TYPE_CHECKING:
+    from tailrace_connectors.mysql.ddl.catalog_snapshot import CatalogSnapshot
     from tailrace_connectors.mysql.rows.charsets import Charsets
     from tailrace_connectors.mysql.snapshot.incremental import ChunkReader
 
@@ -41,6 +44,8 @@ class MySQLSource:
         self._attempt_is_over = False
         self._had_stream = False
         self._restores: RestoreWatch | None = None
+        self._discoveries: CatalogCache[Discovery] = CatalogCache()
+        self._catalog_snapshots: CatalogCache[CatalogSnapshot] = CatalogCache()
 
     def check(self) -> list[TailraceError]:
         try:
@@ -90,7 +95,12 @@ class MySQLSource:
     def discover(self, known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
         if self._restores:
             self._restores.sample(self._control(), known.keys())
-        return SourceCatalog(self._control()).discover(self._settings.selects, known)
+        session = self._control()
+        preflight.enter_database(session)
+        discovery = self._discoveries.get(
+            session, lambda: Discovery(session, self._settings.selects, known), lambda kept: kept.serves(known)
+        )
+        return discovery.result(known)
 
     def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
         """Do nothing, as the binlog carries every table."""
@@ -99,7 +109,7 @@ class MySQLSource:
     def snapshot(self, tables: Sequence[SourceTable]) -> Generator[SnapshotMessage]:
         from tailrace_connectors.mysql.snapshot.blocking import read_tables
 
-        return read_tables(self._connect, map(self._before_snapshot, tables))
+        return read_tables(self._connect, tables, self._before_snapshot)
 
     def begin_incremental_snapshot(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         return self._chunks().begin(self._before_snapshot(table), rows)
@@ -111,14 +121,27 @@ class MySQLSource:
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
     ) -> LogReader:
         from tailrace_connectors.mysql.binlog.ddl_handler import DdlHandler
+        from tailrace_connectors.mysql.binlog.links import parents_of
         from tailrace_connectors.mysql.binlog.reader import BinlogReader
+        from tailrace_connectors.mysql.ddl.catalog_snapshot import CatalogSnapshot
 
         session = self._connect()
         try:
             if session.has_gtids:  # A table's copy can be ahead of the stream, and of a server that took over.
                 server_identity.require_transactions(session, reduce(or_, (copied or {}).values(), position))
+            parents = parents_of(tables)
+            catalog = self._catalog_snapshots.get(
+                session, lambda: CatalogSnapshot.load(session, parents), lambda kept: kept.covers(parents)
+            )
             ddl_handler = DdlHandler(
-                session, tables, copied or {}, self._charsets, self._connect, self._settings.selects
+                session,
+                tables,
+                copied or {},
+                self._charsets,
+                self._connect,
+                self._settings.selects,
+                catalog,
+                self._note_ddl,
             )
             return BinlogReader(session, self._replica_id(), position, ddl_handler, self._control, self._restores)
         except BaseException:
@@ -148,7 +171,13 @@ class MySQLSource:
             self._restores.note_snapshot(table.name)
         return table
 
+    def _note_ddl(self) -> None:
+        self._discoveries.note_statement()
+        self._catalog_snapshots.note_statement()
+
     def _hang_up(self) -> None:
+        self._discoveries.clear()
+        self._catalog_snapshots.clear()
         if self._session:
             self._session.close()
         if self._chunk_reader:

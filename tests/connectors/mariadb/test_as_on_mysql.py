@@ -18,6 +18,20 @@ from tests.connectors.mysql.test_alterations import (
     test_what_cannot_be_derived_names_its_cause,
     test_widenings_keep_every_value,
 )
+from tests.connectors.mysql.test_catalog_cost import (
+    queries,
+    test_a_table_that_changes_before_its_turn_is_read_as_it_is,
+    test_an_unchanged_catalog_is_not_read_again,
+    test_each_kind_of_change_is_still_found,
+    test_the_cost_follows_the_tables_asked_for,
+)
+from tests.connectors.mysql.test_foreign_keys import (
+    test_a_copy_that_is_ahead_hides_no_action_from_its_children,
+    test_a_definition_without_keys_is_re_read_once_at_most,
+    test_actions_follow_the_keys_of_their_time,
+    test_declarations_lead_to_the_catalogs_keys,
+    test_keys_of_a_table_that_is_not_mirrored,
+)
 from tests.connectors.mysql.test_incremental_snapshot import (
     source,
     test_a_chunk_neither_waits_for_writers_nor_holds_anything,

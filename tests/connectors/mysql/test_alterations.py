@@ -7,7 +7,7 @@ import pytest
 from tailrace.errors import SourceRefused
 from tailrace.stream.messages import INSERT, Blocked, ChangeBatch, SchemaChange, UnloggedChange
 from testbed.servers import MySQL
-from tests.connectors.mysql.rig import BOTH, BinlogRig, images, unexplained
+from tests.connectors.mysql.rig import BOTH, BinlogRig, cascaded, images, unexplained
 
 both = pytest.mark.parametrize("database", BOTH, indirect=True)
 
@@ -366,7 +366,7 @@ def test_actions_before_a_renaming_are_not_lost_on_a_late_reader(database, follo
     database.execute("UPDATE parent SET code = 2", renaming)
     rig.reopen()
     events = rig.drain()
-    assert unexplained(events) == {"child"}
+    assert (unexplained(events), cascaded(events)) == (set(), {"child"})
     assert isinstance(events[-1], SchemaChange)
 
 

@@ -95,7 +95,8 @@ def test_foreign_key_actions(follow, left_out):
         (["SET foreign_key_checks = 0", "DELETE FROM parent WHERE id = 13"], set()),
         (["ALTER TABLE parent ADD first_now INT FIRST", "UPDATE parent SET first_now = 1"], set()),
         (["SET binlog_row_image = MINIMAL", "UPDATE parent SET code = NULL WHERE id = 14"], {"label"}),
-        (["ALTER TABLE child DROP FOREIGN KEY child_ibfk_1"], {"child", "toy"}),
+        (["ALTER TABLE child DROP FOREIGN KEY child_ibfk_1"], set()),
+        (["DELETE FROM parent WHERE id = 15"], set()),
     ):
         events = rig.run(*statements)
         assert unexplained(events) | cascaded(events) == concerned - left_out, statements

@@ -20,7 +20,9 @@ from tailrace_connectors.mysql.binlog.table_filter import TableFilter
 from tailrace_connectors.mysql.client.wire import Buffer
 from tailrace_connectors.mysql.events.event_parser import Records
 from tailrace_connectors.mysql.rows.layout import DecodedImages, RowLayout
+from tailrace_connectors.mysql.schema.definition import Definition
 from tailrace_connectors.mysql.schema.foreign_keys import Change, ForeignKey
+from tailrace_connectors.mysql.schema.key_equality import equality_of
 
 Indexes = NDArray[np.int64]
 
@@ -127,16 +129,23 @@ class CascadeBuilder:
             return "through a table that is not mirrored"
         own = _fields(child.schema, key.child_columns)
         referenced = _fields(parent_schema, key.parent_columns)
-        if key.equality is None or not (own and referenced) or [f.type for f in own] != [f.type for f in referenced]:
+        equality = equality_of(
+            zip(
+                map(self._table_filter.column_types(key.child).get, key.child_columns),
+                map(self._table_filter.column_types(key.parent).get, key.parent_columns),
+                strict=True,
+            )
+        )
+        if equality is None or not (own and referenced) or [f.type for f in own] != [f.type for f in referenced]:
             return "by columns whose values do not show which rows match"
-        if effect is not None and key.feeds_generated:
+        if effect is not None and any(it.may_read(field.name) for it in Definition.of(child).fields for field in own):
             return "and changed a generated column"
         if keys.canonical(key.child) != keys.canonical(key.parent) and keys.canonical(key.child) in keys.ancestors(
             key.parent
         ):
             return "through tables that refer to each other"
         names = tuple(field.name for field in referenced), child.name, tuple(field.name for field in own)
-        return ForeignKeyLink(parent.name if parent else "", *names, key.on_delete, key.on_update, key.equality)
+        return ForeignKeyLink(parent.name if parent else "", *names, key.on_delete, key.on_update, equality)
 
     def _reached(self, key: ForeignKey, effect: Change) -> set[str]:
         further = self._keys.set_off(self._keys.canonical(key.child), effect)

@@ -1,13 +1,14 @@
 """What a statement in the binlog does to the mirrored tables."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from tailrace.stream.messages import SchemaChange, SourceTable
 from tailrace.stream.positions import Position, TransactionId
+from tailrace_connectors.mysql.binlog import links
 from tailrace_connectors.mysql.binlog.table_filter import TableFilter
 from tailrace_connectors.mysql.client.session import Session, quoted
 from tailrace_connectors.mysql.ddl.alter_table import NeedsReread, altered
@@ -17,6 +18,7 @@ from tailrace_connectors.mysql.ddl.statement_dml import sole_target
 from tailrace_connectors.mysql.ddl.statements import Effect, effect_of
 from tailrace_connectors.mysql.events.bodies import QueryEvent
 from tailrace_connectors.mysql.rows.charsets import Charsets
+from tailrace_connectors.mysql.schema.definition import constraints_of
 from tailrace_connectors.mysql.schema.foreign_keys import Name
 from tailrace_connectors.mysql.schema.triggers import Triggers
 from tailrace_connectors.mysql.server.preflight import allowed
@@ -36,7 +38,7 @@ class DdlOutcome:
 
     @property
     def changes_decoding(self) -> bool:
-        return bool(self.schema_changes) or self.outdates_catalog_snapshot
+        return bool(self.schema_changes or self.relinked) or self.outdates_catalog_snapshot
 
     def reread(self, tables: Iterable[str], reason: str) -> None:
         self.rereads = dict.fromkeys(tables, reason) | self.rereads
@@ -47,18 +49,20 @@ class DdlHandler:
 
     The server's catalog may be far ahead of the log, so a new definition is derived from the last one and the
     statement's text alone. If the rows do not follow from the old ones, or the statement is not understood, the table
-    is re-read. Foreign keys, triggers and views cannot be derived. They come from a `CatalogSnapshot`, which is loaded
-    again when a statement after it may have changed them.
+    is re-read. Triggers, views and the foreign keys of other tables cannot be derived. They come from a
+    `CatalogSnapshot`, which is loaded again when a statement after it may have changed them.
     """
 
     def __init__(
         self,
         session: Session,
-        tables: Iterable[SourceTable],
+        tables: Collection[SourceTable],
         copied: Mapping[str, Position],
         charsets: Charsets,
         connect: Callable[[], Session],
         selects: Callable[[str], bool],
+        catalog_snapshot: CatalogSnapshot | None = None,
+        on_ddl: Callable[[], None] = lambda: None,
     ) -> None:
         """`copied` has, by table, the transactions that its snapshot already reflects. `session` is not kept."""
         self._charsets = charsets
@@ -66,9 +70,16 @@ class DdlHandler:
         self._selects = selects
         self._database = session.address.database
         self._copied = dict(copied)
-        self._catalog_snapshot = CatalogSnapshot.load(session)
+        self._on_ddl = on_ddl
+        self._has_inline_references = session.is_mariadb or session.version >= (9,)
+        self._catalog_snapshot = catalog_snapshot or CatalogSnapshot.load(session, links.parents_of(tables))
         self.table_filter = TableFilter(
-            self._database, tables, self._catalog_snapshot.foreign_keys, charsets, is_mariadb=session.is_mariadb
+            self._database,
+            tables,
+            links.keys_in_force(self._catalog_snapshot.foreign_keys, self._database, tables),
+            self._catalog_snapshot.parent_columns,
+            charsets,
+            is_mariadb=session.is_mariadb,
         )
         self.triggers = Triggers(connect)
         self._canonical = self._catalog_snapshot.foreign_keys.canonical
@@ -92,8 +103,10 @@ class DdlHandler:
         elif effect.truncated and is_certain:
             outcome.truncated = self.table_filter.mirrored([effect.truncated])
         else:
+            self._on_ddl()
+            diverged = set(self._diverged)
             self._follow_definitions(effect, query, transaction, outcome, is_certain=is_certain)
-            self._follow_links(effect, transaction, outcome)
+            self._follow_links(effect, transaction, outcome, diverged)
         return outcome
 
     def apply(self, outcome: DdlOutcome) -> None:
@@ -101,14 +114,18 @@ class DdlHandler:
         for change in outcome.schema_changes:
             if change.earlier.name in self._copied:
                 self._copied[change.table.name] = self._copied.pop(change.earlier.name)
-        if outcome.outdates_catalog_snapshot:
+        self.table_filter.revise(outcome.schema_changes)
+        tables = [table for table in self.table_filter.tables if table.name not in self._diverged]
+        parents = links.parents_of(tables)
+        if outcome.outdates_catalog_snapshot or not self._catalog_snapshot.covers(parents):
             with self._connect() as session:
                 # The binlog sends DDL before the catalog shows it. SHOW CREATE TABLE waits for its lock.
                 await_commits(session)
                 for name in outcome.relinked:
                     allowed(session, f"SHOW CREATE TABLE {quoted(*name)}")
-                self._catalog_snapshot = CatalogSnapshot.load(session)
-        self.table_filter.revise(outcome.schema_changes, self._catalog_snapshot.foreign_keys)
+                self._catalog_snapshot = CatalogSnapshot.load(session, parents)
+        keys = links.keys_in_force(self._catalog_snapshot.foreign_keys, self._database, tables)
+        self.table_filter.relink(keys, self._catalog_snapshot.parent_columns)
 
     def _written(self, query: QueryEvent, text: str, transaction: TransactionId) -> set[str]:
         """Return the tables that a write which was logged as a statement may have changed."""
@@ -129,7 +146,9 @@ class DdlHandler:
         self, effect: Effect, query: QueryEvent, transaction: TransactionId, outcome: DdlOutcome, *, is_certain: bool
     ) -> None:
         outcome.reread(self.table_filter.changed_by(effect), effect.reason)
+        keys = self.table_filter.foreign_keys
         named = [*([effect.altered] if effect.altered else []), *(name for move in effect.moves for name in move)]
+        named += links.relinked_by(effect, keys)
         for name in dict.fromkeys(map(self._canonical, named)):
             table = self.table_filter.table(name)
             if not table or table.name in outcome.rereads or self.is_copied(table.name, transaction):
@@ -142,8 +161,10 @@ class DdlHandler:
                 found = self._schema_change(name, table, effect, query)
             if isinstance(found, str):
                 outcome.reread([table.name], found)
-            elif found.table != table or list(found.columns.values()) != table.schema.names:
-                outcome.schema_changes.append(found)
+                continue
+            change = links.with_renamings(found, effect, keys)
+            if change.table != table or list(change.columns.values()) != table.schema.names:
+                outcome.schema_changes.append(change)
         self._diverged.update(name for name in outcome.rereads if not self.is_copied(name, transaction))
 
     def _schema_change(self, name: Name, table: SourceTable, effect: Effect, query: QueryEvent) -> SchemaChange | str:
@@ -151,11 +172,11 @@ class DdlHandler:
         change = SchemaChange(table, table, {column: column for column in table.schema.names})
         if effect.altered and self._canonical(effect.altered) == name:
             try:
-                dialect = Dialect(query, self._catalog_snapshot.charsets, self._catalog_snapshot.system_zone)
-                change = altered(table, effect.clauses, dialect)
+                change = altered(table, effect.clauses, self._dialect(query))
             except NeedsReread as reason:
                 return str(reason)
-        if not effect.moves or (effect.altered and {*map(self._canonical, effect.moves[0])} == {name}):
+        moved = {self._canonical(each) for move in effect.moves for each in move}
+        if name not in moved or (effect.altered and moved == {name}):
             return change
         destination = name
         is_replaced = False
@@ -174,29 +195,32 @@ class DdlHandler:
             return "it was renamed to a name that is mirrored already"
         return replace(change, table=replace(change.table, name=new_name))
 
-    def _follow_links(self, effect: Effect, transaction: TransactionId, outcome: DdlOutcome) -> None:
-        """Handle the effect on foreign keys, which are known only under the names that the catalog snapshot has."""
+    def _dialect(self, query: QueryEvent) -> Dialect:
+        catalog = self._catalog_snapshot
+        names = self._database, catalog.lowers_names
+        return Dialect(query, catalog.charsets, catalog.system_zone, *names, self._has_inline_references)
+
+    def _follow_links(
+        self, effect: Effect, transaction: TransactionId, outcome: DdlOutcome, diverged: set[str]
+    ) -> None:
+        """Handle the foreign keys that no definition follows. `diverged` is from before the statement."""
         table_filter = self.table_filter
-        keys = self._catalog_snapshot.foreign_keys
+        catalog = self._catalog_snapshot
         outcome.reread(table_filter.downstream(effect.relinked), effect.reason)
-        renamed = {self._canonical(name) for move in effect.moves for name in move}
-        parents = set(renamed)
-        children = set()
-        if altered_name := effect.altered and self._canonical(effect.altered):
-            if effect.renamed_columns & keys.referenced_columns(altered_name):
-                parents.add(altered_name)
-            if any(effect.renamed_columns.intersection(key.child_columns) for key in keys.to_parents(altered_name)):
-                children.add(altered_name)
-        if self._catalog_snapshot.high_watermark.covers(transaction):
-            reason = "foreign-key actions from before a renaming cannot be traced"
-            outcome.reread(table_filter.mirrored(children) | table_filter.downstream(parents | children), reason)
-            for change in outcome.schema_changes:
-                name = change.table.name
-                if name != change.earlier.name and keys.ancestors((self._database, name)):
-                    outcome.reread([change.earlier.name], reason)
-        outcome.relinked = set(filter(table_filter.watches, (*parents, *children, *effect.relinked)))
-        redirects = bool(self._catalog_snapshot.without_triggers) and (
-            effect.redirects or any(table_filter.watches_database(database) for database, _ in renamed)
+        relinked = links.relinked_by(effect, table_filter.foreign_keys)
+        untraced = set(relinked)
+        for name in relinked:
+            table = table_filter.table(name)
+            is_behind = table and not (table.name in diverged or self.is_copied(table.name, transaction))
+            if table and is_behind and constraints_of(table) is not None:
+                untraced.discard(name)
+        if catalog.high_watermark.covers(transaction):
+            reason = f"{effect.reason} and changed a foreign key, whose earlier actions cannot be traced"
+            outcome.reread(table_filter.mirrored(untraced) | table_filter.downstream(untraced), reason)
+        outcome.relinked = set(filter(table_filter.watches, (*relinked, *effect.relinked)))
+        moved = (database for move in effect.moves for database, _ in move)
+        redirects = bool(catalog.without_triggers) and (
+            effect.redirects or any(map(table_filter.watches_database, moved))
         )
-        is_reflected = self._catalog_snapshot.low_watermark.covers(transaction)
+        is_reflected = catalog.low_watermark.covers(transaction)
         outcome.outdates_catalog_snapshot = bool(outcome.relinked or redirects) and not is_reflected

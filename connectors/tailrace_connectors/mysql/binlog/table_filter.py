@@ -1,6 +1,7 @@
 """The tables whose events matter: the mirrored ones, and those from which changes cascade to them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from tailrace_connectors.mysql.events.event_parser import UNWATCHED, WATCHED, na
 from tailrace_connectors.mysql.rows.charsets import Charsets
 from tailrace_connectors.mysql.rows.layout import RowLayout
 from tailrace_connectors.mysql.rows.table_map import TableMap, spelling
+from tailrace_connectors.mysql.schema.column_types import ColumnType
+from tailrace_connectors.mysql.schema.definition import Definition
 from tailrace_connectors.mysql.schema.foreign_keys import ForeignKeys, Name
 
 
@@ -20,6 +23,7 @@ class TableFilter:
         database: str,
         tables: Iterable[SourceTable],
         foreign_keys: ForeignKeys,
+        parent_columns: Mapping[Name, Mapping[str, ColumnType]],
         charsets: Charsets,
         *,
         is_mariadb: bool,
@@ -30,7 +34,7 @@ class TableFilter:
         self._tables = {foreign_keys.canonical((database, table.name)): table for table in tables}
         self.layouts: list[RowLayout] = []
         self._learned: dict[bytes, tuple[int, int, int, int]] = {}
-        self._watch(foreign_keys)
+        self.relink(foreign_keys, parent_columns)
 
         # The event parser reads these directly, as it does `watched`.
         self.known = Buffer(4096)
@@ -51,14 +55,24 @@ class TableFilter:
         (index,) = np.flatnonzero(self.watched["hash"] == wanted)
         self.watched[index] = (wanted, *self._learned[description])
 
-    def revise(self, schema_changes: Iterable[SchemaChange], foreign_keys: ForeignKeys) -> None:
-        """Take in new definitions and foreign keys. Call it between transactions, with no rows staged."""
+    def revise(self, schema_changes: Iterable[SchemaChange]) -> None:
+        """Take in new definitions. Call it between transactions, with no rows staged, and then call `relink`."""
+        foreign_keys = self.foreign_keys
         for change in schema_changes:
             del self._tables[foreign_keys.canonical((self._database, change.earlier.name))]
             self._tables[foreign_keys.canonical((self._database, change.table.name))] = change.table
         current = {index for index, each in enumerate(self.layouts) if each.table is self._tables.get(each.name)}
         self._learned = {key: learned for key, learned in self._learned.items() if learned[2] in current}
-        self._watch(foreign_keys)
+
+    @property
+    def tables(self) -> list[SourceTable]:
+        return list(self._tables.values())
+
+    def column_types(self, name: Name) -> Mapping[str, ColumnType]:
+        """Return the columns of a mirrored table, or of one from which an action starts, by lower-case name."""
+        if table := self.table(name):
+            return {field.name.lower(): field.type for field in Definition.of(table).fields}
+        return self._parent_columns.get(self.foreign_keys.canonical(name), {})
 
     def table(self, name: Name) -> SourceTable | None:
         return self._tables.get(self.foreign_keys.canonical(name))
@@ -93,8 +107,9 @@ class TableFilter:
         dropped = {name for name in self._names if name == canonical((effect.dropped_database, name[1]))}
         return self.mirrored(dropped.union(effect.changed)) | self.downstream(dropped)
 
-    def _watch(self, foreign_keys: ForeignKeys) -> None:
+    def relink(self, foreign_keys: ForeignKeys, parent_columns: Mapping[Name, Mapping[str, ColumnType]]) -> None:
         self.foreign_keys = foreign_keys
+        self._parent_columns = parent_columns
         self._names = set(self._tables).union(*map(foreign_keys.ancestors, self._tables))
         self._databases = {database for database, _ in self._names}
         spellings = self._names | {(self._database, table.name) for table in self._tables.values()}
@@ -110,6 +125,7 @@ class TableFilter:
         return len(self.layouts) - 1
 
 
+@lru_cache(maxsize=16_384)
 def _hash(name: Name) -> int:
     spelt = spelling(name)
     return name_hash(Buffer.of(spelt).words, 0, len(spelt))

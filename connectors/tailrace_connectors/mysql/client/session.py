@@ -116,10 +116,12 @@ class Session:
         self._connection.encoding = _LENIENT_UTF8
         version = self._connection.get_server_info()
         self.is_mariadb = "MariaDB" in version
+        version = version.removeprefix("5.5.5-")  # MariaDB puts that in front, for old replicas.
+        self.version = tuple(map(int, re.findall(r"\d+", version)[:3]))
         try:
             if isinstance(self._connection._sock, ssl.SSLSocket):  # type: ignore[attr-defined]
                 tls_history.note_use()
-            _require_supported("MariaDB" if self.is_mariadb else "MySQL", version)
+            _require_supported("MariaDB" if self.is_mariadb else "MySQL", self.version, version)
             self.rows(_SETTINGS + (_MARIADB_SETTINGS if self.is_mariadb else _MYSQL_SETTINGS))
             self.has_gtids = self.is_mariadb or self.value("SELECT @@GLOBAL.gtid_mode") == "ON"
             """Whether positions are GTID sets rather than binlog offsets, as of the login."""
@@ -149,6 +151,10 @@ class Session:
 
     def value(self, statement: str) -> Any:
         return self.rows(statement)[0][0]
+
+    def literal(self, value: str | list[str]) -> str:
+        """Quote text, or a list of texts for IN. The result suits only a statement that takes no parameters."""
+        return str(self._connection.escape(value))
 
     def quoted_table(self, name: str) -> str:
         return quoted(self.address.database, name)
@@ -227,9 +233,8 @@ def _log_in(
     return _log_in(address, None, may_fall_back=False)
 
 
-def _require_supported(product: str, version: str) -> None:
-    version = version.removeprefix("5.5.5-")  # MariaDB puts that in front, for old replicas.
-    if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_VERSIONS[product]:
+def _require_supported(product: str, numbers: tuple[int, ...], version: str) -> None:
+    if numbers < OLDEST_VERSIONS[product]:
         needed = f"{product} {'.'.join(map(str, OLDEST_VERSIONS[product]))} or newer"
         raise SourceRefused(f"The server is {product} {version}, but must be {needed}.", "Upgrade the server.")
 

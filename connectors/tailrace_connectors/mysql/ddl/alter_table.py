@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from tailrace.stream.messages import SchemaChange, SourceTable
+from tailrace_connectors.mysql.ddl.constraints import ConstraintChanges
 from tailrace_connectors.mysql.ddl.declarations import (
     CHARSET,
     Declaration,
@@ -22,6 +23,7 @@ _WITHOUT_EFFECT = re.compile(
     r"(ADD (INDEX|KEY|FULLTEXT|SPATIAL|(CONSTRAINT (\S+ )?)?(UNIQUE|CHECK))|DROP CHECK|ALTER (INDEX|CHECK|CONSTRAINT)"
     r"|ORDER BY)( .*)?|(ENABLE|DISABLE) KEYS|FORCE|WITH(OUT)? VALIDATION"
 )
+_ADDS_FOREIGN_KEY = re.compile(r"ADD (CONSTRAINT (\S+ )?)?FOREIGN KEY ")
 _NEUTRAL_OPTIONS = re.compile(
     r"ALGORITHM|LOCK|COMMENT|AUTO_INCREMENT|STATS_\w+|ROW_FORMAT|KEY_BLOCK_SIZE|AVG_ROW_LENGTH|(MAX|MIN)_ROWS|CHECKSUM"
     r"|PACK_KEYS|DELAY_KEY_WRITE|COMPRESSION|ENCRYPTION|TABLESPACE|AUTOEXTEND_SIZE"
@@ -52,8 +54,9 @@ def altered(table: SourceTable, clauses: tuple[Token, ...], dialect: Dialect) ->
     """Return the schema change, without any new table name. Raises NeedsReread unless the old rows carry over."""
     try:
         change = _Change(table, dialect)
-        for clause in split(_without_partitioning(clauses)):
-            change.add_clause(clause)
+        parts = split(_without_partitioning(clauses))
+        for clause in parts:
+            change.add_clause(clause, is_alone=len(parts) == 1)
         schema_change = change.result()
         if _may_copy_rows(clauses) and any(field.by_session == "stored" for field in Definition.of(table).fields):
             raise NeedsReread("may have computed a stored generated column again, under its own session's settings")
@@ -95,6 +98,10 @@ class _Change:
         self._old = Definition.of(table)
         self._fields = {field.name.lower(): field for field in self._old.fields}
         self._key_index = self._old.key_index
+        self._ignores_foreign_keys = self._old.ignores_foreign_keys
+        self._constraints = ConstraintChanges(
+            (dialect.database, table.name), self._old.foreign_keys or (), lowers_names=dialect.lowers_names
+        )
         self._charset = ""
         self._collation = ""
         self._converts = False
@@ -105,11 +112,11 @@ class _Change:
         """Each declared column with its earlier name, which is None for a new column."""
         self._given_defaults: set[str] = set()
 
-    def add_clause(self, clause: Tokens) -> None:
+    def add_clause(self, clause: Tokens, *, is_alone: bool) -> None:
         if _WITHOUT_EFFECT.fullmatch(clause.shape):
             return
-        if words(clause.rest) & {"FOREIGN", "REFERENCES"} or clause.skip("DROP CONSTRAINT"):
-            raise NeedsReread("may have changed a foreign key")
+        if self._changes_constraint(clause, is_alone=is_alone):
+            return
         if clause.peek() in ("ADD", "DROP") and "PRIMARY" in words(clause.rest):
             raise NeedsReread(_KEY_CHANGED)
         if self._is_void(clause):
@@ -133,10 +140,10 @@ class _Change:
         elif clause.skip("ADD COLUMN", "ADD"):
             self._add(clause)
         elif clause.skip(*_on_a_column("CHANGE")):
-            self._declared.append((self._touch(clause.next().text), parse_declaration(clause, self._dialect)))
+            self._declare(self._touch(clause.next().text), parse_declaration(clause, self._dialect))
         elif clause.skip(*_on_a_column("MODIFY")):
             column = parse_declaration(clause, self._dialect)
-            self._declared.append((self._touch(column.name), column))
+            self._declare(self._touch(column.name), column)
         elif clause.skip(*_on_a_column("ALTER")):
             name = clause.next().text.lower()
             if not clause.skip("SET VISIBLE", "SET INVISIBLE"):
@@ -164,8 +171,30 @@ class _Change:
             raise NotUnderstood
         fields = (_following(field, new_names) if self._dialect.is_mariadb else field for _, field in columns)
         definition = Definition(tuple(fields), collation, self._key_index)
+        if self._old.foreign_keys is not None:
+            constraints = () if self._ignores_foreign_keys else self._constraints.result(new_names)
+            definition = replace(definition, foreign_keys=constraints, ignores_foreign_keys=self._ignores_foreign_keys)
         key = tuple(new_names[name] for name in self._table.key)
         return SchemaChange(self._table, definition.table(self._table.name, key), kept)
+
+    def _changes_constraint(self, clause: Tokens, *, is_alone: bool) -> bool:
+        """Take in a clause that adds a foreign key, or that drops one or any other constraint."""
+        if clause.skip("DROP FOREIGN KEY IF EXISTS", "DROP FOREIGN KEY"):
+            self._constraints.drop(clause.next().text)
+        elif clause.skip("DROP CONSTRAINT IF EXISTS", "DROP CONSTRAINT"):
+            name = clause.next().text.lower()
+            if not self._constraints.has(name) and name in (self._old.key_index, PRIMARY):
+                raise NeedsReread(_KEY_CHANGED)
+            if self._constraints.has(name) and self._dialect.is_mariadb and not is_alone:
+                raise NeedsReread("ran DROP CONSTRAINT on a foreign key, which MariaDB keeps if it copies the table")
+            self._constraints.drop(name)
+        elif _ADDS_FOREIGN_KEY.match(clause.shape):
+            clause.next()
+            self._constraints.add_declared(clause, is_mariadb=self._dialect.is_mariadb)
+        else:
+            return False
+        clause.end()
+        return True
 
     def _is_void(self, clause: Tokens) -> bool:
         """Whether it is MariaDB's IF EXISTS for a column that the table did not have."""
@@ -182,11 +211,20 @@ class _Change:
     def _add(self, clause: Tokens) -> None:
         only_if_new = clause.skip("IF NOT EXISTS")
         for part in split(clause.next().inner) if clause.peek() == GROUP else [clause]:
-            if not _WITHOUT_EFFECT.fullmatch(f"ADD {part.shape}"):
+            if _ADDS_FOREIGN_KEY.match(f"ADD {part.shape}"):
+                self._constraints.add_declared(part, is_mariadb=self._dialect.is_mariadb)
+            elif not _WITHOUT_EFFECT.fullmatch(f"ADD {part.shape}"):
                 column = parse_declaration(part, self._dialect)
                 taken = {*self._fields, *(other.name.lower() for _, other in self._declared)}
                 if not (only_if_new and column.name.lower() in taken):
-                    self._declared.append((None, column))
+                    self._declare(None, column)
+
+    def _declare(self, earlier: str | None, column: Declaration) -> None:
+        self._declared.append((earlier, column))
+        if column.reference and self._dialect.has_inline_references:
+            if earlier:
+                raise NotUnderstood
+            self._constraints.add(column.constraint_name, (column.name,), column.reference)
 
     def _option(self, clause: Tokens) -> None:
         clause.skip("DEFAULT")
@@ -200,6 +238,7 @@ class _Change:
         elif option == "ENGINE":
             if value != "innodb":
                 raise NeedsReread("named an engine other than InnoDB")
+            self._ignores_foreign_keys = False
         elif not _NEUTRAL_OPTIONS.fullmatch(option):
             raise NotUnderstood
 

@@ -1,12 +1,15 @@
 """The foreign keys, triggers and views that the catalog shows now. The log may be far behind this state."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Self
 
 from tailrace.stream.positions import Position
-from tailrace_connectors.mysql.client.session import Session
+from tailrace_connectors.mysql.client.session import Session, text_of
 from tailrace_connectors.mysql.ddl.declarations import Charset
-from tailrace_connectors.mysql.schema.column_types import modern_name
+from tailrace_connectors.mysql.schema.column_types import ColumnType, modern_name
+from tailrace_connectors.mysql.schema.columns import type_of
+from tailrace_connectors.mysql.schema.declared_keys import keys_from
 from tailrace_connectors.mysql.schema.foreign_keys import ForeignKeys, Name
 from tailrace_connectors.mysql.schema.triggers import sees_triggers
 from tailrace_connectors.mysql.server import commit_visibility, positions
@@ -18,6 +21,8 @@ class CatalogSnapshot:
     high_watermark: Position
     """The snapshot reflects every transaction of `low_watermark`, and none outside `high_watermark`."""
     foreign_keys: ForeignKeys
+    parent_columns: dict[Name, dict[str, ColumnType]]
+    """The columns of each table from which an action starts, by their names in lower case."""
     without_triggers: frozenset[Name]
     """The source's tables that have no trigger. It is empty if the user may not see triggers."""
     views: frozenset[str]
@@ -27,25 +32,44 @@ class CatalogSnapshot:
     lowers_names: bool
 
     @classmethod
-    def load(cls, session: Session) -> Self:
+    def load(cls, session: Session, parents: Set[Name]) -> Self:
+        """`parents` are tables to cover even if no foreign key refers to them any longer."""
         low_watermark = positions.head(session)
         database = session.address.database
-        foreign_keys = ForeignKeys.load(session)
+        keys = keys_from(session, {database, *(other for other, _ in parents)})
+        columns = _columns_of(session, {*parents, *(key.parent for key in keys)})
         tables, views = _plain_tables_and_views(session) if sees_triggers(session) else (set(), set())
         charsets = session.rows(
             "SELECT character_set_name, default_collate_name, maxlen FROM information_schema.character_sets"
         )
         ((system_zone, letter_case),) = session.rows("SELECT @@system_time_zone, @@lower_case_table_names")
+        foreign_keys = ForeignKeys(keys, ignore_case=letter_case != 0)
         return cls(
             low_watermark,
             commit_visibility.high_watermark(session),
             foreign_keys,
+            {foreign_keys.canonical(name): found for name, found in columns.items()},
             frozenset(foreign_keys.canonical((database, name)) for name in tables),
             frozenset(name.lower() for name in views),
             {modern_name(name): Charset(modern_name(collation), max_bytes) for name, collation, max_bytes in charsets},
             system_zone,
             letter_case == 1,
         )
+
+    def covers(self, parents: Set[Name]) -> bool:
+        return all(self.foreign_keys.canonical(name) in self.parent_columns for name in parents)
+
+
+def _columns_of(session: Session, tables: Set[Name]) -> dict[Name, dict[str, ColumnType]]:
+    found: dict[Name, dict[str, ColumnType]] = {name: {} for name in tables}
+    for database in {database for database, _ in tables}:
+        for table, name, base, declared, collation in session.rows(
+            "SELECT table_name, column_name, data_type, column_type, collation_name"
+            " FROM information_schema.columns WHERE table_schema = %s AND table_name IN %s",
+            *(database, [table for other, table in tables if other == database]),
+        ):
+            found.get((database, table), {})[name.lower()] = type_of(text_of(base), text_of(declared), collation)
+    return found
 
 
 def _plain_tables_and_views(session: Session) -> tuple[set[str], set[str]]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tailrace_connectors.mysql.ddl.constraints import Reference, parse_reference
 from tailrace_connectors.mysql.events.bodies import QueryEvent
 from tailrace_connectors.mysql.schema.column_types import (
     CHARACTERS,
@@ -44,6 +45,11 @@ class Dialect:
     query: QueryEvent
     charsets: Mapping[str, Charset]
     system_zone: str
+    database: str
+    """The source's database."""
+    lowers_names: bool
+    has_inline_references: bool
+    """Whether REFERENCES in a column's declaration makes a foreign key. Before version 9, MySQL ignores it."""
 
     @property
     def is_mariadb(self) -> bool:
@@ -94,6 +100,8 @@ class Declaration:
     auto_increment: bool = False
     generated: bool = False
     primary: bool = False
+    reference: Reference | None = None
+    constraint_name: str = ""
     first: bool = False
     after: str | None = None
 
@@ -173,8 +181,11 @@ def _parse_attribute(tokens: Tokens, column: Declaration) -> None:
     elif tokens.skip("PRIMARY KEY", "KEY"):
         column.primary = True
     elif tokens.skip("CONSTRAINT"):
-        if tokens.peek() != "CHECK":
-            tokens.next()
+        name = "" if tokens.peek() in ("CHECK", "REFERENCES") else tokens.next().text
+        if tokens.peek() == "REFERENCES":
+            column.constraint_name = name
+    elif tokens.skip("REFERENCES"):
+        column.reference = parse_reference(tokens)
     elif tokens.skip("FIRST"):
         column.first = True
     elif tokens.skip("AFTER"):

@@ -1,12 +1,12 @@
 """Which tables a statement in the binlog concerns. Whatever is not known to be harmless counts as a change."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 
 from tailrace_connectors.mysql.schema.foreign_keys import Name
-from tailrace_connectors.mysql.schema.tokens import NotUnderstood, Token, Tokens, split, tokenize, words
+from tailrace_connectors.mysql.schema.tokens import NotUnderstood, Token, Tokens, levels, split, tokenize, words
 
 _OPENING = 5
 """How many tokens it takes to tell one kind of statement from another."""
@@ -22,6 +22,7 @@ _OTHER_OBJECTS = re.compile(
     r"|PROCEDURE|FUNCTION|PACKAGE|SEQUENCE|AGGREGATE|EVENT|SERVER|TABLESPACE|UNDO|LOGFILE|INSTANCE|RESOURCE"
     r"|SPATIAL REFERENCE|((UNIQUE|FULLTEXT|SPATIAL) )?INDEX)\b"
 )
+_ACTION = re.compile("ON (DELETE|UPDATE) (CASCADE|SET NULL)")
 _AS_STATEMENT = "a write was logged as a statement instead of as rows"
 
 
@@ -33,13 +34,15 @@ class Effect:
     altered: Name | None = None
     clauses: tuple[Token, ...] = ()
     """The ALTER TABLE clauses that apply to `altered`."""
-    renamed_columns: frozenset[str] = frozenset()
-    """The old and new names of the columns of `altered` that are renamed, in lower case."""
+    renamed_columns: Mapping[str, str] = field(default_factory=dict)
+    """The new name of each column of `altered` that is renamed, by its old name. Both are in lower case."""
+    changes_actions: bool = False
+    """Whether it may add or drop a foreign key of `altered` that has an action."""
     moves: tuple[tuple[Name, Name], ...] = ()
     """Renamings of tables, in order."""
     changed: tuple[Name, ...] = ()
     relinked: tuple[Name, ...] = ()
-    """The tables whose foreign keys may have changed."""
+    """The tables whose foreign keys may have changed in a way that is never followed."""
     dropped_database: str = ""
     redirects: bool = False
     """Whether a view or a trigger may send writes to other tables from now on."""
@@ -149,18 +152,22 @@ def _alter_table(tokens: Tokens, database: str) -> Effect:
     clauses = tokens.rest
     moves: tuple[tuple[Name, Name], ...] = ()
     exchanged: tuple[Name, ...] = ()
-    renamed_columns: set[str] = set()
-    relinks = bool(words(clauses) & {"FOREIGN", "REFERENCES", "VERSIONING"})
+    renamed_columns: dict[str, str] = {}
+    used = words(clauses)
+    changes_actions = "REFERENCES" in used and any(
+        _ACTION.search(" ".join(token.shape for token in level)) for level in levels(clauses)
+    )
     while tokens:
         if tokens.skip("WITH TABLE", "CONVERT TABLE", "TO TABLE"):
             exchanged = (tokens.table(database),)
-        elif tokens.skip("DROP CONSTRAINT"):
-            relinks = True
+        elif tokens.skip("DROP CONSTRAINT", "DROP FOREIGN KEY"):
+            changes_actions = True
         elif tokens.skip("RENAME COLUMN", "CHANGE COLUMN", "CHANGE"):
             tokens.skip("IF EXISTS")
             old = tokens.next().text.lower()
             tokens.skip("TO")
-            renamed_columns |= {old} ^ {tokens.next().text.lower()}
+            if (new := tokens.next().text.lower()) != old:
+                renamed_columns[old] = new
         elif tokens.skip("RENAME INDEX", "RENAME KEY"):
             continue
         elif tokens.skip("RENAME TO", "RENAME AS", "RENAME =", "RENAME"):
@@ -171,8 +178,9 @@ def _alter_table(tokens: Tokens, database: str) -> Effect:
         "ALTER TABLE ran EXCHANGE PARTITION, or CONVERT" if exchanged else "ALTER TABLE ran",
         altered=name,
         clauses=clauses,
-        renamed_columns=frozenset(renamed_columns),
+        renamed_columns=renamed_columns,
+        changes_actions=changes_actions,
         moves=moves,
         changed=exchanged,
-        relinked=(name, *(new for _, new in moves)) if relinks else (),
+        relinked=(name, *(new for _, new in moves)) if "VERSIONING" in used else (),
     )

@@ -57,7 +57,7 @@ class VirtualColumns:
         key = (table.name, table.definition)
         if key not in self._formulas:
             session = self._control()
-            columns = [column for it in SourceCatalog(session).tables(only=table.name) for column in it.columns]
+            columns = [column for it in SourceCatalog(session).tables([table.name]) for column in it.columns]
             formulas = Formulas(session, table.name, columns, _recomputed_columns(table.definition))
             logged = dict(zip(table.schema.names, table.schema.types, strict=True))
             if any(column.name not in logged for column in formulas.inputs):

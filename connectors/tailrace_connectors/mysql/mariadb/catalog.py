@@ -1,7 +1,7 @@
 """What MariaDB's information_schema hides, or shows but cannot be mirrored."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pymysql.constants import ER
 
@@ -22,24 +22,15 @@ _FOREIGN_KEY = re.compile(
 _HASH_COLUMN = re.compile(r"DB_ROW_HASH_\d+")
 
 
-def foreign_key_rules(session: Session, database: str) -> list[tuple[str, str, str, str]]:
+def foreign_key_rules(session: Session, database: str, tables: Iterable[str]) -> list[tuple[str, str, str, str]]:
     """Return each foreign key's table, name and rules. referential_constraints hides them from a read-only user."""
     rules = []
-    for (table,) in session.rows(
-        "SELECT DISTINCT BINARY table_name FROM information_schema.key_column_usage"
-        " WHERE table_schema = %s AND referenced_table_name IS NOT NULL",
-        database,
-    ):
+    for table in tables:
         with Ignoring(*DENIED, ER.NO_SUCH_TABLE):  # What depends on a table that the user cannot see is blocked.
-            ((name, definition),) = session.rows(f"SHOW CREATE TABLE {quoted(database, table.decode())}")
+            ((name, definition),) = session.rows(f"SHOW CREATE TABLE {quoted(database, table)}")
             for key, on_delete, on_update in _FOREIGN_KEY.findall(definition):
                 rules.append((name, key[1:-1].replace("``", "`"), on_delete or "RESTRICT", on_update or "RESTRICT"))
     return rules
-
-
-def is_versioned(session: Session, database: str, table: str) -> bool:
-    query = "SELECT table_type FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
-    return (VERSIONED,) in session.rows(query, database, table)
 
 
 def without_hash_columns(logged: Sequence[str], declared: Sequence[str]) -> list[str]:

@@ -2,104 +2,92 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from pymysql.constants import ER
 
 from tailrace.stream.messages import Blocked, SourceTable
 from tailrace_connectors.mysql.client.session import Session, StatementFailed, quoted, text_of
-from tailrace_connectors.mysql.mariadb.catalog import OLD_TIME_FORMAT, VERSIONED, is_versioned
+from tailrace_connectors.mysql.mariadb.catalog import OLD_TIME_FORMAT, VERSIONED
 from tailrace_connectors.mysql.schema.column_types import modern_name
 from tailrace_connectors.mysql.schema.columns import Column
-from tailrace_connectors.mysql.schema.definition import Definition
-from tailrace_connectors.mysql.schema.foreign_keys import ForeignKeys
-from tailrace_connectors.mysql.server.preflight import DENIED, allowed, enter_database, grant, may_lock
+from tailrace_connectors.mysql.schema.declared_keys import among, constraints_in
+from tailrace_connectors.mysql.schema.foreign_keys import Constraint, Name
+from tailrace_connectors.mysql.schema.table import PRIMARY_INDEX, Table
+from tailrace_connectors.mysql.server.preflight import DENIED, allowed, enter_database, grant, may_lock, may_read_all
 
 EXCLUDE = "add the table to the source's `exclude`"
-_PRIMARY = "PRIMARY"
 _ENGINES_WITHOUT_OWN_ROWS = ("BLACKHOLE", "FEDERATED", "MRG_MYISAM", "CONNECT", "OQGRAPH", "SPHINX", "SPIDER")
 
 
-@dataclass
-class Table:
-    name: str
-    engine: str
-    collation: str
-    columns: list[Column] = field(default_factory=list)
-    keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """By name, the indexes that tell all rows apart."""
-    readable: bool = True
-    versioned: bool = False
-
-    @property
-    def has_read_views(self) -> bool:
-        return self.engine == "InnoDB"
-
-    def recomputed_columns(self) -> set[str]:
-        """Return the virtual columns that depend on the session. An index on one has the writers' values, not ours."""
-        return {column.name for column in self.columns if column.is_virtual and column.depends_on_session(self.columns)}
-
-    def possible_key_columns(self) -> set[str]:
-        return {column.name for column in self.columns} - self.recomputed_columns()
-
-    def needs_lock(self, session: Session) -> bool:
-        """Whether only an exact snapshot will do, and the server cannot say where a read view stands in the log."""
-        return not (self.has_read_views and (session.is_mariadb or (session.has_gtids and self.keys)))
-
-    def described(self, known: SourceTable | None) -> SourceTable:
-        """Describe the table for the stream. Return `known` itself if that still describes it."""
-        fields = tuple(column.field(self.columns) for column in self.columns)
-        indexes = [_PRIMARY] if _PRIMARY in self.keys else sorted(self.keys, key=lambda index: len(self.keys[index]))
-        if known:  # Of several unique indexes, the one in use stays.
-            in_use = Definition.of(known).key_index
-            indexes.sort(key=lambda index: index.lower() != in_use)
-        index = indexes[0] if indexes else ""
-        described = Definition(fields, self.collation, index.lower()).table(self.name, self.keys.get(index, ()))
-        return known if known and known == described else described
-
-
 class SourceCatalog:
-    """Reads the source's database. It caches grants and foreign keys, so each use makes a new one."""
+    """Reads the source's database, at a cost that grows only with the tables that are asked for.
+
+    It caches grants and foreign keys, so each use makes a new one.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._database = session.address.database
+        self._parents: dict[Name, set[Name]] = {}
+        """For each table whose foreign keys were read, the tables from which their actions start."""
+        self._versioned: set[Name] = set()
+        self._readable_databases: dict[str, bool] = {}
+        self._readable_tables: dict[Name, bool] = {}
 
     def discover(self, selects: Callable[[str], bool], known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
-        enter_database(self._session)
-        found: list[SourceTable | Blocked] = []
+        listed = self._listed(self._database, None)
+        selected = [table for table in listed if selects(table.name)]
+        self._fill(selected, None if len(selected) == len(listed) else [table.name for table in selected])
         # A table without columns may have been dropped between two queries.
-        tables = [table for table in self.tables() if table.columns or table.name not in known]
+        tables = [table for table in selected if table.columns or table.name not in known]
+        found: list[SourceTable | Blocked] = []
         for table in tables:
-            if selects(table.name):
-                described = self.fault(table) or table.described(known.get(table.name))
-                if isinstance(described, SourceTable) and described is not known.get(table.name):
-                    described = self.missing_grant(table) or described
-                found.append(described)
+            described = self.fault(table) or table.compared_with(known.get(table.name))
+            if isinstance(described, SourceTable):
+                # The log may have given a known table a new parent.
+                is_known = described is known.get(table.name)
+                described = (self._hidden_ancestor(table) if is_known else self.missing_grant(table)) or described
+            found.append(described)
         for name in sorted(known.keys() - {table.name for table in tables}):
             if selects(name) and (unlisted := self._unlisted(known[name])):
                 found.append(unlisted)
         return found
 
-    def tables(self, only: str | None = None) -> list[Table]:
-        where = "WHERE table_schema = %s" + (" AND table_name = %s" if only else "")
-        scope = (self._database, only) if only else (self._database,)
+    def table(self, name: str) -> Table | None:
+        return next(iter(self.tables([name])), None)
+
+    def tables(self, names: list[str]) -> list[Table]:
+        """Read those of these tables that exist, in a fixed number of queries."""
+        tables = self._listed(self._database, names) if names else []
+        self._fill(tables, names)
+        return tables
+
+    def _listed(self, database: str, names: list[str] | None) -> list[Table]:
         listed = self._session.rows(
-            "SELECT table_name, engine, IFNULL(table_collation, ''), table_type"
-            f" FROM information_schema.tables {where} AND table_type IN ('BASE TABLE', '{VERSIONED}')",
-            *scope,
+            "SELECT table_name, engine, IFNULL(table_collation, ''), table_type FROM information_schema.tables"
+            f" {self._where(database, names)} AND table_type IN ('BASE TABLE', '{VERSIONED}')"
         )
-        tables = {
-            name: Table(name, engine or "", modern_name(collation), versioned=kind == VERSIONED)
+        self._versioned.update((database, name) for name, *_, kind in listed if kind == VERSIONED)
+        return [
+            Table(name, engine or "", modern_name(collation), versioned=kind == VERSIONED)
             for name, engine, collation, kind in sorted(listed)
-        }
+        ]
+
+    def _where(self, database: str, names: list[str] | None) -> str:
+        return f"WHERE table_schema = {self._session.literal(database)}{among(self._session, names)}"
+
+    def _fill(self, listed: list[Table], names: list[str] | None) -> None:
+        """Give the tables their columns and keys. `names` narrows the queries, and is None for the whole database."""
+        if not listed:
+            return
+        where = self._where(self._database, names)
+        tables = {table.name: table for table in listed}
         for table, name, base, declared, charset, collation, nullable, extra, formula, privileges in self._session.rows(
             "SELECT table_name, column_name, data_type, column_type, character_set_name, collation_name, is_nullable,"
             " IFNULL(extra, ''), IFNULL(generation_expression, ''), privileges"
-            f" FROM information_schema.columns {where} ORDER BY ordinal_position",
-            *scope,
+            f" FROM information_schema.columns {where} ORDER BY ordinal_position"
         ):
             if table in tables:
                 # MySQL escapes the whole expression as if it were a string.
@@ -119,21 +107,23 @@ class SourceCatalog:
         parts: dict[tuple[str, str], list[str]] = defaultdict(list)
         for table, index, column, prefix, nullable, kind in self._session.rows(
             "SELECT table_name, index_name, column_name, sub_part, nullable, index_type"
-            f" FROM information_schema.statistics {where} AND non_unique = 0 ORDER BY index_name, seq_in_index",
-            *scope,
+            f" FROM information_schema.statistics {where} AND non_unique = 0 ORDER BY index_name, seq_in_index"
         ):
             # MariaDB's long unique keys are checked above the engine, and concurrent writers can get past that.
             is_long = self._session.is_mariadb and kind == "HASH"
-            parts[table, index].append(column if index == _PRIMARY or not (prefix or nullable or is_long) else "")
+            parts[table, index].append(column if index == PRIMARY_INDEX or not (prefix or nullable or is_long) else "")
         for (table, index), columns in parts.items():
             # An expression has no column, and a column-level grant can hide one.
             if table in tables and set(columns) <= tables[table].possible_key_columns():
                 tables[table].keys[index] = tuple(columns)
-        return list(tables.values())
+        constraints = constraints_in(self._session, self._database, names)
+        for each in listed:
+            each.foreign_keys = constraints.get(each.name, ())
+            self._parents[self._database, each.name] = _parents_among(each.foreign_keys)
 
-    def estimated_rows(self, name: str) -> int | None:
-        query = "SELECT table_rows FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
-        return next((rows for (rows,) in self._session.rows(query, self._database, name)), None)
+    def estimated_rows(self, names: list[str]) -> dict[str, int | None]:
+        where = self._where(self._database, names)
+        return dict(self._session.rows(f"SELECT table_name, table_rows FROM information_schema.tables {where}"))
 
     def fault(self, table: Table) -> Blocked | None:
         """Return why the table cannot be mirrored, as far as the catalog itself shows it."""
@@ -162,13 +152,8 @@ class SourceCatalog:
         """
         if not self._sees_whole(self._database, table.name):
             return self.unreadable(table.name)
-        for ancestor in sorted(self._foreign_keys.ancestors((self._database, table.name))):
-            if not self._sees_whole(*ancestor):
-                reason = f"Changes cascade to it from {'.'.join(ancestor)}, whose own foreign keys the user cannot see."
-                return Blocked(table.name, reason, grant(self._session, "SELECT", quoted(*ancestor)))
-            if self._session.is_mariadb and is_versioned(self._session, *ancestor):
-                reason = f"Changes cascade to it from {'.'.join(ancestor)}, which is system-versioned."
-                return Blocked(table.name, reason, f"Drop that versioning or the foreign key's action, or {EXCLUDE}.")
+        if hidden := self._hidden_ancestor(table):
+            return hidden
         if table.needs_lock(self._session) and not self._may_lock:
             reason = "Its snapshot needs the LOCK TABLES privilege: only InnoDB tables with a key and GTIDs do without."
             return Blocked(table.name, reason, grant(self._session, "LOCK TABLES"))
@@ -177,6 +162,30 @@ class SourceCatalog:
     def unreadable(self, name: str) -> Blocked:
         remedy = grant(self._session, "SELECT", quoted(self._database, name))
         return Blocked(name, "The user lacks the SELECT privilege on the whole table.", remedy)
+
+    def _hidden_ancestor(self, table: Table) -> Blocked | None:
+        for ancestor in sorted(self._ancestors((self._database, table.name))):
+            if not self._sees_whole(*ancestor):
+                reason = f"Changes cascade to it from {'.'.join(ancestor)}, whose own foreign keys the user cannot see."
+                return Blocked(table.name, reason, grant(self._session, "SELECT", quoted(*ancestor)))
+            if ancestor in self._versioned:
+                reason = f"Changes cascade to it from {'.'.join(ancestor)}, which is system-versioned."
+                return Blocked(table.name, reason, f"Drop that versioning or the foreign key's action, or {EXCLUDE}.")
+        return None
+
+    def _ancestors(self, table: Name) -> set[Name]:
+        found: set[Name] = set()
+        level = self._parents[table]
+        while level := level - found:
+            found |= level
+            unread = level - self._parents.keys()
+            for database in {database for database, _ in unread}:
+                names = [name for other, name in unread if other == database]
+                self._listed(database, names)
+                constraints = constraints_in(self._session, database, names)
+                self._parents |= {(database, name): _parents_among(constraints.get(name, ())) for name in names}
+            level = set().union(*(self._parents[name] for name in level))
+        return found
 
     def _unlisted(self, known: SourceTable) -> SourceTable | Blocked | None:
         """Explain a known table that the catalog does not list.
@@ -200,16 +209,23 @@ class SourceCatalog:
         return known  # It came back just now, and the log will tell how.
 
     def _sees_whole(self, database: str, name: str) -> bool:
-        # This statement is refused with only column-level grants. Unlike SELECT, it does not queue behind an ALTER.
-        return allowed(self._session, f"SHOW CREATE TABLE {quoted(database, name)}")
-
-    @cached_property
-    def _foreign_keys(self) -> ForeignKeys:
-        return ForeignKeys.load(self._session)
+        if database not in self._readable_databases:
+            self._readable_databases[database] = may_read_all(self._session, database)
+        if self._readable_databases[database]:
+            return True
+        if (database, name) not in self._readable_tables:
+            # This is refused with only column-level grants. Unlike SELECT, it does not queue behind an ALTER.
+            statement = f"SHOW CREATE TABLE {quoted(database, name)}"
+            self._readable_tables[database, name] = allowed(self._session, statement)
+        return self._readable_tables[database, name]
 
     @cached_property
     def _may_lock(self) -> bool:
         return may_lock(self._session)
+
+
+def _parents_among(constraints: Iterable[Constraint]) -> set[Name]:
+    return {each.parent for each in constraints if each.has_action}
 
 
 def open_memory_tables(session: Session, selects: Callable[[str], bool]) -> None:

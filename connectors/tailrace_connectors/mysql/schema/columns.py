@@ -56,7 +56,7 @@ class Column:
 
     @property
     def type(self) -> ColumnType:
-        return _type(self.base, self.declared, self.collation)
+        return type_of(self.base, self.declared, self.collation)
 
     @property
     def arrow_type(self) -> pa.DataType | None:
@@ -113,7 +113,7 @@ class Column:
 
 
 @lru_cache(maxsize=4096)
-def _type(base: str, declared: str, collation: str | None) -> ColumnType:
+def type_of(base: str, declared: str, collation: str | None) -> ColumnType:
     try:
         kind = parse_type(Tokens(tokenize(declared)))
     except NotUnderstood:  # Such as labels in hexadecimal.

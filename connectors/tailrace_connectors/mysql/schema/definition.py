@@ -4,13 +4,15 @@ import dataclasses
 import json
 import re
 from dataclasses import dataclass
-from typing import Any, Final, Literal, Self
+from functools import lru_cache
+from typing import Any, Final, Literal
 
 import pyarrow as pa
 
 from tailrace.base.stored_names import from_stored, stored_as, to_stored
 from tailrace.stream.messages import SourceTable
 from tailrace_connectors.mysql.schema.column_types import ColumnType
+from tailrace_connectors.mysql.schema.foreign_keys import Constraint
 
 PRIMARY: Final = "primary"
 ODD_INPUT: Final = "?"
@@ -35,7 +37,7 @@ class Field:
         return self.generated and (name.lower() in self.inputs or not has_plain_name(name))
 
 
-@stored_as("fields", "collation", "key_index")
+@stored_as("fields", "collation", "key_index", "foreign_keys", "ignores_foreign_keys")
 @dataclass(frozen=True)
 class Definition:
     """The contents of `SourceTable.definition`."""
@@ -45,20 +47,44 @@ class Definition:
     """The table's default collation, which a new column gets if it names none."""
     key_index: str
     """The name of the index behind the key, in lower case."""
+    foreign_keys: tuple[Constraint, ...] | None = None
+    """In the order of their names. None in a definition from release 0.1.0, which did not record them."""
+    ignores_foreign_keys: bool = False
+    """Whether the table's engine accepts the declaration of a foreign key, and does nothing with it."""
 
-    @classmethod
-    def of(cls, table: SourceTable) -> Self:
-        return cls.parse(table.definition)
+    @staticmethod
+    def of(table: SourceTable) -> "Definition":
+        return Definition.parse(table.definition)
 
-    @classmethod
-    def parse(cls, definition: str) -> Self:
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def parse(definition: str) -> "Definition":
         document = json.loads(definition)
         fields = (from_stored(Field, each, **_nested(each)) for each in document.get("fields", ()))
-        return cls(tuple(fields), document.get("collation", ""), document.get("key_index", ""))
+        return Definition(
+            tuple(fields),
+            document.get("collation", ""),
+            document.get("key_index", ""),
+            _constraints(definition),
+            document.get("ignores_foreign_keys", False),
+        )
 
     def table(self, name: str, key: tuple[str, ...]) -> SourceTable:
         schema = pa.schema([(field.name, field.type.arrow_type) for field in self.fields])
         return SourceTable(name, schema, key, json.dumps(self, default=_stored, separators=(",", ":")))
+
+
+def constraints_of(table: SourceTable) -> tuple[Constraint, ...] | None:
+    """Return `Definition.foreign_keys`, at little cost."""
+    return _constraints(table.definition)
+
+
+@lru_cache(maxsize=16_384)
+def _constraints(definition: str) -> tuple[Constraint, ...] | None:
+    if (stored := json.loads(definition).get("foreign_keys")) is None:
+        return None
+    plain = ({name: tuple(it) if isinstance(it, list) else it for name, it in each.items()} for each in stored)
+    return tuple(from_stored(Constraint, each) for each in plain)
 
 
 def has_plain_name(name: str) -> bool:
@@ -66,7 +92,7 @@ def has_plain_name(name: str) -> bool:
     return bool(_PLAIN_NAME.fullmatch(name))
 
 
-def _stored(part: Definition | Field | ColumnType) -> dict[str, Any]:
+def _stored(part: Definition | Field | ColumnType | Constraint) -> dict[str, Any]:
     """Values that equal their defaults are left out, as are labels, of which only the digest is kept."""
     pairs = zip(dataclasses.fields(part), to_stored(part).items(), strict=True)
     return {name: value for field, (name, value) in pairs if name != "labels" and value != field.default}

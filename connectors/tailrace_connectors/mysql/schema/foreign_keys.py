@@ -1,14 +1,11 @@
 """Which tables a change can reach through foreign-key actions. InnoDB runs those without logging the rows."""
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
 
-from tailrace.stream.messages import Equality
-from tailrace_connectors.mysql.client.session import Session, text_of
-from tailrace_connectors.mysql.mariadb.catalog import foreign_key_rules
+from tailrace.base.stored_names import stored_as
 
 Name = tuple[str, str]
 """A database and a table."""
@@ -17,9 +14,33 @@ Change = frozenset[str] | None
 """The columns of an update, or None for a delete."""
 
 _ACTIONS = ("CASCADE", "SET NULL")
-_EXACT_TYPES = {"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "binary", "varbinary", "uuid"}
-_FOLDS_ASCII_PLAINLY = re.compile(r"[^_]+_(general|unicode|unicode_520|swedish|0900_ai|0900_as)_c[is]")
-"""The collations that only ignore the case of ASCII letters. Some languages' also equate different letters."""
+
+
+@stored_as("name", "columns", "parent", "parent_columns", "on_delete", "on_update")
+@dataclass(frozen=True, order=True)
+class Constraint:
+    """A foreign key as its table declares it. Only the name is kept of one whose rules change no rows."""
+
+    name: str
+    """It is in lower case, as the columns are."""
+    columns: tuple[str, ...] = ()
+    parent: Name = ("", "")
+    parent_columns: tuple[str, ...] = ()
+    on_delete: str = "RESTRICT"
+    on_update: str = "RESTRICT"
+
+    @classmethod
+    def of(
+        cls, name: str, own: Iterable[str], parent: Name, referenced: Iterable[str], on_delete: str, on_update: str
+    ) -> Self:
+        if on_delete not in _ACTIONS and on_update not in _ACTIONS:
+            return cls(name.lower())
+        rules = (rule if rule in _ACTIONS else "RESTRICT" for rule in (on_delete, on_update))
+        return cls(name.lower(), tuple(map(str.lower, own)), parent, tuple(map(str.lower, referenced)), *rules)
+
+    @property
+    def has_action(self) -> bool:
+        return bool(self.columns)
 
 
 @dataclass(frozen=True)
@@ -31,10 +52,6 @@ class ForeignKey:
     """The referenced columns, in lower case like `child_columns`."""
     on_delete: str
     on_update: str
-    equality: Equality | None = None
-    """None if the copy's values do not show which rows the server takes to match, or what it writes to them."""
-    feeds_generated: bool = False
-    """Whether a generated column of the child depends on it."""
 
     def caused_by(self, change: Change) -> list[Change]:
         """What the parent's change does to the child, if anything."""
@@ -42,6 +59,12 @@ class ForeignKey:
         if action not in _ACTIONS or (change is not None and change.isdisjoint(self.parent_columns)):
             return []
         return [None if change is None and action == "CASCADE" else frozenset(self.child_columns)]
+
+
+def keys_of(table: Name, constraints: Iterable[Constraint]) -> list[ForeignKey]:
+    """Return those of a table's keys that have an action."""
+    acting = (each for each in constraints if each.has_action)
+    return [ForeignKey(table, it.columns, it.parent, it.parent_columns, it.on_delete, it.on_update) for it in acting]
 
 
 class ForeignKeys:
@@ -53,24 +76,10 @@ class ForeignKeys:
             self._by_parent[self.canonical(key.parent)].append(key)
             self._by_child[self.canonical(key.child)].append(key)
 
-    @classmethod
-    def load(cls, session: Session) -> Self:
-        """Load the keys that have an action, in the source's database and in every database that they refer to."""
-        keys: list[ForeignKey] = []
-        pending = {session.address.database}
-        seen = set()
-        while pending:
-            seen.add(database := pending.pop())
-            keys += _declared_in(session, database)
-            pending = {key.parent[0] for key in keys} - seen
-        columns = _columns_of(session, {name for key in keys for name in (key.child, key.parent)})
-        for place, key in enumerate(keys):
-            own = columns[key.child]
-            referenced = columns[key.parent]
-            pairs = zip(map(own.get, key.child_columns), map(referenced.get, key.parent_columns), strict=True)
-            feeds = any(name in column.expression for column in own.values() for name in key.child_columns)
-            keys[place] = replace(key, equality=_equality_of(pairs), feeds_generated=feeds)
-        return cls(keys, ignore_case=session.value("SELECT @@lower_case_table_names") != 0)
+    def replacing(self, own: Mapping[Name, list[ForeignKey]]) -> "ForeignKeys":
+        """Return the same keys, except that these children have the given ones."""
+        by_child = self._by_child | {self.canonical(child): keys for child, keys in own.items()}
+        return ForeignKeys((key for keys in by_child.values() for key in keys), ignore_case=self._ignore_case)
 
     def canonical(self, name: Name) -> Name:
         """Return one spelling for all those that the server takes for the same table."""
@@ -80,7 +89,7 @@ class ForeignKeys:
         found: set[Name] = set()
         pending = [self.canonical(table)]
         while pending:
-            parents = {self.canonical(key.parent) for key in self._by_child[pending.pop()]} - found
+            parents = {self.canonical(key.parent) for key in self.to_parents(pending.pop())} - found
             found |= parents
             pending += parents
         return found
@@ -110,73 +119,3 @@ class ForeignKeys:
             caused |= steps
             pending += [(self.canonical(key.child), effect) for key, effect in steps]
         return caused
-
-
-def _declared_in(session: Session, database: str) -> list[ForeignKey]:
-    rules = session.rows(
-        "SELECT table_name, constraint_name, delete_rule, update_rule FROM information_schema.referential_constraints"
-        " WHERE constraint_schema = %s AND (delete_rule IN %s OR update_rule IN %s)",
-        *(database, _ACTIONS, _ACTIONS),
-    )
-    if session.is_mariadb:
-        rules = [rule for rule in foreign_key_rules(session, database) if {*rule[2:]} & {*_ACTIONS}]
-    if not rules:
-        return []
-    # Joined here, because the server joins these two views row by row.
-    parts = defaultdict(list)
-    for table, constraint, *part in session.rows(
-        "SELECT table_name, constraint_name, LOWER(column_name), LOWER(referenced_column_name),"
-        " referenced_table_schema, referenced_table_name FROM information_schema.key_column_usage"
-        " WHERE table_schema = %s AND referenced_table_name IS NOT NULL ORDER BY ordinal_position",
-        database,
-    ):
-        parts[table, constraint].append(part)
-    keys = []
-    for table, constraint, on_delete, on_update in rules:
-        if (table, constraint) in parts:
-            own, referenced, databases, parents = zip(*parts[table, constraint], strict=True)
-            child = (database, table)
-            parent = (databases[0], parents[0])
-            keys.append(ForeignKey(child, own, parent, referenced, on_delete, on_update))
-    return keys
-
-
-class _KeyColumn(NamedTuple):
-    kind: str
-    declared: str
-    collation: str
-    expression: str
-
-
-def _columns_of(session: Session, tables: Collection[Name]) -> dict[Name, dict[str, _KeyColumn]]:
-    """Return the columns by database and table, and then by name. Only the database and table keep their case."""
-    found: dict[Name, dict[str, _KeyColumn]] = defaultdict(dict)
-    for database in {database for database, _ in tables}:
-        for table, *facts in session.rows(
-            "SELECT table_name, column_name, data_type, column_type, collation_name, generation_expression"
-            " FROM information_schema.columns WHERE table_schema = %s AND table_name IN %s",
-            *(database, [table for other, table in tables if other == database]),
-        ):
-            name, *rest = (text_of(fact or "").lower() for fact in facts)
-            found[database, table][name] = _KeyColumn(*rest)
-    return found
-
-
-def _equality_of(pairs: Iterable[tuple[_KeyColumn | None, _KeyColumn | None]]) -> Equality | None:
-    """Return how the loosest of these pairs of a child's column and its parent's compares."""
-    found = {_equality(*pair) for pair in pairs}
-    loosest: tuple[Equality | None, ...] = (None, "folded", "padded", "exact")
-    return next(equality for equality in loosest if equality in found)
-
-
-def _equality(own: _KeyColumn | None, referenced: _KeyColumn | None) -> Equality | None:
-    """Tell how the values of two columns compare, or None if they do not show which rows the server takes to match."""
-    # Between CHAR and VARCHAR, or two lengths of BINARY, an action pads what it writes.
-    if not (own and referenced and own.kind == referenced.kind):
-        return None
-    if own.kind in ("char", "varchar"):
-        if own.collation.endswith("_bin"):
-            return "padded"
-        return "folded" if _FOLDS_ASCII_PLAINLY.fullmatch(own.collation) else None
-    prints_alike = own.kind not in ("binary", "decimal") or own.declared == referenced.declared
-    return "exact" if own.kind in _EXACT_TYPES and prints_alike else None

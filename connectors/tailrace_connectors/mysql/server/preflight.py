@@ -55,6 +55,11 @@ def may_lock(session: Session) -> bool:
     return True
 
 
+def may_read_all(session: Session, database: str) -> bool:
+    """Whether the user has SELECT on the whole database, rather than table by table."""
+    return allowed(session, f"SELECT 1 FROM {quoted(database, _NO_TABLE)}")
+
+
 def grant(session: Session, privilege: str, scope: str | None = None) -> str:
     """The remedy for a missing privilege; the scope is the source's database unless given."""
     scope = scope or f"{quoted(session.address.database)}.*"
@@ -99,7 +104,7 @@ def database_problems(session: Session, *, needs_locks: bool) -> Iterator[Tailra
         yield error
         return
     readable = "SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() AND privileges LIKE '%select%'"
-    if not allowed(session, f"SELECT 1 FROM {quoted(_NO_TABLE)}") and not session.rows(f"{readable} LIMIT 1"):
+    if not may_read_all(session, session.address.database) and not session.rows(f"{readable} LIMIT 1"):
         yield lacks(session, "SELECT")
     if needs_locks and not may_lock(session):
         yield lacks(session, "LOCK TABLES", why=", which snapshots need unless gtid_mode is ON")

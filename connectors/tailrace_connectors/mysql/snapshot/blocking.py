@@ -9,7 +9,7 @@ applied over them as upserts, which takes a key. There are three ways to get the
   engine has no read views, it stays locked to the end.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 from tailrace.stream.messages import Blocked, SnapshotEnd, SnapshotMessage, SnapshotStart, SourceTable
 from tailrace.stream.positions import Position
@@ -17,7 +17,9 @@ from tailrace_connectors.mysql.client.session import Session, StatementFailed
 from tailrace_connectors.mysql.client.wire import DECODING_ERRORS
 from tailrace_connectors.mysql.mariadb import commit_visibility as mariadb
 from tailrace_connectors.mysql.rows import resultset
-from tailrace_connectors.mysql.schema.catalog import SourceCatalog, Table
+from tailrace_connectors.mysql.schema.catalog import SourceCatalog
+from tailrace_connectors.mysql.schema.catalog_cache import statement_counts
+from tailrace_connectors.mysql.schema.table import Table
 from tailrace_connectors.mysql.server import commit_visibility, positions
 from tailrace_connectors.mysql.snapshot.locking import (
     COMMIT_WAIT_SECONDS,
@@ -31,19 +33,28 @@ from tailrace_connectors.mysql.snapshot.locking import (
 from tailrace_connectors.mysql.snapshot.selection import Selection
 
 
-def read_tables(connect: Callable[[], Session], tables: Iterable[SourceTable]) -> Generator[SnapshotMessage]:
+def read_tables(
+    connect: Callable[[], Session], tables: Sequence[SourceTable], on_start: Callable[[SourceTable], object]
+) -> Generator[SnapshotMessage]:
     with connect() as control, connect() as reading:
-        snapshots = _Snapshots(control, reading)
+        snapshots = _Snapshots(control, reading, [table.name for table in tables])
         for table in tables:
+            on_start(table)
             yield from snapshots.read(table)
 
 
 class _Snapshots:
-    def __init__(self, control: Session, reading: Session) -> None:
+    def __init__(self, control: Session, reading: Session, names: list[str]) -> None:
         """Locks are taken on `control`, since starting a transaction would release them."""
         self._control = control
         self._reading = reading
         self._catalog = SourceCatalog(control)
+        self._counts = statement_counts(control)
+        self._head = positions.head(control)
+        await_commits(control)
+        self._listed = {table.name: table for table in self._catalog.tables(names)}
+        """The catalog is read once for all tables. `_counts` and `_head` are from just before that."""
+        self._estimates = self._catalog.estimated_rows(list(self._listed)) if self._listed else {}
         for session in (control, reading):
             session.rows(f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}")
 
@@ -64,7 +75,7 @@ class _Snapshots:
             return
         table, position, high_watermark = opened
         described = table.described(known)
-        yield SnapshotStart(described, self._catalog.estimated_rows(table.name), position=position)
+        yield SnapshotStart(described, self._estimates.get(table.name), position=position)
         selection = Selection(table, described)
         query = self._select(table, ", ".join(selection.expressions))
         query += " USE INDEX ()" if table.recomputed_columns() else ""
@@ -75,7 +86,7 @@ class _Snapshots:
 
     def _open(self, name: str) -> tuple[Table, Position, Position] | Blocked:
         """Start the transaction, and return the table with its low and high watermark."""
-        table = readable_table(self._catalog, name)
+        table = readable_table(self._catalog, name, self._listed.pop(name, None) or self._catalog.table(name))
         if isinstance(table, Blocked):
             return table
         try:
@@ -97,9 +108,15 @@ class _Snapshots:
         else:
             position = self._open_exact_view(table)
             high_watermark = position
-        if self._catalog.tables(only=table.name) != [table]:
+        if not self._is_quiet(high_watermark) and self._catalog.table(table.name) != table:
             raise StatementFailed(TABLE_CHANGED, "the table changed meanwhile")
         return position, high_watermark
+
+    def _is_quiet(self, high_watermark: Position) -> bool:
+        """Whether the server has logged nothing and begun no DDL since the catalog was read."""
+        if not self._control.has_gtids:
+            return False  # An offset can cover DDL that the catalog does not show yet.
+        return high_watermark == self._head and statement_counts(self._control) == self._counts
 
     def _open_view(self, table: Table) -> Position:
         """Open a read view, and return transactions that it is sure to see."""

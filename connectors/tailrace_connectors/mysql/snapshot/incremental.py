@@ -15,7 +15,8 @@ from tailrace.stream.messages import Blocked, ChunkEnd, ChunkMessage, Incrementa
 from tailrace_connectors.mysql.client.session import YEAR_SECONDS, Ignoring, Session, StatementFailed, quoted
 from tailrace_connectors.mysql.client.wire import DECODING_ERRORS
 from tailrace_connectors.mysql.rows.resultset import stream_cells
-from tailrace_connectors.mysql.schema.catalog import SourceCatalog, Table
+from tailrace_connectors.mysql.schema.catalog import SourceCatalog
+from tailrace_connectors.mysql.schema.table import Table
 from tailrace_connectors.mysql.server import commit_visibility, positions
 from tailrace_connectors.mysql.snapshot.keyset import Keyset
 from tailrace_connectors.mysql.snapshot.locking import (
@@ -75,19 +76,18 @@ class ChunkReader:
 
     def _begin(self, known: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         catalog = self._catalog()
-        if isinstance(checked := readable_table(catalog, known.name), Blocked):
+        if isinstance(checked := readable_table(catalog, known.name, catalog.table(known.name)), Blocked):
             return checked
         with self._holding(known.name) as reading:
             # No DDL on the table can commit between these two.
             position = positions.head(self._control())
-            found = catalog.tables(only=known.name)
-            table = found[0] if found == [checked] else readable_table(catalog, known.name)
+            table = readable_table(catalog, known.name, catalog.table(known.name))
             if isinstance(table, Blocked):
                 return table
             described = table.described(known)
             if not Keyset.of(self._control(), table, described.key) or self._fits(reading, table, rows):
                 return None
-        return IncrementalStart(described, position, catalog.estimated_rows(table.name))
+        return IncrementalStart(described, position, catalog.estimated_rows([table.name]).get(table.name))
 
     def _fits(self, reading: Session, table: Table, rows: int) -> bool:
         """Tell whether the table fits in one chunk. Statistics can be far off, so it counts. A slow count means no."""
@@ -117,14 +117,14 @@ class ChunkReader:
     def _chunk(self, known: SourceTable, after: str | None, rows: int) -> list[ChunkMessage]:
         with self._holding(known.name) as reading:
             catalog = self._catalog()
-            found = catalog.tables(only=known.name)
-            if not found or catalog.fault(found[0]) or found[0].described(known) != known:
+            found = catalog.table(known.name)
+            if not found or catalog.fault(found) or found.compared_with(known) != known:
                 return []
-            if not (keyset := Keyset.of(self._control(), found[0], known.key)):
+            if not (keyset := Keyset.of(self._control(), found, known.key)):
                 reason = "The table's key or engine changed during its snapshot, so that it cannot be read in chunks."
                 return [Blocked(known.name, reason, "Run `tailrace resync` for it, which reads it whole.")]
             try:
-                parts, cursor = self._read(reading, found[0], known, keyset, after, rows)
+                parts, cursor = self._read(reading, found, known, keyset, after, rows)
             except DECODING_ERRORS:
                 raise reading.lost(f"the rows of {known.name} arrived damaged") from None
         high_watermark = commit_visibility.high_watermark(self._control(), COMMIT_WAIT_SECONDS)

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from tailrace_connectors.mysql.client.session import Session, quoted
-from tailrace_connectors.mysql.schema.catalog import Table
 from tailrace_connectors.mysql.schema.column_types import ADDRESSES
 from tailrace_connectors.mysql.schema.columns import Column
+from tailrace_connectors.mysql.schema.table import Table
 
 _WHOLE_NUMBERS = ("tinyint", "smallint", "mediumint", "int", "bigint", "year", "bit")
 _KINDS = {

@@ -9,7 +9,8 @@ from tailrace.base.retries import retrying
 from tailrace.errors import SourceUnreachable
 from tailrace.stream.messages import Blocked
 from tailrace_connectors.mysql.client.session import Ignoring, Session, StatementFailed
-from tailrace_connectors.mysql.schema.catalog import EXCLUDE, SourceCatalog, Table
+from tailrace_connectors.mysql.schema.catalog import EXCLUDE, SourceCatalog
+from tailrace_connectors.mysql.schema.table import Table
 from tailrace_connectors.mysql.server import commit_visibility
 from tailrace_connectors.mysql.server.preflight import DENIED
 
@@ -51,11 +52,10 @@ def _is_worth_retrying(error: BaseException) -> bool:
     return isinstance(error, StatementFailed) and error.code in WORTH_RETRYING
 
 
-def readable_table(catalog: SourceCatalog, name: str) -> Table | Blocked:
-    found = catalog.tables(only=name)
+def readable_table(catalog: SourceCatalog, name: str, found: Table | None) -> Table | Blocked:
     if not found:
         return Blocked(name, "The table is gone, or hidden from the user.", f"Restore it, or {EXCLUDE}.")
-    return catalog.fault(found[0]) or catalog.missing_grant(found[0]) or found[0]
+    return catalog.fault(found) or catalog.missing_grant(found) or found
 
 
 def refusal(catalog: SourceCatalog, name: str, error: StatementFailed) -> Blocked:

@@ -8,9 +8,9 @@ from tailrace_connectors.decoding.cells import Cells
 from tailrace_connectors.mysql.client.session import quoted
 from tailrace_connectors.mysql.rows.key_losses import ambiguous_labels, not_utf8
 from tailrace_connectors.mysql.rows.resultset import finish
-from tailrace_connectors.mysql.schema.catalog import Table
 from tailrace_connectors.mysql.schema.column_types import LABELLED
 from tailrace_connectors.mysql.schema.columns import Column
+from tailrace_connectors.mysql.schema.table import Table
 
 
 class Selection:
