@@ -21,7 +21,7 @@ from tailrace.stream.messages import (
     Truncate,
 )
 from tailrace_connectors.postgres.server import wal
-from tailrace_connectors.postgres.server.names import object_name
+from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.source import PostgresSource
 from tailrace_connectors.source import SourceSettings
 from testbed.compare import assert_equals_source, comparable, rows_of
@@ -105,7 +105,7 @@ class Mirror:
     def __init__(self, database, url=None, selects=lambda _: True, **settings):
         self.database = database
         self.settings = SourceSettings("shop", url or database.url, selects, uuid.uuid4().hex, **settings)
-        self.name = object_name(self.settings.warehouse_id, "shop")
+        self.name = Names.of(self.settings).slot
         self.source = PostgresSource(self.settings)
         self.identity = self.position = None
         self.copies = {}

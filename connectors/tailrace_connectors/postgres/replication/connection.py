@@ -63,7 +63,8 @@ class ReplicationConnection:
         self._session = Session(self._login, replication=True)
         if self._is_utf8 or self.is_unconverted:
             self._session.stop_converting()
-        options = f"proto_version '1', publication_names '{self._names.publication}'"
+        publication = self._names.sql_publication.replace("'", "''")
+        options = f"proto_version '1', publication_names '{publication}'"
         with self._session.deadline():
             command = f"START_REPLICATION SLOT {self._names.slot} LOGICAL {wal.format_lsn(offset)} ({options})"
             self.stream = CopyStream(self._session, command)
@@ -93,7 +94,7 @@ class ReplicationConnection:
                 session.stop_converting()
                 until = wal.format_lsn(commit + 1)
                 found = session.rows(
-                    _CHANGED_TABLES, self._names.slot, until, self._names.publication, str(xid), may_take_long=True
+                    _CHANGED_TABLES, self._names.slot, until, self._names.sql_publication, str(xid), may_take_long=True
                 )
         except TailraceError:
             return None

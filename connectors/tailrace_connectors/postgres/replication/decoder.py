@@ -169,6 +169,9 @@ class Decoder:
                 relation = pgoutput.parse_relation(message, self._column_name)
                 xid = int(xids[index])
                 announced[relation.oid, index] = self.relations.announce(relation, transaction.number, xid)
+                if reason := self.relations.carried_misfit(relation.oid):
+                    table = self._leaves[relation.oid][0]
+                    interruptions[table][index] = UnloggedChange(self._tables[table].table.name, transaction, reason)
             else:
                 for table, event in self._truncations(pgoutput.parse_truncate(message), transaction):
                     interruptions[table][index] = event
@@ -203,7 +206,7 @@ class Decoder:
             raise ValueError("a relation was not announced")
         for number in {self._leaves[oid][0] for oid in oids if oid in self._leaves}:
             decoder = self._tables[number]
-            if {leaf.oid for leaf in decoder.definition.leaves} <= set(oids):
+            if decoder.definition.oid in oids or {leaf.oid for leaf in decoder.definition.leaves} <= set(oids):
                 yield number, Truncate(decoder.table.name, transaction)
             else:
                 yield number, UnloggedChange(decoder.table.name, transaction, "a partition was truncated")

@@ -18,9 +18,10 @@ from tailrace_connectors.postgres.replication.relations import Refreshed, Schema
 from tailrace_connectors.postgres.rows.defaults import read_defaults
 from tailrace_connectors.postgres.rows.labels import outgrown, read_labels
 from tailrace_connectors.postgres.rows.row_decoder import CatalogValues, RowDecoder
-from tailrace_connectors.postgres.schema.catalog import Relation, SourceCatalog
+from tailrace_connectors.postgres.schema.catalog import SourceCatalog
 from tailrace_connectors.postgres.schema.definition import Definition
 from tailrace_connectors.postgres.schema.differ import SchemaDiffer, columns_with_defaults
+from tailrace_connectors.postgres.schema.relation import Relation
 from tailrace_connectors.postgres.schema.reread_causes import enum_columns
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable
 from tailrace_connectors.postgres.server import wal, writers

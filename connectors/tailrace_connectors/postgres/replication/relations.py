@@ -78,9 +78,9 @@ class Relations:
         self.leaves = {
             leaf.oid: (number, place)
             for number, table in enumerate(self.tables)
-            for place, leaf in enumerate(table.definition.leaves)
+            for place, leaf in enumerate(table.definition.logged_parts)
         }
-        """By OID, the table's number and the place among its leaves."""
+        """By OID, the table's number and the place among its leaves and carriers."""
         self.layout_of: dict[int, int] = {}
         """The layout of each relation that was announced, by OID."""
         self.with_labels: set[int] = set()
@@ -96,7 +96,7 @@ class Relations:
         self._refreshed[number] = refreshed
         if refreshed.change:
             self.tables[number] = RowDecoder(refreshed.change.table, self._evaluate)
-            for leaf in self.tables[number].definition.leaves:
+            for leaf in self.tables[number].definition.logged_parts:
                 if leaf.oid in self._matches:
                     self._lay_out(leaf.oid, self._matches[leaf.oid])
         if refreshed.values:
@@ -106,6 +106,11 @@ class Relations:
     def announce(self, relation: RelationMessage, commit: int, xid: int) -> int:
         """Take in a Relation message of this transaction, and return its layout."""
         return self._lay_out(relation.oid, self._match(relation, commit, xid))
+
+    def carried_misfit(self, oid: int) -> str:
+        """Return why a relation does not fit its table, if its rows may come under a carrier, which hides that."""
+        is_carried = oid in self.leaves and self.tables[self.leaves[oid][0]].definition.carriers
+        return self._matches[oid].misfit if is_carried else ""
 
     def arrays(self) -> LayoutArrays:
         layouts = self._layouts
@@ -123,8 +128,10 @@ class Relations:
             return _Match()
         table, place = self.leaves[relation.oid]
         definition = self.tables[table].definition
-        leaf = definition.leaves[place]
+        leaf = definition.logged_parts[place]
         refreshed = self._refreshed[table]
+        if place >= len(definition.leaves):
+            return _match_carrier(relation, definition, leaf, refreshed, commit, xid)
         if refreshed.validity is SchemaValidity.CURRENT:
             return _match_current(relation, definition, leaf, commit, xid)
         may_fit = refreshed.validity is SchemaValidity.SAME_COLUMNS and relation.full_identity == leaf.full_identity
@@ -157,6 +164,22 @@ def _match_current(relation: RelationMessage, definition: Definition, leaf: Leaf
     changed = [it.names[-1] for it in layout if it.names and commit < max(it.added_by, it.dropped_by or 0)]
     names = dict.fromkeys(changed or (column.name for column in relation.columns))
     return _Match(misfit=f"after several changes, the log's rows cannot be matched with {the_columns(names)}")
+
+
+def _match_carrier(
+    relation: RelationMessage, definition: Definition, carrier: Leaf, refreshed: Refreshed, commit: int, xid: int
+) -> _Match:
+    """Match by the columns alone. The old rows that follow go by the identity of their partition, which is not told."""
+    columns = [column._replace(in_identity=False) for column in relation.columns]
+    layout = tuple(field._replace(in_identity=False) for field in definition.layouts[carrier.layout])
+    numbers = None
+    if refreshed.validity is SchemaValidity.CURRENT:
+        numbers = match(columns, layout, commit, xid)
+    elif refreshed.validity is SchemaValidity.SAME_COLUMNS:
+        numbers = match_exactly(columns, layout)
+    # A table like this is mirrored only while all of its partitions have REPLICA IDENTITY FULL.
+    needs_old_rows = not definition.key or any(column.name in definition.key for column in definition.generated)
+    return _Match(numbers, needs_old_rows) if numbers else _Match(misfit=refreshed.doubt)
 
 
 def layouts_in_force(

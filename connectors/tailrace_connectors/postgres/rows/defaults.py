@@ -13,7 +13,7 @@ import pyarrow as pa
 from tailrace.stream.messages import SourceTable
 from tailrace_connectors.postgres.client.failures import UNPRINTABLE, StatementFailed
 from tailrace_connectors.postgres.client.session import Session
-from tailrace_connectors.postgres.schema.catalog import Relation
+from tailrace_connectors.postgres.schema.relation import Relation
 
 _PRINTED: Final = """
 SELECT DISTINCT CASE WHEN atthasmissing THEN array_to_string(attmissingval, '') END COLLATE "C"

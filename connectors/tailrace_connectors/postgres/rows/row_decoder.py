@@ -85,7 +85,7 @@ class RowDecoder:
 
     def targets(self, leaf: int, numbers: Sequence[int]) -> tuple[int, ...]:
         """Where in the cells these columns of a leaf go."""
-        layout = self.definition.layouts[self.definition.leaves[leaf].layout]
+        layout = self.definition.layouts[self.definition.logged_parts[leaf].layout]
         present = {field.number: self.columns[field.names[-1]] for field in layout if field.dropped_by is None}
         return tuple(present.get(number, len(self.columns)) for number in numbers)
 

@@ -1,13 +1,21 @@
 """What the system catalogs say about tables. Read in one statement, so that it is consistent."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Final
 
-from tailrace_connectors.postgres.client.failures import quoted
 from tailrace_connectors.postgres.client.session import INVALID_BYTE, Session
 from tailrace_connectors.postgres.schema.datatypes import DataType, Types
+from tailrace_connectors.postgres.schema.membership import Level, Listing, PublicationRow, route
+from tailrace_connectors.postgres.schema.relation import (
+    Attribute,
+    Expression,
+    Relation,
+    UniqueIndex,
+    sql_rows,
+    warehouse_name,
+)
 from tailrace_connectors.postgres.server.names import Names
 
 _ROOTS: Final = """
@@ -17,19 +25,38 @@ WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence <> 't'
 """
 
 # A catalog row's xmin changes whenever the row does, so it also shows a change that was undone since.
+_VERSION: Final = """concat_ws('/', c.xmin, c.relfilenode, (SELECT xmin FROM pg_namespace WHERE oid = c.relnamespace),
+    ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
+    ARRAY(SELECT xmin FROM pg_inherits WHERE inhparent = c.oid ORDER BY inhrelid))"""
+_LISTINGS: Final = """
+    listing AS NOT MATERIALIZED (SELECT oid, prpubid, prrelid, prqual, prattrs FROM pg_publication_rel),
+    schema_listing AS NOT MATERIALIZED (SELECT oid, pnpubid, pnnspid FROM pg_publication_namespace)"""
+_LISTINGS_BEFORE_15: Final = """
+    listing AS NOT MATERIALIZED (
+        SELECT oid, prpubid, prrelid, NULL AS prqual, NULL::int2vector AS prattrs FROM pg_publication_rel),
+    schema_listing (oid, pnpubid, pnnspid) AS (SELECT 0::oid, 0::oid, 0::oid)"""
+
+# OFFSET 0 keeps a subquery from becoming a join, for which the planner might read a whole catalog to find one table.
 _DETAILS: Final = """
-WITH RECURSIVE tree (root, oid, parent_oid, attachment) AS (
+WITH RECURSIVE {listings}, tree (root, oid, parent, attachment) AS (
     SELECT root, root, 0::oid, '' FROM unnest($1::oid[]) root
     UNION ALL
-    SELECT root, inhrelid, inhparent, attachment || '/' || i.xmin::text
-    FROM tree JOIN pg_class parent ON parent.oid = tree.oid AND relkind = 'p'
-    JOIN pg_inherits i ON inhparent = tree.oid AND NOT inhdetachpending
+    SELECT root, inhrelid, tree.oid, attachment || '/' || version FROM tree, LATERAL (
+        SELECT inhrelid, xmin::text AS version FROM pg_inherits WHERE inhparent = tree.oid AND NOT inhdetachpending
+            AND (SELECT relkind FROM pg_class WHERE oid = tree.oid) = 'p' OFFSET 0) child
+), publication AS (
+    SELECT oid, xmin::text AS version, puballtables, pubviaroot, to_jsonb(p) ->> 'pubgencols' AS generated
+    FROM pg_publication p WHERE pubname = $2
+), left_out (kind) AS (
+    -- The kinds of generated column that pgoutput does not send.
+    SELECT 'v' UNION ALL SELECT 's' WHERE NOT $3::bool AND NOT EXISTS (SELECT FROM publication WHERE generated = 's')
 ), generating (oid) AS (
-    SELECT attrelid FROM pg_attribute WHERE attrelid = ANY($1::oid[]) AND attgenerated::text = $3
+    SELECT attrelid FROM pg_attribute
+    WHERE attrelid = ANY($1::oid[]) AND attgenerated::text = ANY(ARRAY(SELECT kind FROM left_out))
 ), used (whole, part) AS (
     SELECT DISTINCT 0::oid, atttypid FROM pg_attribute WHERE attrelid = ANY($1::oid[]) AND attnum > 0
     UNION
-    SELECT t.oid, inside FROM used JOIN pg_type t ON t.oid = part, LATERAL (
+    SELECT t.oid, inside FROM used, LATERAL (SELECT * FROM pg_type WHERE oid = part OFFSET 0) t, LATERAL (
         SELECT typelem UNION ALL SELECT typbasetype
         UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
         UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
@@ -37,7 +64,8 @@ WITH RECURSIVE tree (root, oid, parent_oid, attachment) AS (
 )
 SELECT (
     SELECT json_agg(json_build_object(
-        'root', root::int8, 'oid', c.oid::int8, 'schema', nspname, 'name', relname, 'kind', relkind,
+        'root', root::int8, 'oid', c.oid::int8, 'name', relname, 'kind', relkind,
+        'schema', (SELECT nspname FROM pg_namespace WHERE oid = relnamespace),
         'logged', relpersistence = 'p', 'identity', relreplident, 'file', relfilenode::int8, 'rows', reltuples,
         'toast_table', reltoastrelid::int8, 'last_number', relnatts,
         'seen_at', CASE WHEN pg_is_in_recovery() THEN 0 ELSE (pg_current_wal_insert_lsn() - '0/0')::int8 END,
@@ -45,7 +73,7 @@ SELECT (
                          WHERE attrelid = c.oid AND attisdropped),
         'attachment', attachment, 'user', current_user,
         -- Given the table's OID, pg_get_expr would wait for its lock.
-        'parent', parent_oid::int8, 'bound', coalesce(pg_get_expr(relpartbound, 0), ''),
+        'parent', parent::int8, 'bound', coalesce(pg_get_expr(relpartbound, 0), ''),
         'strategy', coalesce((SELECT partstrat::text FROM pg_partitioned_table WHERE partrelid = c.oid), ''),
         'partition_key', ARRAY(
             SELECT json_build_array(
@@ -57,18 +85,28 @@ SELECT (
                 getdatabaseencoding() = 'UTF8' AND hashtext('a') = 1075015857)
             FROM pg_partitioned_table CROSS JOIN generate_series(0, partnatts - 1) place
             LEFT JOIN pg_collation k ON k.oid = partcollation[place] WHERE partrelid = c.oid ORDER BY place),
-        'may_publish', $2::text = $4::text AND pg_has_role(relowner, 'USAGE'),
+        'version', {version}, 'may_publish', pg_has_role(relowner, 'USAGE'),
+        -- TRUNCATE numbers an index's new file right after the table's. Any rewrite spends that number on a type.
+        'was_truncated', relfilenode::int8 + 1 = ANY(ARRAY(
+            SELECT (SELECT relfilenode::int8 FROM pg_class WHERE oid = indexrelid)
+            FROM pg_index WHERE indrelid = c.oid)),
+        'is_of_extension', EXISTS (
+            SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e' OFFSET 0),
         'rows_hidden', relrowsecurity AND row_security_active(c.oid),
         -- These two are NULL for what has just been dropped.
-        'schema_usable', has_schema_privilege(n.oid, 'USAGE') IS NOT FALSE,
+        'schema_usable', has_schema_privilege(relnamespace, 'USAGE') IS NOT FALSE,
         'readable', has_table_privilege(c.oid, 'SELECT') IS NOT FALSE,
-        'membership', (
-            SELECT concat_ws('/', p.xmin, r.oid) FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
-            WHERE pubname = $2 AND prrelid = c.oid AND prqual IS NULL AND prattrs IS NULL),
-        'publication', (SELECT pubname FROM pg_publication WHERE pubname = $2),
-        'in_administrators_publication', $2 <> $4 AND EXISTS (
-            SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
-            WHERE pubname = $2 AND prrelid = c.oid),
+        'readable_columns', CASE WHEN has_table_privilege(c.oid, 'SELECT') THEN '{{}}' ELSE ARRAY(
+            SELECT attname FROM pg_attribute
+            WHERE attrelid = c.oid AND attnum > 0 AND has_column_privilege(c.oid, attnum, 'SELECT')) END,
+        'listing', (
+            SELECT json_build_array(oid::int8, prqual IS NOT NULL, ARRAY(
+                SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY(prattrs)))
+            FROM listing WHERE prrelid = c.oid AND prpubid = (SELECT oid FROM publication)),
+        'schema_listing', (
+            SELECT concat(oid, ':', (SELECT min(xmin::text) FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid
+                                     AND objsubid = 0 AND refclassid = 'pg_namespace'::regclass))
+            FROM schema_listing WHERE pnnspid = relnamespace AND pnpubid = (SELECT oid FROM publication)),
         'indexes', ARRAY(
             SELECT json_build_array(
                 ARRAY(SELECT attname FROM generate_series(0, indnkeyatts - 1) place
@@ -82,7 +120,7 @@ SELECT (
                 attnum, attname, atttypid::int8, atttypmod, a.xmin::text, attgenerated, atthasmissing,
                 CASE WHEN c.oid IN (SELECT oid FROM generating) THEN concat(
                     format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, 0)::regcollation) END,
-                CASE WHEN attgenerated::text = $3 THEN (
+                CASE WHEN attgenerated::text IN (SELECT kind FROM left_out) THEN (
                     SELECT json_build_array(
                         d.oid::int8, pg_get_expr(adbin, adrelid),
                         ARRAY(SELECT DISTINCT refobjsubid FROM pg_depend
@@ -93,7 +131,7 @@ SELECT (
                     FROM pg_attrdef d WHERE adrelid = c.oid AND adnum = attnum) END)
             FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
     ) ORDER BY c.oid)
-    FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+    FROM tree, LATERAL (SELECT *, xmin, tableoid FROM pg_class WHERE oid = tree.oid OFFSET 0) c
 ), (
     SELECT json_agg(json_build_array(
         t.oid::int8, typbasetype::int8, typtypmod,
@@ -108,119 +146,9 @@ SELECT (
          FROM (SELECT xmin, cmin FROM pg_enum WHERE enumtypid = t.oid UNION ALL
                SELECT xmin, cmin FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0) parts (made, command)
         ) IS TRUE))
-    FROM pg_type t WHERE t.oid IN (SELECT part FROM used)
-)
+    FROM pg_type t WHERE t.oid = ANY(ARRAY(SELECT part FROM used))
+), (SELECT json_build_array(version, puballtables, pubviaroot) FROM publication)
 """
-
-
-class Expression(NamedTuple):
-    oid: int
-    sql: str
-    inputs: list[int]
-    """The attribute numbers of the columns that the expression reads."""
-    built_in: bool
-
-
-class Attribute(NamedTuple):
-    number: int
-    name: str
-    type: int
-    modifier: int
-    version: str
-    generated: str
-    fills_old_rows: bool
-    """Whether the column was added with a default, which older rows then show."""
-    declaration: str | None
-    """The type and collation in SQL. It is set only in a table where some column has an `expression`."""
-    expression: Expression | None
-    """It is set only for a generated column that pgoutput leaves out."""
-
-
-class UniqueIndex(NamedTuple):
-    columns: list[str]
-    primary_key: int | None
-    """The constraint's OID."""
-    replica_identity: bool
-    oid: int
-    order: str
-    """The index's operator classes, collations and directions."""
-
-
-@dataclass
-class Relation:
-    oid: int
-    schema: str
-    name: str
-    kind: str
-    logged: bool
-    identity: str
-    file: int
-    toast_table: int
-    rows: float
-    last_number: int
-    dropped: list[tuple[int, int]]
-    """For each dropped column, its number and the ID of the transaction that dropped it."""
-    seen_at: int
-    """An offset of the log past all the DDL that shows here."""
-    attachment: str
-    """Changes when a partition is detached and attached again."""
-    parent: int
-    bound: str
-    """The OID of a partition's parent, and its bound as in CREATE TABLE."""
-    strategy: str
-    partition_key: list[tuple[str, str, bool, bool, bool]]
-    """For each part, its column, its built-in operator class, whether text is equal and whether it is sorted by its
-    bytes, and whether those are UTF-8 on a little-endian server."""
-    membership: str | None
-    """Changes when the table leaves our publication and joins it again, or the publication's options change."""
-    publication: str | None
-    """The publication's name, or None until one exists."""
-    in_administrators_publication: bool
-    """It is true even with a row filter or a column list, with which the table has no `membership`."""
-    may_publish: bool
-    """Whether the publication is our own, and the role has the rights of the table's owner."""
-    user: str
-    schema_usable: bool
-    readable: bool
-    rows_hidden: bool
-    has_invalid_byte: bool
-    """Whether a name or an expression is not valid UTF-8, so that no statement can use it."""
-    indexes: list[UniqueIndex]
-    """The unique indexes that are enforced after every row change, and not only at commit."""
-    attributes: list[Attribute]
-    types: Types
-    partitions: list["Relation"] = field(default_factory=list)
-
-    @property
-    def sql_name(self) -> str:
-        return quoted(self.schema, self.name)
-
-    @property
-    def sql_rows(self) -> str:
-        return _sql_rows(self.kind, self.schema, self.name)
-
-    @property
-    def estimated_rows(self) -> int | None:
-        estimates = [leaf.rows for leaf in self.leaves if leaf.rows >= 0]
-        return int(sum(estimates)) if estimates else None
-
-    @property
-    def leaves(self) -> Sequence["Relation"]:
-        """The relations that hold the rows."""
-        return [part for part in (self, *self.partitions) if part.kind != "p"]
-
-    @property
-    def primary_key(self) -> UniqueIndex | None:
-        return next((index for index in self.indexes if index.primary_key), None)
-
-
-def _sql_rows(kind: str, schema: str, table: str) -> str:
-    """Name the table for FROM and LOCK: with its partitions, and without tables that merely inherit from it."""
-    return quoted(schema, table) if kind == "p" else f"ONLY {quoted(schema, table)}"
-
-
-def warehouse_name(schema: str, table: str) -> str:
-    return table if schema == "public" else f"{schema}__{table}"
 
 
 class SourceCatalog:
@@ -230,11 +158,53 @@ class SourceCatalog:
 
     def select(self, selects: Callable[[str], bool]) -> dict[str, list[Relation]]:
         """Return the source's tables by their selected names in the warehouse. Several under one name are a clash."""
+        return self._select(selects, _ROOTS)
+
+    def look_up(self, names: Collection[str]) -> dict[str, list[Relation]]:
+        """Like `select`, at a cost that does not grow with the source's other tables."""
+        # Any __ may be the one that follows the schema's name.
+        ends = [name[mark.end() :] for name in names for mark in re.finditer("^|(?<=__)", name)]
+        found = self._select(set(names).__contains__, f"{_ROOTS} AND relname = ANY($1::name[])", ends)
+        return {name: found.get(name, []) for name in names}
+
+    def locate(self, oid: int) -> tuple[str, bool] | None:
+        """Return the table's `sql_rows`, and whether it is `readable`."""
+        found = self._session.rows_with_names(
+            "SELECT has_table_privilege(c.oid, 'SELECT') IS TRUE, relkind, nspname, relname"
+            " FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid",
+            oid,
+        )
+        return (sql_rows(*found[0][1:]), found[0][0]) if found else None
+
+    def has_same_version(self, root: Relation) -> bool:
+        """Tell whether the table and its partitions still have their `version`. It is far cheaper than `read`."""
+        versions = {part.oid: part.version for part in (root, *root.partitions)}
+        query = f"SELECT oid, {_VERSION} FROM pg_class c WHERE oid = ANY($1::oid[])"
+        return dict(self._session.rows(query, list(versions))) == versions
+
+    def read(self, oids: Collection[int]) -> dict[int, Relation]:
+        """Describe those of the tables that still exist."""
+        names = self._names
+        release = self._session.pgconn.server_version
+        query = _DETAILS.format(version=_VERSION, listings=_LISTINGS if release >= 150000 else _LISTINGS_BEFORE_15)
+        will_send_stored = names.is_own_publication and release >= 180000
+        found, used, published = self._session.rows_with_names(
+            query, list(oids), names.publication, will_send_stored, names.slot
+        )[0]
+        types = Types(DataType(*row) for row in used or ())
+        publication = PublicationRow(*published) if published else None
+        trees: defaultdict[int, dict[int, dict[str, Any]]] = defaultdict(dict)
+        for row in found or ():
+            trees[row.pop("root")][row["oid"]] = row
+        return {oid: self._root(oid, rows, types, publication) for oid, rows in trees.items()}
+
+    def _select(self, selects: Callable[[str], bool], query: str, *parameters: object) -> dict[str, list[Relation]]:
         oids: dict[int, str] = {}
         roots: dict[int, Relation] | None = None
         # Start again if a table was dropped between the two statements, as another may have taken its name.
         while roots is None or len(roots) < len(oids):
-            names = {oid: warehouse_name(schema, table) for oid, schema, table in self._session.rows_with_names(_ROOTS)}
+            listed = self._session.rows_with_names(query, *parameters)
+            names = {oid: warehouse_name(schema, table) for oid, schema, table in listed}
             oids = {oid: name for oid, name in names.items() if selects(name)}
             roots = self.read(oids)
         found = defaultdict(list)
@@ -242,32 +212,47 @@ class SourceCatalog:
             found[oids[oid]].append(root)
         return dict(sorted(found.items()))
 
-    def look_up(self, names: Collection[str]) -> dict[str, list[Relation]]:
-        found = self.select(set(names).__contains__)
-        return {name: found.get(name, []) for name in names}
+    def _root(
+        self, oid: int, rows: Mapping[int, dict[str, Any]], types: Types, publication: PublicationRow | None
+    ) -> Relation:
+        """Build a table from its own row and those of its partitions."""
+        names = self._names
+        levels = {part: _level(row) for part, row in rows.items()}
 
-    def sql_rows(self, oid: int) -> str | None:
-        query = "SELECT relkind, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
-        found = self._session.rows_with_names(f"{query} WHERE c.oid = $1::oid", oid)
-        return _sql_rows(*found[0]) if found else None
+        def upwards(part: int) -> Iterator[Level]:
+            while part:
+                yield levels[part]
+                part = rows[part]["parent"]
 
-    def read(self, oids: Collection[int]) -> dict[int, Relation]:
-        """Describe those of the tables that still exist."""
-        left_out = "v" if self._session.pgconn.server_version >= 180000 else "s"
-        found, used = self._session.rows_with_names(
-            _DETAILS, list(oids), self._names.publication, left_out, self._names.slot
-        )[0]
-        types = Types(DataType(*row) for row in used or ())
-        parts = [(row.pop("root"), _relation(row, types, self._session)) for row in found or ()]
-        roots = {root: relation for root, relation in parts if root == relation.oid}
-        for root, relation in parts:
-            if root != relation.oid:
-                roots[root].partitions.append(relation)
-        return roots
+        parts = {}
+        for part, row in rows.items():
+            row["has_invalid_byte"] = self._session.is_sql_ascii and INVALID_BYTE in repr(row)
+            row["may_publish"] &= names.is_own_publication
+            row["indexes"] = [UniqueIndex(*index) for index in row["indexes"]]
+            row["attributes"] = [
+                Attribute._make([*plain, made and Expression(*made)]) for *plain, made in row["attributes"]
+            ]
+            parts[part] = Relation(
+                **row,
+                types=types,
+                route=route(publication, list(upwards(part)), is_own=names.is_own_publication),
+                is_listed=levels[part].listing is not None,
+                publication=names.sql_publication if publication else None,
+                is_own_publication=names.is_own_publication,
+            )
+        root = parts.pop(oid)
+        root.partitions = list(parts.values())
+        _keep_listed_columns(root)
+        return root
 
 
-def _relation(row: dict[str, Any], types: Types, session: Session) -> Relation:
-    row["has_invalid_byte"] = session.is_sql_ascii and INVALID_BYTE in repr(row)
-    row["indexes"] = [UniqueIndex(*index) for index in row["indexes"]]
-    row["attributes"] = [Attribute._make([*plain, made and Expression(*made)]) for *plain, made in row["attributes"]]
-    return Relation(**row, types=types)
+def _level(row: dict[str, Any]) -> Level:
+    listing = row.pop("listing")
+    return Level(row["oid"], listing and Listing(*listing), row.pop("schema_listing"))
+
+
+def _keep_listed_columns(root: Relation) -> None:
+    """Narrow the table to its column list. The log has every listed column, even a generated one."""
+    if listed := (root.leaves or [root])[0].route.columns:
+        for part in (root, *root.partitions):
+            part.attributes = [column._replace(expression=None) for column in part.attributes if column.name in listed]

@@ -102,6 +102,8 @@ class Definition(BaseModel, frozen=True):
     Under that identity, the log does not show that the key was dropped for a while.
     """
     leaves: tuple[Leaf, ...]
+    carriers: tuple[Leaf, ...] = ()
+    """The partitioned tables under whose OIDs and columns the log has the rows, with publish_via_partition_root."""
     layouts: tuple[Layout, ...]
     """Leaves share these by index, because a table may have thousands of partitions."""
 
@@ -109,17 +111,22 @@ class Definition(BaseModel, frozen=True):
     def of(cls, table: SourceTable) -> Self:
         return cls.model_validate_json(table.definition)
 
+    @property
+    def logged_parts(self) -> tuple[Leaf, ...]:
+        return self.leaves + self.carriers
+
     def numbers(self, names: Iterable[str]) -> list[int]:
         by_name = {column.name: column.number for column in self.columns}
         return [by_name[name] for name in names]
 
-    def with_layouts(self, of_each_leaf: Iterable[Layout]) -> Self:
+    def with_layouts(self, of_each_part: Iterable[Layout]) -> Self:
         layouts: dict[Layout, int] = {}
-        leaves = tuple(
-            leaf._replace(layout=layouts.setdefault(layout, len(layouts)))
-            for leaf, layout in zip(self.leaves, of_each_leaf, strict=True)
+        parts = tuple(
+            part._replace(layout=layouts.setdefault(layout, len(layouts)))
+            for part, layout in zip(self.logged_parts, of_each_part, strict=True)
         )
-        return self.model_copy(update={"leaves": leaves, "layouts": tuple(layouts)})
+        count = len(self.leaves)
+        return self.model_copy(update={"leaves": parts[:count], "carriers": parts[count:], "layouts": tuple(layouts)})
 
     def apart_from_storage(self) -> Self:
         leaves = tuple(leaf._replace(storage=RelationStorage(0, 0, "")) for leaf in self.leaves)

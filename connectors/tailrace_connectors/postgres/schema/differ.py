@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tailrace.base.conversions import keeps_values
 from tailrace.stream.messages import SchemaChange, SourceTable
-from tailrace_connectors.postgres.schema.catalog import Relation, warehouse_name
 from tailrace_connectors.postgres.schema.definition import Definition, Field, Layout
+from tailrace_connectors.postgres.schema.relation import Relation, warehouse_name
 from tailrace_connectors.postgres.schema.reread_causes import first_cause, the_columns
 from tailrace_connectors.postgres.schema.tables import define, source_table
 
@@ -118,6 +118,10 @@ def _evolve(earlier: Definition, now: Definition, root: Relation) -> Definition:
         leaves.append(leaf._replace(keyed_since=keyed_since if now.key_constraint else 0))
         layouts.append(
             tuple(_fields(earlier.layouts[then.layout], now.layouts[leaf.layout], then.last_number, relation))
+        )
+    for then, part, relation in zip(earlier.carriers, now.carriers, root.carriers, strict=True):
+        layouts.append(
+            tuple(_fields(earlier.layouts[then.layout], now.layouts[part.layout], then.last_number, relation))
         )
     return now.model_copy(update={"leaves": tuple(leaves)}).with_layouts(layouts)
 

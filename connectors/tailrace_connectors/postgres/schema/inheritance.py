@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from tailrace_connectors.postgres.client.failures import quoted
 from tailrace_connectors.postgres.client.session import Session
-from tailrace_connectors.postgres.schema.catalog import Relation, warehouse_name
+from tailrace_connectors.postgres.schema.relation import Relation, warehouse_name
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable
 
 _MAX_NAMED: Final = 5
@@ -74,7 +74,8 @@ def check_children(parent: Relation, children: Sequence[Child], selects: Callabl
     if unselected := [it for it in children if not it.is_foreign and not selects(warehouse_name(it.schema, it.name))]:
         missing += unselected
         names = _some([warehouse_name(child.schema, child.name) for child in unselected])
-        fixes.append(f"Have the source's `tables` and `exclude` select {names}.")
+        publish = "" if parent.is_own_publication else " The publication must hold them too."
+        fixes.append(f"Have the source's `tables` and `exclude` select {names}.{publish}")
     if unlogged := [child for child in children if child.is_unlogged]:
         missing += unlogged
         fixes.append("Run: " + " ".join(f"ALTER TABLE {child.sql_name} SET LOGGED;" for child in unlogged))

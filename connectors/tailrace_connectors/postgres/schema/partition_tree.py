@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.stream.conditions import Among, Condition, Hashed, Not, Term, Unknown, all_of, any_of, below
 from tailrace.stream.messages import Partitioning, SourceTable
-from tailrace_connectors.postgres.schema.catalog import Relation
+from tailrace_connectors.postgres.schema.relation import Relation
 
 _DEFAULT: Final = "DEFAULT"
 _LIST: Final = "l"

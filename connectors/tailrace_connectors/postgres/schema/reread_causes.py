@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate
 
 from tailrace_connectors.postgres.client.failures import quoted
-from tailrace_connectors.postgres.schema.catalog import Relation
 from tailrace_connectors.postgres.schema.datatypes import DataType, print_alike
 from tailrace_connectors.postgres.schema.definition import Column, Definition, Leaf, digest
+from tailrace_connectors.postgres.schema.relation import Relation
 
 
 def first_cause(earlier: Definition, now: Definition, root: Relation) -> str | None:
@@ -45,7 +45,7 @@ def _causes(earlier: Definition, now: Definition, root: Relation) -> Iterator[st
 def _partition_causes(earlier: Definition, now: Definition) -> Iterator[str]:
     if [(leaf.oid, leaf.attachment) for leaf in earlier.leaves] != [(leaf.oid, leaf.attachment) for leaf in now.leaves]:
         yield "a partition was attached, detached or dropped"
-    if [leaf.membership for leaf in earlier.leaves] != [leaf.membership for leaf in now.leaves]:
+    if [part.membership for part in earlier.logged_parts] != [part.membership for part in now.logged_parts]:
         yield "it was out of the publication for a time, or the publication changed"
 
 
@@ -92,11 +92,15 @@ def _rewrite_causes(then: Leaf, now: Leaf, relation: Relation) -> Iterator[str]:
     """
     if now.storage.file == then.storage.file:
         return
+    if relation.route.carrier:
+        yield "a partition was truncated or rewritten, which publish_via_partition_root keeps out of the log"
     kept = [column for column in relation.attributes if column.number <= then.last_number]
     has_same_toast_table = now.storage.toast_table and now.storage.toast_table == then.storage.toast_table
     if not has_same_toast_table and digest([column.version for column in kept]) != then.storage.columns_version:
         altered = [column.name for column in kept if int(column.version) > then.storage.newest_column]
         yield f"it was rewritten, which may have given new values to {the_columns(altered) if altered else 'a column'}"
+    if not has_same_toast_table and relation.may_have_been_unlogged:
+        yield "it was rewritten, and may have been unlogged for a time"
     # A rewrite puts a new column's default into the rows, and takes it out of the catalog.
     if added := [it.name for it in relation.attributes if it.number > then.last_number and not it.fills_old_rows]:
         yield f"it gained {the_columns(added)} and was rewritten, so the catalog lacks the values of its older rows"

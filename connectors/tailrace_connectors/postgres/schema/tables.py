@@ -7,7 +7,6 @@ import pyarrow as pa
 from tailrace.errors import UnsupportedTable
 from tailrace.stream.messages import Blocked, SourceTable
 from tailrace_connectors.postgres.client.failures import quoted
-from tailrace_connectors.postgres.schema.catalog import Attribute, Relation, UniqueIndex
 from tailrace_connectors.postgres.schema.definition import (
     Column,
     Definition,
@@ -18,6 +17,7 @@ from tailrace_connectors.postgres.schema.definition import (
     RelationStorage,
     digest,
 )
+from tailrace_connectors.postgres.schema.relation import Attribute, Relation, UniqueIndex
 
 _EXCLUDE = "add the table to the source's `exclude`."
 
@@ -46,11 +46,13 @@ def define(root: Relation, printed_arrays: Collection[str] = ()) -> Definition:
     _check_storage(root)
     key = replica_key(root)
     _check_grants(root)
+    _check_column_list(root, key)
     full = all(leaf.identity == "f" for leaf in root.leaves)
     generated = tuple(_generated(root, column) for column in root.attributes if column.expression)
     if not full and any(column.name in key for column in generated):
-        cause = f"The key of {root.sql_name} has a generated column, which Postgres before 18 leaves out of its log."
-        raise TableNotCapturable(cause, f"Run: {_make_full(root.leaves)}")
+        cause = f"The key of {root.sql_name} has a generated column, which the publication leaves out of the log."
+        remedy = "On Postgres 18 or newer, set its option publish_generated_columns to stored."
+        raise TableNotCapturable(cause, f"{remedy} Before that, run: {_make_full(root.leaves)}")
     return Definition(
         oid=root.oid,
         columns=tuple(_column(root, column) for column in root.attributes),
@@ -61,8 +63,9 @@ def define(root: Relation, printed_arrays: Collection[str] = ()) -> Definition:
         full_identity=full,
         key_constraint=index.primary_key if index else None,
         leaves=tuple(map(_leaf, root.leaves)),
+        carriers=tuple(_leaf(part)._replace(storage=RelationStorage(0, 0, "")) for part in root.carriers),
         layouts=(),
-    ).with_layouts(map(_layout, root.leaves))
+    ).with_layouts(map(_layout, (*root.leaves, *root.carriers)))
 
 
 def source_table(name: str, root: Relation, definition: Definition) -> SourceTable:
@@ -86,15 +89,15 @@ def replica_key(root: Relation) -> tuple[str, ...]:
     if lacking := [leaf for leaf in keyed if not _identity_columns(leaf)]:
         add_key = "" if lacking[0].primary_key else " Or add a primary key that is not deferrable."
         raise TableNotCapturable(
-            f"{lacking[0].sql_name} has no usable replica identity, so publishing it would make its updates and"
-            " deletes fail.",
+            f"{lacking[0].sql_name} has no usable replica identity, so its updates and deletes fail while it is in a"
+            " publication.",
             f"Run: {_make_full(lacking)}{add_key}",
         )
     for leaf in root.leaves:
         if leaf.identity == "f" and any(column.generated == "v" for column in leaf.attributes):
             raise TableNotCapturable(
-                f"{leaf.sql_name} has REPLICA IDENTITY FULL and a virtual generated column, so publishing it would"
-                " make its updates and deletes fail.",
+                f"{leaf.sql_name} has REPLICA IDENTITY FULL and a virtual generated column, so its updates and deletes"
+                " fail while it is in a publication.",
                 f"Give it a primary key and run: ALTER TABLE {leaf.sql_name} REPLICA IDENTITY DEFAULT;",
             )
     if not keyed:
@@ -128,6 +131,14 @@ def is_safe_to_publish(root: Relation) -> bool:
 def awaiting_administrator(root: Relation) -> list[Relation]:
     """Return the table's leaves that are not published, and that we may not publish."""
     return [leaf for leaf in root.leaves if leaf.membership is None and not leaf.may_publish]
+
+
+def parts_to_list(root: Relation) -> list[Relation]:
+    """Return what an administrator's publication should name to hold the table.
+
+    A partitioned table takes its future partitions in with it. Without a primary key, their updates would then fail.
+    """
+    return [root] if root.primary_key else list(root.leaves)
 
 
 def table_list(leaves: Iterable[Relation]) -> str:
@@ -165,26 +176,43 @@ def _check_grants(root: Relation) -> None:
     """Refuse a table for which grants are missing, and name them all at once."""
     user = quoted(root.user)
     lacks: dict[str, str] = {}
-    for part in (root, *root.leaves):
+    for part in (root, *root.leaves) if root.is_own_publication else (root,):
         schema = quoted(part.schema)
         if not part.schema_usable:
             lacks[f"GRANT USAGE ON SCHEMA {schema} TO {user};"] = f"USAGE on the schema {schema}"
-    if not root.readable:
-        lacks[f"GRANT SELECT ON {root.sql_name} TO {user};"] = f"SELECT on {root.sql_name}"
+    if not root.readable and (hidden := [it.name for it in root.attributes if it.name not in root.readable_columns]):
+        is_by_column = root.readable_columns or any(leaf.route.columns for leaf in root.leaves)
+        columns = f" ({', '.join(map(quoted, hidden))})" if is_by_column else ""
+        lacks[f"GRANT SELECT{columns} ON {root.sql_name} TO {user};"] = f"SELECT on {root.sql_name}{columns}"
     if root.rows_hidden:
         lacks[f"ALTER ROLE {user} BYPASSRLS;"] = f"BYPASSRLS, so row-level security may hide rows of {root.sql_name}"
     causes = [f"The Postgres role {user} lacks {', and '.join(lacks.values())}."] if lacks else []
     statements = list(lacks)
     # Never advise joining the owner's role: it may be a superuser, and can always change or drop the table.
     if root.publication and (missing := awaiting_administrator(root)):
+        if not root.is_own_publication and len(missing) == len(root.leaves):
+            missing = parts_to_list(root)
         causes.insert(
             0, f"The publication {root.publication} lacks all or part of {root.sql_name}, and Tailrace may not add it."
         )
         statements.insert(0, f"ALTER PUBLICATION {root.publication} ADD TABLE {table_list(missing)};")
-        if filtered := [leaf for leaf in missing if leaf.in_administrators_publication]:
-            statements.insert(0, f"ALTER PUBLICATION {root.publication} DROP TABLE {table_list(filtered)};")
     if causes:
         raise TableNotCapturable(" ".join(causes), f"Have an administrator run: {' '.join(statements)}")
+
+
+def _check_column_list(root: Relation, key: Sequence[str]) -> None:
+    lists = {leaf.route.columns for leaf in root.leaves}
+    if len(lists) > 1:
+        raise TableNotCapturable(
+            f"The publication {root.publication} has different columns of the partitions of {root.sql_name}.",
+            f"Have an administrator give all the partitions the same column list, or {_EXCLUDE}",
+        )
+    if any(lists) and (lacking := [name for name in key if name not in next(iter(lists))]):
+        raise TableNotCapturable(
+            f"The column list of {root.sql_name} in the publication {root.publication} leaves out"
+            f" {', '.join(map(quoted, lacking))} of its key, so its updates and deletes fail.",
+            f"Have an administrator add the whole key to the column list, or {_EXCLUDE}",
+        )
 
 
 def _column(root: Relation, column: Attribute) -> Column:
@@ -225,7 +253,8 @@ def _generated(root: Relation, column: Attribute) -> Generated:
         raise TableNotCapturable(
             f"Postgres leaves the generated column {quoted(column.name)} of {root.sql_name} out of its log, and it"
             " cannot be computed again: it uses tableoid or a function that is not built in, or differs by partition.",
-            f"Make it a stored column on Postgres 18 or newer, or fill it by a trigger, or {_EXCLUDE}",
+            "Make it a stored column that Postgres 18 or newer publishes (publish_generated_columns = stored), or fill"
+            f" it by a trigger, or leave it out of the publication with a column list, or {_EXCLUDE}",
         )
     values = [f"given.v{n}::{source.declaration} AS {quoted(source.name)}" for n, source in enumerate(inputs)]
     arrays = [f"unnest(${n + 1}::text[])" for n in range(len(inputs))] + [

@@ -2,40 +2,60 @@
 
 import hashlib
 import re
-from typing import Final, NamedTuple
+from typing import NamedTuple, Self
 
-from tailrace_connectors.postgres.client.session import Session
-
-_USES_ADMINISTRATORS: Final = """
-SELECT 1 FROM pg_publication WHERE pubname = $2 AND NOT EXISTS (
-    SELECT FROM pg_publication own JOIN pg_publication_rel ON prpubid = own.oid WHERE own.pubname = $1)
-"""
+from tailrace.config.sources import DatabaseSourceConfig
+from tailrace_connectors.postgres.client.failures import quoted
+from tailrace_connectors.source import SourceSettings
 
 
 class Names(NamedTuple):
-    """The names of the slot and the publication. Neither needs quotes in SQL."""
+    default: str
+    """The name of our own publication, and of the slot unless the config names one."""
+    named_slot: str = ""
+    named_publication: str = ""
 
-    slot: str
-    publication: str
+    @classmethod
+    def of(cls, settings: SourceSettings) -> Self:
+        default = object_name(settings.warehouse_id or "", settings.name)
+        section = settings.section
+        if not isinstance(section, DatabaseSourceConfig):
+            return cls(default)
+        return cls(default, section.slot or "", section.publication or "")
+
+    @property
+    def slot(self) -> str:
+        """It needs no quotes in SQL."""
+        return self.named_slot or self.default
+
+    @property
+    def publication(self) -> str:
+        return self.named_publication or self.default
+
+    @property
+    def sql_publication(self) -> str:
+        return quoted(self.named_publication) if self.named_publication else self.default
 
     @property
     def is_own_publication(self) -> bool:
-        """Whether we made the publication. Otherwise an administrator did, and we never alter or drop it."""
-        return self.publication == self.slot
+        """Whether we keep the publication. Otherwise an administrator does, and we never alter or drop it."""
+        return not self.named_publication
+
+    def stream_identity(self, server: str) -> str:
+        """Add the configured names to the server's identity, so that a later process can tell if they changed."""
+        return f"{server}\n{self.named_slot}\n{self.named_publication}".rstrip("\n")
+
+    def split_identity(self, identity: str) -> tuple[str, "Names"]:
+        """Return the server's identity, and the names with which the stream was started."""
+        server, *named = identity.split("\n")
+        return server, Names(self.default, *named)
 
 
 def object_name(warehouse_id: str, source: str) -> str:
-    """Return the name of both the slot and our own publication. It leaves room for a suffix."""
     suffix = hashlib.sha256(f"{warehouse_id}/{source}".encode()).hexdigest()[:16]
-    return f"{administrators_publication(source)}_{suffix}"
+    return f"{suggested_publication(source)}_{suffix}"
 
 
-def administrators_publication(source: str) -> str:
-    """It does not depend on the warehouse, so that `check` can name it before the warehouse exists."""
+def suggested_publication(source: str) -> str:
+    """Return the name that `check` proposes for an administrator's publication."""
     return "tailrace_" + re.sub(r"[^a-z0-9]", "_", source.lower())[:20]
-
-
-def names_in_use(session: Session, slot: str, source: str) -> Names:
-    """Choose the administrator's publication if there is one, unless our own already holds tables."""
-    theirs = administrators_publication(source)
-    return Names(slot, theirs if session.rows(_USES_ADMINISTRATORS, slot, theirs) else slot)

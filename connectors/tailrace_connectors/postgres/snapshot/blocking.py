@@ -28,12 +28,14 @@ from tailrace_connectors.postgres.client.failures import (
 from tailrace_connectors.postgres.client.login import Login
 from tailrace_connectors.postgres.client.session import Session
 from tailrace_connectors.postgres.rows.copytext import take_rows
-from tailrace_connectors.postgres.schema.catalog import Relation, SourceCatalog
+from tailrace_connectors.postgres.schema.catalog import SourceCatalog
 from tailrace_connectors.postgres.schema.definition import Definition
 from tailrace_connectors.postgres.schema.publication import Publication, lock_briefly
+from tailrace_connectors.postgres.schema.relation import Relation
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable, array_columns, define, only_one, source_table
 from tailrace_connectors.postgres.server import wal
 from tailrace_connectors.postgres.server.names import Names
+from tailrace_connectors.postgres.snapshot.row_filter import row_filter
 from tailrace_connectors.source import BATCH_BYTES
 
 WAIT_SECONDS = 10
@@ -93,7 +95,7 @@ class _Snapshot:
         self._session = frozen
         self._now = SourceCatalog(live, names)
         self._publication = Publication(live, names)
-        slot = f"{names.slot}_{secrets.token_hex(4)}"
+        slot = f"{names.slot[:54]}_{secrets.token_hex(4)}"
         with Session(login, replication=True) as exporter:
             if others_wait:
                 exporter.rows(f"SET lock_timeout = '{WAIT_SECONDS}s'")
@@ -113,12 +115,15 @@ class _Snapshot:
         root = self._lock(wanted.name)
         printed_arrays = Definition.of(wanted).printed_arrays
         lists = [name for name in array_columns(root) if name not in printed_arrays]
-        irregular = irregular_array_columns(self._session, root.sql_rows, lists)
-        table = source_table(wanted.name, root, define(root, [*printed_arrays, *irregular]))
+        rows = f"{root.sql_rows} WHERE {row_filter(self._session, root)}"
+        definition = define(root, printed_arrays)
+        if irregular := irregular_array_columns(self._session, rows, lists):
+            definition = define(root, [*printed_arrays, *irregular])
+        table = source_table(wanted.name, root, definition)
         yield SnapshotStart(table, root.estimated_rows, position=self._position)
 
         columns = ", ".join(map(quoted, table.schema.names))
-        stream = CopyStream(self._session, f"COPY (SELECT {columns} FROM {root.sql_rows}) TO STDOUT")
+        stream = CopyStream(self._session, f"COPY (SELECT {columns} FROM {rows}) TO STDOUT")
         while not stream.ended:
             stream.fill(BATCH_BYTES)
             if stream.messages.sizes:
@@ -129,18 +134,19 @@ class _Snapshot:
         """Lock the table, and check that no TRUNCATE or rewrite came first. Those empty it even for older snapshots."""
         root = only_one(name, self._then[name])
         try:
-            lock_briefly(self._session, root, f"LOCK TABLE {root.sql_rows} IN ACCESS SHARE MODE")
+            lock_briefly(self._session, root, root.sql_lock)
         except StatementFailed as failure:
             if failure.sqlstate in UNDEFINED_TABLE:
                 raise _ChangedSinceSnapshot from None
             define(root)  # Names a missing grant better than the server does.
             raise
-        current = self._now.read([root.oid]).get(root.oid)
-        if current is None or current.sql_name != root.sql_name or define(current) != define(root):
-            raise _ChangedSinceSnapshot
+        if not self._now.has_same_version(root):
+            current = self._now.read([root.oid]).get(root.oid)
+            if current is None or current.sql_name != root.sql_name or define(current) != define(root):
+                raise _ChangedSinceSnapshot
         if any(leaf.membership is None for leaf in root.leaves):
             self.unlock()
-            self._publication.add(current)
+            self._publication.add(self._now.read([root.oid]).get(root.oid, root))
             raise _ChangedSinceSnapshot
         return root
 

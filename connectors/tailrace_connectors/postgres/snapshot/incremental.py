@@ -20,15 +20,18 @@ from tailrace_connectors.postgres.client.failures import UNDEFINED_TABLE, Source
 from tailrace_connectors.postgres.client.login import Login
 from tailrace_connectors.postgres.client.session import Session
 from tailrace_connectors.postgres.rows.copytext import Copied, take_rows
-from tailrace_connectors.postgres.schema.catalog import Relation, SourceCatalog
+from tailrace_connectors.postgres.schema.catalog import SourceCatalog
 from tailrace_connectors.postgres.schema.definition import Definition
 from tailrace_connectors.postgres.schema.differ import SchemaDiffer
+from tailrace_connectors.postgres.schema.discovery import Discovery
 from tailrace_connectors.postgres.schema.publication import Publication
+from tailrace_connectors.postgres.schema.relation import Relation, sql_lock
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable, array_columns, define, key_index, only_one
 from tailrace_connectors.postgres.server import wal, writers
 from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.snapshot.blocking import irregular_array_columns, unreadable
 from tailrace_connectors.postgres.snapshot.keyset import Keyset
+from tailrace_connectors.postgres.snapshot.row_filter import row_filter
 from tailrace_connectors.source import BATCH_BYTES, CHUNK_BYTES
 
 _BEGIN: Final = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '200ms'"
@@ -43,8 +46,9 @@ class ChunkReader:
     def __init__(
         self,
         login: Login,
-        names: Callable[[], Names],
+        names: Names,
         session: Callable[[], Session],
+        discovery: Discovery,
         differ: SchemaDiffer,
         emitted: writers.EmittedTransactions,
     ) -> None:
@@ -52,6 +56,7 @@ class ChunkReader:
         self._login = login
         self._names = names
         self._session = session
+        self._discovery = discovery
         self._differ = differ
         self._emitted = emitted
         self._early_writers: dict[int, set[int]] = {}
@@ -63,14 +68,15 @@ class ChunkReader:
 
     def begin(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         try:
+            # What discovery last read is recent enough for this, as a blocking snapshot describes the table again.
+            seen = self._discovery.tables.get(table.name)
+            if self._suits_blocking_snapshot(seen[0] if seen else self._published(table.name), rows):
+                return None
             root = self._published(table.name)
             define(root)
             if not (index := key_index(root)):
                 return None
-            # A table that is locked just now counts as large, since chunks do not wait for it and a snapshot would.
-            with contextlib.suppress(SourceBusy), self._locked(root.sql_rows) as session:
-                if self._is_small(session, root, rows) and not self._snapshot_would_wait(session):
-                    return None
+            with contextlib.suppress(SourceBusy), self._locked(root.sql_lock) as session:
                 if not Keyset(session, root, index.oid).goes_by_index():
                     return None
                 self._search_arrays(root)
@@ -81,7 +87,7 @@ class ChunkReader:
             return None  # A blocking snapshot then reads it, or says why it cannot.
         # In this order: the position is past the DDL that the description shows, and each transaction before the
         # position is either visible or among the writers.
-        offset = max(wal.head(self._session(), self._login, self._names().slot).offset, self._emitted.offset)
+        offset = max(wal.head(self._session(), self._login, self._names.slot).offset, self._emitted.offset)
         self._early_writers[root.oid] = writers.writers_of(self._session(), [leaf.oid for leaf in root.leaves])
         return IncrementalStart(described, wal.position(offset), root.estimated_rows)
 
@@ -100,22 +106,22 @@ class ChunkReader:
             return [] if failure.sqlstate in UNDEFINED_TABLE else [unreadable(table.name, failure)]
 
     def _published(self, name: str) -> Relation:
-        catalog = SourceCatalog(self._session(), self._names())
+        catalog = SourceCatalog(self._session(), self._names)
         root = only_one(name, catalog.look_up([name])[name])
         if all(leaf.membership for leaf in root.leaves):
             return root
-        Publication(self._session(), self._names()).add(root)
+        Publication(self._session(), self._names).add(root)
         return only_one(name, catalog.look_up([name])[name])
 
     @contextlib.contextmanager
-    def _locked(self, table: str) -> Iterator[Session]:
+    def _locked(self, lock: str) -> Iterator[Session]:
         """Open a transaction with the table locked.
 
         The lock comes first, or the snapshot would find a rewritten table empty.
         """
         session = self._session()
         try:
-            session.rows(f"{_BEGIN}; LOCK TABLE {table} IN ACCESS SHARE MODE")
+            session.rows(f"{_BEGIN}; {lock}")
             yield session
         finally:
             if session.is_copying:
@@ -123,11 +129,16 @@ class ChunkReader:
             if not session.closed:
                 session.rows("ROLLBACK")
 
-    @staticmethod
-    def _is_small(session: Session, root: Relation, rows: int) -> bool:
-        if session.rows(_SIZE, [leaf.oid for leaf in root.leaves])[0][0] > CHUNK_BYTES:
-            return False
-        return not session.rows(f"SELECT 1 FROM {root.sql_rows} OFFSET {rows} LIMIT 1")
+    def _suits_blocking_snapshot(self, root: Relation, rows: int) -> bool:
+        """Whether the table fits in one chunk, and a blocking snapshot of it could begin at once."""
+        overflow = f"SELECT FROM {root.sql_rows} OFFSET {rows}"
+        query = f"SELECT CASE WHEN ({_SIZE}) > {CHUNK_BYTES} THEN false ELSE NOT EXISTS ({overflow}) END"
+        try:
+            with self._locked(root.sql_lock) as session:
+                is_small = session.rows(query, [leaf.oid for leaf in root.leaves])[0][0]
+        except SourceBusy:
+            return False  # Chunks do not wait for a table that is locked just now, and a blocking snapshot would.
+        return is_small and not self._snapshot_would_wait(self._session())
 
     def _snapshot_would_wait(self, session: Session) -> bool:
         """Whether a blocking snapshot would have to wait, as it begins only once every open write transaction has
@@ -140,10 +151,15 @@ class ChunkReader:
 
     def _search_arrays(self, root: Relation) -> None:
         """Look for irregular arrays in the first pages. A chunk that finds one later has the snapshot begin again."""
-        if lists := array_columns(root):
+        if root.readable and (lists := array_columns(root)):  # Grants on columns do not cover ctid.
             pages = _ARRAY_SEARCH_PAGES // max(len(root.leaves), 1)
-            first_rows = f"{root.sql_rows} WHERE ctid < '({pages},0)'"
-            self._differ.note_irregular_arrays(root, irregular_array_columns(self._session(), first_rows, lists))
+            first_rows = f"{root.sql_rows} WHERE ctid < '({pages},0)' AND {row_filter(self._session(), root)}"
+            self._note_irregular_arrays(root, irregular_array_columns(self._session(), first_rows, lists))
+
+    def _note_irregular_arrays(self, root: Relation, names: list[str]) -> None:
+        if names:
+            self._differ.note_irregular_arrays(root, names)
+            self._discovery.forget_answers()
 
     def _misses_a_writer(self, name: str, definition: Definition) -> bool:
         session = self._session()
@@ -159,12 +175,18 @@ class ChunkReader:
         return bool(awaited)
 
     def _read(self, table: SourceTable, oid: int, after: str | None, rows: int) -> list[ChunkMessage]:
-        if (named := SourceCatalog(self._session(), self._names()).sql_rows(oid)) is None:
+        if (located := SourceCatalog(self._session(), self._names).locate(oid)) is None:
             return []
-        with self._locked(named) as session:
+        named, is_readable = located
+        lock = sql_lock(named, is_readable=is_readable)
+        with contextlib.ExitStack() as stack:
+            if not is_readable:
+                # This lock is a query, which takes its snapshot before it waits. So another session must have it first.
+                stack.enter_context(Session(self._login)).rows(f"{_BEGIN}; {lock}")
+            session = stack.enter_context(self._locked(lock))
             snapshot = session.rows("SELECT pg_current_snapshot()::text")[0][0]
             end = wal.inserted(session)
-            root = SourceCatalog(session, self._names()).read([oid]).get(oid)
+            root = SourceCatalog(session, self._names).read([oid]).get(oid)
             if root is None or root.sql_rows != named or not self._differ.is_as_described(root, table):
                 return []
             index = key_index(root)
@@ -172,13 +194,13 @@ class ChunkReader:
             keyset = Keyset(session, root, index.oid)
             parts, more = self._copy(session, table, keyset, after, rows)
         if irregular := [name for part in parts for name in part.irregular]:
-            self._differ.note_irregular_arrays(root, irregular)
+            self._note_irregular_arrays(root, irregular)
             return []
         # The same database snapshot can reuse its watermark, and finding the log's end can take a second.
         if snapshot != self._last_high_watermark[0]:
             self._last_high_watermark = (
                 snapshot,
-                wal.reachable(self._session(), self._login, self._names().slot, end).offset,
+                wal.reachable(self._session(), self._login, self._names.slot, end).offset,
             )
         cursor = json.dumps(parts[-1].last_key) if more else None
         high_watermark = wal.position(max(self._last_high_watermark[1], self._emitted.offset))

@@ -9,7 +9,8 @@ from typing import Any, Final, NamedTuple
 
 from tailrace_connectors.postgres.client.failures import quoted
 from tailrace_connectors.postgres.client.session import Session
-from tailrace_connectors.postgres.schema.catalog import Relation
+from tailrace_connectors.postgres.schema.relation import Relation
+from tailrace_connectors.postgres.snapshot.row_filter import row_filter
 
 _ONLY_BY_INDEX: Final = "; ".join(
     f"SET LOCAL {setting}"
@@ -80,6 +81,7 @@ class Keyset:
         """Also has the planner prefer index scans, until the session's transaction ends."""
         self._session = session
         self._parts = [_Part(*row) for row in session.rows(_PARTS, index)]
+        self._filter = row_filter(session, root)
         session.rows(_ONLY_BY_INDEX)
         self.columns = [part.name for part in self._parts]
         self._select = f"SELECT {', '.join(quoted(column.name) for column in root.attributes)} FROM {root.sql_rows}"
@@ -101,11 +103,12 @@ class Keyset:
     def _ranges(self, literals: Sequence[str] | None) -> list[str]:
         """Build a query for each key column, as comparing whole rows would need one operator and direction for all."""
         order = f"ORDER BY {', '.join(part.order for part in self._parts)}"
+        select = f"{self._select} WHERE {self._filter}"
         if not literals:
-            return [f"{self._select} {order}"]
+            return [f"{select} {order}"]
         same = [part.at(literal) for part, literal in zip(self._parts, literals, strict=True)]
         return [
-            f"{self._select} WHERE {' AND '.join([*same[:last], self._parts[last].after(literals[last])])} {order}"
+            f"{select} AND {' AND '.join([*same[:last], self._parts[last].after(literals[last])])} {order}"
             for last in reversed(range(len(self._parts)))
         ]
 
