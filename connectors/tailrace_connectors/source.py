@@ -21,6 +21,7 @@ from tailrace.stream.messages import (
     SnapshotMessage,
     SourceTable,
     StreamStart,
+    WholeTable,
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.state import KnownTable, StreamState
@@ -193,3 +194,31 @@ class Partitioned(Protocol):
 class ShowsLoad(Protocol):
     def is_busy(self, seconds: float) -> bool:
         """Watch the server for about this long, and return whether another client ran a statement."""
+
+
+class PassedOver(NamedTuple):
+    """A table that needs a snapshot of its own, because it is not small or something is in the way."""
+
+    table: str
+
+
+@runtime_checkable
+class ReadsSideBySide(Protocol):
+    """A source that can read rows over several connections at once. If the server refuses some, it uses fewer."""
+
+    def small_tables(
+        self, tables: Sequence[SourceTable], rows: int, connections: int
+    ) -> Generator[WholeTable | PassedOver]:
+        """Take blocking snapshots of those followed tables that fit in one chunk, in few round trips for each.
+
+        The log's reader is closed until the generator is. It yields something for at least one table, and the capture
+        asks again for those that it leaves out.
+        """
+
+    def split_chunk(
+        self, table: SourceTable, after: str | None, rows: int, connections: int
+    ) -> Generator[ChunkMessage]:
+        """Like `Source.chunk`, but read the chunk as adjoining ranges of the key, each of at most `rows` rows."""
+
+    def release_connections(self) -> None:
+        """Close the connections that `split_chunk` has kept for the next chunk."""

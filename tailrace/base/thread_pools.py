@@ -19,7 +19,7 @@ def in_order(
 ) -> Generator[tuple[Item, Future[Result]]]:
     """Yield each item with its finished work, in order.
 
-    `items` is drawn on the caller's thread. An item is begun only once the one `threads` places before it has been
+    `items` is drawn on the caller's thread. An item is drawn only once the one `threads` places before it has been
     yielded, which bounds the memory of the results. Closing the generator waits for the work that is under way.
     """
     begun = deque[tuple[Item, Future[Result]]]()
@@ -30,10 +30,10 @@ def in_order(
 
     with ThreadPoolExecutor(threads, "worker") as pool:
         for item in items:
-            if len(begun) == threads:
-                yield oldest()
             # In the caller's context, each step of the work counts as the caller's progress.
             begun.append((item, pool.submit(copy_context().run, work, item)))
+            if len(begun) == threads:
+                yield oldest()
         while begun:
             yield oldest()
 

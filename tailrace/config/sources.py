@@ -68,6 +68,7 @@ class SourceConfig(MayUseKafka):
     deletion_vectors: bool = True
     on_drop: Literal["drop", "keep"] = "drop"
     snapshot_chunk_rows: int = Field(default=250_000, ge=1)
+    snapshot_connections: int = Field(default=4, ge=1, le=32)
     snapshot_rows_per_second: int | None = Field(default=None, ge=1)
     reread_pause_ratio: float = Field(default=2, ge=0, allow_inf_nan=False)
     table: Mapping[str, TableConfig] = Field(default_factory=dict)

@@ -181,6 +181,26 @@ class SnapshotEnd(WireRecord, frozen=True, tag="SnapshotEnd"):
     high_watermark: Position = field(name="ceiling")
 
 
+class WholeTable(WireRecord, frozen=True, tag="WholeTable"):
+    """A blocking snapshot that is small enough to be held in memory."""
+
+    start: SnapshotStart
+    rows: Sequence[SnapshotRows]
+    end: SnapshotEnd
+
+    @property
+    def size(self) -> int:
+        return sum(part.rows.nbytes for part in self.rows)
+
+
+class SmallTables(WireRecord, frozen=True, tag="SmallTables"):
+    """The first snapshots of several tables. They come in one message, so that they can be committed side by side."""
+
+    tables: Sequence[WholeTable]
+    waiting: int = 0
+    """How many other tables wait for their first snapshot."""
+
+
 class IncrementalStart(WireRecord, frozen=True, tag="ScanStart"):
     """An incremental snapshot reads a keyed table in chunks. The table follows the log after `position` meanwhile.
 
@@ -330,6 +350,7 @@ Message = (
     | CapturedTables
     | RereadRequired
     | SnapshotMessage
+    | SmallTables
     | IncrementalMessage
     | VerifyPart
     | SignalAck

@@ -26,6 +26,7 @@ from tailrace.stream.messages import (
     Resume,
     SchemaChange,
     SchemaWidening,
+    SmallTables,
     SnapshotEnd,
     SnapshotStart,
     SourceTable,
@@ -85,6 +86,10 @@ class StreamState(Struct, tag_field="type", tag="StreamState"):
                 self.tables[table.name] = KnownTable(table, message.position, phase)
                 if isinstance(message, Resume):
                     self.position = message.rewind(self.position)
+            case SmallTables(tables):
+                for whole in tables:
+                    self.observe(whole.start)
+                    self.observe(whole.end)
             case SnapshotEnd(name):
                 self.tables[name] = replace(self.tables[name], position=message.position)
                 self._advance(name, message)

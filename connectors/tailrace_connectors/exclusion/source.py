@@ -22,12 +22,22 @@ from tailrace.stream.messages import (
     SnapshotStart,
     SourceTable,
     StreamStart,
+    WholeTable,
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.state import StreamState
 from tailrace_connectors.exclusion.reader import ExcludingReader, narrowed_rows
 from tailrace_connectors.exclusion.rules import Rules, schema_change_between
-from tailrace_connectors.source import Forking, LogReader, Partitioned, Retention, ShowsLoad, Source
+from tailrace_connectors.source import (
+    Forking,
+    LogReader,
+    Partitioned,
+    PassedOver,
+    ReadsSideBySide,
+    Retention,
+    ShowsLoad,
+    Source,
+)
 
 Found = SourceTable | SchemaChange | Blocked
 
@@ -143,9 +153,34 @@ class ExcludingSource:
         return described if isinstance(described, Blocked) else replace(start, table=described)
 
     def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
-        with contextlib.closing(self._source.chunk(revealed(table), after, rows)) as messages:
-            for message in messages:
-                yield narrowed_rows(message, table) if isinstance(message, SnapshotRows) else message
+        return _narrowed_chunk(self._source.chunk(revealed(table), after, rows), table)
+
+    def split_chunk(
+        self, table: SourceTable, after: str | None, rows: int, connections: int
+    ) -> Generator[ChunkMessage]:
+        if not isinstance(self._source, ReadsSideBySide):
+            return self.chunk(table, after, rows)
+        return _narrowed_chunk(self._source.split_chunk(revealed(table), after, rows, connections), table)
+
+    def small_tables(
+        self, tables: Sequence[SourceTable], rows: int, connections: int
+    ) -> Generator[WholeTable | PassedOver]:
+        if not isinstance(self._source, ReadsSideBySide):
+            yield from (PassedOver(table.name) for table in tables)
+            return
+        with contextlib.closing(self._source.small_tables(list(map(revealed, tables)), rows, connections)) as found:
+            for whole in found:
+                if isinstance(whole, PassedOver):
+                    yield whole
+                elif isinstance(table := self._rules.for_snapshot(whole.start.table, self._earlier()), Blocked):
+                    yield PassedOver(table.table)  # Its own snapshot then blocks it.
+                else:
+                    narrowed = [narrowed_rows(part, table) for part in whole.rows]
+                    yield WholeTable(replace(whole.start, table=table), narrowed, whole.end)
+
+    def release_connections(self) -> None:
+        if isinstance(self._source, ReadsSideBySide):
+            self._source.release_connections()
 
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
@@ -217,6 +252,12 @@ class ExcludingSource:
             steps.append(schema_change_between(table, final) if whole.changelog_prefix else final)
         self._known[table.name] = table
         return steps or [known]
+
+
+def _narrowed_chunk(messages: Generator[ChunkMessage], table: SourceTable) -> Generator[ChunkMessage]:
+    with contextlib.closing(messages):
+        for message in messages:
+            yield narrowed_rows(message, table) if isinstance(message, SnapshotRows) else message
 
 
 def _table_of(item: SourceTable | SchemaChange) -> SourceTable:

@@ -79,6 +79,7 @@ class Capture:
             self._parts.drop_if_cancelled()
             match next_step:
                 case Tail(timeout):
+                    stream.release_connections()
                     stream.read_log(timeout)
                 case Discover():
                     self._discover()

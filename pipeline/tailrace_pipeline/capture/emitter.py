@@ -15,6 +15,7 @@ from tailrace.stream.messages import (
     RereadRequired,
     Resume,
     SchemaChange,
+    SmallTables,
     SnapshotMessage,
     SnapshotStart,
     SourceTable,
@@ -22,10 +23,10 @@ from tailrace.stream.messages import (
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Cause
-from tailrace_connectors.source import LogReader, Source
+from tailrace_connectors.source import LogReader, ReadsSideBySide, Source
 from tailrace_pipeline.transport.base import Transport, has_only_rows
 
-_REOPENS_LOG = StreamStart | CapturedTables | SchemaChange | SnapshotStart | IncrementalStart | Resume
+_REOPENS_LOG = StreamStart | CapturedTables | SchemaChange | SnapshotStart | SmallTables | IncrementalStart | Resume
 """The log's reader is reopened after these, because they change the tables or definitions that it was opened with."""
 
 
@@ -36,6 +37,7 @@ class StreamEmitter:
         self, source: Source, transport: Transport, stop: CancelScope, watch: Callable[[Message], None]
     ) -> None:
         self.source = source
+        self._side_by_side = source if isinstance(source, ReadsSideBySide) else None
         self.stop = stop
         self._transport = transport
         self._watch = watch
@@ -74,6 +76,9 @@ class StreamEmitter:
                 self._blocked[name] = message
             case SnapshotStart(table) | IncrementalStart(table) | Resume(table):
                 self._blocked.pop(table.name, None)
+            case SmallTables(tables):
+                for whole in tables:
+                    self._blocked.pop(whole.end.table, None)
             case CapturedTables():
                 self._blocked.clear()
         self._emit(message)
@@ -98,15 +103,13 @@ class StreamEmitter:
     def open_snapshot(self, tables: Sequence[SourceTable]) -> contextlib.closing[Generator[SnapshotMessage]]:
         """Start a blocking snapshot at the source. The caller sends its messages."""
         self.close_log()
+        self.release_connections()
         return contextlib.closing(self.source.snapshot(tables))
 
     def read_log(self, timeout: float) -> None:
         """Send on what has arrived from the log. This returns between two transactions, unless a stop cuts it short."""
         while not self.stop.is_set():
-            if self._reader is None:
-                copied = {name: known.position for name, known in self.state.tables.items()}
-                self._reader = self.source.tail(self.state.position, self.state.following(), copied)
-            message = self._reader.read(timeout)
+            message = self.open_log().read(timeout)
             if isinstance(message, Blocked):
                 self.refuse(message)
             else:
@@ -117,6 +120,17 @@ class StreamEmitter:
             # message may come between the two.
             if not (is_inside_transaction or isinstance(message, SchemaChange)):
                 return
+
+    def open_log(self) -> LogReader:
+        if self._reader is None:
+            copied = {name: known.position for name, known in self.state.tables.items()}
+            self._reader = self.source.tail(self.state.position, self.state.following(), copied)
+        return self._reader
+
+    def release_connections(self) -> None:
+        """Close the further connections of a first snapshot, so that they keep no other from being made."""
+        if self._side_by_side:
+            self._side_by_side.release_connections()
 
     def close_log(self) -> None:
         reader = self._reader

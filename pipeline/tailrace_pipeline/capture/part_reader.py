@@ -1,7 +1,7 @@
 """Reading the stale part of a table, while the rest of it and all other tables keep streaming."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Final
 
@@ -19,7 +19,7 @@ from tailrace.stream.messages import (
     SnapshotRows,
     SnapshotStart,
 )
-from tailrace.stream.state import KnownTable, StreamState
+from tailrace.stream.state import KnownTable
 from tailrace_connectors.source import Partitioned
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.pacing import LoadPauses
@@ -30,9 +30,9 @@ _RETRY_SECONDS: Final = 1.0
 _SHORT_READ_SECONDS: Final = 0.02
 
 
-def stale_tables(state: StreamState) -> list[KnownTable]:
+def stale_tables(tables: Iterable[KnownTable]) -> list[KnownTable]:
     """Return the tables whose stale part is due. During an incremental snapshot, it waits for the end."""
-    return [known for known in state.tables.values() if known.table.stale and type(known.phase) is Streaming]
+    return [known for known in tables if known.table.stale and type(known.phase) is Streaming]
 
 
 @dataclass
@@ -84,7 +84,7 @@ class PartReader:
 
     def _begin(self) -> _Read | None:
         stream = self._stream
-        for known in stale_tables(stream.state):
+        for known in stale_tables(stream.state.tables.values()):
             has_rested = time.monotonic() >= self._failed_at.get(known.table.name, 0) + _RETRY_SECONDS
             if has_rested and stream.has_passed(known.position):
                 assert isinstance(stream.source, Partitioned)

@@ -9,7 +9,7 @@ from tailrace.base.log_fields import TableName
 from tailrace.base.timers import Every
 from tailrace.catalog.source_progress import SourceProgress, TableStatus
 from tailrace.config.sources import SourceConfig
-from tailrace.stream.lifecycle import InIncrementalSnapshot, State, Streaming, follows_log, reason_to_reread
+from tailrace.stream.lifecycle import InIncrementalSnapshot, Phase, State, Streaming, follows_log, reason_to_reread
 from tailrace.stream.messages import Blocked, RereadRequired, SourceTable
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import IS_NEW, WAS_PAUSED, Cause, Reason
@@ -115,6 +115,15 @@ class Scheduler:
         needing = (it for it in tables if it.name in asked or self._is_behind(it.name))
         return [table for table in needing if not self._must_wait(table.name)]
 
+    def is_first(self, name: str) -> bool:
+        """Whether the table's next snapshot, or the one under way, is its first."""
+        phase = self._stored_phase(name)
+        is_new = not isinstance(phase, Streaming) and phase.reason.cause is Cause.NEW
+        return is_new and name not in self._signals.tables_to_reread()
+
+    def is_large(self, name: str) -> bool:
+        return self._table(name).is_large
+
     def may_be_incremental(self, name: str) -> bool:
         reason = reason_to_reread(self._state.phase_of(name))
         return self._table(name).may_be_incremental(reason.cause if reason else None, time.monotonic())
@@ -133,10 +142,7 @@ class Scheduler:
         """Note that the table's snapshot starts, and return the reason for it."""
         table = self._table(name)
         table.note_start(time.monotonic(), is_incremental=is_incremental)
-        phase = self._state.phase_of(name)
-        if name not in self._state.tables and table.status and table.status.state is State.PENDING:
-            phase = table.status.phase
-        return self._signals.begin_rereads(name) or reason_to_reread(phase) or IS_NEW
+        return self._signals.begin_rereads(name) or reason_to_reread(self._stored_phase(name)) or IS_NEW
 
     def note_end(self, name: str, cause: Cause, high_watermark: Position | None = None) -> None:
         table = self._table(name)
@@ -179,7 +185,7 @@ class Scheduler:
         if is_asked or discovery.is_due() or self._to_snapshot(may_start_incremental=chunk is None):
             return Discover()
         # Stale parts take turns with chunks, as either may take hours.
-        if stale_tables(self._state) and not (chunk and isinstance(self._last_step, ReadPart)):
+        if stale_tables(self._unsettled.known()) and not (chunk and isinstance(self._last_step, ReadPart)):
             return ReadPart()
         if chunk:
             return chunk
@@ -209,8 +215,8 @@ class Scheduler:
         return [table for table in due if may_start_incremental or not self._table(table.name).is_large]
 
     def _next_chunk(self) -> Chunk | None:
-        for known in map(self._state.tables.get, self._unsettled.names()):
-            if known and type(known.phase) is InIncrementalSnapshot:
+        for known in self._unsettled.known():
+            if type(known.phase) is InIncrementalSnapshot:
                 return Chunk(known, known.phase)
         return None
 
@@ -270,6 +276,12 @@ class Scheduler:
         for refused, at in self._stream.take_refusals().items():
             self._tables[refused].note_refusal(at)
         return self._tables[name]
+
+    def _stored_phase(self, name: str) -> Phase:
+        """Return the table's phase. Of a table that the stream does not know, only the apply side may know more."""
+        status = self._table(name).status
+        is_left_out = name not in self._state.tables and status and status.state is State.PENDING
+        return status.phase if status and is_left_out else self._state.phase_of(name)
 
     def _is_behind(self, name: str) -> bool:
         return not follows_log(self._state.phase_of(name))

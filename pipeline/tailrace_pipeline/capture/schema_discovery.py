@@ -1,6 +1,6 @@
 """Comparing the source's catalog with what the stream knows of it."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from tailrace.base.timers import Every
@@ -22,6 +22,15 @@ class _Doubt(NamedTuple):
     """The source's position when the difference was first seen."""
 
 
+class _Run(NamedTuple):
+    """All that a run goes by. One that equals the last has nothing to do, unless there are doubts."""
+
+    revision: int
+    asked: Mapping[str, SourceTable]
+    found: Sequence[SourceTable | SchemaChange | Blocked]
+    paused: Set[str]
+
+
 class SchemaDiscovery:
     """Finds the tables that are new, altered or dropped, and tells the stream.
 
@@ -40,6 +49,7 @@ class SchemaDiscovery:
         self._doubts: dict[str, _Doubt] = {}
         self._announced: tuple[str, ...] | None = None
         self._followed: set[str] | None = None
+        self._last_run: _Run | None = None
 
     @property
     def has_doubts(self) -> bool:
@@ -53,12 +63,23 @@ class SchemaDiscovery:
         self._doubts = {}
         self._announced = None
         self._followed = None
+        self._last_run = None
 
     def run(self, paused: Set[str]) -> None:
         """Discover the tables once, and send what has changed. The `paused` tables are neither altered nor dropped."""
         stream = self._stream
+        last = self._last_run if self._last_run and self._last_run.revision == stream.revision else None
+        asked = last.asked if last else {name: it.table for name, it in stream.state.tables.items()}
+        found = stream.source.discover(asked)
+        this_run = _Run(stream.revision, asked, found, frozenset(paused))
+        if self._doubts or this_run != last:
+            self._compare(found, paused)
+        self._last_run = this_run
+        self._runs.done()
+
+    def _compare(self, found: Sequence[SourceTable | SchemaChange | Blocked], paused: Set[str]) -> None:
+        stream = self._stream
         known = stream.state.tables
-        found = stream.source.discover({name: it.table for name, it in known.items()})
         blocked = [item for item in found if isinstance(item, Blocked)]
         self._fit = [it.table if isinstance(it, SchemaChange) else it for it in found if not isinstance(it, Blocked)]
         paused = paused & known.keys()
@@ -84,7 +105,6 @@ class SchemaDiscovery:
             stream.send(item)
         if present.keys() != self._followed:
             self.follow()
-        self._runs.done()
 
     def follow(self) -> None:
         """Have the log carry the tables that the last run found."""

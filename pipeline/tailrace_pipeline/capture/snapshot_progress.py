@@ -3,7 +3,15 @@
 import time
 
 from tailrace.catalog.source_progress import SnapshotProgress, SourceProgress
-from tailrace.stream.messages import ChunkEnd, IncrementalStart, Message, SnapshotEnd, SnapshotRows, SnapshotStart
+from tailrace.stream.messages import (
+    ChunkEnd,
+    IncrementalStart,
+    Message,
+    SmallTables,
+    SnapshotEnd,
+    SnapshotRows,
+    SnapshotStart,
+)
 
 _SAVE_SECONDS = 1.0
 _QUICK_ROWS = 10_000
@@ -30,6 +38,12 @@ class SnapshotMeter:
                 self._saved_at = time.monotonic()
                 if table.name in self._saved or not self._blocking or (message.estimated_rows or 0) > _QUICK_ROWS:
                     self._save(table.name)
+            case SmallTables(tables):
+                for whole in tables:
+                    self.watch(whole.start)
+                    for rows in whole.rows:
+                        self.watch(rows)
+                    self.watch(whole.end)
             case SnapshotRows(name):
                 read, estimated = self._counts.get(name, SnapshotProgress(0, None))
                 self._counts[name] = SnapshotProgress(read + len(message.rows), estimated)

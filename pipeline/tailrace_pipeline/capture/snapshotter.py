@@ -31,9 +31,11 @@ from tailrace.stream.messages import (
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import IS_NEW
+from tailrace_connectors.source import ReadsSideBySide
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.pacing import LoadPauses
 from tailrace_pipeline.capture.scheduler import Scheduler
+from tailrace_pipeline.capture.small_tables import SmallTableReader
 from tailrace_pipeline.capture.steps import Chunk, Snapshot
 
 logger = logging.getLogger(__name__)
@@ -53,14 +55,20 @@ class Snapshotter:
         self._next_rows_at = 0.0
         """When the rate limit allows more rows to be read."""
         self._slice_ends_at = 0.0
+        self._connections = 1 if self._rate else config.snapshot_connections
+        self._small_tables = SmallTableReader(stream, scheduler, self._chunk_rows, self._connections, self._rate)
         self._pauses = LoadPauses(stream.source, config, stream.state)
 
     def start(self, step: Snapshot) -> None:
         """Start at most one incremental snapshot, and take a blocking one of the tables that need no chunks."""
         scheduler = self._scheduler
         is_free = step.may_start_incremental
+        if not self._small_tables.read(scheduler.due(step.tables)):
+            return
         blocking = []
         for table in scheduler.due(step.tables):  # Some may have been refused since the step was picked.
+            if scheduler.is_large(table.name) and not is_free:
+                continue
             start = self.plan(table) if scheduler.may_be_incremental(table.name) else None
             scheduler.note_plan(table.name, must_wait=isinstance(start, IncrementalStart) and not is_free)
             if start is None:
@@ -82,7 +90,8 @@ class Snapshotter:
         if not self.await_log(step.known.position, progress.high_watermark):
             return True
         if not progress.is_read:
-            return self.read_chunk(table, progress.cursor) is not None
+            connections = self._connections if self._scheduler.is_first(table.name) else 1
+            return self.read_chunk(table, progress.cursor, connections=connections) is not None
         self._stream.send(IncrementalEnd(table.name))
         self._scheduler.note_end(table.name, step.phase.reason.cause)
         return True
@@ -101,12 +110,19 @@ class Snapshotter:
         self._stream.read_log(_SHORT_READ_SECONDS)
         return False
 
-    def read_chunk(self, table: SourceTable, cursor: str | None, *, for_verify: bool = False) -> ChunkEnd | None:
+    def read_chunk(
+        self, table: SourceTable, cursor: str | None, *, connections: int = 1, for_verify: bool = False
+    ) -> ChunkEnd | None:
         """Send the next chunk, and return its end.
 
         Return None if the table is locked, or its definition has changed.
         """
-        with contextlib.closing(self._source.chunk(table, cursor, self._chunk_rows)) as messages:
+        if connections > 1 and isinstance(self._source, ReadsSideBySide):
+            self._stream.open_log()  # The log gets its connections before the ranges take what is left.
+            messages = self._source.split_chunk(table, cursor, self._chunk_rows, connections)
+        else:
+            messages = self._source.chunk(table, cursor, self._chunk_rows)
+        with contextlib.closing(messages):
             for message in messages if for_verify else self._pauses.timing(messages):
                 if isinstance(message, Blocked):
                     self._stream.refuse(message)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tailrace.stream.lifecycle import Streaming
+from tailrace.stream.state import KnownTable
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.schema_discovery import SchemaDiscovery
 
@@ -25,6 +26,10 @@ class UnsettledTables:
             self._names = [name for name in {**self._readable, **known} if not self._is_settled(name)]
         return self._names
 
+    def known(self) -> list[KnownTable]:
+        """Return those that the stream knows."""
+        return list(filter(None, map(self._stream.state.tables.get, self.names())))
+
     def _is_settled(self, name: str) -> bool:
         known = self._stream.state.tables.get(name)
-        return known is not None and type(known.phase) is Streaming
+        return known is not None and type(known.phase) is Streaming and not known.table.stale

@@ -12,6 +12,7 @@ from tailrace.stream.messages import (
     IncrementalStart,
     Message,
     RowChanges,
+    SmallTables,
     SnapshotEnd,
     SnapshotRows,
     SnapshotStart,
@@ -21,12 +22,15 @@ from tailrace_pipeline.runtime.printable import printable
 
 _Subject = tuple[str, str | None]
 """What one bar is about: a source with one of its tables, or with None for the source's log."""
+_SMALL_TABLES = ""
+"""In place of a table: the bar that counts the small tables of a source."""
 
 
 class ProgressBars:
     def __init__(self) -> None:
         console = Console(stderr=True)
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.completed:,.0f} rows")
+        count = TextColumn("{task.completed:,.0f} {task.fields[unit]}")
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), count
         self._progress = Progress(
             *columns, TimeElapsedColumn(), console=console, transient=True, disable=not console.is_terminal
         )
@@ -47,19 +51,27 @@ class ProgressBars:
         verb, part = ("Comparing", message.part) if isinstance(message, VerifyPart) else ("Reading", message)
         match part:
             case SnapshotStart(table) | IncrementalStart(table):
+                self._remove((source, _SMALL_TABLES))
                 self._remove((source, table.name))
                 self._bar((source, table.name), f"{verb} {source}.{table.name}", part.estimated_rows or None)
             case SnapshotRows(name):
                 self._progress.advance(self._bar((source, name), f"{verb} {source}.{name}"), len(part.rows))
             case SnapshotEnd(name) | IncrementalEnd(name):
                 self._remove((source, name))
+            case SmallTables(tables, waiting):
+                bar = self._bar(
+                    (source, _SMALL_TABLES), f"Reading the tables of {source}", len(tables) + waiting, "tables"
+                )
+                self._progress.advance(bar, len(tables))
+                if not waiting:
+                    self._remove((source, _SMALL_TABLES))
             case ChangeBatch(events):
                 changes = (int((e.operations != UPDATE_BEFORE).sum()) for e in events if isinstance(e, RowChanges))
                 self._progress.advance(self._bar((source, None), f"Following the log of {source}"), sum(changes))
 
-    def _bar(self, subject: _Subject, label: str, total: int | None = None) -> TaskID:
+    def _bar(self, subject: _Subject, label: str, total: int | None = None, unit: str = "rows") -> TaskID:
         if subject not in self._bars:
-            self._bars[subject] = self._progress.add_task(printable(label), total=total)
+            self._bars[subject] = self._progress.add_task(printable(label), total=total, unit=unit)
         return self._bars[subject]
 
     def _remove(self, subject: _Subject) -> None:

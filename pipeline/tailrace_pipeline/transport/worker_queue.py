@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 
 from tailrace.base import liveness
-from tailrace.stream.messages import Message
+from tailrace.stream.messages import Message, SmallTables
 from tailrace_pipeline.runtime.health import run_worker
 from tailrace_pipeline.transport.base import MAX_WAIT_SECONDS
 
@@ -21,6 +21,13 @@ class Flush:
         self.done = threading.Event()
 
 
+class _Items(queue.Queue[Message | Flush]):
+    """A bundle of small tables takes half of the queue, because it holds as much as several other messages."""
+
+    def _qsize(self) -> int:
+        return sum(_MAX_QUEUED_ITEMS // 2 if isinstance(item, SmallTables) else 1 for item in self.queue)
+
+
 class WorkerQueue:
     """Passes messages to a worker thread.
 
@@ -31,7 +38,7 @@ class WorkerQueue:
     def __init__(self, name: str, work: Callable[[], None]) -> None:
         """`work` runs on the new thread, and calls `take` until `is_closing`."""
         self.is_closing = False
-        self._items = queue.Queue[Message | Flush](_MAX_QUEUED_ITEMS)
+        self._items = _Items(_MAX_QUEUED_ITEMS)
         self._flush: Flush | None = None
         self._failure: BaseException | None = None
         self._worker = threading.Thread(target=self._run, args=[run_worker(name, work)], name=name, daemon=True)

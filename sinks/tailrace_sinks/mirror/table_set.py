@@ -1,9 +1,10 @@
 """A source's open tables, and how one of them stops without stopping the others."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from tailrace.base.thread_pools import STORAGE_THREADS, in_order
 from tailrace.catalog.source_progress import SourceCheckpoint, SourceProgress
 from tailrace.config.sources import DebeziumTableConfig, SourceConfig
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
@@ -49,6 +50,8 @@ class TableSet:
         self.states = TableStates(progress)
         self.registry = TableRegistry(warehouse, self.source)
         self.tables: dict[str, TableWriter] = {}
+        self.unsettled = self.states.unsettled
+        """The tables that the next round must look at. Whatever opens, closes or hands out a writer adds its table."""
         self.parts: dict[str, PartSnapshot] = {}
         """The snapshots of stale parts that are under way, by table."""
         self._transient: BlockingSnapshot | Comparison | None = None
@@ -57,19 +60,32 @@ class TableSet:
     def config(self) -> SourceConfig:
         return self.warehouse.config.sources[self.source]
 
-    def open(self, name: str) -> TableWriter:
-        """Open the table at its latest version. Whatever was pending is gone."""
+    def new_writer(self, name: str) -> TableWriter:
+        """Read the table's latest version. This changes nothing here, so any thread may call it."""
         cache = shared_row_cache(self.warehouse.config.warehouse.row_cache_size)
         table = TableWriter(name, self.registry.open(name), cache, may_have_zombie=self.may_have_zombie)
-        self.tables[name] = table
         if isinstance(options := self.config.options_of(name), DebeziumTableConfig):
             table.accepts_missing_values = options.accept_missing_values
+        return table
+
+    def open(self, name: str, writer: TableWriter | None = None) -> TableWriter:
+        """Open the table at its latest version, unless `writer` has that. Whatever was pending is gone."""
+        table = writer or self.new_writer(name)
+        self.tables[name] = table
+        self.unsettled.add(name)
         require_unpaused(table.snapshot.metadata)
         return table
 
-    def continue_from(self, name: str, checkpoint: SourceCheckpoint | None) -> None:
+    def continue_all(self, names: Iterable[str], checkpoint: SourceCheckpoint | None) -> None:
+        """Call `continue_from` for each table, and read them side by side."""
+        with contextlib.closing(in_order(self.new_writer, names, STORAGE_THREADS)) as writers:
+            for name, writer in writers:
+                with self.isolating_errors(name):
+                    self.continue_from(name, checkpoint, writer.result())
+
+    def continue_from(self, name: str, checkpoint: SourceCheckpoint | None, writer: TableWriter | None = None) -> None:
         """Open the table. If it is to follow the log, check that it fits the checkpoint and the config."""
-        table = self.open(name)
+        table = self.open(name, writer)
         metadata = table.snapshot.metadata
         described = table.source_table
         stored = table.source_metadata
@@ -89,10 +105,18 @@ class TableSet:
 
     def close(self, name: str) -> None:
         self.tables.pop(name, None)
+        self.unsettled.add(name)
 
     def applying(self, name: str) -> TableWriter | None:
         """Return the table's writer, if its changes are committed as they come."""
-        return self.tables.get(name) if self.states.applies_log(name) else None
+        if not self.states.applies_log(name):
+            return None
+        self.unsettled.add(name)
+        return self.tables.get(name)
+
+    def unsettled_writers(self) -> list[TableWriter]:
+        """Return the writers that may have anything pending or under way. The others are idle."""
+        return [self.tables[name] for name in sorted(self.unsettled) if name in self.tables]
 
     def follower(self, name: str) -> Follower | None:
         """Return the table's follower, or None if it does not follow the log.

@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from tailrace.base.log_fields import TableName
 from tailrace.base.metrics import ADJUSTED_VALUES
 from tailrace.stream.lifecycle import MissedChanges
-from tailrace.stream.messages import Cascade, ChangeBatch, RowChanges, SnapshotRows, Truncate, UnloggedChange
+from tailrace.stream.messages import (
+    Cascade,
+    ChangeBatch,
+    RowChanges,
+    SmallTables,
+    SnapshotRows,
+    Truncate,
+    UnloggedChange,
+)
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Reason
 from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
@@ -67,6 +75,10 @@ class Transactions:
         if self._snapshots.add(rows, position, self._ordinal):
             self._touched.add(rows.table)
             self._is_open = True
+
+    def count_small_tables(self, message: SmallTables) -> None:
+        for rows in (part for whole in message.tables for part in whole.rows):
+            self._count_adjusted(rows.table, rows.adjusted)
 
     def end(self) -> None:
         self._is_open = False

@@ -1,11 +1,14 @@
 """Applying the messages of blocking and incremental snapshots."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 
 from tailrace.base.failpoints import failpoint
 from tailrace.base.log_fields import TableName
+from tailrace.base.thread_pools import STORAGE_THREADS, in_order
 from tailrace.catalog.source_progress import SourceCheckpoint
+from tailrace.delta.log.layout import Layout
 from tailrace.delta.write.merge import Merge
 from tailrace.delta.write.transaction import Transaction
 from tailrace.stream.lifecycle import IncrementalProgress, Preparing, follows_log
@@ -13,9 +16,11 @@ from tailrace.stream.messages import (
     ChunkEnd,
     IncrementalEnd,
     IncrementalStart,
+    SmallTables,
     SnapshotEnd,
     SnapshotRows,
     SnapshotStart,
+    WholeTable,
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Cause, Reason
@@ -87,6 +92,41 @@ class SnapshotHandler:
             else:
                 self._set.interrupt(name, end)
                 self._states.note_complete(name, self._started_at)
+
+    def take_small_tables(self, message: SmallTables, reached: SourceCheckpoint) -> None:
+        """Make and commit the tables side by side. Each step takes one transaction of the catalog for all of them."""
+        tables = self._set
+        tables.abandon_transient()
+        layouts: dict[str, Layout] = {}
+        with self._states.saving_together():
+            for whole in message.tables:
+                with tables.isolating_errors(whole.end.table):
+                    tables.interrupt(whole.end.table, whole.start)
+                    layouts |= tables.registry.plan(tables.config, whole.start.table)
+        tables.registry.make(layouts)
+
+        def commit(whole: WholeTable) -> tuple[Merge, TableWriter]:
+            snapshot = BlockingSnapshot(self._prepare(whole.start), whole.start)
+            for part in whole.rows:
+                snapshot.add(part.rows)
+            merge = snapshot.commit(whole.end, reached.stream)
+            failpoint("table-commit")
+            table = tables.new_writer(snapshot.name)
+            if snapshot.name not in layouts:
+                delete_seen_keys(table.table)
+            return merge, table
+
+        ready = [whole for whole in message.tables if self._states.is_snapshotting(whole.end.table)]
+        with self._states.saving_together(), contextlib.closing(in_order(commit, ready, STORAGE_THREADS)) as outcomes:
+            for whole, outcome in outcomes:
+                name = whole.end.table
+                with tables.isolating_errors(name):
+                    merge, table = outcome.result()
+                    logger.info("%s: read: %s", TableName(tables.source, name), merge)
+                    tables.open(name, table)
+                    self._states.advance(name, whole.end)
+        if message.waiting:
+            logger.info("%s: tables that wait for their first snapshot: %s", tables.source, f"{message.waiting:,}")
 
     def start_incremental(self, start: IncrementalStart, reached: SourceCheckpoint) -> None:
         """Give the table its new definition, and remove the rows that upserts by the new key could not find."""
