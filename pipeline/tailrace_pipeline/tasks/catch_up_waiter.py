@@ -115,10 +115,11 @@ class CatchUpWaiter:
 
     def _differences_from(self, connector: Source) -> set[str]:
         """How the tables that the other process keeps differ from those that this config asks for."""
-        known = stored_tables(self._warehouse, self._source)
-        found = connector.discover(known)
+        # Read the states first, or a re-read that ends meanwhile would leave its table streaming with older columns.
         statuses = self._progress.statuses()
         streaming = {name for name, it in self._progress.unpaused_statuses().items() if it.state is State.STREAMING}
+        known = stored_tables(self._warehouse, self._source)
+        found = connector.discover(known)
         differences = set()
         for item in found:
             table = item.table if isinstance(item, SchemaChange) else item
