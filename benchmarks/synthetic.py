@@ -102,8 +102,8 @@ class Subject:
             self._mirror.apply(message)
         self.table = self.warehouse.open_table(self.warehouse.catalog.find_table("shop", "orders"))
 
-    def commit(self, batch: ChangeBatch) -> None:
-        self._mirror.apply(batch)
+    def commit(self, message: Message) -> None:
+        self._mirror.apply(message)
         self._mirror.commit()
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.scale import object_storage, sql
+from benchmarks.scale import defaults, migrations, object_storage, sql
 from benchmarks.targets import Figure
 
 Suite = Callable[[float], Iterator[Figure]]
 """It is given `--size`, the share of its full numbers of tables, rows and seconds at which to run."""
 
 SUITES: dict[str, Suite] = {
+    "default-column": defaults.run,
+    "migrations": migrations.run,
     "s3-request": object_storage.run,
     "sql": sql.run,
 }
