@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec import field
 
+from tailrace.stream.differences import differences
 from tailrace.stream.messages import (
     Blocked,
     ChunkEnd,
@@ -162,8 +163,9 @@ def transition(phase: Phase, event: Event) -> Phase:
             return InIncrementalSnapshot(reason, progress.after(end))
         case InIncrementalSnapshot(), IncrementalEnd():
             return Streaming()
-        case InIncrementalSnapshot(), SchemaChange(only_partitions=False):
-            return Pending(ALTERED_DURING_SNAPSHOT)
+        case InIncrementalSnapshot(), SchemaChange(earlier, table, columns, only_partitions=False):
+            text = ": ".join(filter(None, [ALTERED_DURING_SNAPSHOT.text, differences(earlier, table, columns)]))
+            return Pending(Reason(text, ALTERED_DURING_SNAPSHOT.cause))
 
         case Streaming() | InIncrementalSnapshot(), MissedChanges(reason):
             return Pending(reason)

@@ -60,7 +60,7 @@ PHASES = [PENDING, BLOCKING, OUTDATED, INCREMENTAL, STREAMING, BLOCKED, RESTORED
 
 BLOCK = Blocked("t", "error", "fix")
 END = SnapshotEnd("t", AT, AT)
-ALTER = SchemaChange(TABLE, TABLE, {})
+ALTER = SchemaChange(TABLE, TABLE, {name: name for name in TABLE.schema.names})
 REREAD = RereadRequired("t", "later")
 STARTS = [SnapshotStart(TABLE), IncrementalStart(TABLE, AT), Resume(TABLE, AT), Preparing(LATER)]
 EVENTS = [
