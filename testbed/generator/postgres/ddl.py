@@ -1,6 +1,7 @@
 """Postgres's DDL."""
 
 from testbed.generator.ddl import Change, Clause, Ddl
+from testbed.generator.mode import Mode
 from testbed.generator.postgres.dialect import HERE
 from testbed.generator.postgres.values import INTEGER_BITS, OWN_TYPES, parts
 from testbed.generator.schema import Column, Table
@@ -36,6 +37,12 @@ class PostgresDdl(Ddl):
         for statement in OWN_TYPES:
             self.session.control(statement)
 
+    def step(self, tables: list[Table]) -> None:
+        if self.dialect.mode is Mode.CHEAP and self.chance(0.4):
+            self.dice.choice([self._add_label, self._add_as_django_does])(self.dice.choice(tables))
+        else:
+            super().step(tables)
+
     def settle(self) -> None:
         for (name,) in self.session.rows(_WITHOUT_IDENTITY):
             self.session.control(f"ALTER TABLE {self.quoted(name)} REPLICA IDENTITY FULL")
@@ -70,14 +77,15 @@ class PostgresDdl(Ddl):
         return self.session.define(f"CREATE TABLE {self.quoted(name)} ({like})")
 
     def cheap_clauses(self) -> list[Clause]:
-        return [self.add_column]
+        return [self.add_column, self._add_filled, self._add_filled, self._constrain, self._switch_identity]
 
     def clauses(self) -> list[Clause]:
-        adding: list[Clause] = [self.add_column, self._add_filled, self.add_generated]
+        adding: list[Clause] = [self.add_column, self._add_filled, self._add_volatile, self.add_generated]
         return [*adding, self.drop_column, self._widen, self._widen, self._narrow, self._retype]
 
     def own_changes(self) -> list[Change]:
         columns: list[Change] = [self._rename_column, self._rename_column, self._swap_columns, self._alter_amid_writes]
+        columns += [self._add_as_django_does, self._add_label, self._add_and_rename_label]
         return [*columns, self._change_enum, self._rewrite, lambda table: self._change_identity(table.name)]
 
     def change_key(self, table: Table) -> None:
@@ -177,12 +185,34 @@ class PostgresDdl(Ddl):
     def _constant(self, declared: str) -> str:
         while "SELECT" in (value := self.dialect.value(declared)) or "enum_range" in value:
             if declared == "mood":
-                return "NULL"
+                return "enum_last(NULL::mood)"
         return value
 
     def _add_filled(self, table: Table, _: Column) -> str:
         declared = self.dialect.new_type()
         return f"ADD {self.quoted(self.column_name(table))} {declared} DEFAULT {self._constant(declared)}"
+
+    def _add_volatile(self, table: Table, _: Column) -> str:
+        """The default is the same for every seed, but it is volatile, and so Postgres rewrites the table."""
+        return f"ADD {self.quoted(self.column_name(table))} integer DEFAULT floor(random()) + 3"
+
+    def _add_as_django_does(self, table: Table) -> None:
+        """The default lasts only until the existing rows have it."""
+        name = self.quoted(self.column_name(table))
+        declared = self.dialect.new_type()
+        alter = f"ALTER TABLE {self.quoted(table.name)}"
+        after = self.dice.choice(["DROP DEFAULT", f"SET DEFAULT {self._constant(declared)}"])
+        self._at_once(
+            f"{alter} ADD {name} {declared} DEFAULT {self._constant(declared)}", f"{alter} ALTER {name} {after}"
+        )
+
+    def _constrain(self, _: Table, column: Column) -> str:
+        name = self.quoted(column.name)
+        return self.dice.choice([f"ADD CHECK (num_nulls({name}) < 2)", f"ALTER {name} DROP NOT NULL"])
+
+    def _switch_identity(self, table: Table, _: Column) -> str | None:
+        keeps_key = table.key and not table.partitions
+        return f"REPLICA IDENTITY {self.dice.choice(['FULL', 'DEFAULT'])}" if keeps_key else None
 
     def _rename_column(self, table: Table) -> None:
         new = self.quoted(self.column_name(table))
@@ -209,6 +239,19 @@ class PostgresDdl(Ddl):
         new = _literal(self.dialect.new_name("label"))
         change = self.dice.choice([f"RENAME VALUE {old} TO {new}"] * 2 + [f"ADD VALUE {new} BEFORE {old}"])
         self.session.define(f"ALTER TYPE mood {change}")
+
+    def _add_label(self, _: Table) -> str:
+        """It comes first, so that the next writes may use it."""
+        ((first,),) = self.session.rows("SELECT enum_first(NULL::mood)::text")
+        new = _literal(self.dialect.new_name("label"))
+        self.session.define(f"ALTER TYPE mood ADD VALUE {new} BEFORE {_literal(first)}")
+        return new
+
+    def _add_and_rename_label(self, table: Table) -> None:
+        """The catalog then looks as if a label had only been added."""
+        new = self._add_label(table)
+        self.writes.insert(table)
+        self.session.define(f"ALTER TYPE mood RENAME VALUE {new} TO {_literal(self.dialect.new_name('label'))}")
 
     def _rewrite(self, table: Table) -> None:
         self.session.define(f"VACUUM FULL {self.quoted(table.name)}")
