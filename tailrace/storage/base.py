@@ -28,6 +28,9 @@ class StoredFile(NamedTuple):
 class Storage(Protocol):
     """A folder, with `/` in paths. Reading what is not there raises FileNotFoundError; other faults, StorageError."""
 
+    is_remote: bool
+    """Whether each request takes a round trip and is billed, so that it should not be made just in case."""
+
     @property
     def location(self) -> str: ...
 
@@ -37,6 +40,12 @@ class Storage(Protocol):
 
     def open(self, path: str) -> pa.NativeFile:
         """Open a file for reading ranges of it."""
+
+    def remember(self, path: str, content: bytes | pa.Buffer) -> None:
+        """Note a file that was just put and will never change. `open` and `recall` may then answer from memory."""
+
+    def recall(self, path: str) -> bytes | None:
+        """Return a file that is remembered, without asking whether it is still stored."""
 
     def modified_at(self, path: str) -> float: ...
 

@@ -18,6 +18,8 @@ _MAX_DELETE_SECONDS = 3600
 
 
 class LocalStorage:
+    is_remote = False
+
     def __init__(self, root: Path, file_mode: int = 0o666) -> None:
         self._root = root.absolute()
         self._file_mode = file_mode
@@ -36,6 +38,12 @@ class LocalStorage:
     def open(self, path: str) -> pa.NativeFile:
         with self._reading(path) as file:
             return pa.OSFile(str(file))
+
+    def remember(self, path: str, content: bytes | pa.Buffer) -> None:
+        """Do nothing, as the operating system keeps recent files in memory."""
+
+    def recall(self, path: str) -> bytes | None:
+        return None
 
     def modified_at(self, path: str) -> float:
         with self._reading(path) as file:

@@ -1,24 +1,28 @@
 """A folder in an S3 bucket."""
 
 import contextlib
+import logging
 import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import pyarrow as pa
-from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
+from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
 
 from tailrace.base import liveness
 from tailrace.base.retries import retrying
+from tailrace.base.timers import Every
 from tailrace.config.warehouse import S3Config
 from tailrace.errors import ConfigError, StorageError
 from tailrace.storage.base import KeysRefused, StoredFile
 from tailrace.storage.ranged_file import RangedFile
+from tailrace.storage.recent_files import RecentFiles
+from tailrace.storage.s3_errors import ServerBusy, answer_in, explained
 
 TAIL_BYTES = 2**20
 """So much of a file's end is read on opening it, to get a Parquet footer or all of a small file."""
@@ -27,18 +31,43 @@ _DELETED_AT_ONCE = 10_000
 _REQUEST_TIMEOUT = timedelta(minutes=10)
 _PART_BYTES = 16 * 2**20
 _PUT_ATTEMPTS = 4
-_DELETE_ATTEMPTS = 3
 _WRITER = "writer"
 _RETRIES: Any = {
     "max_retries": 4,
     "retry_timeout": timedelta(seconds=20),
     "backoff": {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=2), "base": 2},
 }
-_KEYS_REMEDY = (
-    "Check the keys under [warehouse.s3], or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,"
-    " and that they may get, put, delete and list there."
-)
-_ENDPOINT_REMEDY = "Check that the server runs, and endpoint, region and ca_file under [warehouse.s3]."
+"""obstore's own retries are quick and few. They are all that a server gets which cannot be reached."""
+BUSY_SECONDS = 120.0
+"""For so long a request is sent again while the server is busy, before its caller hears of it."""
+_BUSY_WARNINGS = Every(60)
+
+logger = logging.getLogger(__name__)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _patient(request: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Ride out a burst of 503s, resets or timeouts. The request must be safe to send twice."""
+
+    @wraps(request)
+    def send(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        try:
+            return request(*arguments, **options)
+        except ServerBusy:
+            retry = retrying(
+                ServerBusy, first_pause=0.5, max_pause=4, jitter=True, seconds=BUSY_SECONDS, on_retry=_warn
+            )
+        return retry(request, *arguments, **options)
+
+    return send
+
+
+def _warn(error: BaseException) -> None:
+    if isinstance(error, ServerBusy) and _BUSY_WARNINGS.is_due:
+        _BUSY_WARNINGS.done()
+        logger.warning("%s Trying again for up to %g s.", error.cause, BUSY_SECONDS)
 
 
 class _NotStored(StorageError):
@@ -48,7 +77,10 @@ class _NotStored(StorageError):
 
 
 class S3Storage:
-    def __init__(self, store: S3Store, bucket: str, prefix: str) -> None:
+    is_remote = True
+
+    def __init__(self, store: S3Store, bucket: str, prefix: str, recent: RecentFiles) -> None:
+        self._recent = recent
         self._store = store
         self._bucket = bucket
         self._prefix = prefix.strip("/")
@@ -56,26 +88,36 @@ class S3Storage:
     @classmethod
     def at(cls, url: str, config: S3Config) -> "S3Storage":
         bucket, _, prefix = url.removeprefix("s3://").partition("/")
-        return cls(_connect(bucket, config), bucket, prefix)
+        return cls(_connect(bucket, config), bucket, prefix, RecentFiles())
 
     @property
     def location(self) -> str:
         return self._url("")
 
     def child(self, folder: str) -> "S3Storage":
-        return S3Storage(self._store, self._bucket, self._key(folder))
+        return S3Storage(self._store, self._bucket, self._key(folder), self._recent)
 
+    @_patient
     def get(self, path: str) -> bytes:
         with self._reporting("read", path) as key:
             return bytes(self._store.get(key).bytes())
 
+    def remember(self, path: str, content: bytes | pa.Buffer) -> None:
+        self._recent.add(self._key(path), content)
+
+    def recall(self, path: str) -> bytes | None:
+        return self._recent.get(self._key(path))
+
+    @_patient
     def open(self, path: str) -> pa.NativeFile:
+        if content := self.recall(path):
+            return pa.BufferReader(content)
         with self._reporting("read", path) as key:
             try:
                 answer = self._store.get(key, options={"range": {"suffix": TAIL_BYTES}})
             except BaseError as error:
                 # An empty file has no range: S3 answers 416, and MinIO with a range that cannot be parsed.
-                if not (_answer(error)[0] == "416" or "CONTENT_RANGE" in str(error)) or self._store.head(key)["size"]:
+                if not (answer_in(error)[0] == "416" or "CONTENT_RANGE" in str(error)) or self._store.head(key)["size"]:
                     raise
                 return pa.BufferReader(b"")
             size = answer.meta["size"]
@@ -85,10 +127,12 @@ class S3Storage:
             return pa.BufferReader(tail)
         return pa.PythonFile(RangedFile(partial(self._get_range, path, version), size, tail), mode="r")
 
+    @_patient
     def modified_at(self, path: str) -> float:
         with self._reporting("read", path) as key:
             return self._store.head(key)["last_modified"].timestamp()
 
+    @_patient
     def list(self, folder: str) -> list[str]:
         with self._reporting("list", folder) as key:
             found = self._store.list_with_delimiter(key or None)
@@ -101,6 +145,10 @@ class S3Storage:
                 self.modified_at(names[0])
                 return names
             return []
+        return self._listed_among(names)
+
+    @_patient
+    def _listed_among(self, names: Sequence[str]) -> Sequence[str]:
         keys = {self._key(name): name for name in names}
         found: list[str] = []
         with self._reporting("list", "") as folder:
@@ -111,6 +159,7 @@ class S3Storage:
                     break
         return found
 
+    @_patient
     def walk(self, folder: str = "") -> Sequence[StoredFile]:
         found = []
         with self._reporting("list", folder) as key:
@@ -122,6 +171,7 @@ class S3Storage:
                         found.append(StoredFile(path, file["size"], file["last_modified"].timestamp()))
         return sorted(found)
 
+    @_patient
     def put(self, path: str, content: bytes | pa.Buffer) -> None:
         view = memoryview(content).cast("B")
         with self._reporting("write", path) as key:
@@ -134,6 +184,7 @@ class S3Storage:
         """
         writer = uuid.uuid4().hex
 
+        @_patient
         def attempt() -> bool:
             try:
                 with self._reporting("write", path) as key:
@@ -147,29 +198,32 @@ class S3Storage:
                     # A rival may have put the same content, so that decides only where a server drops metadata.
                     mark = stored.attributes.get(_WRITER)
                     return mark == writer if mark else stored.bytes() == content
+                if isinstance(error, ServerBusy):
+                    raise
                 raise _NotStored(error.cause, error.remedy) from None
 
         return retrying(_NotStored, first_pause=0.2, attempts=_PUT_ATTEMPTS)(attempt)
 
     def delete(self, path: str) -> None:
-        with self._reporting("delete", path) as key:
-            self._delete([key])
+        self.delete_all([path])
 
+    @_patient
     def delete_all(self, paths: Sequence[str]) -> None:
-        if paths:
+        if keys := [self._key(path) for path in paths]:
+            self._recent.forget(keys)
             with self._reporting("delete", paths[0]):
-                self._delete([self._key(path) for path in paths])
+                self._store.delete(keys)
 
     def delete_folder(self, folder: str = "") -> None:
         for _ in range(2):  # The second attempt takes what was put during the first.
-            paths = [self._key(file.path) for file in self.walk(folder)]
+            paths = [file.path for file in self.walk(folder)]
             for start in range(0, len(paths), _DELETED_AT_ONCE):
-                with self._reporting("delete", folder):
-                    self._delete(paths[start : start + _DELETED_AT_ONCE])
+                self.delete_all(paths[start : start + _DELETED_AT_ONCE])
 
     def make_private(self, folder: str) -> None:
         """Do nothing, as the bucket's policy decides who may read it."""
 
+    @_patient
     def require_put_if_absent(self, probe: str) -> None:
         """Test the server with a probe file. The file stays, so that the next test takes one request."""
         with self._reporting("write", probe) as key:
@@ -179,7 +233,7 @@ class S3Storage:
                 except AlreadyExistsError:
                     return
                 except BaseError as error:
-                    if _answer(error)[0] != "501":
+                    if answer_in(error)[0] != "501":
                         raise
         self.delete(probe)
         raise ConfigError(
@@ -187,13 +241,7 @@ class S3Storage:
             "Upgrade it, or use one that has conditional puts, such as Amazon S3 or MinIO.",
         )
 
-    def _delete(self, keys: Sequence[str]) -> None:
-        """obstore deletes with a POST, which it does not send again when the connection is reset.
-
-        MinIO resets the connection after it refuses a conditional put, so the next request often meets that.
-        """
-        retrying(lambda error: "kind: Interrupted" in str(error), attempts=_DELETE_ATTEMPTS)(self._store.delete, keys)
-
+    @_patient
     def _get_range(self, path: str, version: str | None, start: int, end: int) -> pa.Buffer:
         with self._reporting("read", path) as key:
             return pa.py_buffer(self._store.get(key, options={"range": (start, end), "if_match": version}).bytes())
@@ -209,14 +257,13 @@ class S3Storage:
 
     @contextlib.contextmanager
     def _reporting(self, verb: str, path: str) -> Iterator[str]:
-        """The library's errors are dropped: they quote the server's answer, which can quote the security token."""
         try:
             with liveness.waiting(_REQUEST_TIMEOUT.total_seconds()):
                 yield self._key(path)
         except (BaseError, OSError, ValueError) as error:
-            if verb == "read" and isinstance(error, FileNotFoundError) and _answer(error)[1] != "NoSuchBucket":
+            if verb == "read" and isinstance(error, FileNotFoundError) and answer_in(error)[1] != "NoSuchBucket":
                 raise FileNotFoundError(2, "No such file", self._url(path)) from None
-            raise _explained(error, f"Cannot {verb} {self._url(path)}") from None
+            raise explained(error, f"Cannot {verb} {self._url(path)}") from None
 
 
 def _connect(bucket: str, config: S3Config) -> S3Store:
@@ -239,31 +286,3 @@ def _connect(bucket: str, config: S3Config) -> S3Store:
         raise ConfigError(
             f"The settings for s3://{bucket} are incomplete or invalid.", "Check [warehouse.s3] and the AWS_ variables."
         ) from None
-
-
-def _answer(error: Exception) -> tuple[str, str]:
-    """The HTTP status and S3's code for the error; each is empty if the server gave none."""
-    status, code = (re.search(form, str(error)) for form in (r"status code: (\d{3})", r"<Code>(\w+)</Code>"))
-    return status[1] if status else "", code[1] if code else ""
-
-
-def _explained(error: Exception, what: str) -> StorageError:
-    status, code = _answer(error)
-    answered = f"{what}: the server answered {status} {code}".rstrip() + "."
-    if code == "NoSuchBucket":
-        return StorageError(f"{what}: there is no such bucket.", "Make the bucket, or correct its name.")
-    if code in ("AuthorizationHeaderMalformed", "PermanentRedirect") or "redirect without LOCATION" in str(error):
-        return StorageError(f"{what}: the bucket is in another region.", "Set region under [warehouse.s3].")
-    if code == "RequestTimeTooSkewed":
-        return StorageError(answered, "Set this machine's clock.")
-    if status in ("401", "403") or "Token" in code:
-        return KeysRefused(answered, _KEYS_REMEDY)
-    if isinstance(error, PreconditionError):
-        return StorageError(f"{what}: it was replaced meanwhile.", "Try again.")
-    if isinstance(error, ValueError):
-        return StorageError(f"{what}: S3 cannot have that path.", "Leave out control characters, // and /./ .")
-    if "/latest/api/token" in str(error):
-        return KeysRefused(f"{what}: no keys are set, and this machine has no role.", _KEYS_REMEDY)
-    if status:
-        return StorageError(answered, "Check the server's health and free space.")
-    return StorageError(f"{what}: no answer, or no trusted certificate, from the server.", _ENDPOINT_REMEDY)

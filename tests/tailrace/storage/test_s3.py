@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,12 @@ from tailrace.config.warehouse import S3Config
 from tailrace.crypto.keys import Key
 from tailrace.delta.files import parquet
 from tailrace.errors import ConfigError, StorageError
+from tailrace.storage import recent_files
 from tailrace.storage import s3 as s3_storage
 from tailrace.storage.s3 import S3Storage
 from tailrace_pipeline.operations.preflight import problems_of
-from testbed.servers import free_port
+from testbed.relays.s3 import Failure, S3Relay
+from testbed.servers import eventually, free_port
 from tests.tailrace.deployments import Deployment, empty_catalog
 from tests.tailrace.proxy import ANSWER_CANARY, Proxy
 
@@ -52,6 +55,62 @@ def test_a_put_whose_answer_is_lost_knows_whether_it_won(storage, proxy, fault):
     proxy.faults.append(fault)
     assert not storage.put_if_absent("commit", b"same")
     assert storage.get("commit") == b"same"
+
+
+@pytest.fixture
+def relay(servers):
+    with S3Relay(servers("s3").port) as started:
+        yield started
+
+
+@pytest.mark.sample("Failure.BUSY", "Failure.RESET")
+@pytest.mark.parametrize("failure", Failure)
+def test_every_request_outlasts_a_burst_of_failures(bucket, relay, failure, monkeypatch):
+    monkeypatch.setitem(s3_storage._RETRIES, "max_retries", 0)
+    storage = storage_of(bucket, endpoint=relay.endpoint)
+    for name in ("taken", "gone", "folder/file"):
+        storage.put_if_absent(name, b"theirs")
+    calls = [
+        (lambda: storage.get("taken"), b"theirs"),
+        (lambda: storage.open("taken").read(), b"theirs"),
+        (lambda: storage.existing(["taken"]), ["taken"]),
+        (lambda: storage.existing(["taken", "takeo"]), ["taken"]),
+        (lambda: storage.list("folder"), ["file"]),
+        (lambda: len(storage.walk("folder")), 1),
+        (lambda: storage.put("put", b"ours"), None),
+        (lambda: storage.put_if_absent("free", b"ours"), True),
+        (lambda: storage.put_if_absent("taken", b"theirs"), False),
+        (lambda: storage.delete("gone"), None),
+    ]
+    seen = []
+    with ThreadPoolExecutor(len(calls)) as threads:
+        with relay.failing(failure):
+            outcomes = [threads.submit(call) for call, _ in calls]
+            eventually(lambda: seen.extend(relay.take().requests) or len(seen) > 4 * len(calls))
+            assert not any(outcome.done() for outcome in outcomes)
+        assert [outcome.result() for outcome in outcomes] == [expected for _, expected in calls]
+    assert storage.list("") == ["folder", "free", "put", "taken"]
+
+
+def test_a_burst_that_does_not_end_is_reported(bucket, relay, monkeypatch):
+    monkeypatch.setitem(s3_storage._RETRIES, "max_retries", 0)
+    monkeypatch.setattr(s3_storage, "BUSY_SECONDS", 0.1)
+    with relay.failing(), pytest.raises(StorageError, match="answered 503 SlowDown"):
+        storage_of(bucket, endpoint=relay.endpoint).put_if_absent("commit", b"")
+
+
+def test_remembered_files_take_no_request_until_they_are_deleted_or_pushed_out(bucket, relay, monkeypatch):
+    monkeypatch.setattr(recent_files, "_MAX_BYTES", 2)
+    storage = storage_of(bucket, endpoint=relay.endpoint)
+    for name in "abc":
+        storage.put(f"t/{name}", name.encode())
+        storage.remember(f"t/{name}", name.encode())
+    relay.take()
+    assert [storage.child("t").open(name).read() for name in "abc"] == [b"a", b"b", b"c"]
+    assert [request.key for request in relay.take().requests] == ["w/t/a"]
+    storage.delete_folder("t")
+    with pytest.raises(FileNotFoundError):
+        storage.open("t/c")
 
 
 def test_a_put_that_cannot_tell_raises(storage, proxy):
