@@ -31,7 +31,7 @@ class DeltaTable:
         self._master_key = master_key
         self.retained_schemas = RetainedSchemas(self.log)
         self.last_vectors: Mapping[DeletionVector, BitMap64] = {}
-        """The deletion vectors last written through this object, which its next commit is likely to build on."""
+        """The latest deletion vector of each file that was written through this object, for commits to build on."""
 
     @classmethod
     def create(

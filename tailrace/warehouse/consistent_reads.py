@@ -1,6 +1,6 @@
 """Which version of a table a query reads, so that it sees the tables of a source at one position of its log.
 
-A source's tables commit one after another, in a round. Only then does the source's checkpoint name the new versions,
+A source's tables commit each by itself, in a round. Only then does the source's checkpoint name the new versions,
 as its consistent point. A query reads that point once, and stops each table there. A table that is not in the point,
 because it does not stream, is read at its latest version.
 

@@ -48,8 +48,8 @@ def spill_if_large(buffers: Sequence[PendingChanges]) -> None:
 def _weight_of(waiting: Sequence[PendingChanges]) -> int:
     """Estimate the memory that a commit needs, on a scale where a single table's weight equals its buffer's size.
 
-    A table's commit copies its rows about twice, but tables commit one at a time. So more bytes may wait if they are
-    spread over many tables.
+    A table's commit copies its rows about twice, but only as many tables commit at once as fit in memory. So more
+    bytes may wait if they are spread over many tables.
     """
     sizes = [pending.bytes_in_memory for pending in waiting]
     return (sum(sizes) + 2 * max(sizes, default=0)) // 3

@@ -1,7 +1,9 @@
 """A source's binlog tables, fed by its stream. Both transports end here."""
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tailrace.base.failpoints import failpoint
@@ -37,7 +39,9 @@ from tailrace_sinks.mirror.handlers.schema_changes import SchemaChangeHandler
 from tailrace_sinks.mirror.handlers.snapshots import SnapshotHandler
 from tailrace_sinks.mirror.handlers.verify import VerifyHandler
 from tailrace_sinks.mirror.rounds import Rounds
+from tailrace_sinks.mirror.side_by_side import Outcome, commit_side_by_side
 from tailrace_sinks.mirror.table_set import TableSet
+from tailrace_sinks.mirror.table_writer import TableWriter
 from tailrace_sinks.mirror.transactions import Transactions
 
 _REDEFINES = StreamStart | SnapshotEnd | IncrementalStart | IncrementalEnd | Resume | SchemaChange | SchemaWidening
@@ -130,7 +134,7 @@ class Mirror:
         """Make all that was applied durable. A transaction that is open must first end, or be rolled back.
 
         1. Foreign-key actions become rows.
-        2. The tables commit, children before their parents, under one timestamp.
+        2. The tables commit side by side, but children before their parents, under one timestamp.
         3. The checkpoint is saved. It speaks for all of them, and shows their new versions to queries.
         """
         if self._transactions.is_open:
@@ -142,12 +146,10 @@ class Mirror:
             if self._transactions.waiting():
                 self._progress.require_token()
             timestamp = self._rounds.next_timestamp()
-            for name in dict.fromkeys([*self._cascades.resolve_all(), *self._set.tables]):
-                if table := self._set.applying(name):
-                    with self._set.isolating_errors(name):
-                        table.commit(position, timestamp, deletion_vectors=self._set.config.deletion_vectors)
-                        failpoint("table-commit")
-                        self._snapshots.save_progress(table)
+            stages = self._cascades.resolve_all()
+            ordered = {name for stage in stages for name in stage}
+            for stage in (*stages, [name for name in self._set.tables if name not in ordered]):
+                self._commit_tables(stage, position, timestamp)
             self._transactions.note_committed()
             versions = {name: table.snapshot.version for name, table in self._set.tables.items()}
             self._reached = replace(self._reached, versions=versions, point=self._rounds.conclude(position, timestamp))
@@ -165,6 +167,26 @@ class Mirror:
         self._set.abandon_transient()
         self._verify.forget()
         self.roll_back()
+
+    def _commit_tables(self, names: Iterable[str], position: Position, timestamp: int) -> None:
+        deletion_vectors = self._set.config.deletion_vectors
+
+        def commit(table: TableWriter) -> None:
+            table.commit(position, timestamp, deletion_vectors=deletion_vectors)
+            failpoint("table-commit")
+
+        def conclude(table: TableWriter, outcome: Outcome) -> None:
+            with self._set.isolating_errors(table.name):
+                outcome()
+                self._snapshots.save_progress(table)
+
+        changed = []
+        for table in filter(None, map(self._set.applying, names)):
+            if table.may_write:
+                changed.append(table)
+            else:
+                conclude(table, partial(commit, table))
+        commit_side_by_side(changed, commit, conclude, deletion_vectors=deletion_vectors)
 
     def _dispatch(self, message: Message, reached: SourceCheckpoint) -> None:
         match message:

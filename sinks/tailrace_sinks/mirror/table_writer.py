@@ -81,6 +81,11 @@ class TableWriter:
         stored = self.source_metadata
         return self.incremental is None and stored is not None and stored.is_exact_at(self.position)
 
+    @property
+    def may_write(self) -> bool:
+        """Whether `commit` may have to wait for storage."""
+        return self.pending.buffer is not None or self.is_changelog_only
+
     def stands_at(self, position: Position) -> bool:
         """Whether the table holds no transaction beyond `position`.
 

@@ -32,7 +32,9 @@ def write(storage: Storage, bitmaps: Mapping[str, BitMap64]) -> dict[str, Deleti
         bitmap.run_optimize()
     serialized = [_MAGIC + bitmap.serialize() for bitmap in bitmaps.values()]
     name, content, offsets = vector_files.encode(serialized)
-    storage.put(f"deletion_vector_{name}.bin", content)
+    stored_at = f"deletion_vector_{name}.bin"
+    storage.put(stored_at, content)
+    storage.remember(stored_at, content)
     encoded_name = base64.b85encode(name.bytes).translate(bytes.maketrans(_BASE85, _Z85)).decode()
     return {
         path: DeletionVector("u", encoded_name, offset, len(data), len(bitmap))

@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 
 import pyarrow as pa
@@ -23,6 +23,8 @@ FILE_BYTES = 32 * 2**20
 _LARGEST_ROW_TAG = "tailrace.largestRowBytes"
 _FULL_TAG = "tailrace.full"
 _ENCODERS = ThreadPoolExecutor(2, "encoder")
+_UPLOADERS = ThreadPoolExecutor(64, "uploader")
+"""These only wait for storage, so there are enough for the files of all tables that commit at once."""
 
 
 def largest_row_bytes(file: DataFile) -> float:
@@ -44,6 +46,7 @@ class FileWriter:
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
         self._writing: Future[None] | None = None
+        self._uploads: list[Future[None]] = []
         self.files: list[DataFile] = []
         """The files that were written. The list is complete only after `wait`."""
         self.row_count = 0
@@ -76,16 +79,21 @@ class FileWriter:
             self._waiting_bytes = 0
 
     def wait(self) -> None:
-        writing = self._writing
+        """Wait until the files that were flushed are durable. No upload is under way afterwards, even on an error."""
+        if not (writing := self._writing):
+            return
         self._writing = None
-        if writing:
-            writing.result()
+        wait([writing])
+        steps = [writing, *self._uploads]
+        self._uploads = []
+        wait(steps)
+        for step in steps:
+            step.result()
 
     def discard(self) -> None:
         with contextlib.suppress(StorageError):
             self.wait()
-        for file in self.files:
-            self._storage.delete(file.path)
+        self._storage.delete_all([file.path for file in self.files])
 
     def _write_files(self, waiting: list[pa.Table]) -> None:
         partition_columns = [self.metadata.physical_names[name] for name in self.metadata.partition_columns]
@@ -102,8 +110,7 @@ class FileWriter:
         stem = f"_change_data/{folder}cdc" if self._change_files else f"{folder}part"
         path = f"{stem}-{uuid.uuid4()}.parquet"
         content = parquet.encode(rows, path, self._key, with_statistics=not self._change_files)
-        self._storage.put(path, content)
-        failpoint("data-file")
+        self._uploads.append(_UPLOADERS.submit(copy_context().run, self._upload, path, content))
         if self._change_files:
             return DataFile(path, values, content.size)
         stats, tags = statistics.collect(rows, path, self._key)
@@ -114,6 +121,11 @@ class FileWriter:
         if has_schema_on_read(self.metadata):
             tags |= tags_for(rows.schema)
         return DataFile(path, values, content.size, now_in_milliseconds(), stats, tags)
+
+    def _upload(self, path: str, content: pa.Buffer) -> None:
+        self._storage.put(path, content)
+        self._storage.remember(path, content)
+        failpoint("data-file")
 
     def _with_field_ids(self, rows: pa.Table) -> pa.Table:
         fields = with_field_ids(rows.schema, self.metadata.stored_schema if is_mapped(self.metadata) else ())

@@ -95,12 +95,14 @@ class Transaction:
                 continue
             self._copy(file, deleted)
         self._deletions = {}
-        # Start these first, so that they are encoded while the vectors are written.
+        # Start these first, so that they are encoded and uploaded while the vectors are written.
         self.data.flush()
         self.changes.flush()
         if bitmaps:
             vectors = deletion_vectors.write(self.table.storage, bitmaps)
-            self.table.last_vectors = {vector: bitmaps[path] for path, vector in vectors.items()}
+            kept = {file.deletion_vector for path, file in self.snapshot.files.items() if path not in bitmaps}
+            earlier = {vector: bitmap for vector, bitmap in self.table.last_vectors.items() if vector in kept}
+            self.table.last_vectors = earlier | {vector: bitmaps[path] for path, vector in vectors.items()}
             for path, vector in vectors.items():
                 file = self.snapshot.files[path]
                 self.masked.append(replace(file, deletion_vector=vector, stats=statistics.loosened(file.stats)))

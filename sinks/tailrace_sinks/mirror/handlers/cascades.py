@@ -26,8 +26,8 @@ class CascadeHandler:
     def take(self, event: Cascade, ordinal: int) -> None:
         self._deliver(event.table, list(actions_of(event, ordinal)))
 
-    def resolve_all(self) -> list[str]:
-        """Turn every action into rows, and return the order in which those tables must commit.
+    def resolve_all(self) -> list[Sequence[str]]:
+        """Turn every action into rows, and return those tables in stages, which must commit one after another.
 
         Children commit first. If a parent committed first and the process crashed, a replay could no longer tell which
         rows the parent had lost, and so which of the children's rows must go.
@@ -38,17 +38,22 @@ class CascadeHandler:
                 parents.setdefault(name, set())
                 for link in (link for links in {t.onward for t in table.pending.actions} for link in links):
                     parents.setdefault(link.child, set()).update({link.parent} - {link.child})
+        sorter = TopologicalSorter(parents)
         try:
-            order = list(TopologicalSorter(parents).static_order())
+            sorter.prepare()
         except CycleError:
             for name in filter(self._set.follower, parents):
                 self._set.request_reread(name, "its foreign keys changed while their actions waited")
             return []
-        for name in order:
-            if table_below := self._set.applying(name):
-                with self._set.isolating_errors(name):
-                    self.resolve(table_below)
-        return order[::-1]
+        stages: list[Sequence[str]] = []
+        while stage := sorter.get_ready():
+            for name in stage:
+                if table_below := self._set.applying(name):
+                    with self._set.isolating_errors(name):
+                        self.resolve(table_below)
+            sorter.done(*stage)
+            stages.append(stage)
+        return stages[::-1]
 
     def resolve(self, table: TableWriter) -> None:
         if not table.pending.actions:
