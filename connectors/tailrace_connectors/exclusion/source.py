@@ -50,6 +50,14 @@ class Inheriting(Protocol):
     """The ancestors of each table that has any, as of the last `discover`."""
 
 
+@runtime_checkable
+class ExplainsRereads(Protocol):
+    """A source that can say more of a changed table than its two descriptions show."""
+
+    def reread_cause(self, table: str) -> str | None:
+        """Say why the last `discover` found that the table needs a re-read. Name columns, and never a value."""
+
+
 class ExcludingSource:
     """Wraps a source. Tables go into it with their hidden columns revealed, and come out of it narrowed by `Rules`."""
 
@@ -106,6 +114,9 @@ class ExcludingSource:
         self._rules.guard.observe(self._earlier(), present | dict.fromkeys(unexplained))
         ready = [item for item in found if not self._awaits_log(item, unexplained)]
         return [*(step for item in ready for step in self._steps(item)), *self._rules.guard.unmatched(known)]
+
+    def reread_cause(self, table: str) -> str | None:
+        return self._source.reread_cause(table) if isinstance(self._source, ExplainsRereads) else None
 
     def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
         return self._source.follow(list({table.name: revealed(table) for table in tables}.values()))

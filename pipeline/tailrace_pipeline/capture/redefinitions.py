@@ -4,7 +4,7 @@ from tailrace.stream.differences import differences
 from tailrace.stream.hidden_columns import hidden_in, revealed
 from tailrace.stream.messages import SourceTable
 from tailrace.stream.reasons import redefined
-from tailrace_connectors.reread_causes import reread_cause
+from tailrace_connectors.exclusion.source import ExplainsRereads
 from tailrace_connectors.source import Source
 
 
@@ -13,4 +13,5 @@ def reason_for(source: Source, known: SourceTable, found: SourceTable) -> str:
     if revealed(known) == revealed(found):
         shown = [name for name in hidden_in(known) if name not in hidden_in(found)]
         return f"exclude_columns no longer leaves out {', '.join(shown)}" if shown else "its excluded columns changed"
-    return redefined(reread_cause(source, found.name) or differences(revealed(known), revealed(found)))
+    cause = source.reread_cause(found.name) if isinstance(source, ExplainsRereads) else None
+    return redefined(cause or differences(revealed(known), revealed(found)))
