@@ -9,15 +9,20 @@ from tailrace.errors import PositionLost, TailraceError, UsageError
 from tailrace.stream.messages import (
     Blocked,
     ChunkMessage,
+    IdentityChange,
     IncrementalStart,
+    RereadRequired,
     SnapshotMessage,
     SourceTable,
     StreamStart,
 )
 from tailrace.stream.positions import Position
+from tailrace.stream.state import StreamState
 from tailrace_connectors.passwords import separate_password
+from tailrace_connectors.postgres.client.failures import StatementFailed
 from tailrace_connectors.postgres.client.login import Login
 from tailrace_connectors.postgres.client.session import Session
+from tailrace_connectors.postgres.replication import history
 from tailrace_connectors.postgres.rows.defaults import read_defaults
 from tailrace_connectors.postgres.schema import leftovers
 from tailrace_connectors.postgres.schema.advice import Advice
@@ -25,8 +30,9 @@ from tailrace_connectors.postgres.schema.differ import SchemaDiffer
 from tailrace_connectors.postgres.schema.discovery import Discovery, Found
 from tailrace_connectors.postgres.schema.publication import Publication
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable
-from tailrace_connectors.postgres.server import named_slot, preflight, synchronous, wal
-from tailrace_connectors.postgres.server.identity import identify, verify_database, verify_history, was_dropped
+from tailrace_connectors.postgres.server import failover, named_slot, preflight, synchronous, wal
+from tailrace_connectors.postgres.server.hosts import FollowedServer
+from tailrace_connectors.postgres.server.identity import Identity, identify, verify_history, was_dropped
 from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.server.slot import Slot
 from tailrace_connectors.postgres.server.writers import EmittedTransactions
@@ -41,12 +47,15 @@ log = logging.getLogger(__name__)
 class PostgresSource:
     def __init__(self, settings: SourceSettings) -> None:
         self._settings = settings
-        self._login = Login(settings.url, settings.tls, separate_password(settings.section))
         self._names = Names.of(settings)
+        self._server = FollowedServer(
+            Login(settings.url, settings.tls, separate_password(settings.section)), self._names
+        )
         self._earlier_names = self._names
         """The names with which the last verified stream was started."""
-        self._connected: Session | None = None
-        self._identity: str | None = None
+        self._identity: Identity | None = None
+        """The server's identity as of when the stream was last started or verified."""
+        self._guard = history.TimelineGuard()
         self._head: wal.Mark | None = None
         self._differ = SchemaDiffer()
         self._discovery = Discovery(settings, self._names, self._differ)
@@ -63,16 +72,20 @@ class PostgresSource:
 
     def check(self) -> list[TailraceError]:
         try:
-            self._slot.warn_of_idle_siblings()
-            synchronous.warn_if_listed(self._session)
-            problems = preflight.check(self._session, self._login, self._names.slot)
+            self._begin_attempt()
+            problems = preflight.check(self._session, self._names)
+            if not problems:
+                self._slot.warn_of_idle_siblings()
+                synchronous.warn_if_listed(self._session)
+                failover.warn_of_risks(self._session, self._server.others, self._names.slot)
         except TailraceError as problem:
             return [problem]
         for check in (self._advice.check_publication, partial(named_slot.require_unshared, self._session, self._names)):
             try:
                 check()
             except TailraceError as problem:
-                problems.append(problem)
+                if not (problems and isinstance(problem, StatementFailed)):  # It would repeat a missing grant.
+                    problems.append(problem)
         return problems
 
     def start_stream(self) -> StreamStart:
@@ -80,33 +93,45 @@ class PostgresSource:
             raise UsageError("A stream cannot start before its warehouse exists.", "Run `tailrace sync`.")
         self._publication.check_administrators()
         named_slot.require_unshared(self._session, self._names)
-        named_slot.claim(self._session, self._names)
+        self._server.claim_slot()
         for removed in leftovers.drop_unused(self._session, self._names, self._earlier_names):
             log.info("Removed %s, which the source no longer uses", removed)
         self._earlier_names = self._names
         self._slot.drop()
         # pgoutput looks the publication up as of each change, so it must be older than all that the slot holds.
         self._publication.prepare()
-        self._identity = identify(self._session)
+        found = self._join(identify(self._session))
         self._head = None
         self._emitted.offset = 0
-        return StreamStart(self._names.stream_identity(self._identity), wal.position(self._slot.create()))
+        offset = self._guard.passed(self._slot.create())
+        return StreamStart(self._names.stream_identity(str(found)), wal.position(offset))
 
     def verify_stream(self, identity: str, position: Position) -> None:
         identity, self._earlier_names = self._names.split_identity(identity)
+        self._begin_attempt()
+        stream = Identity.parse(identity)
+        found = identify(self._session)
         # A dump holds the publication, and a restore makes that after the tables, their rows and their keys.
-        if was_dropped(self._session, identity) and self._publication.exists():
+        if was_dropped(self._session, stream, found) and self._publication.exists():
             raise PositionLost("The database was dropped and restored.", "Nothing, if that was meant.")
-        verify_database(self._session, identity)
         offset = position.next_offset(wal.ORIGIN)
-        self._identity = identity
         earlier = self._earlier_names
-        verify_history(self._session, self._login, identity, Slot(self._session, earlier.slot), offset)
+        verify_history(self._session, stream, found, Slot(self._session, earlier.slot).state(), offset)
+        self._join(found)
         if (earlier.slot, earlier.publication) != (self._names.slot, self._names.publication):
             raise PositionLost("The config names another slot or publication.", "Nothing, if that was meant.")
-        named_slot.claim(self._session, self._names)
+        self._server.claim_slot()
         self._slot.verify(offset)
         self._publication.verify()
+
+    def rejoin(self, state: StreamState) -> list[RereadRequired | IdentityChange]:
+        assert self._identity, "the stream was verified"
+        stream = Identity.parse(self._names.split_identity(state.identity or "")[0])
+        rereads = history.rereads_after_fork(self._session, self._slot.state(), stream, self._identity, state.tables)
+        self._slot.enable_failover()
+        if self._identity == stream:
+            return []
+        return [*rereads, IdentityChange(self._names.stream_identity(str(self._identity)))]
 
     def head(self) -> Position:
         self._head = wal.head(self._session, self._login, self._names.slot)
@@ -116,7 +141,7 @@ class PostgresSource:
         found = self._discovery.run(self._session, known, partial(read_defaults, self._session))
         if self._identity:  # Before there is a stream, `check` reports this along with the tables' own problems.
             self._publication.check_administrators()
-        return self._advice.block_unowned(found)
+        return self._guard.passed(self._advice.block_unowned(found))
 
     def reread_cause(self, table: str) -> str | None:
         return self._differ.reread_causes.get(table)
@@ -144,13 +169,13 @@ class PostgresSource:
         from tailrace_connectors.postgres.snapshot.blocking import read_tables
 
         others_wait = bool(self._followed - {table.name for table in tables})
-        return read_tables(self._login, self._names, tables, others_wait=others_wait)
+        return self._guard.each_passed(read_tables(self._login, self._names, tables, others_wait=others_wait))
 
     def begin_incremental_snapshot(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
-        return self._chunk_reader.begin(table, rows)
+        return self._guard.passed(self._chunk_reader.begin(table, rows))
 
     def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
-        yield from self._chunk_reader.chunk(table, after, rows)
+        yield from self._guard.passed(self._chunk_reader.chunk(table, after, rows))
 
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
@@ -158,9 +183,10 @@ class PostgresSource:
         from tailrace_connectors.postgres.replication.reader import PostgresReader
 
         offset = position.next_offset(wal.ORIGIN)
-        return PostgresReader(
+        reader = PostgresReader(
             self._login, self._names, offset, tables, copied or {}, self._head, self._differ, self._emitted
         )
+        return history.GuardedReader(reader, self._guard, lambda: self._session)
 
     def retention(self) -> SlotRetention:
         return self._slot.retention()
@@ -168,24 +194,30 @@ class PostgresSource:
     def teardown(self) -> list[str]:
         self._slot.warn_of_idle_siblings()
         named_slot.require_unshared(self._session, self._names)
-        return leftovers.drop_all(self._session, self._names)
+        removed = leftovers.drop_all(self._session, self._names)
+        return removed + failover.drop_stale_slots(self._server.others, self._names)
 
     def close(self) -> None:
-        if self._connected:
-            self._connected.close()
+        self._guard.close()
+        self._server.close()
+
+    def _begin_attempt(self) -> None:
+        if self._server.forget_if_changed():
+            self._guard.close()
+            self.__dict__.pop("_chunk_reader", None)
+
+    def _join(self, found: Identity) -> Identity:
+        self._identity = found
+        self._guard.watch(self._session, found.timeline)
+        return found
 
     @property
     def _session(self) -> Session:
-        if self._connected is None or self._connected.closed:
-            self._connected = Session(self._login)
-            try:
-                if self._identity:  # The same address may lead to another server by now.
-                    verify_database(self._connected, self._identity)
-                    named_slot.claim(self._connected, self._names)
-            except TailraceError:
-                self._connected.close()
-                raise
-        return self._connected
+        return self._server.session
+
+    @property
+    def _login(self) -> Login:
+        return self._session.login
 
     @property
     def _advice(self) -> Advice:

@@ -13,6 +13,7 @@ import pytest
 from tailrace.errors import ConfigError, DifferentServer, PositionLost, SourceRefused, SourceUnreachable
 from tailrace_connectors.postgres.server import wal
 from tailrace_connectors.postgres.server.preflight import Facts, setting_problems
+from tailrace_connectors.postgres.server.services import Service
 from testbed.certificates import Authority
 from testbed.servers import Postgres, eventually, free_port
 from tests.connectors.postgres.mirror import ALL_VERSIONS, Mirror, batches_until
@@ -139,8 +140,8 @@ def test_a_closed_or_mute_port_is_unreachable():
 
 
 def test_an_old_version_is_refused():
-    (problem,) = setting_problems(Facts(14, False, "logical", 10, 0, 10, 0, "cdc", True))
-    assert re.search("14.*15", problem.cause)
+    (problem,) = setting_problems(Facts(13, False, "logical", 10, 0, 10, "cdc"), Service())
+    assert re.search("13.*14", problem.cause)
 
 
 @pytest.fixture(scope="module")

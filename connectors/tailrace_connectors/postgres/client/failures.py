@@ -39,10 +39,21 @@ def quoted(*names: str) -> str:
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
-def missing_replication(user: str) -> SourceRefused:
-    return SourceRefused(
-        f"The Postgres role {quoted(user)} has NOREPLICATION, and needs REPLICATION.",
-        f"Run: ALTER ROLE {quoted(user)} REPLICATION;",
+class MissingReplication(SourceRefused):
+    kind = "source_refused"
+
+    def __init__(self, user: str) -> None:
+        super().__init__(
+            f"The Postgres role {quoted(user)} has NOREPLICATION, and needs REPLICATION.",
+            "Run `tailrace check`, which says how this server grants that.",
+        )
+
+
+def server_changed(address: str, how: str) -> SourceUnreachable:
+    return SourceUnreachable(
+        f"Postgres at {address} {how}.",
+        "Nothing, after a restart or a failover: the next attempt goes on from there. Otherwise use an address that"
+        " always leads to one server.",
     )
 
 
@@ -56,9 +67,18 @@ def statement_failure(error: psycopg.Error) -> TailraceError:
         return SourceRefused(f"Postgres says: {message}.", "Run `tailrace check` for the setting to raise.")
     if not state or state.startswith(("08", "53", "57")):
         return SourceUnreachable(f"The connection to Postgres failed: {message}")
+    if state == "40001":  # Our transactions only read, so this is a standby's conflict with its recovery.
+        return SourceBusy(
+            f"Postgres says: {message}.",
+            "Try again. If it keeps happening, turn on the standby's hot_standby_feedback, and raise its"
+            " max_standby_streaming_delay.",
+        )
     if state.startswith(("40", "55P03", "55006")):
         return SourceBusy(f"Postgres says: {message}.")
     failure = StatementFailed(f"Postgres says: {message}.")
+    if denied := re.fullmatch(r"permission denied for (function|view|table) (pg_\w+)", message):
+        right = "EXECUTE ON FUNCTION" if denied[1] == "function" else "SELECT ON"
+        failure = StatementFailed(failure.cause, f"Have an administrator grant the role {right} {denied[2]}.")
     failure.sqlstate = state
     return failure
 
@@ -83,6 +103,11 @@ def login_failure(error: psycopg.Error, options: Mapping[str, str], *, keeps_tls
             "Correct the user and the password (percent-encoded, if it is in the url),"
             f" or run: ALTER ROLE {quoted(user)} PASSWORD '...';",
         )
+    if re.search(r"server is (not )?in hot standby mode", said):
+        return SourceUnreachable(
+            f"{server} does not fit the url's target_session_attrs: {reason}",
+            "During a failover, wait for the promotion. Otherwise correct the url.",
+        )
     if keeps_tls and re.search(r"SSL was required|SSL error: (?!unexpected eof)|pg_hba\.conf", said):
         return SourceRefused(
             f"{server} was reached over TLS before, and now refuses a login over TLS: {reason}",
@@ -100,7 +125,7 @@ def login_failure(error: psycopg.Error, options: Mapping[str, str], *, keeps_tls
         return SourceRefused(
             f"{server} does not let {quoted(user)} in: {reason}",
             f"Add `host {database} {user} {address} scram-sha-256` to pg_hba.conf, above any line that rejects it,"
-            " and run: SELECT pg_reload_conf();",
+            " and run: SELECT pg_reload_conf(); A hosted service has no such file: allow the address and use TLS.",
         )
     if re.search(r'database ".*" does not exist', said):
         return SourceRefused(
@@ -117,7 +142,7 @@ def login_failure(error: psycopg.Error, options: Mapping[str, str], *, keeps_tls
             f"The Postgres role {quoted(user)} has NOLOGIN, and needs LOGIN.", f"Run: ALTER ROLE {quoted(user)} LOGIN;"
         )
     if re.search(r"to start (walsender|WAL sender)", said):
-        return missing_replication(user)
+        return MissingReplication(user)
     if re.search(r"too many|connection slots|max_wal_senders", said):
         return SourceBusy(f"{server} has no free connection: {reason}", "Close other connections, or raise the limit.")
     if re.search(r"FATAL:|invalid .* value|bad value", said):

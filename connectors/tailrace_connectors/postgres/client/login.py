@@ -3,14 +3,14 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import psycopg
 from psycopg.conninfo import make_conninfo
 
 from tailrace_connectors.passwords import Password, two_passwords
 from tailrace_connectors.postgres.client.failures import login_failure
-from tailrace_connectors.postgres.client.url import parse_url
+from tailrace_connectors.postgres.client.url import parse_url, target_of
 from tailrace_connectors.source import TlsHistory
 
 _DEFAULT_OPTIONS: Final = {
@@ -22,14 +22,32 @@ _DEFAULT_OPTIONS: Final = {
 }
 
 
+class Server(NamedTuple):
+    """What tells one run of a server, in one role and with one database of the url's name, from any other."""
+
+    started_at: str
+    database_oid: int
+    is_standby: bool
+
+
 @dataclass(frozen=True)
 class Login:
     url: str = field(repr=False)
     tls: TlsHistory = field(default_factory=TlsHistory)
     password: Password | None = field(default=None, repr=False)
+    place: Mapping[str, str] = field(default_factory=dict)
+    """The host, hostaddr and port of one of the url's hosts, once one has been picked."""
+    server: Server | None = None
+    """The only server that a session may reach. A name or a proxy can lead to another at any time."""
+
+    @property
+    def address(self) -> str:
+        return f"{self.place.get('host') or self.place.get('hostaddr')}:{self.place.get('port') or 5432}"
 
     def connect(self, *, replication: bool) -> psycopg.Connection[Any]:
-        options = _DEFAULT_OPTIONS | parse_url(self.url)
+        options = _DEFAULT_OPTIONS | parse_url(self.url) | dict(self.place)
+        if target := "any" if self.place else target_of(self.url):
+            options["target_session_attrs"] = target
         if self.password:
             if "password" in options:
                 raise two_passwords()

@@ -7,6 +7,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Final, Self
 
 import psycopg
@@ -15,8 +16,8 @@ from psycopg.types.json import set_json_loads
 
 from tailrace.base import liveness
 from tailrace.errors import SourceUnreachable, TailraceError
-from tailrace_connectors.postgres.client.failures import SourceBusy, statement_failure
-from tailrace_connectors.postgres.client.login import Login
+from tailrace_connectors.postgres.client.failures import SourceBusy, StatementFailed, server_changed, statement_failure
+from tailrace_connectors.postgres.client.login import Login, Server
 
 SILENCE_SECONDS = 60.0
 """How long the server may take over something that it normally answers at once."""
@@ -55,6 +56,9 @@ _PIN: Final = (
     + ", ".join(f"('{name}', '{value}')" for name, value in _PINNED.items())
     + ") pinned (name, wanted) USING (name)"
 )
+_SERVER: Final = """
+SELECT pg_postmaster_start_time()::text, oid, pg_is_in_recovery() FROM pg_database WHERE datname = current_database()
+"""
 _AT_WORK: Final = (
     "SELECT 1 FROM pg_stat_activity WHERE pid = $1 AND NOT starts_with(state, 'idle')"
     " AND wait_event_type IS DISTINCT FROM 'Client'"
@@ -63,14 +67,20 @@ _AT_WORK: Final = (
 
 class Session:
     def __init__(self, login: Login, *, replication: bool = False) -> None:
-        self._login = login
         self._connection = login.connect(replication=replication)
         self.pgconn = self._connection.pgconn
         try:
-            self.rows(_PIN)
+            self.login = login
+            """From the end of this method on, it leads only to this session's server."""
+            server = Server(*self.rows(f"{_PIN}; {_SERVER}")[0])
+            if login.server not in (None, server):
+                raise server_changed(login.address, "has restarted, has been promoted or is now another server")
         except BaseException:
             self.close()
             raise
+        place = {"host": self.pgconn.host, "hostaddr": self.pgconn.hostaddr, "port": self.pgconn.port}
+        self.login = replace(login, place={name: value.decode() for name, value in place.items()}, server=server)
+        self.is_standby = server.is_standby
 
     def __enter__(self) -> Self:
         return self
@@ -93,10 +103,27 @@ class Session:
     def close(self) -> None:
         self._connection.close()
 
+    def is_unchanged(self) -> bool:
+        """Whether the server still answers, and has not been promoted since the login."""
+        try:
+            return not self.closed and Server(*self.rows(_SERVER)[0]) == self.login.server
+        except TailraceError:
+            return False
+
+    def cancel(self) -> None:
+        """Cancel the statement that another thread is running."""
+        with contextlib.suppress(psycopg.Error):
+            self._connection.cancel_safe()
+
     def rows(self, statement: str, *parameters: object, may_take_long: bool = False) -> Sequence[Any]:
-        """Run a statement. With `may_take_long`, it gets any time for as long as the server is working on it."""
+        """Run a statement, or several without parameters, and return the last one's rows.
+
+        With `may_take_long`, it gets any time for as long as the server is working on it.
+        """
         with translated(), self.deadline(may_take_long=may_take_long):
             cursor = self._connection.execute(statement, parameters or None)
+            while cursor.nextset():
+                pass
             return cursor.fetchall() if cursor.description else []
 
     def rows_with_names(self, query: str, *parameters: object) -> Sequence[Any]:
@@ -166,10 +193,10 @@ class Session:
 
     def _is_at_work(self, process: int) -> bool:
         try:
-            with Session(self._login) as other:
+            with Session(self.login) as other:
                 return bool(other.rows(_AT_WORK, process))
-        except SourceBusy:
-            return True  # The server answers, but has no connection to spare.
+        except (SourceBusy, StatementFailed):
+            return True  # The server answers, but has no connection to spare or does not show its sessions.
         except TailraceError:
             return False
 

@@ -1,7 +1,9 @@
 """A source's url as libpq's options, or which of its parts is wrong."""
 
 import difflib
+import os
 import re
+from typing import Final
 from urllib.parse import unquote
 
 import psycopg
@@ -14,6 +16,10 @@ _FORM = (
     "Write it as postgresql://USER@HOST:PORT/DATABASE?sslmode=MODE, and percent-encode any of @ / % within a part."
     f" {PLAIN_PASSWORD_HINT}"
 )
+# Tailrace only reads, so a role whose transactions are read-only by default must not make a primary unfit.
+_TARGETS: Final = {"read-write": "primary", "read-only": "standby"} | {
+    name: name for name in ("any", "primary", "standby", "prefer-standby")
+}
 _PARTS = re.compile(
     r"\w+://(?:(?P<user>[^:@/]*)(?::(?P<password>[^@/]*))?@)?(?P<host>[^/?]*)(?:/(?P<database>[^?]*))?(?:\?(?P<query>.*))?",
     re.DOTALL,
@@ -34,6 +40,28 @@ def parse_url(url: str) -> dict[str, str]:
     if not all(re.fullmatch(r"\d{0,5}", port, re.ASCII) and int(port or 0) < 2**16 for port in _ports(options)):
         raise ConfigError("The port in the source's url is not a number up to 65535.", _FORM)
     return options
+
+
+def hosts_of(url: str) -> list[dict[str, str]]:
+    """Return, for each of the url's hosts, the options that lead to it alone."""
+    options = parse_url(url)
+    lists = {name: options[name].split(",") for name in ("host", "hostaddr", "port") if options.get(name)}
+    count = max(len(lists.get("host", [""])), len(lists.get("hostaddr", [""])))
+    if len(lists.get("port", ())) == 1:
+        lists["port"] *= count
+    if any(len(values) != count for values in lists.values()):
+        raise ConfigError("The source's url has different numbers of hosts and ports.", _FORM)
+    return [{name: values[n] for name, values in lists.items()} for n in range(count)]
+
+
+def target_of(url: str) -> str | None:
+    """Return the kind of server that target_session_attrs asks for, if it is set."""
+    written = parse_url(url).get("target_session_attrs") or os.environ.get("PGTARGETSESSIONATTRS")
+    if written and written not in _TARGETS:
+        raise ConfigError(
+            f"The source's url has the unknown target_session_attrs `{written}`.", f"Use one of {', '.join(_TARGETS)}."
+        )
+    return _TARGETS[written] if written else None
 
 
 def _ports(options: dict[str, str]) -> list[str]:

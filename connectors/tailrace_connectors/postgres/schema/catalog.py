@@ -16,6 +16,7 @@ from tailrace_connectors.postgres.schema.relation import (
     sql_rows,
     warehouse_name,
 )
+from tailrace_connectors.postgres.server import wal
 from tailrace_connectors.postgres.server.names import Names
 
 _ROOTS: Final = """
@@ -68,7 +69,7 @@ SELECT (
         'schema', (SELECT nspname FROM pg_namespace WHERE oid = relnamespace),
         'logged', relpersistence = 'p', 'identity', relreplident, 'file', relfilenode::int8, 'rows', reltuples,
         'toast_table', reltoastrelid::int8, 'last_number', relnatts,
-        'seen_at', CASE WHEN pg_is_in_recovery() THEN 0 ELSE (pg_current_wal_insert_lsn() - '0/0')::int8 END,
+        'seen_at', {seen_at},
         'dropped', ARRAY(SELECT json_build_array(attnum, xmin::text::int8) FROM pg_attribute
                          WHERE attrelid = c.oid AND attisdropped),
         'attachment', attachment, 'user', current_user,
@@ -186,7 +187,11 @@ class SourceCatalog:
         """Describe those of the tables that still exist."""
         names = self._names
         release = self._session.pgconn.server_version
-        query = _DETAILS.format(version=_VERSION, listings=_LISTINGS if release >= 150000 else _LISTINGS_BEFORE_15)
+        query = _DETAILS.format(
+            version=_VERSION,
+            seen_at=wal.past_visible_in_sql(self._session),
+            listings=_LISTINGS if release >= 150000 else _LISTINGS_BEFORE_15,
+        )
         will_send_stored = names.is_own_publication and release >= 180000
         found, used, published = self._session.rows_with_names(
             query, list(oids), names.publication, will_send_stored, names.slot

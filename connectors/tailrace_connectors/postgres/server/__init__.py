@@ -1,4 +1,4 @@
 """Facts about the server as a whole: its identity, log offsets, settings and open transactions.
 
-It also makes and drops the replication slot.
+It also picks one of the url's hosts, and makes and drops the replication slot.
 """

@@ -5,6 +5,7 @@ import re
 from typing import Final
 
 from tailrace_connectors.postgres.client.session import Session
+from tailrace_connectors.postgres.server.services import service_of
 
 _SETTINGS: Final = "SELECT current_setting('synchronous_standby_names'), current_setting('application_name')"
 _NAME: Final = re.compile(r'"((?:[^"]|"")*)"|([^\s,()"]+)')
@@ -20,11 +21,11 @@ def is_listed(session: Session) -> bool:
 
 
 def warn_if_listed(session: Session) -> None:
-    if is_listed(session):
+    if not session.is_standby and is_listed(session):
         log.warning(
             "The Postgres setting synchronous_standby_names is '%s', which matches Tailrace's application_name '%s'."
             " Tailrace never acts as a synchronous standby, so no commit waits for it, but it must reconnect to"
-            " advance its slot. Fix: list only the real standbys, by name:"
-            " ALTER SYSTEM SET synchronous_standby_names = 'STANDBY_NAME'; SELECT pg_reload_conf();",
+            " advance its slot. Fix: list only the real standbys, by name. %s",
             *session.rows(_SETTINGS)[0],
+            service_of(session).how_to_set("synchronous_standby_names", "'STANDBY_NAME'"),
         )

@@ -8,6 +8,7 @@ from tailrace_connectors.polling import polls
 from tailrace_connectors.postgres.client.failures import SourceBusy, StatementFailed
 from tailrace_connectors.postgres.client.login import Login
 from tailrace_connectors.postgres.client.session import Session
+from tailrace_connectors.postgres.server import standby
 
 ORIGIN: Final = "lsn"
 DATA_HEADER: Final = 25
@@ -34,13 +35,13 @@ class Mark(NamedTuple):
 
 
 class End(NamedTuple):
-    """The server's insert position at some time. The log up to there may not be on disk yet."""
+    """The server's insert position at some time, or a standby's replay position. It may not be on disk yet."""
 
     timestamp: float
     offset: int
-    page: int
-    segment: int
-    writer_delay: float
+    page: int = 0
+    segment: int = 0
+    writer_delay: float = 0
 
 
 def position(offset: int) -> Position:
@@ -56,16 +57,36 @@ def format_lsn(offset: int) -> str:
     return f"{offset >> 32:X}/{offset & 0xFFFFFFFF:X}"
 
 
+def end_in_sql(session: Session) -> str:
+    return "pg_last_wal_replay_lsn()" if session.is_standby else "pg_current_wal_lsn()"
+
+
+def past_visible_in_sql(session: Session) -> str:
+    """SQL for an offset before which every commit begins that the query can see."""
+    if session.is_standby:
+        return "(pg_last_wal_replay_lsn() - '0/0')::int8 + 1"
+    return "(pg_current_wal_insert_lsn() - '0/0')::int8"
+
+
 def flushed(session: Session) -> Mark:
+    """How far the log can be decoded."""
+    if session.is_standby:
+        return _mark(standby.replay(session))
     query = "SELECT (pg_current_wal_flush_lsn() - '0/0')::int8, extract(epoch FROM statement_timestamp())::float8"
     return Mark(*session.rows(query)[0])
 
 
 def inserted(session: Session) -> End:
+    if session.is_standby:
+        replay = standby.replay(session)
+        return End(replay.timestamp, replay.replayed)
     return End(*session.rows(_END)[0])
 
 
 def head(session: Session, login: Login, slot: str) -> Mark:
+    if session.is_standby:
+        now = standby.replay(session)
+        return _mark(standby.await_replay(session, max(now.received, now.replayed + 1)))
     return reachable(session, login, slot, inserted(session))
 
 
@@ -75,6 +96,8 @@ def reachable(session: Session, login: Login, slot: str, end: End) -> Mark:
     A sender stops at the last whole record on disk. Asynchronous commits get there within three times
     wal_writer_delay; records that commit nothing may stay in memory for much longer.
     """
+    if session.is_standby:  # A query may have seen the record that was being replayed.
+        return _mark(standby.await_replay(session, end.offset + 1))
     now, offset, page, segment, writer_delay = end
     # On a fresh page the insert position is past the header, while the last record ends before it.
     if offset % segment == _LONG_PAGE_HEADER or offset % page == _SHORT_PAGE_HEADER:
@@ -83,6 +106,10 @@ def reachable(session: Session, login: Login, slot: str, end: End) -> Mark:
         if (on_disk := flushed(session).offset) >= offset:
             return Mark(offset, now)
     return Mark(on_disk if on_disk % page else _whole_records_end(session, login, slot, on_disk, page), now)
+
+
+def _mark(replay: standby.Replay) -> Mark:
+    return Mark(replay.replayed, replay.timestamp)
 
 
 def _whole_records_end(session: Session, login: Login, slot: str, end: int, page: int) -> int:

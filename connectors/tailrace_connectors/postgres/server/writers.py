@@ -1,12 +1,15 @@
 """Open write transactions. A commit is in the log before others see it: for long, under synchronous replication.
 
-A transaction keeps its locks until it is visible, so pg_locks tells what a new snapshot may still miss.
+A transaction keeps its locks until it is visible, so pg_locks tells what a new snapshot may still miss. A standby
+passes on no commit before it is visible. It knows which transactions are open on its primary, but not their tables.
 """
 
 from collections.abc import Collection
 from typing import Final
 
+from tailrace_connectors.polling import polls, still_open
 from tailrace_connectors.postgres.client.session import Session
+from tailrace_connectors.postgres.server import standby
 
 _REMEMBERED: Final = 100_000
 _OPEN: Final = "SELECT transactionid::text::int8 FROM pg_locks WHERE locktype = 'transactionid' AND granted"
@@ -25,7 +28,20 @@ def open_writers(session: Session) -> set[int]:
 
 
 def writers_of(session: Session, oids: Collection[int]) -> set[int]:
+    """On a standby, the newest ID stands for all the transactions that are open on the primary."""
+    if session.is_standby:
+        return set(standby.open_transactions(session)[-1:])
     return _holders(session, oids, ["RowExclusiveLock", "AccessExclusiveLock"])
+
+
+def still_writing(session: Session, oids: Collection[int], among: set[int], seconds: float) -> set[int]:
+    """Wait for these results of `writers_of`, and return any that outlast the time."""
+    if not session.is_standby:
+        return still_open(lambda: writers_of(session, oids), seconds, among)
+    for _ in polls(seconds):
+        if not among or standby.open_transactions(session).start > max(among):
+            return set()
+    return among
 
 
 def alterers_of(session: Session, oids: Collection[int]) -> set[int]:

@@ -1,15 +1,12 @@
 """Blocking snapshots, which are exact: they show tables as they were at one offset of the log.
 
-Making a temporary replication slot gives an offset together with a database snapshot that sees exactly the commits
-before it. A second session imports that snapshot, the slot is dropped, and each table is read with COPY. The low and
-high watermark are thus the same, so a table needs no key. Postgres makes a slot only once every open write transaction
-has ended.
+Each table is read with COPY, in a transaction that `exact_snapshot` begins once every open write transaction has ended.
+The low and high watermark are thus the same, so a table needs no key.
 
 A snapshot does not hide a later TRUNCATE or rewrite. So each table is locked first, and then compared with the live
 catalog. One that has changed is read again under a new snapshot.
 """
 
-import secrets
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from typing import Final
@@ -33,17 +30,13 @@ from tailrace_connectors.postgres.schema.definition import Definition
 from tailrace_connectors.postgres.schema.publication import Publication, lock_briefly
 from tailrace_connectors.postgres.schema.relation import Relation
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable, array_columns, define, only_one, source_table
-from tailrace_connectors.postgres.server import wal
+from tailrace_connectors.postgres.server import exact_snapshot, wal
 from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.snapshot.row_filter import row_filter
 from tailrace_connectors.source import BATCH_BYTES
 
 WAIT_SECONDS = 10
 _ATTEMPTS: Final = 5
-_OLDEST_WRITER: Final = (
-    "SELECT coalesce(pid::text, 'that prepared it') FROM pg_locks"
-    " WHERE locktype = 'transactionid' AND granted ORDER BY age(transactionid) DESC LIMIT 1"
-)
 
 
 class _ChangedSinceSnapshot(Exception):
@@ -59,15 +52,10 @@ def read_tables(
         unread = []
         with Session(login) as frozen, Session(login) as live:
             try:
-                snapshot = _Snapshot(
-                    login, names, frozen, live, [table.name for table in tables], others_wait=others_wait
-                )
-            except SourceBusy:
-                if not (others_wait and (oldest := live.rows(_OLDEST_WRITER))):
-                    raise
-                reason = f"Its snapshot must wait for an open write transaction, of the server process {oldest[0][0]}."
-                remedy = "End that transaction, or wait: the daemon tries again every minute."
-                yield from (Blocked(table.name, reason, remedy) for table in tables)
+                snapshot = _Snapshot(names, frozen, live, [table.name for table in tables], others_wait=others_wait)
+            except exact_snapshot.MustWait as wait:
+                remedy = f"{wait.remedy} The daemon tries again every minute."
+                yield from (Blocked(table.name, wait.cause, remedy) for table in tables)
                 return
             for place, table in enumerate(tables):
                 try:
@@ -90,20 +78,15 @@ def read_tables(
 
 class _Snapshot:
     def __init__(
-        self, login: Login, names: Names, frozen: Session, live: Session, tables: Sequence[str], *, others_wait: bool
+        self, names: Names, frozen: Session, live: Session, tables: Sequence[str], *, others_wait: bool
     ) -> None:
         self._session = frozen
         self._now = SourceCatalog(live, names)
         self._publication = Publication(live, names)
-        slot = f"{names.slot[:54]}_{secrets.token_hex(4)}"
-        with Session(login, replication=True) as exporter:
-            if others_wait:
-                exporter.rows(f"SET lock_timeout = '{WAIT_SECONDS}s'")
-            create = f"CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput (SNAPSHOT 'export')"
-            _, consistent_point, exported, _ = exporter.rows(create, may_take_long=True)[0]
-            frozen.rows(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '{exported}'")
-            exporter.rows(f"DROP_REPLICATION_SLOT {slot}")
-        self._position = wal.position(wal.parse_lsn(consistent_point))
+        work = f"The snapshot of {tables[0]}" + (" and other tables" if tables[1:] else "")
+        self._position = wal.position(
+            exact_snapshot.begin(frozen, names.slot, work, WAIT_SECONDS if others_wait else None)
+        )
         self._then = SourceCatalog(frozen, names).look_up(tables)
         frozen.rows("SAVEPOINT unlocked")
 

@@ -9,10 +9,10 @@ source. A chunk that cannot be read just now is empty, and is asked for again.
 
 import contextlib
 import json
-import logging
 from collections.abc import Callable, Iterator
 from typing import Final
 
+from tailrace.base import waits
 from tailrace.stream.messages import Blocked, ChunkEnd, ChunkMessage, IncrementalStart, SourceTable
 from tailrace_connectors.polling import still_open
 from tailrace_connectors.postgres.client.copystream import CopyStream
@@ -27,7 +27,7 @@ from tailrace_connectors.postgres.schema.discovery import Discovery
 from tailrace_connectors.postgres.schema.publication import Publication
 from tailrace_connectors.postgres.schema.relation import Relation, sql_lock
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable, array_columns, define, key_index, only_one
-from tailrace_connectors.postgres.server import wal, writers
+from tailrace_connectors.postgres.server import blockers, wal, writers
 from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.snapshot.blocking import irregular_array_columns, unreadable
 from tailrace_connectors.postgres.snapshot.keyset import Keyset
@@ -38,8 +38,6 @@ _BEGIN: Final = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock
 _SIZE: Final = "SELECT coalesce(sum(pg_table_size(leaf)), 0) FROM unnest($1::oid[]) leaf"
 _WRITER_TIMEOUT: Final = 0.25
 _ARRAY_SEARCH_PAGES: Final = 10_000
-
-log = logging.getLogger(__name__)
 
 
 class ChunkReader:
@@ -62,7 +60,7 @@ class ChunkReader:
         self._early_writers: dict[int, set[int]] = {}
         """By table, the writers that were open when its snapshot began. The log may lack their rows, so chunks wait."""
         self._lasting_writers: set[int] = set()
-        self._reported_writers: set[int] = set()
+        self._is_waiting = False
         self._rows_that_fit: dict[int, int] = {}
         self._last_high_watermark = ("", 0)
 
@@ -167,11 +165,11 @@ class ChunkReader:
         if definition.oid not in self._early_writers:
             self._early_writers[definition.oid] = writers.writers_of(session, leaves)
         awaited = self._early_writers[definition.oid] | self._emitted.invisible(session)
-        awaited = still_open(lambda: writers.writers_of(session, leaves), _WRITER_TIMEOUT, awaited)
+        awaited = writers.still_writing(session, leaves, awaited, _WRITER_TIMEOUT)
         self._early_writers[definition.oid] = awaited
-        if awaited - self._reported_writers:
-            self._reported_writers = awaited
-            log.info("Reading %s waits for the transaction %d, which has written to it", name, min(awaited))
+        if awaited or self._is_waiting:
+            waits.report(blockers.for_writer(session, f"The snapshot of {name}", awaited) if awaited else None)
+        self._is_waiting = bool(awaited)
         return bool(awaited)
 
     def _read(self, table: SourceTable, oid: int, after: str | None, rows: int) -> list[ChunkMessage]:
@@ -196,8 +194,9 @@ class ChunkReader:
         if irregular := [name for part in parts for name in part.irregular]:
             self._note_irregular_arrays(root, irregular)
             return []
-        # The same database snapshot can reuse its watermark, and finding the log's end can take a second.
-        if snapshot != self._last_high_watermark[0]:
+        # The same database snapshot can reuse its watermark, and finding the log's end can take a second. A
+        # standby prints different snapshots alike.
+        if session.is_standby or snapshot != self._last_high_watermark[0]:
             self._last_high_watermark = (
                 snapshot,
                 wal.reachable(self._session(), self._login, self._names.slot, end).offset,
