@@ -1,5 +1,6 @@
 """Carrying out actions. Each returns when its fault has ended."""
 
+import contextlib
 import re
 import signal
 import time
@@ -19,6 +20,7 @@ from testbed.servers import eventually
 _PATIENCE_SECONDS = 4.0
 """For the product to walk into a trap. Other faults may keep it from doing so."""
 _STOP_SECONDS = 40
+_COPY_SECONDS = 10.0
 _TIMED_OUT = b"HTTP/1.1 504 Gateway Timeout\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 _CHORES: dict[str, chores.Chore] = {
     "compact": chores.compact,
@@ -108,6 +110,28 @@ def _crash(rig: ChaosRig, action: Action) -> None:
         host.server.start()
 
 
+def _fail_over(rig: ChaosRig, action: Action) -> None:
+    """Crash the primary under traffic, and promote the standby. In a lossy failover, that lacks the latest commits."""
+    host = rig.world[action.target]
+    cluster = host.server
+    with host.uptime:
+        cluster.copy_slots()
+        with contextlib.suppress(AssertionError):  # Other faults may keep the product from reading its slot.
+            eventually(cluster.has_copies, _COPY_SECONDS)
+        cluster.catch_up()  # The workload could not go on without its schema changes.
+        if action.kind == "lossy failover":
+            cluster.detach()
+            time.sleep(1 + action.seconds)
+        if action.kind == "lossy failover" or not cluster.has_copies():
+            rig.note("the failover may cost a re-read")
+            rig.rereads.expect_any(f"{action.target}.*")
+        rig.rereads.note_failover(action.target)
+        cluster.fail_over()
+        host.link.target_port = cluster.port
+        cluster.rejoin()
+        cluster.copy_slots()
+
+
 def _cut(rig: ChaosRig, action: Action) -> None:
     with rig.world[action.target].link.cut():
         time.sleep(action.seconds)
@@ -172,6 +196,8 @@ _FAULTS: dict[str, Callable[[ChaosRig, Action], None]] = {
     "two owners": _two_owners,
     "frozen owner": _frozen_owner,
     "crash": _crash,
+    "failover": _fail_over,
+    "lossy failover": _fail_over,
     "cut": _cut,
     "stall": _stall,
     "full disk": _fill_disk,

@@ -63,6 +63,8 @@ def _cards(draw: random.Random, setup: Setup) -> Iterator[tuple[str, str]]:
     for host in setup.hosts:
         deck += [("crash", host)] * (1 if host == "broker" else 2) + [("cut", host), ("stall", host)] * 3
     deck += [("lose log", source) for source in setup.sources] * 2
+    if "postgres" in setup.sources:
+        deck += [("failover", "postgres")] * 2 + [("lossy failover", "postgres")]
     deck += [("lose answer", "storage"), ("full disk", "")] * 5
     deck += [("lose answer", "catalog")] * (3 if setup.catalog == "postgres" else 0)
     deck += [("compact", ""), ("vacuum", "")] * 5 + [("rotate keys", "")] * 3 + [("resync", ""), ("purge", "")]

@@ -24,6 +24,7 @@ _OF_A_DEFINITION = {
     ),
     "postgres": ("its columns or its replica identity changed",),
 }
+_OF_A_FAILOVER = "promoted without some changes"
 _OF_A_DISCOVERY = "its definition changed at the source"
 
 
@@ -32,6 +33,7 @@ class Rereads:
         self._reasons: defaultdict[str, set[str]] = defaultdict(set)
         """By a pattern of tables, words that a reason may hold."""
         self._changes: defaultdict[str, list[str]] = defaultdict(list)
+        self._failed_over: set[str] = set()
 
     def expect_any(self, *patterns: str) -> None:
         """For tables that are read in any case: whatever else happens to them meanwhile can give the reason."""
@@ -50,8 +52,18 @@ class Rereads:
         elif change.kind == "create":
             self._reasons[table].update(_OF_A_BROKEN_READING)
 
+    def note_failover(self, source: str) -> None:
+        self._failed_over.add(source)
+
     def require_explained(self, table: str, reasons: Iterable[str]) -> None:
         allowed = [words for pattern, its in self._reasons.items() if fnmatch.fnmatch(table, pattern) for words in its]
+        # The primary holds the log back for its standby, but neither snapshots nor the catalog.
+        source = table.partition(".")[0]
+        is_read = any(pattern.startswith(source) for pattern in self._reasons)
+        if source in self._failed_over and is_read:
+            allowed.append(_OF_A_FAILOVER)
+        elif source in self._failed_over and table in self._changes:
+            allowed.append("its definition may hold")
         for reason in reasons:
             is_explained = _OF_A_LOSS not in reason and any(words in reason for words in allowed)
             assert is_explained, f"no fault explains the re-read of {table}: {reason}"
@@ -59,3 +71,4 @@ class Rereads:
     def clear(self) -> None:
         self._reasons.clear()
         self._changes.clear()
+        self._failed_over.clear()

@@ -9,6 +9,7 @@ from testbed.chaos.link import Link
 from testbed.kafka import Kafka
 from testbed.s3 import S3Server
 from testbed.servers import MySQL, Postgres, free_port
+from testbed.standbys import Cluster
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class World(contextlib.ExitStack):
             return server
         if name == "mysql":
             server = self.enter_context(MySQL("8.4", "--performance-schema=OFF"))
+        elif name == "postgres":
+            server = self.enter_context(Cluster("18"))
         else:
             server = self.enter_context(S3Server() if name == "s3" else Postgres("16"))
         link.target_port = server.port
