@@ -5,11 +5,11 @@ CREATE ROLE billing LOGIN PASSWORD 'throwaway-billing';
 CREATE DATABASE billing OWNER billing;
 
 CREATE ROLE cdc LOGIN REPLICATION PASSWORD 'throwaway-cdc';
-GRANT CREATE ON DATABASE billing TO cdc;
-GRANT billing TO cdc;
 
 \connect billing
+CREATE PUBLICATION tailrace_billing FOR ALL TABLES;
 SET ROLE billing;
+ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO cdc;
 CREATE TABLE invoices (
     order_id bigint PRIMARY KEY,
     amount numeric(10, 2) NOT NULL,

@@ -1,13 +1,16 @@
 """One database on a throwaway server. Values come back as the server prints them, so no driver's opinion gets in."""
 
+import copy
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from testbed.servers import Server
 
 Rows = Sequence[Sequence[Any]]
+_PASSWORD = "throwaway"
 
 
 class Database(ABC):
@@ -16,6 +19,16 @@ class Database(ABC):
         self.name = name
         self.kind = server.kind
         self.url = server.url(name)
+        self.source_options = ""
+        """What a source with this `url` needs in its section of the config."""
+
+    def as_reader(self) -> Self:
+        """Return the database with the `url` of a new role that can only read. `execute` stays the administrator's."""
+        reader = copy.copy(self)
+        role = f"reader_{self.name}"
+        reader.url = re.sub(r"//\w+@", f"//{role}:{_PASSWORD}@", self.url)
+        reader.source_options = self._admit_reader(role)
+        return reader
 
     def connect(self) -> Any:
         return self.server.connect(self.name)
@@ -27,6 +40,10 @@ class Database(ABC):
             for statement in statements:
                 cursor.execute(statement)
             return list(cursor.fetchall()) if cursor.description else []
+
+    @abstractmethod
+    def _admit_reader(self, role: str) -> str:
+        """Create the role, and return its `source_options`."""
 
     @abstractmethod
     def tables(self) -> list[str]: ...
@@ -41,6 +58,15 @@ class Database(ABC):
 
 
 class MySQLDatabase(Database):
+    def _admit_reader(self, role: str) -> str:
+        self.execute(
+            "SET sql_log_bin = 0",
+            f"CREATE USER {role} IDENTIFIED BY '{_PASSWORD}'",
+            f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {role}",
+            f"GRANT SELECT, LOCK TABLES ON {self.name}.* TO {role}",
+        )
+        return ""
+
     def tables(self) -> list[str]:
         return sorted(name for name, kind in self.execute("SHOW FULL TABLES") if kind == "BASE TABLE")
 
@@ -62,6 +88,19 @@ class MySQLDatabase(Database):
 
 
 class PostgresDatabase(Database):
+    def _admit_reader(self, role: str) -> str:
+        self.execute(
+            f"CREATE ROLE {role} LOGIN REPLICATION PASSWORD '{_PASSWORD}'",
+            f"ALTER ROLE {role} SET default_transaction_read_only = on",
+            f"REVOKE ALL ON DATABASE {self.name} FROM PUBLIC; GRANT CONNECT ON DATABASE {self.name} TO {role}",
+            "REVOKE CREATE ON SCHEMA public FROM PUBLIC",
+            f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}",
+            f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {role}",
+            f"ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {role}",
+            "CREATE PUBLICATION everything FOR ALL TABLES",
+        )
+        return 'publication = "everything"\n'
+
     def tables(self) -> list[str]:
         found = self.execute(
             "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace"

@@ -26,10 +26,10 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         _say("Starting throwaway servers (the first time, they are downloaded)")
         databases = {
-            f"{server.kind}_shop": stack.enter_context(stack.enter_context(server()).database())
+            f"{server.kind}_shop": stack.enter_context(stack.enter_context(server()).database()).as_reader()
             for server in (MySQL, Postgres)
         }
-        sections = [f'[sources.{name}]\nurl = "{database.url}"\n' for name, database in databases.items()]
+        sections = [f'[sources.{name}]\nurl = "{it.url}"\n{it.source_options}' for name, it in databases.items()]
         if through_kafka:
             from testbed.kafka import Kafka
 

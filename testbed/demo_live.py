@@ -35,10 +35,10 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         print("Starting throwaway servers (the first time, they are downloaded and kernels are compiled)", flush=True)
         databases = {
-            f"{server.kind}_shop": stack.enter_context(stack.enter_context(server()).database())
+            f"{server.kind}_shop": stack.enter_context(stack.enter_context(server()).database()).as_reader()
             for server in (MySQL, Postgres)
         }
-        sections = [f'[sources.{name}]\nurl = "{database.url}"\n' for name, database in databases.items()]
+        sections = [f'[sources.{name}]\nurl = "{it.url}"\n{it.source_options}' for name, it in databases.items()]
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-demo-")))
         product = Product(home, extra="\n".join([*sections, _FILE_SINK]))
         shops = [Orders(database, rows=5000, seed=seed) for seed, database in enumerate(databases.values())]

@@ -48,7 +48,7 @@ class Product:
         self.log = home / "daemon.log"
         text = '[warehouse]\npath = "warehouse"\ncache_dir = "cache"\n' + ("" if encryption else "encryption = false\n")
         if url := url or (database.url if database else None):
-            text += f'\n[sources.shop]\nurl = "{url}"\n{source_options}\n'
+            text += f'\n[sources.shop]\nurl = "{url}"\n{database.source_options if database else ""}{source_options}\n'
         home.mkdir(parents=True, exist_ok=True)
         self.config.write_text(f"{text}\n{extra}\n")
 

@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.connectors.postgres.mirror")
 
+from tailrace.config.sources import DatabaseSourceConfig  # noqa: E402
 from tests.connectors.postgres.mirror import Mirror  # noqa: E402
 
 
@@ -62,3 +63,18 @@ class Account:
 @pytest.fixture
 def account(database):
     return Account(database)
+
+
+@pytest.fixture
+def follower(database, mirrors):
+    """Make mirrors that follow the publication `theirs`, as a role that only reads."""
+    reader = database.as_reader()
+    database.execute("DROP PUBLICATION everything")
+
+    def make(**options):
+        section = DatabaseSourceConfig(url=reader.url, **{"publication": "theirs"} | options)
+        return mirrors(reader.url, selects=section.selects, section=section)
+
+    make.role = f"reader_{database.name}"
+    make.url = reader.url
+    return make

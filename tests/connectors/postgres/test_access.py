@@ -57,7 +57,6 @@ def test_the_documented_grants_suffice_over_tls_whatever_the_roles_settings(data
     [
         ("ALTER ROLE {user} NOREPLICATION", "NOREPLICATION"),
         ("ALTER ROLE {user} NOLOGIN", "NOLOGIN"),
-        ("REVOKE CREATE ON DATABASE {name} FROM {user}", "lacks CREATE"),
         ("REVOKE CONNECT ON DATABASE {name} FROM PUBLIC", "lacks CONNECT"),
     ],
 )

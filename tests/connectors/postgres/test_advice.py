@@ -5,7 +5,6 @@ import re
 import pytest
 
 from tailrace.config.file import load_config
-from tailrace.errors import SourceRefused
 from tailrace_pipeline.operations.preflight import problems_of
 from testbed.in_process import sync
 from testbed.product import Product
@@ -16,7 +15,6 @@ CREATE TABLE parted (id int PRIMARY KEY) PARTITION BY RANGE (id);
 CREATE TABLE "Low""est" PARTITION OF parted FOR VALUES FROM (0) TO (10);
 INSERT INTO plain VALUES (1, 1); INSERT INTO parted VALUES (1)
 """
-PUBLISHED = "SELECT tablename FROM pg_publication_tables WHERE pubname = 'tailrace_shop' ORDER BY 1"
 
 
 def follow(database, remedies):
@@ -45,43 +43,38 @@ def test_the_advice_of_check_is_enough_before_the_warehouse_exists(database, rea
     if may_create:
         database.execute(f"GRANT CREATE ON DATABASE {database.name} TO {reader.user}")
     product = Product(tmp_path, url=reader.url())
+    assert 'Set publication = "tailrace_shop" under [sources.shop]' in advice()[0]
+    if not may_create:
+        product = Product(tmp_path, url=reader.url(), source_options='publication = "tailrace_shop"')
+    follow(database, advice())
+    product = Product(
+        tmp_path, url=reader.url(), source_options='publication = "tailrace_shop"\ntables = ["*", "late"]'
+    )
+    database.execute("CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)")
     follow(database, advice())
     assert advice() == []
     sync(product)
     database.execute(
         "UPDATE plain SET v = 2",
-        "CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)",
         "CREATE TABLE high PARTITION OF parted DEFAULT; INSERT INTO parted VALUES (11)",
     )
-    follow(database, advice())
     sync(product)
     product.assert_mirrors(database)
 
 
-def test_an_administrators_publication_is_followed_and_never_changed(database, reader, mirrors):
-    database.execute(f"GRANT SELECT ON plain, parted TO {reader.user}", "CREATE TABLE keyless AS SELECT 1 v")
-    mirror = mirrors(reader.url())
-    follow(database, [problem.remedy for problem in mirror.source.check()])
-    database.execute("UPDATE keyless SET v = 2", "DROP TABLE keyless")
-    mirror.sync()
+def test_the_advised_publication_breaks_no_updates(database, reader, mirrors):
+    database.execute("CREATE TABLE keyless AS SELECT 1 v")
+    follow(database, [problem.remedy for problem in mirrors(reader.url()).source.check()])
+    assert database.execute("UPDATE keyless SET v = 2 RETURNING v") == [(2,)]
 
-    database.execute("ALTER PUBLICATION tailrace_shop SET (publish = 'insert')", "DELETE FROM parted")
-    with pytest.raises(SourceRefused, match="leave out changes"):
-        mirror.sync()
-    follow(database, [problem.remedy for problem in mirror.source.check()])
-    database.execute("ALTER PUBLICATION tailrace_shop SET TABLE plain WHERE (id > 5)", "UPDATE plain SET v = 3")
-    mirror.sync()
-    follow(database, [blocked.remedy for blocked in mirror.blocked.values()])
-    mirror.sync()
-    mirror.assert_equal()
 
-    # Not even by a role that could.
-    database.execute("CREATE TABLE late (id int PRIMARY KEY)")
-    superuser = mirrors(selects=lambda name: name != "parted")
-    superuser.sync()
-    assert list(superuser.blocked) == ["late"]
-    assert superuser.source.teardown() == [f"replication slot {superuser.name}"]
-    assert database.execute(PUBLISHED) == [('Low"est',), ("plain",)]
+def test_a_named_publication_is_not_changed_even_by_a_role_that_could(database, tmp_path):
+    published = "SELECT p.xmin::text, prrelid::regclass::text FROM pg_publication p, pg_publication_rel ORDER BY 2"
+    before = database.execute(TABLES, "CREATE PUBLICATION theirs FOR TABLE parted", published)
+    product = Product(tmp_path, database, source_options='publication = "theirs"\ntables = ["plain"]')
+    assert "may not add it" in product.refusal("sync")
+    product.run("teardown", "shop")
+    assert database.execute(published) == before
 
 
 def test_tables_that_an_administrator_adds_to_our_publication_outlast_a_lost_slot(database, account, mirrors):

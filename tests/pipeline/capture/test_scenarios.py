@@ -4,6 +4,7 @@ Other lines with a meaning:
     -- no re-read                 the next sync must need none
     -- keeps its history: TABLE   after the next sync it is the same Delta table as before
     -- source: KEY = VALUE        goes into the source's config
+    -- as the owner               Tailrace logs in as the administrator, and not as a role that only reads
 """
 
 import os
@@ -25,13 +26,14 @@ def statements(phase):
     return [statement for statement in re.split(r";[ \t]*$", text, flags=re.M) if statement.strip()]
 
 
-def play(scenario, servers, home, broker=None):
+def play(scenario, servers, home, broker=None, *, as_owner=False):
     text = (FOLDER / f"{scenario}.sql").read_text()
     *phases, rest = re.split(r"^-- sync$", text, flags=re.M)
     assert phases, "the scenario never syncs"
     assert not statements(rest), "statements after the last sync prove nothing"
     with servers(scenario.partition("/")[0]).database() as database:
-        proof = Proof(home, database, broker, re.findall(r"^-- source: (.*)$", text, flags=re.M))
+        source = database if as_owner or "-- as the owner" in text.split("\n") else database.as_reader()
+        proof = Proof(home, source, broker, re.findall(r"^-- source: (.*)$", text, flags=re.M))
         for number, phase in enumerate(phases, 1):
             print(f"Phase {number}")
             database.execute(*statements(phase))
@@ -44,6 +46,12 @@ def play(scenario, servers, home, broker=None):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario(scenario, servers, tmp_path):
     play(scenario, servers, tmp_path)
+
+
+@pytest.mark.sample("postgres/several-changes-between-two-syncs")
+@pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name.startswith("postgres/")])
+def test_with_a_publication_of_our_own(scenario, servers, tmp_path):
+    play(scenario, servers, tmp_path, as_owner=True)
 
 
 @pytest.mark.parametrize("scenario", THROUGH_KAFKA)
