@@ -3,7 +3,7 @@
 docs/internals/extending.md says how to add one, and tests/connectors/test_contract.py holds each to this contract.
 """
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -188,6 +188,15 @@ class Partitioned(Protocol):
 
         Yields nothing if the part cannot be read just now, or the table is no longer as described.
         """
+
+
+@runtime_checkable
+class Selecting(Protocol):
+    """A source that leaves out tables which the config's patterns match. Their copies are kept, as with `exclude`."""
+
+    @property
+    def unselected(self) -> Set[str]:
+        """Those tables, as of the last `discover`."""
 
 
 @runtime_checkable

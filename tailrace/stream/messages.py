@@ -337,7 +337,7 @@ class CapturedTables(WireRecord, frozen=True, tag="Inventory"):
     dropped: tuple[str, ...] = ()
     """The tables that are still selected, but have left the stream because the source no longer has them."""
     unselected: tuple[str, ...] = ()
-    """The tables that the capture's config leaves out. A processor's config may still select them."""
+    """The tables that the capture's config or the source leaves out. A processor's config may still select them."""
 
 
 SnapshotMessage = SnapshotStart | SnapshotRows | SnapshotEnd | Resume | Blocked

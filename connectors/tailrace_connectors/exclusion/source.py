@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence, Set
 from typing import Protocol, runtime_checkable
 
 from msgspec.structs import replace
@@ -35,6 +35,7 @@ from tailrace_connectors.source import (
     PassedOver,
     ReadsSideBySide,
     Retention,
+    Selecting,
     ShowsLoad,
     Source,
 )
@@ -117,6 +118,10 @@ class ExcludingSource:
 
     def reread_cause(self, table: str) -> str | None:
         return self._source.reread_cause(table) if isinstance(self._source, ExplainsRereads) else None
+
+    @property
+    def unselected(self) -> Set[str]:
+        return self._source.unselected if isinstance(self._source, Selecting) else frozenset()
 
     def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
         return self._source.follow(list({table.name: revealed(table) for table in tables}.values()))
@@ -222,7 +227,9 @@ class ExcludingSource:
         if not self._rules.lists.by_section:
             return []
         accounted = {*map(_name_of, found), *(item.earlier.name for item in found if isinstance(item, SchemaChange))}
-        absent = (name for name in self._known.keys() - accounted if not self._known[name].changelog_prefix)
+        absent = (
+            name for name in self._known.keys() - accounted - self.unselected if not self._known[name].changelog_prefix
+        )
         missed = set(filter(self._rules.lists.config.selects, absent))
         head = self._source.head() if missed - self._missed_at.keys() else Position()
         self._missed_at = {name: self._missed_at.get(name, head) for name in missed}

@@ -8,6 +8,7 @@ from tailrace.config.sources import SourceConfig
 from tailrace.stream.lifecycle import follows_log
 from tailrace.stream.messages import Blocked, CapturedTables, RereadRequired, SchemaChange, SourceTable
 from tailrace.stream.positions import Position
+from tailrace_connectors.source import Selecting
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.redefinitions import reason_for
 
@@ -29,6 +30,7 @@ class _Run(NamedTuple):
     asked: Mapping[str, SourceTable]
     found: Sequence[SourceTable | SchemaChange | Blocked]
     paused: Set[str]
+    unselected: Set[str]
 
 
 class SchemaDiscovery:
@@ -71,13 +73,16 @@ class SchemaDiscovery:
         last = self._last_run if self._last_run and self._last_run.revision == stream.revision else None
         asked = last.asked if last else {name: it.table for name, it in stream.state.tables.items()}
         found = stream.source.discover(asked)
-        this_run = _Run(stream.revision, asked, found, frozenset(paused))
+        unselected = stream.source.unselected if isinstance(stream.source, Selecting) else frozenset()
+        this_run = _Run(stream.revision, asked, found, frozenset(paused), unselected)
         if self._doubts or this_run != last:
-            self._compare(found, paused)
+            self._compare(found, paused, unselected)
         self._last_run = this_run
         self._runs.done()
 
-    def _compare(self, found: Sequence[SourceTable | SchemaChange | Blocked], paused: Set[str]) -> None:
+    def _compare(
+        self, found: Sequence[SourceTable | SchemaChange | Blocked], paused: Set[str], unselected: Set[str]
+    ) -> None:
         stream = self._stream
         known = stream.state.tables
         blocked = [item for item in found if isinstance(item, Blocked)]
@@ -89,7 +94,7 @@ class SchemaDiscovery:
 
         present = {table.name: table for table in self._fit}
         blocked_names = {item.table for item in blocked}
-        settled = self._settled(self._differences(present, paused | blocked_names))
+        settled = self._settled(self._differences(present, paused | blocked_names | unselected))
         self.readable = {name: table for name, table in present.items() if name not in self._doubts}
         for name, table in settled.items():
             if table and name in known:
@@ -100,7 +105,8 @@ class SchemaDiscovery:
         dropped = tuple(sorted(name for name, table in settled.items() if table is None))
         if dropped or names != self._announced:
             self._announced = names
-            stream.send(CapturedTables(names, dropped, tuple(name for name in known if not self._config.selects(name))))
+            excluded = (name for name in known if not self._config.selects(name))
+            stream.send(CapturedTables(names, dropped, (*excluded, *sorted(unselected))))
         for item in blocked:
             stream.send(item)
         if present.keys() != self._followed:

@@ -6,8 +6,10 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from tailrace.config.registry import source_kind_of
 from tailrace.config.source_urls import scheme_problem
 from tailrace.errors import UsageError
+from tailrace_connectors.postgres.server.names import suggested_publication
 
 _TEMPLATE = """\
 # Paths are relative to this file. ${{NAME}} reads the environment. Commented values are defaults or examples.
@@ -21,7 +23,7 @@ path = "warehouse"            # or s3://bucket/prefix, which needs a catalog
 [sources.{name}]  # its tables land in the database `{name}`
 url = {url}
 # password = "${{PASSWORD}}"    # if the url has none; or password_file, which is read again at each connection
-# tables = ["*"]
+{publication}# tables = ["*"]
 # exclude = []
 # commit_interval = "5s"
 # deletion_vectors = true     # false: copy-on-write, for older Delta readers
@@ -30,6 +32,10 @@ url = {url}
 # [sources.{name}.table.orders]
 # partition_by = ["region"]
 # exclude_columns = ["card_number"]
+"""
+_PUBLICATION = """\
+# Recommended: follow a publication that an administrator makes. The role then only reads, and need not own the tables.
+# publication = "{name}"
 """
 
 
@@ -50,7 +56,9 @@ def write_starter_config(path: Path, url: str) -> None:
             " and percent-encode any of @ : / ? # % in the password.",
         )
     name = re.sub(r"[^A-Za-z0-9_]+", "_", database).strip("_")[:63] or "source"
-    text = _TEMPLATE.format(name=name, url=json.dumps(url, ensure_ascii=False))
+    is_postgres = source_kind_of(parts.scheme) == "postgres"
+    publication = _PUBLICATION.format(name=suggested_publication(name)) if is_postgres else ""
+    text = _TEMPLATE.format(name=name, url=json.dumps(url, ensure_ascii=False), publication=publication)
     try:
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
             file.write(text)

@@ -1,12 +1,14 @@
 """`check`: every problem that would stop a sync, found without changing anything."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 from tailrace.catalog.migrations import is_set_up, known_version
 from tailrace.catalog.source_progress import SourceProgress
 from tailrace.config.file import Config
+from tailrace.config.sources import DatabaseSourceConfig
 from tailrace.config.values import matches_any, unset_variable
 from tailrace.config.warehouse import WarehouseConfig
 from tailrace.crypto.keys import find_master_key
@@ -20,6 +22,13 @@ from tailrace.warehouse.warehouse import Warehouse
 from tailrace_connectors.source import Source
 from tailrace_pipeline.capture.sources import open_source
 from tailrace_sinks.mirror.schema.layouts import layout_for
+
+logger = logging.getLogger(__name__)
+
+_OWNS_TABLES = (
+    "%s names no `publication`, so its role must own the tables. It is safer to name one that an administrator has"
+    " made. The role then needs only LOGIN REPLICATION and SELECT"
+)
 
 
 def problems_of(config: Config) -> Iterator[tuple[str, TailraceError]]:
@@ -105,6 +114,9 @@ def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> 
             layout_for(options, table.name, table.schema).check()
         except TailraceError as error:
             yield f"{name}.{table.name}", error
+    is_fine = not problems and not any(isinstance(table, Blocked) for table in found)
+    if is_fine and isinstance(options, DatabaseSourceConfig) and options.kind == "postgres" and not options.publication:
+        logger.info(_OWNS_TABLES, name)
     names = [table.name if isinstance(table, SourceTable) else table.table for table in found]
     # A section with exclude_columns that matches no table was already reported above, as a blocked table.
     sections = [section for section, table in options.table.items() if not table.exclude_columns]
