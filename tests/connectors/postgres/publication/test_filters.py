@@ -24,7 +24,7 @@ EVEN = "WHERE (id % 2 = 0)"
 VIA_ROOT = "WITH (publish_via_partition_root)"
 CASES = {
     "table": (f"TABLE t (id, v, tags) {EVEN}", f"id, v, tags FROM t {EVEN}"),
-    "null": ("TABLE t WHERE (nullif(id, 4) < 9 OR id::text LIKE '%''')", "* FROM t WHERE id < 9 AND id <> 4"),
+    "null": ("TABLE t WHERE (nullif(id, 4) < 9 OR chr(id) LIKE '''%')", "* FROM t WHERE id < 9 AND id <> 4"),
     "schema overrides": (f"TABLE t {EVEN}, TABLES IN SCHEMA public", "* FROM t"),
     "root": (f"TABLE parted (id, v) {EVEN}, low WHERE (false) {VIA_ROOT}", f"id, v FROM parted {EVEN}"),
     "partitions": (
