@@ -44,9 +44,9 @@ def test_an_unchanged_catalog_is_not_read_again(database, mirror, statements):
     assert len(statements) == 1
 
 
-def test_looking_up_one_table_reads_no_rows_of_the_others(database, mirror):
+def test_looking_up_one_table_does_not_read_the_others(database, mirror):
     create(database, range(300))
-    database.execute("CREATE PUBLICATION theirs FOR TABLE " + ", ".join(f"t{n}" for n in range(300)))
+    database.execute("CREATE PUBLICATION theirs FOR ALL TABLES")
     catalogs = "SELECT oid FROM pg_class WHERE relnamespace = 'pg_catalog'::regnamespace AND relkind IN ('r', 'i')"
     oids = [oid for (oid,) in database.execute(catalogs)]
     with Session(mirror.source._login) as session, session.transaction():
