@@ -4,8 +4,9 @@ Other lines with a meaning:
     -- no re-read                 the next sync must need none
     -- keeps its history: TABLE   after the next sync it is the same Delta table as before
     -- source: KEY = VALUE        goes into the source's config
+    -- as the owner               Tailrace logs in as the administrator
 
-Tailrace logs in as a role that only reads, and on Postgres follows a publication FOR ALL TABLES.
+Otherwise Tailrace logs in as a role that only reads, and on Postgres follows a publication FOR ALL TABLES.
 """
 
 import os
@@ -33,7 +34,7 @@ def play(scenario, servers, home, broker=None, *, as_owner=False):
     assert phases, "the scenario never syncs"
     assert not statements(rest), "statements after the last sync prove nothing"
     with servers(scenario.partition("/")[0]).database() as database:
-        source = database if as_owner else database.as_reader()
+        source = database if as_owner or "-- as the owner" in text.split("\n") else database.as_reader()
         proof = Proof(home, source, broker, re.findall(r"^-- source: (.*)$", text, flags=re.M))
         for number, phase in enumerate(phases, 1):
             print(f"Phase {number}")
