@@ -38,6 +38,9 @@ class Storage(Protocol):
 
     def get(self, path: str) -> bytes: ...
 
+    def get_ranges(self, path: str, ranges: Sequence[tuple[int, int]]) -> Sequence[pa.Buffer]:
+        """Read from each start to its end, several at a time. If the file is too short, so are some of the answers."""
+
     def open(self, path: str) -> pa.NativeFile:
         """Open a file for reading ranges of it."""
 

@@ -35,6 +35,10 @@ class LocalStorage:
         with self._reading(path) as file:
             return file.read_bytes()
 
+    def get_ranges(self, path: str, ranges: Sequence[tuple[int, int]]) -> Sequence[pa.Buffer]:
+        with self._reading(path) as place, place.open("rb") as file:
+            return [pa.py_buffer(os.pread(file.fileno(), end - start, start)) for start, end in ranges]
+
     def open(self, path: str) -> pa.NativeFile:
         with self._reading(path) as file:
             return pa.OSFile(str(file))

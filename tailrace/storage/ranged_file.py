@@ -1,27 +1,27 @@
-"""A file that is read over a network, where a request costs more than a megabyte does."""
+"""A file that is read over a network, where each request takes a round trip."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
-_LEAST_BYTES = 2**20
-_MAX_BYTES = 16 * 2**20
-
 
 class RangedFile:
-    """For `pyarrow.PythonFile`. It reads ahead, and ever further while reads follow each other closely."""
+    """For `pyarrow.PythonFile`. A read that its tail or the held pieces cannot answer fetches just what it asks for."""
 
     def __init__(self, fetch: Callable[[int, int], pa.Buffer], size: int, tail: pa.Buffer) -> None:
         """`fetch` takes a start and an end."""
         self._fetch = fetch
         self._size = size
         self._tail = tail
-        self._start = 0
-        self._window = pa.py_buffer(b"")
+        self.tail_start = size - len(tail)
+        self._pieces: dict[int, pa.Buffer] = {}
         self._position = 0
-        self._ahead = _LEAST_BYTES
         self.closed = False
+
+    def hold(self, pieces: Iterable[tuple[int, pa.Buffer]]) -> None:
+        """Keep bytes that were fetched ahead, each until a read begins at its start."""
+        self._pieces = dict(pieces)
 
     def tell(self) -> int:
         return self._position
@@ -37,15 +37,13 @@ class RangedFile:
         start = min(self._position, self._size)
         end = self._size if count < 0 else min(start + count, self._size)
         self._position = end
-        if (inside := start - (self._size - len(self._tail))) >= 0:
-            return self._tail.slice(inside, end - start)
-        window_end = self._start + len(self._window)
-        if not self._start <= start <= end <= window_end:
-            follows = self._window and self._start <= start <= window_end + _LEAST_BYTES
-            self._ahead = min(4 * self._ahead, _MAX_BYTES) if follows else _LEAST_BYTES
-            self._window = self._fetch(start, min(max(end, start + self._ahead), self._size))
-            self._start = start
-        return self._window.slice(start - self._start, end - start)
+        if start >= self.tail_start or start == end:
+            return self._tail.slice(max(start - self.tail_start, 0), end - start)
+        head_end = min(end, self.tail_start)
+        head = self._pieces.pop(start, None)
+        if head is None or len(head) != head_end - start:
+            head = self._fetch(start, head_end)
+        return head if end == head_end else pa.py_buffer(b"".join([head, self._tail.slice(0, end - head_end)]))
 
     def close(self) -> None:
         self.closed = True

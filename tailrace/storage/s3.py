@@ -26,6 +26,8 @@ from tailrace.storage.s3_errors import ServerBusy, answer_in, explained
 
 TAIL_BYTES = 2**20
 """So much of a file's end is read on opening it, to get a Parquet footer or all of a small file."""
+_JOINED_GAP_BYTES = 4096
+"""Ranges that lie this close together are fetched in one request."""
 _DELETED_AT_ONCE = 10_000
 """One call for a huge table would take so long that its thread looks stalled."""
 _REQUEST_TIMEOUT = timedelta(minutes=10)
@@ -101,6 +103,22 @@ class S3Storage:
     def get(self, path: str) -> bytes:
         with self._reporting("read", path) as key:
             return bytes(self._store.get(key).bytes())
+
+    @_patient
+    def get_ranges(self, path: str, ranges: Sequence[tuple[int, int]]) -> Sequence[pa.Buffer]:
+        if content := self.recall(path):
+            return [pa.py_buffer(content)[start:end] for start, end in ranges]
+        starts = [start for start, _ in ranges]
+        ends = [end for _, end in ranges]
+        with self._reporting("read", path) as key:
+            try:
+                found = self._store.get_ranges(key, starts=starts, ends=ends, coalesce=_JOINED_GAP_BYTES)
+            except BaseError as error:
+                # A range begins beyond the file's end, or the file is empty.
+                if not (answer_in(error)[0] == "416" or "CONTENT_RANGE" in str(error)):
+                    raise
+                return [pa.py_buffer(b"")] * len(ranges)
+        return list(map(pa.py_buffer, found))
 
     def remember(self, path: str, content: bytes | pa.Buffer) -> None:
         self._recent.add(self._key(path), content)

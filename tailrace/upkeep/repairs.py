@@ -27,7 +27,7 @@ def files_that_hide_nan(table: DeltaTable, snapshot: Snapshot, check_cancelled: 
     for file in snapshot.files.values():
         check_cancelled()
         if _may_hold_nan(file, reader):
-            with parquet.opened(table.storage, file.path, reader.key) as source:
+            with parquet.opened(table.storage, file.path, reader.key, file.size) as source:
                 if nan_bounds.hides_nan(source):
                     found.add(file.path)
     return found

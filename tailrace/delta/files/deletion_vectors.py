@@ -2,11 +2,14 @@
 
 import array
 import base64
+import functools
 import struct
 import uuid
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
@@ -16,6 +19,7 @@ from tailrace.delta.log.actions import DeletionVector
 from tailrace.delta.log.retention import missing_file
 from tailrace.errors import DamagedData
 from tailrace.storage.base import Storage
+from tailrace.storage.read_ahead import read_ahead
 
 _MAGIC = struct.pack("<I", 1681511377)
 # Z85 is base85 with another alphabet; the standard library has it only from Python 3.13.
@@ -43,8 +47,23 @@ def write(storage: Storage, bitmaps: Mapping[str, BitMap64]) -> dict[str, Deleti
 
 
 def read(storage: Storage, vector: DeletionVector | None) -> BitMap64:
-    if vector is None:
-        return BitMap64()
+    return BitMap64() if vector is None else _read(storage, vector, storage.open)
+
+
+def read_all(storage: Storage, vectors: Iterable[DeletionVector]) -> dict[DeletionVector, BitMap64]:
+    """Read many vectors, with one request for each stored file."""
+    by_file = defaultdict[str, list[DeletionVector]](list)
+    for vector in vectors:
+        by_file[vector.path_or_inline].append(vector)
+
+    def read_together(own: list[DeletionVector]) -> Iterator[dict[DeletionVector, BitMap64]]:
+        content = functools.cache(storage.get)
+        yield {vector: _read(storage, vector, lambda path: pa.BufferReader(content(path))) for vector in own}
+
+    return dict(item for found in read_ahead(storage, map(read_together, by_file.values())) for item in found.items())
+
+
+def _read(storage: Storage, vector: DeletionVector, open_file: Callable[[str], pa.NativeFile]) -> BitMap64:
     place = "an inline deletion vector"
     try:
         if vector.storage_type == "i":
@@ -52,7 +71,7 @@ def read(storage: Storage, vector: DeletionVector | None) -> BitMap64:
         else:
             place = path_of(vector)
             file_paths.require_reachable(storage, place)
-            with storage.open(place) as file:
+            with open_file(place) as file:
                 data = vector_files.read(file, place, vector.offset or 1, vector.size)
         if not data.startswith(_MAGIC) or data == _MAGIC:
             raise ValueError("it is not a bitmap")

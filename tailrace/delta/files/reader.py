@@ -1,6 +1,7 @@
 """Reading a table's files in the schema of one of its versions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
-from tailrace.base import casts, liveness
+from tailrace.base import casts
 from tailrace.delta.files import deletion_vectors, parquet
 from tailrace.delta.files.legacy_calendar import LegacyCalendar
 from tailrace.delta.log.actions import DataFile
@@ -20,9 +21,22 @@ from tailrace.delta.schema import nested_values, partitions
 from tailrace.delta.schema.types import CHANGE_TYPE, FIELD_ID, UPDATE_NUMBER, inner_fields
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import UnsupportedTable
+from tailrace.storage.read_ahead import read_ahead
 
 RowNumbers = NDArray[np.int64]
 _OF_CHANGE_FILES = {CHANGE_TYPE: pa.string(), UPDATE_NUMBER: pa.int64()}
+
+
+class _RowGroup(NamedTuple):
+    number: int
+    start: int
+    size: int
+    named: RowNumbers
+    """Those of the caller's row numbers that lie in it, counted from its start."""
+
+
+_GroupFilter = Callable[[_RowGroup, pq.RowGroupMetaData], bool]
+_Columns = dict[str, pa.Array | pa.ChunkedArray]
 
 
 class Reader:
@@ -39,13 +53,19 @@ class Reader:
         self._is_mapped_by_id = snapshot.metadata.properties.get(MAPPING_PROPERTY) == "id"
 
     def scan(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        for file in self.snapshot.files.values():
-            yield from self.live_rows(file, columns)
+        return read_ahead(self.table.storage, (self.live_rows(it, columns) for it in self.snapshot.files.values()))
 
     def deleted(self, file: DataFile) -> BitMap64:
         """Return the file's deleted rows. The bitmap may be shared, so the caller must not change it."""
         written = self.table.last_vectors.get(file.deletion_vector) if file.deletion_vector else None
         return written or deletion_vectors.read(self.table.storage, file.deletion_vector)
+
+    def all_deleted(self, files: Sequence[DataFile]) -> list[BitMap64]:
+        """The same as `deleted` for each file. Vectors that share a stored file take one request together."""
+        known = self.table.last_vectors
+        unknown = {file.deletion_vector for file in files if file.deletion_vector} - known.keys()
+        found = {**known, **deletion_vectors.read_all(self.table.storage, unknown)}
+        return [found[file.deletion_vector] if file.deletion_vector else BitMap64() for file in files]
 
     def live_rows(
         self,
@@ -54,7 +74,7 @@ class Reader:
         wanted: Callable[[pq.RowGroupMetaData], bool] = lambda _: True,
     ) -> Iterator[pa.Table]:
         """The rows that the file's deletion vector leaves, in the row groups that are `wanted`."""
-        return self.rows_except(file, deletion_vectors.to_rows(self.deleted(file)), columns, wanted)
+        yield from self.rows_except(file, deletion_vectors.to_rows(self.deleted(file)), columns, wanted)
 
     def rows_except(
         self,
@@ -64,31 +84,22 @@ class Reader:
         wanted: Callable[[pq.RowGroupMetaData], bool] = lambda _: True,
     ) -> Iterator[pa.Table]:
         """Read all rows but those numbered in `skipped`, which must be ascending."""
-        with parquet.opened(self.table.storage, file.path, self.key) as source:
-            for group, size, inside in _row_groups(source, skipped):
-                if len(inside) < size and wanted(source.metadata.row_group(group)):
-                    rows = self._read(source, group, file, columns)
-                    yield rows.filter(np.isin(np.arange(size), inside, invert=True)) if len(inside) else rows
+        for group, rows in self._read(file, skipped, columns, _unless_all_named(wanted)):
+            yield rows.filter(np.isin(np.arange(group.size), group.named, invert=True)) if len(group.named) else rows
 
     def rows_at(self, file: DataFile, numbers: RowNumbers, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Read the rows with these numbers, which must be ascending."""
-        with parquet.opened(self.table.storage, file.path, self.key) as source:
-            for group, _, inside in _row_groups(source, numbers):
-                if len(inside):
-                    yield self._read(source, group, file, columns).take(inside)
+        for group, rows in self._read(file, numbers, columns, lambda group, _: len(group.named) > 0):
+            yield rows.take(group.named)
 
     def numbered_rows(
         self, file: DataFile, columns: Sequence[str], wanted: Callable[[pq.RowGroupMetaData], bool] = lambda _: True
     ) -> Iterator[tuple[RowNumbers, pa.Table]]:
         """The same as `live_rows`, with each row's number in the file."""
-        with parquet.opened(self.table.storage, file.path, self.key) as source:
-            start = 0
-            for group, size, deleted in _row_groups(source, deletion_vectors.to_rows(self.deleted(file))):
-                if len(deleted) < size and wanted(source.metadata.row_group(group)):
-                    rows = self._read(source, group, file, columns)
-                    live = np.delete(np.arange(size), deleted)
-                    yield live + start, rows.take(live) if len(deleted) and columns else rows.slice(0, len(live))
-                start += size
+        deleted = deletion_vectors.to_rows(self.deleted(file))
+        for group, rows in self._read(file, deleted, columns, _unless_all_named(wanted)):
+            live = np.delete(np.arange(group.size), group.named)
+            yield live + group.start, rows.take(live) if len(group.named) and columns else rows.slice(0, len(live))
 
     def partition_value(self, file: DataFile, column: str) -> pa.Scalar | None:
         """Return the file's value of a partition column, or None if it is not partitioned by that column."""
@@ -99,20 +110,29 @@ class Reader:
             file.partition_values[self._physical[column]], self._types[column], keep_empty=keep_empty
         )
 
-    def _read(self, source: pq.ParquetFile, group: int, file: DataFile, columns: Sequence[str] | None) -> pa.Table:
+    def _read(
+        self, file: DataFile, numbers: RowNumbers, columns: Sequence[str] | None, is_wanted: _GroupFilter
+    ) -> Iterator[tuple[_RowGroup, pa.Table]]:
+        with parquet.opened(self.table.storage, file.path, self.key, file.size) as source:
+            groups = [it for it in _row_groups(source, numbers) if is_wanted(it, source.metadata.row_group(it.number))]
+            needed = self._stored_names(source, file, columns) if groups else ()
+            # Columns are asked for by number, because a dot in a name would be taken for a step into a struct.
+            leaves = [number for number, path in enumerate(source.reader.column_paths) if path[0] in needed]
+            for group, stored in zip(groups, source.row_groups([it.number for it in groups], leaves), strict=True):
+                found = self._columns(source, stored, group.size, file, columns)
+                yield group, pa.table(found) if found else pa.table({"": pa.nulls(group.size)}).select([])
+
+    def _stored_names(self, source: pq.ParquetFile, file: DataFile, columns: Sequence[str] | None) -> Container[str]:
+        return set(self._names_in(source, file, self.schema.names if columns is None else columns).values())
+
+    def _columns(
+        self, source: pq.ParquetFile, stored: pa.Table, size: int, file: DataFile, columns: Sequence[str] | None
+    ) -> _Columns:
         names = self.schema.names if columns is None else columns
-        wanted = self._names_in(source, file, names)
-        needed = set(wanted.values())
-        # Columns are asked for by number, because a dot in a name would be taken for a step into a struct.
-        leaves = [number for number, path in enumerate(source.reader.column_paths) if path[0] in needed]
-        stored = source.reader.read_row_group(group, column_indices=leaves, use_threads=False)
-        size = source.metadata.row_group(group).num_rows
-        if not names:
-            return pa.table({"": pa.nulls(size)}).select([])
         held = dict(zip(stored.column_names, stored.columns, strict=True))
-        found = {name: held.get(stored_name) for name, stored_name in wanted.items()}
-        calendar = LegacyCalendar.of(file.path, source.metadata.metadata)
-        return pa.table({name: self._column(name, found.get(name), size, file, calendar) for name in names})
+        found = {name: held.get(stored_name) for name, stored_name in self._names_in(source, file, names).items()}
+        calendar = LegacyCalendar.of(file.path, source.metadata.metadata) if names else None
+        return {name: self._column(name, found.get(name), size, file, calendar) for name in names}
 
     def _names_in(self, source: pq.ParquetFile, file: DataFile, names: Sequence[str]) -> dict[str, str]:
         """Return the names under which the file may hold these columns."""
@@ -167,27 +187,30 @@ class StoredReader(Reader):
     Columns go by physical names, and those that the file lacks are left out.
     """
 
-    def _read(self, source: pq.ParquetFile, group: int, file: DataFile, columns: Sequence[str] | None) -> pa.Table:
-        paths = enumerate(source.reader.column_paths)
-        leaves = [number for number, path in paths if columns is None or path[0] in columns]
-        stored = source.reader.read_row_group(group, column_indices=leaves, use_threads=False)
+    def _stored_names(self, source: pq.ParquetFile, file: DataFile, columns: Sequence[str] | None) -> Container[str]:
+        return {path[0] for path in source.reader.column_paths} if columns is None else columns
+
+    def _columns(
+        self, source: pq.ParquetFile, stored: pa.Table, size: int, file: DataFile, columns: Sequence[str] | None
+    ) -> _Columns:
         found = {name: casts.storable(stored[name]) for name in stored.column_names}
-        size = source.metadata.row_group(group).num_rows
         for name in self.snapshot.metadata.partition_columns:
             if columns is None or self._physical[name] in columns:
                 found[self._physical[name]] = self._column(name, found.get(self._physical[name]), size, file, None)
-        return pa.table(found) if found else pa.table({"": pa.nulls(size)}).select([])
+        return found
 
 
-def _row_groups(source: pq.ParquetFile, numbers: RowNumbers) -> Iterator[tuple[int, int, RowNumbers]]:
-    """Each row group's number and size, and those of `numbers` that lie in it, counted from its start."""
+def _row_groups(source: pq.ParquetFile, numbers: RowNumbers) -> Iterator[_RowGroup]:
     start = 0
     for group in range(source.num_row_groups):
-        liveness.tick()
         size = source.metadata.row_group(group).num_rows
         first, last = np.searchsorted(numbers, (start, start + size))
-        yield group, size, numbers[first:last] - start
+        yield _RowGroup(group, start, size, numbers[first:last] - start)
         start += size
+
+
+def _unless_all_named(wanted: Callable[[pq.RowGroupMetaData], bool]) -> _GroupFilter:
+    return lambda group, metadata: len(group.named) < group.size and wanted(metadata)
 
 
 def _array_literals(lists: pa.ListArray) -> pa.Array:

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +15,7 @@ from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.actions import DataFile
 from tailrace.errors import DamagedData, TailraceError
 from tailrace.sql.engine.pruning import Pruner, columns_of
+from tailrace.storage.read_ahead import read_ahead
 
 ROW_ID = "tailrace row id"
 ROW_BITS = 32
@@ -69,8 +71,10 @@ class TableScan(Scan):
             return
         tested = columns_of(condition, self.schema)
         pruner = Pruner(self._reader, condition, tested)
-        for file in filter(pruner.wants_file, self._reader.snapshot.files.values()):
-            yield from self._reader.live_rows(file, list({*names, *tested}), partial(pruner.wants_row_group, file))
+        files = filter(pruner.wants_file, self._reader.snapshot.files.values())
+        columns = list({*names, *tested})
+        reads = (self._reader.live_rows(file, columns, partial(pruner.wants_row_group, file)) for file in files)
+        yield from read_ahead(self._reader.table.storage, reads)
 
 
 class NumberedScan(Scan):
@@ -86,11 +90,14 @@ class NumberedScan(Scan):
         prunes = condition is not None and ROW_ID not in tested
         pruner = Pruner(self._reader, condition, tested) if prunes else None
         columns = list({*names, *tested} - {ROW_ID})
-        for place, file in enumerate(self._reader.snapshot.files.values()):
+
+        def read(place: int, file: DataFile) -> Iterator[pa.Table]:
             if pruner is None or pruner.wants_file(file):
                 wanted = partial(pruner.wants_row_group, file) if pruner else lambda _: True
                 for numbers, rows in self._reader.numbered_rows(file, columns, wanted):
                     yield pa.table({**{name: rows[name] for name in columns}, ROW_ID: numbers + (place << ROW_BITS)})
+
+        return read_ahead(self._reader.table.storage, starmap(read, enumerate(self._reader.snapshot.files.values())))
 
 
 class FeedScan(Scan):

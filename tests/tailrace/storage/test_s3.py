@@ -187,29 +187,15 @@ def test_the_config_wins_over_the_environment(bucket, servers, monkeypatch):
     assert storage_of(bucket).get("file") == storage_of(temporary, security_token=token).get("file") == b"content"
 
 
-def wide_file(storage, key):
-    numbers = np.random.default_rng(1).integers(0, 2**62, (40, 30_000))
-    rows = pa.table({f"c{place}": column for place, column in enumerate(numbers)})
-    storage.put("file", parquet.encode(rows, "file", key, with_statistics=True))
-    return rows
-
-
-def test_parquet_takes_few_requests(storage, proxy):
-    key = Key.generate()
-    rows = wide_file(storage, key)
-    for columns, most in ((rows.column_names, 4), (["c7"], 2)):
-        proxy.requests.clear()
-        with parquet.opened(storage, "file", key) as source:
-            assert source.read(columns, use_threads=False) == rows.select(columns)
-        assert len(proxy.requests) <= most
-
-
 @pytest.mark.parametrize("key", [None, Key.generate()], ids=["clear", "encrypted"])
 def test_an_outage_in_the_middle_of_a_file_is_not_damage(storage, proxy, key):
-    wide_file(storage, key)
-    proxy.faults += [PASSES, (False, 400)]
-    with pytest.raises(StorageError), parquet.opened(storage, "file", key) as source:
-        source.read_row_group(0, use_threads=False)
+    numbers = np.random.default_rng(1).integers(0, 2**62, 300_000)
+    content = parquet.encode(pa.table({"n": numbers}), "file", key, with_statistics=True)
+    storage.put("file", content)
+    for size in (0, content.size):
+        proxy.faults += [PASSES, (False, 400)]
+        with pytest.raises(StorageError), parquet.opened(storage, "file", key, size) as source:
+            list(source.row_groups([0], [0]))
 
 
 def test_changes_by_url_needs_no_config(tmp_path, bucket, catalog, monkeypatch):

@@ -40,6 +40,9 @@ def test_ranges_of_a_large_file(storage):
             assert file.read_at(count, start) == content[start : start + count]
         file.seek(0)
         assert file.read() == content
+    ranges = [(2**20, 2**21), (5, 9), (9, 20), (len(content) - 2, len(content) + 7)]
+    assert list(map(bytes, storage.get_ranges("large", ranges))) == [content[start:end] for start, end in ranges]
+    assert list(map(bytes, storage.get_ranges("large", [(2**30, 2**30 + 1)]))) == [b""]
 
 
 def test_what_is_not_there(storage):
