@@ -136,7 +136,7 @@ def _leave_messages(product: Product, database: Database, broker: Kafka) -> dict
     writes = ("INSERT INTO {} (id, name) VALUES (4, 'four')", "DELETE FROM {} WHERE id = 2")
     database.execute("BEGIN", *(write.format(name) for name in database.tables() for write in writes), "COMMIT")
     with Warehouse(load_config(product.config)) as warehouse:
-        generation = GenerationRecord(warehouse.storage, "shop").current()
+        generation = GenerationRecord(warehouse.catalog, "shop").current()
         key = warehouse.message_key
         assert generation
         cursor = generation.cursor_at(SourceProgress(warehouse.catalog, "shop").checkpoint())

@@ -38,8 +38,8 @@ def in_order(
             yield oldest()
 
 
-def for_each(work: Callable[[Item], object], items: Iterable[Item]) -> None:
+def for_each(work: Callable[[Item], object], items: Iterable[Item], threads: int = STORAGE_THREADS) -> None:
     """Do work on storage for each item, side by side. The first error is raised once no work is under way."""
-    with contextlib.closing(in_order(work, items, STORAGE_THREADS)) as outcomes:
+    with contextlib.closing(in_order(work, items, threads)) as outcomes:
         for _, outcome in outcomes:
             outcome.result()

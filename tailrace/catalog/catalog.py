@@ -15,8 +15,10 @@ import sqlalchemy as sa
 from tailrace.base.phrases import Phrase
 from tailrace.base.stored_names import from_stored, stored_as, to_stored
 from tailrace.base.thread_pools import for_each
+from tailrace.catalog.change_counters import TABLE_LIST, count_change
 from tailrace.catalog.database import CatalogDatabase
 from tailrace.catalog.schema.contents import DATABASES, TABLES
+from tailrace.catalog.schema.notices import COMMIT_NOTICES
 from tailrace.catalog.schema.pipelines import HELD_VERSIONS
 from tailrace.catalog.schema.sinks import SINK_TABLES
 from tailrace.catalog.table_manifest import write_table_manifest
@@ -134,6 +136,7 @@ class Catalog:
             except sa.exc.IntegrityError:
                 names = " or ".join(entry.full_name for entry in entries)
                 raise NameTaken(f"There is already a table {names}.", "Choose another name.") from None
+            count_change(connection, TABLE_LIST)
             for_each(lambda entry: write_table_manifest(self.storage.child(entry.folder), to_stored(entry)), entries)
 
     def swap_table(self, old: TableEntry, new: TableEntry) -> bool:
@@ -147,7 +150,9 @@ class Catalog:
         with self.transaction() as connection:
             connection.execute(SINK_TABLES.delete().filter_by(table_id=entry.id))
             connection.execute(HELD_VERSIONS.delete().filter_by(table_id=entry.id))
+            connection.execute(COMMIT_NOTICES.delete().filter_by(table_id=entry.id))
             connection.execute(TABLES.delete().filter_by(id=entry.id))
+            count_change(connection, TABLE_LIST)
 
     def update_table(self, entry: TableEntry) -> None:
         self._write(entry, TABLES.update().filter_by(id=entry.id))
@@ -163,6 +168,7 @@ class Catalog:
                     return False
             except sa.exc.IntegrityError:
                 raise NameTaken(f"There is already a table {entry.full_name}.", "Choose another name.") from None
+            count_change(connection, TABLE_LIST)
             if entry.dropped_at is None:
                 write_table_manifest(self.storage.child(entry.folder), to_stored(entry))
                 return True
@@ -183,6 +189,7 @@ def insert_recovered(connection: sa.Connection, entry: TableEntry) -> None:
     if entry.dropped_at is None:
         _ensure_database(connection, entry.database)
     connection.execute(TABLES.insert().values(to_stored(entry)))
+    count_change(connection, TABLE_LIST)
 
 
 def _ensure_database(connection: sa.Connection, name: str) -> None:

@@ -13,6 +13,7 @@ from tailrace.crypto.keys import Key, create_table_key, load_table_key
 from tailrace.delta.log import commit_times
 from tailrace.delta.log.actions import DeletionVector, Metadata, now_in_milliseconds
 from tailrace.delta.log.commit_info import Operation
+from tailrace.delta.log.entry_writer import Notices
 from tailrace.delta.log.features import protocol_for
 from tailrace.delta.log.layout import Layout
 from tailrace.delta.log.log import Log
@@ -24,10 +25,10 @@ ENCRYPTION_PROPERTY = "tailrace.encryption.version"
 
 
 class DeltaTable:
-    def __init__(self, storage: Storage, master_key: Callable[[], Key]) -> None:
+    def __init__(self, storage: Storage, master_key: Callable[[], Key], notices: Notices | None = None) -> None:
         """`master_key` is called only for an encrypted table."""
         self.storage = storage
-        self.log = Log(storage, lambda: self._key)
+        self.log = Log(storage, lambda: self._key, notices)
         self._master_key = master_key
         self.retained_schemas = RetainedSchemas(self.log)
         self.last_vectors: Mapping[DeletionVector, BitMap64] = {}

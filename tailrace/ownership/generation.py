@@ -4,17 +4,21 @@ A generation is an unbroken run of frames that begins at a state of the warehous
 it. The capture then begins another from what the tables hold, and all that Kafka has of the old one is void.
 """
 
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tailrace.base import formats
 from tailrace.base.stored_names import from_stored, stored_as, to_stored
+from tailrace.base.timers import Deadline
+from tailrace.catalog.catalog import Catalog
+from tailrace.catalog.change_counters import count_change, read_counters
 from tailrace.catalog.source_progress import SourceCheckpoint
 from tailrace.catalog.table_manifest import OWN_FOLDER
 from tailrace.errors import Retry, TailraceError
-from tailrace.storage.base import Storage
 
 GENERATIONS_FOLDER = f"{OWN_FOLDER}/kafka"
+_MAX_POLL_SECONDS = 600
 
 
 class GenerationEnded(TailraceError):
@@ -56,9 +60,32 @@ class StreamGeneration:
 
 
 class GenerationRecord:
-    def __init__(self, storage: Storage, source: str) -> None:
-        self._storage = storage
+    def __init__(self, catalog: Catalog, source: str) -> None:
+        self._catalog = catalog
+        self._storage = catalog.storage
         self._path = f"{GENERATIONS_FOLDER}/{source}.json"
+        self._counter = f"generation/{source}"
+        self._count: int | None = None
+        self._changed_at = 0.0
+        self._next_read = Deadline(0)
+        self._last_read: StreamGeneration | None = None
+
+    def poll(self) -> StreamGeneration | None:
+        """The same as `current`, for a loop. On object storage it reads the record less and less often.
+
+        A counter in the catalog rises before and after each change, and starts the reads afresh. So a change is soon
+        seen even if its process crashes halfway.
+        """
+        if not self._storage.is_remote:
+            return self.current()
+        count = read_counters(self._catalog.database)[self._counter]
+        if count != self._count:
+            self._changed_at = time.monotonic()
+        if count != self._count or self._next_read.has_passed:
+            self._last_read = self.current()
+            self._count = count
+            self._next_read = Deadline(min(max(time.monotonic() - self._changed_at, 1), _MAX_POLL_SECONDS))
+        return self._last_read
 
     def current(self) -> StreamGeneration | None:
         try:
@@ -71,7 +98,16 @@ class GenerationRecord:
         )
 
     def begin(self, generation: StreamGeneration) -> None:
+        self._count_change()
         self._storage.put(self._path, formats.KAFKA_GENERATION.dump(lineage=to_stored(generation)))
+        self._count_change()
 
     def end(self) -> None:
+        self._count_change()
         self._storage.delete(self._path)
+        self._count_change()
+
+    def _count_change(self) -> None:
+        if self._storage.is_remote:
+            with self._catalog.transaction() as connection:
+                count_change(connection, self._counter)

@@ -58,7 +58,7 @@ class Compactor:
                 tasks.checkpoint(table, snapshot, self._check_cancelled, _MAX_CHECKPOINTED_COMMITS)
             # The writer may not have seen the last compaction yet.
             if tasks.due_for_compaction(config, snapshot):
-                snapshot = table.log.refresh(snapshot)
+                snapshot = table.log.presumed_latest() or table.log.refresh(snapshot)
             if groups := tasks.due_for_compaction(config, snapshot):
                 require_listed = partial(self._require_listed, table)
                 done = tasks.compact(table, snapshot, groups, require_listed, self._check_cancelled)

@@ -8,11 +8,14 @@ and logs still use the word "round" for a pass. Everywhere else, a round is a gr
 """
 
 import math
+import sys
+import threading
 import time
 from collections.abc import Container
 from dataclasses import replace
 from functools import partial
 
+from tailrace.base.thread_pools import for_each
 from tailrace.base.timers import Deadline
 from tailrace.catalog.catalog import TableEntry, TableKind
 from tailrace.catalog.table_manifest import OWN_FOLDER
@@ -26,14 +29,20 @@ from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import CancelCheck
 from tailrace.ownership.leases import upkeep_lease
 from tailrace.upkeep import repairs, tasks
+from tailrace.upkeep.idle_sweep import after_listing
 from tailrace.upkeep.policy import Policy
 from tailrace.upkeep.schedule import LastRun, Schedule
+from tailrace.warehouse.commit_notices import ABANDONED_SECONDS, Notice
 from tailrace.warehouse.warehouse import Warehouse
 
 _VACUUMS_PER_RETENTION = 7
 _MAX_VACUUM_PAUSE_SECONDS = 2 * 3600
 """These bound how long files outlive their retention."""
 _RETRY_INTERVALS = 10
+_REMOTE_THREADS = 8
+"""A vacuum reads each expired commit, so on object storage one table at a time would fall behind the writers."""
+_NEVER = sys.float_info.max
+"""JSON has no infinity."""
 _WAREHOUSE = "warehouse"
 """The schedule's key for the files that belong to no table."""
 
@@ -51,39 +60,72 @@ class MaintenancePass:
         self._beside_writers = beside_writers
         self._config = warehouse.config.upkeep
         self._deadline = Deadline(seconds)
+        self._notices: dict[str, Notice] = {}
+        self._current: dict[str, Notice] = {}
+        """The notices that name their table's latest version."""
+        self._compacting = threading.Lock()
+        """One compaction at a time bounds the memory of a pass."""
 
-    def run(self) -> None:
+    def run(self, last_runs: dict[str, LastRun] | None = None) -> None:
+        """`last_runs` keeps the schedule between a daemon's passes, so that one with nothing due makes no request."""
+        last_runs = {} if last_runs is None else last_runs
         with tasks.attempting("round", "the warehouse"):
             entries = self._warehouse.catalog.tables()
-            last_runs = Schedule(self._warehouse).last_runs
-            if not (due := [entry for entry in entries if self._is_due(entry, last_runs.get(entry.id, LastRun()))]):
+            self._notices = self._warehouse.notices.read()
+            self._current = self._warehouse.notices.current(entries)
+            if last_runs and not self._due_among(entries, last_runs):
+                return
+            last_runs |= Schedule(self._warehouse).last_runs  # Another process may have done the work.
+            if not (due := self._due_among(entries, last_runs)):
                 return
             with upkeep_lease(self._warehouse.catalog).try_lock() as acquired:
                 if acquired:
-                    self._maintain_all(due, {_WAREHOUSE, *(entry.id for entry in entries)})
+                    last_runs |= self._maintain_all(due, {_WAREHOUSE, *(entry.id for entry in entries)})
+
+    def _due_among(self, entries: list[TableEntry], last_runs: dict[str, LastRun]) -> list[TableEntry]:
+        return [entry for entry in entries if self._is_due(entry, last_runs.get(entry.id, LastRun()))]
 
     def _is_due(self, entry: TableEntry, last: LastRun) -> bool:
         self._check_cancelled()
-        if time.time() >= last.due_at or (last.version is not None and last.repaired < 0):
+        now = time.time()
+        if now >= last.due_at or (last.version is not None and last.repaired < 0):
             return True
-        if last.version is None or (self._beside_writers and entry.kind == TableKind.BINLOG):
+        if last.version is None:
             return False
+        notice = self._notices.get(entry.id)
+        if notice is None or (notice.has_open_claim and now - notice.claimed_at > ABANDONED_SECONDS):
+            return True  # The visit corrects the notice.
+        # The writer beside the pass compacts its tables, but does not come back to one that has gone idle.
+        if self._beside_writers and entry.kind == TableKind.BINLOG and now < (last.ran_at or 0) + ERASURE_SECONDS:
+            return False
+        if entry.id in self._current:
+            return self._current[entry.id].version != last.version
         return self._warehouse.open_table(entry).log.folder.has(commit_name(last.version + 1))
 
-    def _maintain_all(self, due: list[TableEntry], listed: set[str]) -> None:
+    def _maintain_all(self, due: list[TableEntry], listed: set[str]) -> dict[str, LastRun]:
         schedule = Schedule(self._warehouse)
         last_runs = {id_: last for id_, last in schedule.last_runs.items() if id_ in listed}
         schedule.last_runs = last_runs
-        try:
-            for entry in sorted(due, key=lambda entry: last_runs.get(entry.id, LastRun()).due_at):
-                self._check_cancelled()
-                if self._deadline.has_passed and time.time() < last_runs.get(entry.id, LastRun()).due_at:
-                    break
-                with tasks.attempting("round", entry.full_name, counts_success=False):
+
+        def visit(entry: TableEntry) -> None:
+            self._check_cancelled()
+            last = last_runs.get(entry.id, LastRun())
+            if self._deadline.has_passed and time.time() < last.due_at:
+                return
+            is_unchanged = entry.id in self._current and self._current[entry.id].version == last.version
+            with tasks.attempting("round", entry.full_name, counts_success=False):
+                if is_unchanged and (swept := after_listing(self._warehouse, entry, last)):
+                    last_runs[entry.id] = swept
+                else:
                     self._maintain(entry, last_runs)
+
+        ordered = sorted(due, key=lambda entry: last_runs.get(entry.id, LastRun()).due_at)
+        try:
+            for_each(visit, ordered, _REMOTE_THREADS if self._warehouse.storage.is_remote else 1)
             self._delete_drafts(last_runs)
         finally:
             schedule.save()
+        return last_runs
 
     def _maintain(self, entry: TableEntry, last_runs: dict[str, LastRun]) -> None:
         now = time.time()
@@ -92,9 +134,11 @@ class MaintenancePass:
         last_runs[entry.id] = replace(last, version=None, due_at=retry_at)
         table = self._warehouse.open_table(entry)
         snapshot = table.log.snapshot()
+        self._warehouse.notices.of(entry.id).correct(self._notices.get(entry.id, Notice()), snapshot)
         is_busy = now - snapshot.timestamp / 1000 < self._config.interval
         tasks.checkpoint(table, snapshot, self._check_cancelled)
-        due_at = now + ERASURE_SECONDS  # A pass does not hear of the deletions that a writer beside it makes.
+        # A busy table's files are left to its writer below, so the pass must come back in case that has gone idle.
+        due_at = now + ERASURE_SECONDS if is_busy else math.inf
         if last.repaired != (restored := snapshot.applications.get(RESTORE_APPLICATION, 0)):
             if repaired := self._repaired(entry, table, snapshot):
                 snapshot = repaired
@@ -120,8 +164,19 @@ class MaintenancePass:
             if oldest_at is None:
                 return
             last = replace(last, vacuumed_at=now, swept_at=now if sweeps else last.swept_at, oldest_at=oldest_at)
-        due_at = min(due_at, *self._vacuum_and_sweep_times(entry, snapshot, last))
-        last_runs[entry.id] = replace(last, version=snapshot.version if last.repaired >= 0 else None, due_at=due_at)
+        vacuum_at, sweep_at = self._vacuum_and_sweep_times(entry, snapshot, last)
+        policy = Policy.of(self._config, entry.full_name, snapshot.metadata.properties)
+        # Once a vacuum has found every commit expired, and its history too, only a new commit gives it work.
+        kept = max(policy.retention, policy.log_retention if policy.log_retention < math.inf else 0)
+        is_spent = last.oldest_at >= last.vacuumed_at > snapshot.timestamp / 1000 + kept
+        work_at = min(due_at, math.inf if is_spent else vacuum_at, _NEVER)
+        last_runs[entry.id] = replace(
+            last,
+            version=snapshot.version if last.repaired >= 0 else None,
+            due_at=min(work_at, sweep_at),
+            work_at=work_at,
+            orphan_age=max(policy.retention, self._config.orphan_retention),
+        )
 
     def _erasure_lead(self, last: LastRun, now: float) -> float:
         """Return how many seconds early a `sync` must erase deleted rows, as nothing runs between two syncs.
@@ -183,7 +238,8 @@ class MaintenancePass:
         required: Container[str] = (),
     ) -> Snapshot | None:
         require_listed = partial(tasks.require_listed, self._warehouse, entry)
-        return tasks.compact(table, snapshot, groups, require_listed, self._check_cancelled, required)
+        with self._compacting:
+            return tasks.compact(table, snapshot, groups, require_listed, self._check_cancelled, required)
 
     def _delete_drafts(self, last_runs: dict[str, LastRun]) -> None:
         now = time.time()

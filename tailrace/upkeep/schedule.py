@@ -16,7 +16,17 @@ from tailrace.warehouse.warehouse import Warehouse
 _PATH = f"{OWN_FOLDER}/upkeep.json"
 
 
-@stored_as("version", "due_at", "vacuumed_at", "swept_at", "oldest_at", "repaired", ran_at="visited_at")
+@stored_as(
+    "version",
+    "due_at",
+    "vacuumed_at",
+    "swept_at",
+    "oldest_at",
+    "repaired",
+    "work_at",
+    "orphan_age",
+    ran_at="visited_at",
+)
 @dataclass(frozen=True)
 class LastRun:
     version: int | None = None
@@ -31,6 +41,10 @@ class LastRun:
     """No commit that has yet to expire is older."""
     repaired: int = -1
     """The version of its last RESTORE, or 0, when it was checked for repairs. A RESTORE brings back old files."""
+    work_at: float = 0.0
+    """When a task other than a sweep is due, if there is no new version."""
+    orphan_age: float = 0.0
+    """How old a file must be for a sweep to delete it."""
 
 
 class Schedule:
@@ -41,7 +55,7 @@ class Schedule:
         """The last run of each table, by table id."""
         with contextlib.suppress(FileNotFoundError, DamagedData, KeyError, TypeError, AttributeError):
             found = formats.UPKEEP_SCHEDULE.load(self._storage.get(_PATH), f"{self._storage.location}/{_PATH}")
-            changes = {} if found["settings"] == self._settings else {"due_at": 0.0}
+            changes = {} if found["settings"] == self._settings else {"due_at": 0.0, "work_at": 0.0}
             self.last_runs = {id_: from_stored(LastRun, last, **changes) for id_, last in found["visits"].items()}
 
     def save(self) -> None:

@@ -13,6 +13,7 @@ from tailrace.delta.log.layout import Layout
 from tailrace.delta.table import DeltaTable
 from tailrace.storage.base import KeysRefused
 from tailrace.warehouse.catalog_binding import bind, inspect_pair, open_database
+from tailrace.warehouse.commit_notices import CommitNotices
 from tailrace.warehouse.keyring import Keyring
 from tailrace.warehouse.manifest import PROBE_PATH, make_manifest, open_storage
 
@@ -26,6 +27,7 @@ class Warehouse:
         options = config.warehouse
         self.storage = open_storage(options.path, options.s3)
         self.catalog = Catalog(open_database(options), self.storage)
+        self.notices = CommitNotices(self.catalog)
         self.keyring = Keyring(self.storage, options.key_file)
         try:
             manifest = inspect_pair(options, self.storage, self.catalog.database)
@@ -57,7 +59,7 @@ class Warehouse:
         return self.keyring.message_key()
 
     def open_table(self, entry: TableEntry) -> DeltaTable:
-        return DeltaTable(self.storage.child(entry.folder), self.master_key)
+        return DeltaTable(self.storage.child(entry.folder), self.master_key, self.notices.of(entry.id))
 
     def create_table(
         self, database: str, name: str, kind: TableKind, layout: Layout, properties: Mapping[str, str]

@@ -50,7 +50,7 @@ def change_schema(rig: ChaosRig, source: str, kind: str = "add-column") -> None:
 def end_generation(rig: ChaosRig, source: str) -> None:
     """As a processor does that finds messages missing in Kafka."""
     rig.rereads.expect_any(f"{source}.*")
-    eventually(GenerationRecord(rig.auditor.warehouse.storage, source).end)
+    eventually(GenerationRecord(rig.auditor.warehouse.catalog, source).end)
 
 
 def let_flow(rig: ChaosRig, source: str) -> None:

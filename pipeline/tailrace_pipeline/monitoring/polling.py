@@ -17,6 +17,8 @@ from tailrace_pipeline.runtime.health import Component
 logger = logging.getLogger(__name__)
 
 _PAUSE_PER_SECOND_POLLED = 10
+_PAUSE_PER_CPU_SECOND = 300
+"""This keeps a poll of thousands of tables to a third of a percent of a core."""
 _MAX_PAUSE_SECONDS = 60.0
 _STANDBY_SECONDS = 0.5
 
@@ -45,7 +47,8 @@ class Gauge:
 class Poll:
     """Refreshes some gauges at an interval, while this process does its component's work.
 
-    A slow query is repeated less often. After a failure the last values stay, and their timestamps show their age.
+    A slow or costly query is repeated less often. After a failure the last values stay, and their timestamps show
+    their age.
     """
 
     def __init__(self, component: Component, subject: str, seconds: float, ask: Callable[[], Iterable[Sample]]) -> None:
@@ -64,14 +67,21 @@ class Poll:
         threading.Thread(target=self._run, args=[stop], name=f"poll of {self._subject}", daemon=True).start()
 
     def _run(self, stop: CancelScope) -> None:
+        last_cost = 0.0
         while not stop.is_set():
             if not self._component.is_owner:
                 self._samples = []
                 stop.wait(_STANDBY_SECONDS)
                 continue
             started = time.monotonic()
+            used = time.thread_time()
             self._refresh()
-            pause = (time.monotonic() - started) * _PAUSE_PER_SECOND_POLLED
+            cost = time.thread_time() - used
+            # One costly poll, such as the first, does not count.
+            pause = max(
+                (time.monotonic() - started) * _PAUSE_PER_SECOND_POLLED, min(cost, last_cost) * _PAUSE_PER_CPU_SECOND
+            )
+            last_cost = cost
             stop.wait(max(self._seconds, min(pause, _MAX_PAUSE_SECONDS)))
 
     def _refresh(self) -> None:

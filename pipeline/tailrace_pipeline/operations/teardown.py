@@ -31,7 +31,7 @@ def tear_down(config: Config, name: str) -> list[str]:
         if not acquired:
             raise TailraceError(f"Another process is mirroring {name}.", "Stop it first.")
         removed = source.teardown()
-        GenerationRecord(warehouse.storage, name).end()
+        GenerationRecord(warehouse.catalog, name).end()
         progress = SourceProgress(warehouse.catalog, name)
         states = TableStates(progress)
         for table in states.names():

@@ -89,10 +89,14 @@ def _goals(warehouse: Warehouse, name: str) -> tuple[dict[str, int], list[Tailra
     """Return the version at which each table's catch-up stops, by table id, and the errors of unreadable tables."""
     goals = {}
     errors = []
-    for assignment in Subscription(warehouse, name).assignments(SinkProgress(warehouse.catalog, name).read().positions):
+    assignments = Subscription(warehouse, name).assignments(SinkProgress(warehouse.catalog, name).read().positions)
+    notices = warehouse.notices.current(assignment.entry for assignment in assignments)
+    for assignment in assignments:
+        entry = assignment.entry
         try:
-            versions = warehouse.open_table(assignment.entry).log.versions()
-            goals[assignment.entry.id] = int(min(assignment.end, versions.stop))
+            notice = notices.get(entry.id)
+            stop = notice.version + 1 if notice else warehouse.open_table(entry).log.versions().stop
+            goals[entry.id] = int(min(assignment.end, stop))
         except TailraceError as error:
             errors.append(error)
     return goals, errors

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from tailrace.base.timers import Deadline
 from tailrace.catalog.catalog import TableEntry
@@ -12,50 +11,27 @@ from tailrace.catalog.sink_progress import Fault, SinkProgress
 from tailrace.delta.cdf.cursor import FeedPosition
 from tailrace.errors import TailraceError
 from tailrace.warehouse.warehouse import Warehouse
+from tailrace_pipeline.publish.commit_watcher import CommitWatcher
 from tailrace_pipeline.publish.delivery import Delivery
 from tailrace_pipeline.publish.feed_reader import FeedReader, ReadEnd
+from tailrace_pipeline.publish.read_schedule import ReadSchedule, SinkTable
 from tailrace_pipeline.publish.start_positions import awaits_snapshot, enrolment_positions, reading_position
-from tailrace_pipeline.publish.subscription import Assignment, FormerNameRange, Subscription
+from tailrace_pipeline.publish.subscription import FormerNameRange, Subscription
 from tailrace_sinks.feed.sink import SinkRefused
 
 logger = logging.getLogger(__name__)
 
 BLOCKED_SECONDS = 60.0
 """How often a blocked sink or table is tried again, so that a repair takes effect without a restart."""
-_IDLE_POLLS_PER_SECOND = 200
-_IDLE_POLLS_PER_SECOND_ON_S3 = 4
-_MAX_POLL_SECONDS = 5.0
 _DISCOVERY_SECONDS = 1.0
 _GATHERING_SECONDS = 0.5
 _MAX_OPEN_COMMITS = 3
 
 
-@dataclass
-class _Table:
-    assignment: Assignment
-    position: FeedPosition | None
-    """The position after all that was put into deliveries."""
-    reader: FeedReader | None = None
-    due_at: float = -math.inf
-    active_at: float = -math.inf
-    is_refused: bool = False
-    """Whether the destination has refused its next event."""
-
-    @property
-    def entry(self) -> TableEntry:
-        return self.assignment.entry
-
-    @property
-    def former_name(self) -> FormerNameRange | None:
-        """Return the table's unpublished versions under an earlier name, or None once they have been read."""
-        former = self.assignment.former_name
-        return former if former and (self.position or FeedPosition(0)).version < former.end else None
-
-
 class SinkTables:
     """Fills deliveries from the tables in rotation, so that no table's backlog starves another.
 
-    A table has two positions. `_Table.position` is after what was gathered, and `saved` is after what was delivered.
+    A table has two positions. `SinkTable.position` is after what was gathered, and `saved` is after what was delivered.
     When the destination refuses a table, the first falls back to the second, and the table is retried apart from the
     others.
     """
@@ -75,8 +51,11 @@ class SinkTables:
         self._told_drops = record.told_drops
         self._untold_drops: dict[TableEntry, float] = {}
         """The dropped tables that the sink has not been told of, each with the version that it must reach first."""
-        self._tables: dict[str, _Table] = {}
-        """By id, in the order in which they will be read."""
+        self._tables: dict[str, SinkTable] = {}
+        self._watcher = CommitWatcher(warehouse)
+        self._schedule = ReadSchedule(self._watcher, goals, self.faults)
+        self._discovered: int | None = None
+        """The watcher's `table_list` at the last discovery."""
         self._subscription = Subscription(warehouse, sink)
         self._next_discovery = Deadline(0)
 
@@ -85,10 +64,13 @@ class SinkTables:
 
     def gather(self, delivery: Delivery) -> None:
         """Fill an empty delivery. If this raises an error, the delivery is still valid."""
-        if self._next_discovery.has_passed:
+        self._schedule.wake_changed(self._tables)
+        if self._discovered != self._watcher.table_list and self._next_discovery.has_passed:
             self._discover()
         deadline = Deadline(_GATHERING_SECONDS)
-        refused = [table.former_name for table in self._tables.values() if table.is_refused and table.former_name]
+        refused = [
+            table.former_name for table in self._schedule.active.values() if table.is_refused and table.former_name
+        ]
         for table, stop_version in self._due_tables():
             try:
                 _require_no_predecessor(table, refused)
@@ -98,7 +80,7 @@ class SinkTables:
                 continue
             self._save_fault(table.entry, None)
             if end is ReadEnd.DELIVERY_FULL:
-                self._tables[table.entry.id] = self._tables.pop(table.entry.id)
+                self._schedule.active[table.entry.id] = self._schedule.active.pop(table.entry.id)
                 return
 
     def gather_retry(self, delivery: Delivery) -> None:
@@ -107,7 +89,7 @@ class SinkTables:
         It goes alone, so a new refusal delays no other.
         """
         now = time.monotonic()
-        if table := next((it for it in self._tables.values() if it.is_refused and it.due_at <= now), None):
+        if table := next((it for it in self._schedule.active.values() if it.is_refused and it.due_at <= now), None):
             try:
                 self._read(table, self._stop_version(table, self._former_names()), delivery, Deadline(0))
             except TailraceError as error:
@@ -140,7 +122,8 @@ class SinkTables:
         if ahead:
             self._save(ahead)
             self._tables = {}
-            self._next_discovery = Deadline(0)
+            self._schedule.active = {}
+            self._discover_soon()
         return bool(ahead)
 
     def due_drops(self) -> list[TableEntry]:
@@ -163,15 +146,25 @@ class SinkTables:
         wanted = (it for it in found.values() if it and (self._goals is None or it.entry.id in self._goals))
         owed = {it.entry.id: it for it in wanted if (self.saved.get(it.entry.id) or FeedPosition(0)).version < it.end}
         self._tables = {id_: table for id_, table in self._tables.items() if table.assignment == owed.get(id_)}
+        self._schedule.active = {id_: table for id_, table in self._schedule.active.items() if id_ in self._tables}
         for id_, assignment in owed.items():
             if id_ not in self._tables:
-                self._tables[id_] = _Table(assignment, self.saved.get(id_))
+                table = SinkTable(assignment, self.saved.get(id_))
+                self._tables[id_] = table
+                # On a local disk a look at the log costs little, and finds one that was put back from a backup.
+                if not (self._warehouse.storage.is_remote and self._schedule.is_idle(table)):
+                    self._schedule.active[id_] = table
+        self._discovered = self._watcher.table_list
         self._next_discovery = Deadline(_DISCOVERY_SECONDS)
 
-    def _due_tables(self) -> list[tuple[_Table, float]]:
+    def _discover_soon(self) -> None:
+        self._discovered = None
+        self._next_discovery = Deadline(0)
+
+    def _due_tables(self) -> list[tuple[SinkTable, float]]:
         """Return the tables to read now, each with the version at which it must stop."""
         now = time.monotonic()
-        due = [table for table in self._tables.values() if table.due_at <= now and not table.is_refused]
+        due = [table for table in self._schedule.active.values() if table.due_at <= now and not table.is_refused]
         # Tables alternate within large commits too, but only a few at a time, as each open commit takes memory.
         opened = [(table, table.reader) for table in due if table.reader and table.reader.holds_rows]
         if len(opened) >= _MAX_OPEN_COMMITS:
@@ -184,10 +177,10 @@ class SinkTables:
 
         Those of an unreadable table are left out, because it may never go on.
         """
-        tables = self._tables.items()
+        tables = self._schedule.active.items()
         return [it.former_name for id_, it in tables if it.former_name and (it.is_refused or id_ not in self.faults)]
 
-    def _stop_version(self, table: _Table, former_names: Sequence[FormerNameRange]) -> float:
+    def _stop_version(self, table: SinkTable, former_names: Sequence[FormerNameRange]) -> float:
         """Return the version before which the table must stop for now.
 
         Tables that had the same name one after another share a topic. So each waits until the earlier ones are
@@ -205,26 +198,27 @@ class SinkTables:
         snapshot_end = table.position.version + 1 if table.position and table.position.in_snapshot else 0
         return min(stop, max(self._goals[table.entry.id], snapshot_end))
 
-    def _read(self, table: _Table, stop_version: float, delivery: Delivery, deadline: Deadline) -> ReadEnd:
+    def _read(self, table: SinkTable, stop_version: float, delivery: Delivery, deadline: Deadline) -> ReadEnd:
         reader = table.reader or self._open_reader(table)
         table.reader = reader
+        noticed = self._watcher.notice_of(table.entry.id).version
+        # Looking for a commit beyond the notice would nearly always be a wasted request.
+        trusts_notice = self._warehouse.storage.is_remote and self._goals is None and reader.position.version <= noticed
         try:
-            end = reader.read_into(delivery, stop_version, deadline)
+            end = reader.read_into(
+                delivery, min(stop_version, noticed + 1) if trusts_notice else stop_version, deadline
+            )
         finally:
             if reader.position != table.position:
                 table.position = reader.position
                 delivery.positions[table.entry.id] = table.position
-                table.active_at = time.monotonic()
         if end is ReadEnd.RENAMED:
-            self._next_discovery = Deadline(0)
+            self._discover_soon()
         elif end is ReadEnd.CAUGHT_UP:
-            # A busy table is polled often, and the idle ones share a fixed number of polls.
-            rate = _IDLE_POLLS_PER_SECOND_ON_S3 if self._warehouse.config.warehouse.is_on_s3 else _IDLE_POLLS_PER_SECOND
-            now = time.monotonic()
-            table.due_at = now + min((now - table.active_at) / 20, len(self._tables) / rate, _MAX_POLL_SECONDS)
+            self._schedule.rest(table, stop_version)
         return end
 
-    def _open_reader(self, table: _Table) -> FeedReader:
+    def _open_reader(self, table: SinkTable) -> FeedReader:
         entry = table.entry
         delta = self._warehouse.open_table(entry)
         # A table that was not there at the sink's first run is published from its beginning.
@@ -242,9 +236,10 @@ class SinkTables:
     def _is_outdated(self, entry: TableEntry) -> bool:
         return not entry.dropped_at and entry not in self._warehouse.catalog.tables(entry.database)
 
-    def _set_aside(self, table: _Table, error: TailraceError) -> None:
+    def _set_aside(self, table: SinkTable, error: TailraceError) -> None:
         fault = Fault.of(error)
         table.reader = None
+        self._schedule.active[table.entry.id] = table
         table.due_at = time.monotonic() + (BLOCKED_SECONDS if fault.blocks else 1.0)
         if fault != self.faults.get(table.entry.id):
             logger.error("sink %s: cannot publish %s: %s", self._sink, table.entry.full_name, error)
@@ -263,7 +258,7 @@ class SinkTables:
             del self.faults[entry.id]
 
 
-def _require_no_predecessor(table: _Table, refused: Sequence[FormerNameRange]) -> None:
+def _require_no_predecessor(table: SinkTable, refused: Sequence[FormerNameRange]) -> None:
     """Raise an error if the table's events would overtake those of a refused table that had its name earlier."""
     own = table.former_name
     for other in refused:

@@ -2,6 +2,8 @@
 
 import contextlib
 
+from tailrace.base.thread_pools import for_each
+from tailrace.catalog.catalog import TableEntry
 from tailrace.config.sinks import Start
 from tailrace.delta.cdf.cursor import FeedPosition, starting_position
 from tailrace.delta.log.log import Log
@@ -14,9 +16,10 @@ from tailrace_pipeline.publish.subscription import Subscription
 def enrolment_positions(warehouse: Warehouse, sink: str) -> dict[str, FeedPosition | None]:
     """Return the first position of each table that matches at the sink's first run, or None if it is unreadable."""
     start = warehouse.config.sinks[sink].start
-    positions: dict[str, FeedPosition | None] = {}
-    for entry in (assignment.entry for assignment in Subscription(warehouse, sink).assignments({})):
-        positions[entry.id] = None
+    entries = [assignment.entry for assignment in Subscription(warehouse, sink).assignments({})]
+    positions: dict[str, FeedPosition | None] = dict.fromkeys(entry.id for entry in entries)
+
+    def find(entry: TableEntry) -> None:
         with contextlib.suppress(TailraceError):  # It is reported when the table is first read.
             log = warehouse.open_table(entry).log
             if entry.dropped_at:
@@ -24,6 +27,8 @@ def enrolment_positions(warehouse: Warehouse, sink: str) -> dict[str, FeedPositi
                 positions[entry.id] = FeedPosition(log.versions().stop, in_snapshot=start in ("earliest", "snapshot"))
             else:
                 positions[entry.id] = reading_position(log, None, start)
+
+    for_each(find, entries)
     return positions
 
 

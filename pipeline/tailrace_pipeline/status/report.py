@@ -92,7 +92,12 @@ def _rows_of(warehouse: Warehouse, source: str) -> Iterator[dict[str, Any]]:
         yield {"source": source} | _columns_of(found.own)
     sizes: dict[str, dict[str, int]] = {}
     found_in_logs: dict[str, Phase] = {}
+    notices = warehouse.notices.current(found.entries.values(), may_lag=True)
     for name in found.tables().keys() & found.entries.keys():
+        notice = notices.get(found.entries[name].id)
+        if notice and notice.row_count is not None and not notice.is_paused:
+            sizes[name] = {"rows": notice.row_count, "version": notice.version}
+            continue
         try:
             snapshot = warehouse.open_table(found.entries[name]).log.snapshot()
             sizes[name] = {"rows": snapshot.row_count, "version": snapshot.version}

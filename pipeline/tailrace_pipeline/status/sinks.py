@@ -11,6 +11,7 @@ from tailrace.delta.cdf.cursor import FeedPosition
 from tailrace.delta.log.log import Log
 from tailrace.errors import TailraceError
 from tailrace.stream.lifecycle import State
+from tailrace.warehouse.commit_notices import Notice
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.publish.subscription import Assignment, Subscription
 
@@ -29,17 +30,17 @@ def sink_rows(warehouse: Warehouse, sink: str) -> Iterator[dict[str, Any]]:
     lag_versions = 0
     lag_seconds = 0.0
     troubled = []
+    notices = warehouse.notices.current((assignment.entry for assignment in assignments), may_lag=True)
     for assignment in assignments:
         entry = assignment.entry
         fault = record.table_faults.get(entry.id)
         position = record.positions.get(entry.id)
         try:
-            log = warehouse.open_table(entry).log
             if not record.enrolled and isinstance(config.start, int):
                 position = FeedPosition(config.start)
-            if missing := _missing_versions(log, assignment, position):
-                lag_versions += len(missing)
-                lag_seconds = max(lag_seconds, time.time() - log.commit(missing[0]).timestamp / 1000)
+            count, since = _lag_of(warehouse, assignment, position, notices.get(entry.id))
+            lag_versions += count
+            lag_seconds = max(lag_seconds, time.time() - since if count else 0)
         except TailraceError as error:
             fault = fault or Fault.of(error)
         if fault:
@@ -58,6 +59,21 @@ def sink_rows(warehouse: Warehouse, sink: str) -> Iterator[dict[str, Any]]:
         row |= {column: troubled[0][column] for column in ("state", "reason", "remedy")}
     yield row | paused
     yield from troubled
+
+
+def _lag_of(
+    warehouse: Warehouse, assignment: Assignment, position: FeedPosition | None, notice: Notice | None
+) -> tuple[int, float]:
+    """Return how many versions the sink lacks, and the time of the first. For one or none, the notice says it all."""
+    if notice and position and not position.in_snapshot:
+        missing = range(position.version, int(min(assignment.end, notice.version + 1)))
+        if position.version >= notice.version:
+            return len(missing), notice.committed_at / 1000
+        log = warehouse.open_table(assignment.entry).log
+    else:
+        log = warehouse.open_table(assignment.entry).log
+        missing = _missing_versions(log, assignment, position)
+    return len(missing), log.commit(missing[0]).timestamp / 1000 if missing else 0
 
 
 def _missing_versions(log: Log, assignment: Assignment, position: FeedPosition | None) -> range:

@@ -30,7 +30,7 @@ def _mirror(task: SourceTask, mode: RunMode, stop: CancelScope) -> None:
 
     def open_transport() -> LocalTransport:
         # The tables now move on without Kafka, so any messages left there from an earlier run no longer fit them.
-        GenerationRecord(warehouse.storage, task.name).end()
+        GenerationRecord(warehouse.catalog, task.name).end()
         task.progress.save_processor_fault(None)
         # If a lease can be lost, as with a Postgres catalog, its last holder may still be writing.
         return LocalTransport(Mirror(warehouse, task.name, may_have_zombie=warehouse.catalog.database.can_lose_locks))

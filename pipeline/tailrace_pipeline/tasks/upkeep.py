@@ -10,6 +10,7 @@ from tailrace.base.cancellation import CancelScope
 from tailrace.base.timers import Deadline
 from tailrace.upkeep.compactor import Compactor
 from tailrace.upkeep.maintenance_pass import MaintenancePass
+from tailrace.upkeep.schedule import LastRun
 from tailrace.upkeep.tasks import Stopped, attempting
 from tailrace.warehouse.table_moves import purge_expired
 from tailrace.warehouse.warehouse import Warehouse
@@ -39,10 +40,11 @@ class Upkeep:
             compactor = Compactor(warehouse, self.check_cancelled)
             self._listening.enter_context(compactor.listening())
             self._repeat("compaction", 0, lambda: compactor.compact_next(_POLL_SECONDS))
+            last_runs: dict[str, LastRun] = {}
             self._repeat(
                 "round",  # This is what the metrics and logs call a maintenance pass.
                 config.upkeep.interval,
-                lambda: MaintenancePass(warehouse, self.check_cancelled, beside_writers=True).run(),
+                lambda: MaintenancePass(warehouse, self.check_cancelled, beside_writers=True).run(last_runs),
             )
         self._repeat(
             "purge", min(config.warehouse.keep_dropped, config.upkeep.interval), lambda: purge_expired(warehouse)

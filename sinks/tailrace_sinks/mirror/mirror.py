@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.base.failpoints import failpoint
+from tailrace.base.thread_pools import STORAGE_THREADS, in_order
 from tailrace.catalog.source_progress import SourceCheckpoint
 from tailrace.ownership.fencing import take_apply_token
 from tailrace.stream.lifecycle import InIncrementalSnapshot
@@ -76,6 +77,8 @@ class Mirror:
         self._snapshots = SnapshotHandler(tables, self._cascades)
         self._transactions = Transactions(tables, self._cascades, self._snapshots)
         self._timer = CommitTimer()
+        self._unchecked: dict[str, TableWriter] = {}
+        """The tables that have committed since their log was last checked for a loss."""
         # The stream may hold tables that this process's config does not select yet, or any more.
         in_stream = tables.states.names()
         for name in in_stream:  # Retry blocked tables, because a restart often follows their repair.
@@ -150,6 +153,7 @@ class Mirror:
             ordered = {name for stage in stages for name in stage}
             for stage in (*stages, [name for name in self._set.tables if name not in ordered]):
                 self._commit_tables(stage, position, timestamp)
+            self._check_logs()
             self._transactions.note_committed()
             versions = {name: table.snapshot.version for name, table in self._set.tables.items()}
             self._reached = replace(self._reached, versions=versions, point=self._rounds.conclude(position, timestamp))
@@ -179,6 +183,8 @@ class Mirror:
             with self._set.isolating_errors(table.name):
                 outcome()
                 self._snapshots.save_progress(table)
+                if table.table.log.entries.has_unchecked:
+                    self._unchecked[table.name] = table
 
         changed = []
         for table in filter(None, map(self._set.applying, names)):
@@ -187,6 +193,15 @@ class Mirror:
             else:
                 conclude(table, partial(commit, table))
         commit_side_by_side(changed, commit, conclude, deletion_vectors=deletion_vectors)
+
+    def _check_logs(self) -> None:
+        """Find a lost log even if its table has gone idle."""
+        current = [table for name, table in self._unchecked.items() if self._set.applying(name) is table]
+        due = [table for table in current if table.table.log.entries.is_check_due]
+        for table, outcome in in_order(lambda table: table.table.log.entries.check(), due, STORAGE_THREADS):
+            with self._set.isolating_errors(table.name):
+                outcome.result()
+        self._unchecked = {table.name: table for table in current if table.table.log.entries.has_unchecked}
 
     def _dispatch(self, message: Message, reached: SourceCheckpoint) -> None:
         match message:

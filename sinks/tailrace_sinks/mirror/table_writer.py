@@ -216,7 +216,7 @@ class TableWriter:
                     self._commit(merge, position, timestamp)
 
         with COMMIT_SECONDS.labels(source=(self.snapshot.metadata.name or "").partition(".")[0]).time():
-            retry_after_compaction(self.table, self.catch_up, attempt)
+            retry_after_compaction(self.table, self.catch_up, attempt, self.snapshot)
         announce(self.table, self.snapshot)
 
     def _begin(self, *, deletion_vectors: bool) -> tuple[Transaction, Merge]:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from tailrace.catalog.schema import accounts, contents, pipelines, sinks  # noqa: F401 - each adds to the schema
+from tailrace.catalog.schema import accounts, contents, notices, pipelines, sinks  # noqa: F401 - each adds to the schema
 
 
 def create_schema(connection: sa.Connection) -> None:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tailrace.delta.log.log import Commit, Log
 
 FEW_TOMBSTONES = 1000
+_NO_CHECKPOINT = Pointer(0, 0)
 _FEW_COMMITS = 5 * CHECKPOINT_INTERVAL
 _ACTIONS_PER_COMMIT = 2000
 """Upkeep waits one commit for each so many actions of the last checkpoint, which bounds the cost per commit."""
@@ -40,8 +41,12 @@ class CheckpointWriter:
         self._folder = log.folder
         self._removes: dict[int, Removals] = {}
         """The removals of this object's commits since its last checkpoint, so that those need not be read back."""
-        self.is_behind = False
+        self._left_to_upkeep: Snapshot | None = None
+
+    @property
+    def is_behind(self) -> bool:
         """Whether a commit through this object has left a checkpoint to upkeep that is now due."""
+        return self._left_to_upkeep is not None
 
     def after_commit(self, commit: "Commit", snapshot: Snapshot) -> None:
         version = snapshot.version
@@ -49,24 +54,27 @@ class CheckpointWriter:
         self._removes = recent | {version: _removals_of(commit)}
         if not version or version % CHECKPOINT_INTERVAL:
             return
-        pointer = self._folder.pointer() or Pointer(0, 0)
+        pointer = self._folder.pointer() or _NO_CHECKPOINT
         is_cheap = pointer.size - len(snapshot.files) - len(snapshot.applications) <= FEW_TOMBSTONES
         if is_cheap and version - pointer.version <= _FEW_COMMITS:
             try:
-                if self.write(snapshot, max_commits=_FEW_COMMITS):
+                if self.write(snapshot, max_commits=_FEW_COMMITS, pointer=pointer):
                     return
             except (DamagedData, NotFound):  # An earlier file of the log is at fault, which upkeep will report.
                 pass
         self.write_summary(snapshot)
         self._folder.point_to_summary(version)
-        self.is_behind = _is_due(pointer, version)
+        if version - pointer.version >= _FEW_COMMITS and _is_due(pointer, version):
+            self._left_to_upkeep = snapshot
 
     def catch_up(self, latest: Snapshot, check_cancelled: Callable[[], None], max_commits: float) -> None:
         """Write the checkpoint that commits have left to upkeep, if it is due and needs at most `max_commits` read."""
-        self.is_behind = False
+        left = self._left_to_upkeep
+        self._left_to_upkeep = None
         version = latest.version - latest.version % CHECKPOINT_INTERVAL
-        if _is_due(self._folder.pointer() or Pointer(0, 0), version):
-            self.write(self._log.snapshot(version), check_cancelled, max_commits)
+        if _is_due(self._folder.pointer() or _NO_CHECKPOINT, version):
+            snapshot = left if left and left.version == version else self._log.snapshot(version)
+            self.write(snapshot, check_cancelled, max_commits)
 
     def write(
         self,
@@ -74,10 +82,14 @@ class CheckpointWriter:
         check_cancelled: Callable[[], None] = lambda: None,
         max_commits: float = float("inf"),
         retained_seconds: float | None = None,
+        pointer: Pointer | None = None,
     ) -> bool:
-        """Return False if it would have to read over `max_commits`. `retained_seconds` overrides the table's own."""
+        """Return False if it would have to read over `max_commits`. `retained_seconds` overrides the table's own.
+
+        `pointer` is what `_last_checkpoint` holds, if the caller has just read it.
+        """
         since = (time.time() - (retained_seconds or tombstone_seconds(snapshot.metadata))) * 1000
-        earlier, versions = self._sources(snapshot, since)
+        earlier, versions = self._sources(snapshot, since, pointer or self._folder.pointer())
         if len(versions) > max_commits:
             return False
         commits = self._removals_in(versions, check_cancelled)
@@ -90,7 +102,7 @@ class CheckpointWriter:
             ) from error
         self._log.put_signed(checkpoint_name(snapshot.version), content)
         failpoint("delta-checkpoint")
-        self._folder.point_to(Pointer(snapshot.version, size))
+        self._folder.point_to(Pointer(snapshot.version, size), pointer)
         return True
 
     def write_summary(self, snapshot: Snapshot) -> None:
@@ -101,12 +113,13 @@ class CheckpointWriter:
             check_cancelled()
             yield self._removes.get(version) or _removals_of(self._log.commit(version))
 
-    def _sources(self, snapshot: Snapshot, since: float) -> tuple[Iterable[pa.Array], range]:
+    def _sources(self, snapshot: Snapshot, since: float, pointer: Pointer | None) -> tuple[Iterable[pa.Array], range]:
         """Return the tombstones of an earlier checkpoint, and the versions whose commits hold the others."""
         stop = snapshot.version + 1
         if snapshot.timestamp < since:
             return [], range(0)
-        pointer = self._folder.pointer()
+        if pointer is _NO_CHECKPOINT:  # A clean-up would have left one, so the log begins at 0.
+            return [], range(stop)
         if pointer and pointer.version < stop and (found := self._tombstones_at(pointer.version)) is not None:
             return found, range(pointer.version + 1, stop)
         start = self._folder.start()

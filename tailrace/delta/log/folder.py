@@ -67,9 +67,12 @@ class LogFolder:
             with contextlib.suppress(OSError):
                 os.utime(f"{self.storage.location}/{commit_name(version)}", ns=(timestamp * 10**6,) * 2)
 
-    def point_to(self, pointer: Pointer) -> None:
-        """Set `_last_checkpoint`, unless it names a later version, as it may when upkeep writes a checkpoint."""
-        last = self.pointer()
+    def point_to(self, pointer: Pointer, last: Pointer | None = None) -> None:
+        """Set `_last_checkpoint`, unless it names a later version, as it may when upkeep writes a checkpoint.
+
+        `last` is what it holds, if the caller has just read it.
+        """
+        last = last or self.pointer()
         if not (last and last.version > pointer.version and self.has(checkpoint_name(last.version))):
             self.storage.put(_POINTER, json.dumps(pointer._asdict()).encode())
 

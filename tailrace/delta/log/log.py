@@ -19,6 +19,7 @@ from tailrace.delta.log.action_schemas import checked
 from tailrace.delta.log.actions import Action, Body
 from tailrace.delta.log.checkpoint_writer import CheckpointWriter
 from tailrace.delta.log.commit_info import COMMENT, ENGINE, OPTIMIZE, VACUUM
+from tailrace.delta.log.entry_writer import EntryWriter, Notices
 from tailrace.delta.log.features import IN_COMMIT_TIMESTAMPS_PROPERTY, require_readable
 from tailrace.delta.log.folder import (
     CHECKPOINT_INTERVAL,
@@ -44,11 +45,6 @@ logger = logging.getLogger(__name__)
 Parsed = TypeVar("Parsed")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-
-
-class CommitUnknown(StorageError):
-    kind = "commit_unknown"
-    remedy = "Look at the table's rows before you run the statement again. A mirror finds out by itself."
 
 
 @dataclass(frozen=True)
@@ -88,12 +84,15 @@ class Log:
     start again after a miss.
     """
 
-    def __init__(self, table: Storage, load_key: Callable[[], Key] | None = None) -> None:
+    def __init__(
+        self, table: Storage, load_key: Callable[[], Key] | None = None, notices: Notices | None = None
+    ) -> None:
         """`load_key` is called only for an encrypted table, whose log is signed."""
         self._signer = Signer(table, load_key)
         self.folder = LogFolder(table)
         self._storage = self.folder.storage
         self._location = table.location
+        self.entries = EntryWriter(table, self.folder, notices)
         self.checkpoints = CheckpointWriter(self)
 
     def versions(self) -> range:
@@ -109,7 +108,7 @@ class Log:
     def find_commit(self, version: int) -> Commit | None:
         name = commit_name(version)
         try:
-            lines = self._signer.verified(name, self._storage.get(name)).splitlines()
+            lines = self._signer.verified(name, self._storage.recall(name) or self._storage.get(name)).splitlines()
         except FileNotFoundError:
             return None
         with self._reporting_damage(name):
@@ -146,6 +145,13 @@ class Log:
         while commit := self.find_commit(snapshot.version + 1):
             snapshot = self.advance(snapshot, commit)
         return self.snapshot() if self.folder.start() > known else snapshot
+
+    def presumed_latest(self) -> Snapshot | None:
+        """Return the version that a writer may take for the latest without asking, if there is one.
+
+        On object storage that is the last one written through this object. If it is wrong, the next commit conflicts.
+        """
+        return self.entries.last_written if self._storage.is_remote else None
 
     def version_at(self, when: datetime) -> int:
         """Return the last version that was committed at or before a time, which is UTC if it has no zone."""
@@ -186,7 +192,7 @@ class Log:
         snapshot = self._replayed(Replay(previous), [commit])
         lines = (json.dumps({kind: body}, separators=(",", ":")) + "\n" for kind, body in actions)
         with _counted():
-            self._put_entry(commit.version, self._signer.signed(commit_name(commit.version), "".join(lines).encode()))
+            self.entries.put(snapshot, self._signer.signed(commit_name(commit.version), "".join(lines).encode()))
         if not snapshot.metadata.is_set(IN_COMMIT_TIMESTAMPS_PROPERTY):
             self.folder.set_file_time(commit.version, timestamp)
         failpoint("log-entry")
@@ -214,30 +220,6 @@ class Log:
             earliest = max(versions[0], self.snapshot().applications.get(FIRST_RETAINED_APPLICATION, 0))
             return NotFound(f"{cause}, which is past its retention.", how_far_back(earliest))
         return NotFound(f"{cause}.", f"Its log holds versions {versions[0]} to {versions[-1]}.")
-
-    def _put_entry(self, version: int, entry: bytes) -> None:
-        """Write the entry if no other writer has, or raise CommitConflict.
-
-        Put-if-absent also succeeds where a clean-up has deleted an old commit, as it would for a writer that was paused
-        for a long time. A clean-up records the log's new start before it deletes anything, so the start is checked
-        after the put.
-        """
-        name = commit_name(version)
-        lost = CommitConflict(f"Another writer committed version {version} of {self._location} first.")
-        if version and not self.folder.has(commit_name(version - 1)) and version <= self.versions().start:
-            raise lost
-        try:
-            # A request that was sent again after a lost answer finds its own first attempt.
-            if not self._storage.put_if_absent(name, entry) and self._storage.get(name) != entry:
-                raise lost
-            failpoint("log-entry-unchecked")
-            if version >= self.folder.start():
-                return
-            self._storage.delete(name)
-        except FileNotFoundError:
-            pass
-        # It may also have been a true commit, if this process was paused right after the put.
-        raise CommitUnknown(f"The log of {self._location} was cleaned up past version {version} while it was written.")
 
     def _likely_checkpoints(self, version: int | None) -> Iterator[tuple[Checkpoint, int]]:
         """Yield the checkpoints that Tailrace may have written for a version, each with the version to replay up to."""

@@ -40,7 +40,7 @@ def clean_up_log(
         history_archive.store(log, range(versions.start, start), now - log_retention, check_cancelled)
         # This also proves that the checkpoint can stand in for the commits.
         _write_checkpoint(log, _without_deleted_values(log.snapshot(start)), retention, check_cancelled)
-        log.folder.move_start(start)
+        log.entries.move_start(start)
         failpoint("log-start")
         for names in batches_of(list(names_of(range(versions.start, start))), check_cancelled):
             log.folder.storage.delete_all(names)

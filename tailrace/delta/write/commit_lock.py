@@ -70,6 +70,9 @@ def between_commits(
             return commit(table.log.refresh(known))
         raise _LostRace
 
+    if table.log.presumed_latest():  # The table's writer commits through the same object.
+        with _locked(table, check_cancelled), contextlib.suppress(CommitConflict):
+            return commit(max(known, table.log.presumed_latest() or known, key=lambda it: it.version))
     retry = retrying(_LostRace, first_pause=0.005, max_pause=_MAX_PAUSE_SECONDS, jitter=True, attempts=_MAX_ATTEMPTS)
     with contextlib.suppress(_LostRace):
         return retry(attempt)

@@ -13,7 +13,8 @@ from tailrace.base import failpoints
 from tailrace.catalog.sink_progress import SinkProgress
 from tailrace.delta.cdf.cursor import FeedCursor, FeedPosition
 from tailrace.delta.log.commit_info import Operation
-from tailrace.delta.log.log import CommitUnknown, Log
+from tailrace.delta.log.entry_writer import CommitUnknown
+from tailrace.delta.log.log import Log
 from tailrace.delta.log.retention import WriteOutlivedRetention, first_in_feed, first_retained_version
 from tailrace.delta.maintenance.vacuum import Vacuum, paths_of
 from tailrace.delta.write.commit_lock import commit_lock_of

@@ -101,6 +101,7 @@ def test_a_hung_round_is_a_stall_but_a_long_one_and_the_time_between_are_not(tmp
             time.sleep(0.01)
         hangs.set()
         freed.wait(120)
+        return {}
 
     monkeypatch.setattr(MaintenancePass, "_maintain_all", maintain_all)
     with running(rig.warehouse, health):

@@ -72,10 +72,11 @@ def _source(context: Context, name: str, rows: Sequence[Row], throughput: Throug
     own = [row for row in rows if row["source"] == name and not row["sink"]]
     entries = {entry.name: entry for entry in context.tables(name)}
     signals = latest_signals(warehouse, name)
+    notices = warehouse.notices.read()
     tables = []
     for row in sorted((row for row in own if row["table"]), key=lambda row: row["state"] != State.BLOCKED):
         entry = entries.get(row["table"]) if row["version"] is not None else None
-        chart = throughput.chart(entry, row["version"]) if entry else None
+        chart = throughput.chart(entry, row["version"], notices.get(entry.id)) if entry else None
         tables.append(TableView(row, chart, signals.get(row["table"])))
     config = warehouse.config.sources.get(name)
     return SourceView(
@@ -105,6 +106,11 @@ def _sink(context: Context, status: Row, rows: Sequence[Row], throughput: Throug
             return None
         status = status if all(rights) else status | {"reason": None, "remedy": None}
     positions = SinkProgress(warehouse.catalog, name).read().positions
-    charts = [throughput.chart(entry, at.version - 1) for entry in context.tables() if (at := positions.get(entry.id))]
+    notices = warehouse.notices.read()
+    charts = [
+        throughput.chart(entry, at.version - 1, notices.get(entry.id))
+        for entry in context.tables()
+        if (at := positions.get(entry.id))
+    ]
     troubled = [row for row in rows if row["sink"] == name and row["table"]]
     return SinkView(name, config.type, status, troubled, Chart.of_all(charts))

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tailrace.catalog.catalog import TableEntry
+from tailrace.delta.log.log import Log
 from tailrace.errors import TailraceError
+from tailrace.warehouse.commit_notices import Notice
 from tailrace.warehouse.warehouse import Warehouse
 
 BARS = 30
@@ -56,13 +58,21 @@ class Throughput:
         self._warehouse = warehouse
         self._known: dict[str, dict[int, tuple[float, int]]] = {}
 
-    def chart(self, entry: TableEntry, latest_version: int) -> Chart:
+    def chart(self, entry: TableEntry, latest_version: int, notice: Notice | None = None) -> Chart:
+        """With the table's notice, an idle table is not opened."""
+        if (
+            notice
+            and notice.version >= latest_version
+            and notice.committed_at / 1000 < time.time() - BARS * BAR_SECONDS
+        ):
+            return Chart([0] * BARS)
+        log = self._warehouse.open_table(entry).log
         known = self._known.get(entry.id, {})
         recent = {}
         bars = [0] * BARS
         first_bar = int(time.time() // BAR_SECONDS) - BARS + 1
         for version in range(latest_version, -1, -1)[:_MAX_COMMITS]:
-            if (found := known.get(version) or self._read(entry, version)) is None:
+            if (found := known.get(version) or self._read(log, version)) is None:
                 break
             timestamp, rows = found
             recent[version] = found
@@ -74,9 +84,9 @@ class Throughput:
         self._known[entry.id] = {version: it for version, it in known.items() if it[0] >= oldest} | recent
         return Chart(bars)
 
-    def _read(self, entry: TableEntry, version: int) -> tuple[float, int] | None:
+    def _read(self, log: Log, version: int) -> tuple[float, int] | None:
         try:
-            commit = self._warehouse.open_table(entry).log.commit(version)
+            commit = log.commit(version)
         except TailraceError:
             return None
         changes = row_changes(commit.info.get("operation"), commit.info.get("operationMetrics") or {})

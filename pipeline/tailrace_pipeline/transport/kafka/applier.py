@@ -66,10 +66,10 @@ def apply_topic(warehouse: Warehouse, source: str, topic: str, consumer: Partiti
     A gap in the frames ends the generation, which makes the capture begin another. After a lost race with another
     writer it starts again from what is durable. Any other error is saved as the processor's fault, and raised.
     """
-    record = GenerationRecord(warehouse.storage, source)
+    record = GenerationRecord(warehouse.catalog, source)
     progress = SourceProgress(warehouse.catalog, source)
     while not stop.is_set():
-        generation = record.current()
+        generation = record.poll()
         if not (
             generation
             and generation.topic == topic
@@ -103,7 +103,7 @@ class _Applier:
         self._source = source
         self._generation = generation
         self._consumer = consumer
-        self._record = GenerationRecord(warehouse.storage, source)
+        self._record = GenerationRecord(warehouse.catalog, source)
         self._progress = SourceProgress(warehouse.catalog, source)
         self._warehouse = warehouse
         self._table_options = self._options.table
@@ -150,7 +150,7 @@ class _Applier:
                 self._report_working()
             if next_check.has_passed:
                 next_check.restart()
-                if self._record.current() != self._generation:
+                if self._record.poll() != self._generation:
                     return
             # Tables are checked against their options only when they are opened. So end here, and let the next applier
             # reopen them.

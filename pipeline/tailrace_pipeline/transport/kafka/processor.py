@@ -158,10 +158,10 @@ class _Processor:
 
         A `sync` clears the fault to learn whether it still applies, so it is saved again whenever it is missing.
         """
-        record = GenerationRecord(self._warehouse.storage, name)
+        record = GenerationRecord(self._warehouse.catalog, name)
         progress = SourceProgress(self._warehouse.catalog, name)
         generation = record.current()
-        while not revoked.wait(1) and record.current() == generation:
+        while not revoked.wait(1) and record.poll() == generation:
             with contextlib.suppress(StorageError):
                 if progress.processor_fault() is None:
                     progress.save_processor_fault(error)

@@ -36,7 +36,7 @@ class StreamWriter:
     def __init__(self, warehouse: Warehouse, topics: SourceTopics) -> None:
         self._warehouse = warehouse
         self._topics = topics
-        self._record = GenerationRecord(warehouse.storage, topics.source)
+        self._record = GenerationRecord(warehouse.catalog, topics.source)
         self.complete_at: float | None = None
         """The source's time up to which everything has been sent."""
         self._tables_may_differ = True
@@ -89,7 +89,7 @@ class StreamWriter:
         self.durable_position = self._state.position if self._state.identity is not None else None
 
     def require_generation(self) -> None:
-        if self._record.current() != self.generation:
+        if self._record.poll() != self.generation:
             raise GenerationEnded(f"The messages in the topic {self._topics.stream} no longer continue the tables.")
 
     def close(self) -> None:
