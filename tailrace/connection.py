@@ -9,8 +9,8 @@ from typing import Self
 
 import pyarrow as pa
 
+from tailrace.config.clouds import Clouds, is_object_url
 from tailrace.config.file import load_config
-from tailrace.config.warehouse import S3Config
 from tailrace.crypto.keys import MASTER_KEY_VARIABLE, Key, find_master_key
 from tailrace.delta.cdf.cursor import FeedPosition, named_start, starting_position
 from tailrace.delta.cdf.feed import Feed
@@ -117,7 +117,7 @@ class Connection:
                 if not (_looks_like_folder(table) if self.context.is_owner else "/" in table):
                     raise
         self.context.require_local_access("read a table by its path")
-        return DeltaTable(_storage_at(table, self._warehouse.config.warehouse.s3), self._warehouse.master_key)
+        return DeltaTable(_storage_at(table, self._warehouse.config.warehouse), self._warehouse.master_key)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -139,7 +139,7 @@ def open_folder(path: str | Path) -> DeltaTable:
             )
         return key
 
-    return DeltaTable(_storage_at(path, S3Config()), master_key)
+    return DeltaTable(_storage_at(path, Clouds()), master_key)
 
 
 def _read_feed(table: DeltaTable, start: GivenPoint, end: GivenPoint | None) -> pa.RecordBatchReader:
@@ -151,6 +151,6 @@ def _looks_like_folder(text: str) -> bool:
     return ("/" in text and not text.endswith(('"', "`"))) or Path(text, "_delta_log").is_dir()
 
 
-def _storage_at(path: str | Path, s3: S3Config) -> Storage:
+def _storage_at(path: str | Path, clouds: Clouds) -> Storage:
     text = str(path)
-    return open_storage(text if text.startswith("s3://") else Path(text.removeprefix("file://")).expanduser(), s3)
+    return open_storage(text if is_object_url(text) else Path(text.removeprefix("file://")).expanduser(), clouds)

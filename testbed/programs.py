@@ -38,6 +38,20 @@ def install(*packages: str) -> Path:
     return prefix / "bin"
 
 
+def install_from_npm(package: str) -> tuple[Path, Path]:
+    """Return Node.js, and a `node_modules` folder that has this package. No script of any package is run."""
+    programs = install("nodejs=22")
+    prefix = CACHE / package.replace("@", "-")
+    with _locked():
+        if not (prefix / "complete").exists():
+            print(f"Fetching {package} from npm", file=sys.stderr)
+            flags = ["--silent", "--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={prefix}"]
+            environment = os.environ | {"PATH": os.pathsep.join([str(programs), os.defpath])}
+            subprocess.run([programs / "npm", "install", *flags, package], env=environment, check=True)
+            (prefix / "complete").touch()
+    return programs / "node", prefix / "node_modules"
+
+
 async def _fetch(packages: tuple[str, ...], prefix: Path, cache: Path) -> None:
     import rattler
 

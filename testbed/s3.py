@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import json
 import os
 import shutil
 import subprocess
@@ -34,6 +35,12 @@ class Bucket:
     @property
     def url(self) -> str:
         return f"s3://{self.name}"
+
+    @property
+    def settings(self) -> str:
+        """Its section of `[warehouse]`, as one line of TOML."""
+        keys = f'access_key = "{self.access_key}", secret_key = "{self.secret_key}"'
+        return f's3 = {{ endpoint = "{self.endpoint}", {keys} }}'
 
     @property
     def store(self) -> S3Store:
@@ -99,10 +106,16 @@ class S3Server:
         self.process.kill()
         self.process.wait()
 
-    def bucket(self) -> Bucket:
+    def bucket(self, *, is_public: bool = False) -> Bucket:
         """A new, empty one."""
         name = "bucket-" + uuid.uuid4().hex[:8]
         self._request("PUT", f"/{name}")
+        if is_public:
+            resources = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
+            rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": resources}
+            self._request(
+                "PUT", f"/{name}?policy=", json.dumps({"Version": "2012-10-17", "Statement": [rule]}).encode()
+            )
         return Bucket(name, self.endpoint)
 
     def temporary_keys(self) -> tuple[str, str, str]:
@@ -120,7 +133,7 @@ class S3Server:
         headers = {"host": f"127.0.0.1:{self.port}", "x-amz-content-sha256": digest, "x-amz-date": moment}
         names = ";".join(headers)
         scope = f"{moment[:8]}/{REGION}/{service}/aws4_request"
-        request = "\n".join([method, path, "", *map(":".join, headers.items()), "", names, digest])
+        request = "\n".join([method, *path.partition("?")[::2], *map(":".join, headers.items()), "", names, digest])
         text = "\n".join(["AWS4-HMAC-SHA256", moment, scope, hashlib.sha256(request.encode()).hexdigest()])
         signature = f"AWS4{SECRET_KEY}".encode()
         for part in (*scope.split("/"), text):

@@ -6,6 +6,8 @@ import pytest
 pytest.register_assert_rewrite("testbed")
 
 from tailrace.crypto import passwords  # noqa: E402
+from testbed.clouds.azure import Azurite  # noqa: E402
+from testbed.clouds.gcs import GcsStandIn  # noqa: E402
 from testbed.kafka import Kafka  # noqa: E402
 from testbed.product import Product  # noqa: E402
 from testbed.s3 import S3Server  # noqa: E402
@@ -23,6 +25,8 @@ SERVERS = {
     "postgres-15": lambda: Postgres("15"),
     "postgres-18": lambda: Postgres("18"),
     "s3": S3Server,
+    "azure": Azurite,
+    "gcs": GcsStandIn,
 }
 
 # These start first, so that the run does not end with one worker alone in a long file.

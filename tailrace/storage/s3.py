@@ -1,28 +1,26 @@
-"""A folder in an S3 bucket."""
+"""A folder in an object store: S3, Google Cloud Storage or Azure Blob Storage."""
 
 import contextlib
 import logging
-import os
 import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import pyarrow as pa
 from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import S3Store
 
 from tailrace.base import liveness
 from tailrace.base.retries import retrying
 from tailrace.base.timers import Every
-from tailrace.config.warehouse import S3Config
+from tailrace.config.clouds import CloudConfig
 from tailrace.errors import ConfigError, StorageError
 from tailrace.storage.base import KeysRefused, StoredFile
+from tailrace.storage.clouds import CLOUDS, REQUEST_TIMEOUT, Cloud, Store, connect
 from tailrace.storage.ranged_file import RangedFile
 from tailrace.storage.recent_files import RecentFiles
-from tailrace.storage.s3_errors import ServerBusy, answer_in, explained
+from tailrace.storage.s3_errors import NO_BUCKET, ServerBusy, answer_in, explained
 
 TAIL_BYTES = 2**20
 """So much of a file's end is read on opening it, to get a Parquet footer or all of a small file."""
@@ -30,16 +28,9 @@ _JOINED_GAP_BYTES = 4096
 """Ranges that lie this close together are fetched in one request."""
 _DELETED_AT_ONCE = 10_000
 """One call for a huge table would take so long that its thread looks stalled."""
-_REQUEST_TIMEOUT = timedelta(minutes=10)
 _PART_BYTES = 16 * 2**20
 _PUT_ATTEMPTS = 4
 _WRITER = "writer"
-_RETRIES: Any = {
-    "max_retries": 4,
-    "retry_timeout": timedelta(seconds=20),
-    "backoff": {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=2), "base": 2},
-}
-"""obstore's own retries are quick and few. They are all that a server gets which cannot be reached."""
 BUSY_SECONDS = 120.0
 """For so long a request is sent again while the server is busy, before its caller hears of it."""
 _BUSY_WARNINGS = Every(60)
@@ -81,23 +72,24 @@ class _NotStored(StorageError):
 class S3Storage:
     is_remote = True
 
-    def __init__(self, store: S3Store, bucket: str, prefix: str, recent: RecentFiles) -> None:
+    def __init__(self, cloud: Cloud, store: Store, bucket: str, prefix: str, recent: RecentFiles) -> None:
         self._recent = recent
+        self._cloud = cloud
         self._store = store
         self._bucket = bucket
         self._prefix = prefix.strip("/")
 
     @classmethod
-    def at(cls, url: str, config: S3Config) -> "S3Storage":
-        bucket, _, prefix = url.removeprefix("s3://").partition("/")
-        return cls(_connect(bucket, config), bucket, prefix, RecentFiles())
+    def at(cls, url: str, config: CloudConfig) -> "S3Storage":
+        bucket, _, prefix = url.partition("://")[2].partition("/")
+        return cls(CLOUDS[type(config)], connect(bucket, config), bucket, prefix, RecentFiles())
 
     @property
     def location(self) -> str:
         return self._url("")
 
     def child(self, folder: str) -> "S3Storage":
-        return S3Storage(self._store, self._bucket, self._key(folder), self._recent)
+        return S3Storage(self._cloud, self._store, self._bucket, self._key(folder), self._recent)
 
     @_patient
     def get(self, path: str) -> bytes:
@@ -131,8 +123,11 @@ class S3Storage:
         if content := self.recall(path):
             return pa.BufferReader(content)
         with self._reporting("read", path) as key:
+            end: Any = {"suffix": TAIL_BYTES}
+            if not self._cloud.reads_from_end:
+                end = {"offset": max(0, self._store.head(key)["size"] - TAIL_BYTES)}
             try:
-                answer = self._store.get(key, options={"range": {"suffix": TAIL_BYTES}})
+                answer = self._store.get(key, options={"range": end})
             except BaseError as error:
                 # An empty file has no range: S3 answers 416, and MinIO with a range that cannot be parsed.
                 if not (answer_in(error)[0] == "416" or "CONTENT_RANGE" in str(error)) or self._store.head(key)["size"]:
@@ -230,7 +225,14 @@ class S3Storage:
         if keys := [self._key(path) for path in paths]:
             self._recent.forget(keys)
             with self._reporting("delete", paths[0]):
-                self._store.delete(keys)
+                try:
+                    self._store.delete(keys)
+                except FileNotFoundError as error:  # Only S3 takes the deletion of what is not there for a success.
+                    if answer_in(error)[1] in NO_BUCKET:
+                        raise
+                    for key in keys if len(keys) > 1 else ():
+                        with contextlib.suppress(FileNotFoundError):
+                            self._store.delete(key)
 
     def delete_folder(self, folder: str = "") -> None:
         for _ in range(2):  # The second attempt takes what was put during the first.
@@ -266,41 +268,19 @@ class S3Storage:
 
     def _key(self, path: str) -> str:
         # The log of another engine's table may name a file by its URL.
-        if whole := re.fullmatch(rf"s3a?://{re.escape(self._bucket)}/(.*)", path):
+        if whole := re.fullmatch(rf"{self._cloud.scheme}a?://{re.escape(self._bucket)}/(.*)", path):
             return whole[1]
         return f"{self._prefix}/{path}".strip("/")
 
     def _url(self, path: str) -> str:
-        return f"s3://{self._bucket}/{self._key(path)}".rstrip("/")
+        return f"{self._cloud.scheme}://{self._bucket}/{self._key(path)}".rstrip("/")
 
     @contextlib.contextmanager
     def _reporting(self, verb: str, path: str) -> Iterator[str]:
         try:
-            with liveness.waiting(_REQUEST_TIMEOUT.total_seconds()):
+            with liveness.waiting(REQUEST_TIMEOUT.total_seconds()):
                 yield self._key(path)
         except (BaseError, OSError, ValueError) as error:
-            if verb == "read" and isinstance(error, FileNotFoundError) and answer_in(error)[1] != "NoSuchBucket":
+            if verb == "read" and isinstance(error, FileNotFoundError) and answer_in(error)[1] not in NO_BUCKET:
                 raise FileNotFoundError(2, "No such file", self._url(path)) from None
-            raise explained(error, f"Cannot {verb} {self._url(path)}") from None
-
-
-def _connect(bucket: str, config: S3Config) -> S3Store:
-    """What the config leaves out comes from the AWS_ variables, and keys at last from the machine's role."""
-    endpoint = config.endpoint or next(filter(None, map(os.getenv, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"))), "")
-    client: Any = {"allow_http": endpoint.startswith("http://"), "timeout": _REQUEST_TIMEOUT, "read_timeout": "60s"}
-    settings: Any = {"aws_endpoint_url_s3": endpoint, "region": config.region}
-    if config.access_key:
-        # As plain settings, these keys would be combined with the environment's security token.
-        keys = {"access_key_id": config.access_key, "secret_access_key": config.secret_key}
-        settings["credential_provider"] = lambda: keys | {"token": config.security_token, "expires_at": None}
-    try:
-        if config.ca_file:
-            client["root_certificate"] = config.ca_file.read_bytes()
-        given = {name: value for name, value in settings.items() if value}
-        return S3Store(bucket, client_options=client, retry_config=_RETRIES, **given)
-    except OSError as error:
-        raise ConfigError(f"Cannot read {config.ca_file}: {error.strerror}.") from None
-    except (BaseError, ValueError):
-        raise ConfigError(
-            f"The settings for s3://{bucket} are incomplete or invalid.", "Check [warehouse.s3] and the AWS_ variables."
-        ) from None
+            raise explained(error, f"Cannot {verb} {self._url(path)}", self._cloud) from None

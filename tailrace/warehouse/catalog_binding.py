@@ -35,7 +35,7 @@ def open_database(config: WarehouseConfig) -> CatalogDatabase:
         return SqliteDatabase(Path(config.path, CATALOG_PATH))
     from tailrace.catalog.postgres import PostgresDatabase
 
-    return PostgresDatabase(config.catalog, cache(lambda: _has_used_tls(open_storage(config.path, config.s3))))
+    return PostgresDatabase(config.catalog, cache(lambda: _has_used_tls(open_storage(config.path, config))))
 
 
 def inspect_pair(config: WarehouseConfig, storage: Storage, database: CatalogDatabase) -> WarehouseManifest | None:

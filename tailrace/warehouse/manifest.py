@@ -8,7 +8,8 @@ from pathlib import Path
 from tailrace.base import formats
 from tailrace.base.stored_names import from_stored, stored_as, to_stored
 from tailrace.catalog.table_manifest import OWN_FOLDER, own_folders
-from tailrace.config.warehouse import S3Config, WarehouseConfig
+from tailrace.config.clouds import Clouds
+from tailrace.config.warehouse import WarehouseConfig
 from tailrace.crypto.keys import MASTER_KEY_VARIABLE, Key, create_master_key, find_master_key
 from tailrace.errors import ConfigError, DamagedData, MasterKeyError
 from tailrace.storage.base import Storage
@@ -36,13 +37,13 @@ class WarehouseManifest:
         storage.put(_MANIFEST_PATH, formats.WAREHOUSE_MANIFEST.dump(home=to_stored(self)))
 
 
-def open_storage(place: Path | str, s3: S3Config) -> Storage:
-    """Open a local folder, or the text of an s3:// URL."""
+def open_storage(place: Path | str, clouds: Clouds) -> Storage:
+    """Open a local folder, or the URL of one in an object store."""
     if isinstance(place, Path):
         return LocalStorage(place)
     from tailrace.storage.s3 import S3Storage
 
-    return S3Storage.at(place, s3)
+    return S3Storage.at(place, clouds.section_for(place))
 
 
 def holds_tables(storage: Storage) -> bool:
@@ -56,7 +57,7 @@ def find_manifest(config: WarehouseConfig, storage: Storage | None = None) -> Wa
             f"The key file {config.key_file} lies inside the warehouse, where it would protect nothing.",
             "Give the warehouse a folder of its own, or set key_file.",
         )
-    storage = storage or open_storage(config.path, config.s3)
+    storage = storage or open_storage(config.path, config)
     if manifest := _read(storage):
         return manifest
     if not (any(name.startswith("catalog") for name in storage.list(OWN_FOLDER)) or holds_tables(storage)):

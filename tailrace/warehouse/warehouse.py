@@ -25,7 +25,7 @@ class Warehouse:
         self.config = config
         """A daemon replaces it when the options of a source change."""
         options = config.warehouse
-        self.storage = open_storage(options.path, options.s3)
+        self.storage = open_storage(options.path, options)
         self.catalog = Catalog(open_database(options), self.storage)
         self.notices = CommitNotices(self.catalog)
         self.keyring = Keyring(self.storage, options.key_file)

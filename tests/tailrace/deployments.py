@@ -20,8 +20,7 @@ class Deployment(Product):
         section = f'path = "{f"{bucket.url}/a prefix/w" if bucket else "warehouse"}"\n'
         section += f'catalog = "{catalog.url}"\n' if catalog else ""
         if bucket:
-            keys = f'access_key = "{bucket.access_key}", secret_key = "{bucket.secret_key}"'
-            section += f's3 = {{ endpoint = "{bucket.endpoint}", {keys} }}\n'
+            section += f"{bucket.settings}\n"
         self.reconfigure('path = "warehouse"\n', section)
 
     def reconfigure(self, old, new):
@@ -34,7 +33,7 @@ class Deployment(Product):
 
     @property
     def storage(self):
-        return open_storage(self.settings.warehouse.path, self.settings.warehouse.s3)
+        return open_storage(self.settings.warehouse.path, self.settings.warehouse)
 
     def open(self):
         return Warehouse(self.settings)
@@ -57,7 +56,8 @@ class Deployment(Product):
 
 def deploy(kind, home, servers, **options):
     catalog = empty_catalog(servers) if "postgres" in kind else None
-    return Deployment(home, servers("s3").bucket() if "s3" in kind else None, catalog, **options)
+    storage = kind.partition("-")[0]
+    return Deployment(home, None if storage == "local" else servers(storage).bucket(), catalog, **options)
 
 
 def empty_catalog(servers):

@@ -38,7 +38,7 @@ def open_source(
     The capture passes a `tls` and `exemptions` that write to the warehouse. The default ones only read from it.
     """
     section = config.sources[name]
-    storage = open_storage(config.warehouse.path, config.warehouse.s3) if warehouse_id else None
+    storage = open_storage(config.warehouse.path, config.warehouse) if warehouse_id else None
     settings = SourceSettings(
         name=name,
         url=section.url if isinstance(section, DatabaseSourceConfig) else "",

@@ -107,6 +107,7 @@ def changes(
 
     stop = stop_on_signals() if follow else None
 
+    from tailrace.config.clouds import is_object_url
     from tailrace.connection import Connection, open_folder
     from tailrace.delta.cdf.cursor import named_start
     from tailrace.sql.syntax.time_travel import parse_point
@@ -114,7 +115,7 @@ def changes(
 
     ends = named_start(start) or parse_point(start), None if end is None else parse_point(end)
     with contextlib.ExitStack() as stack:
-        if user is None and not config.exists() and (table.startswith("s3://") or Path(table).is_dir()):
+        if user is None and not config.exists() and (is_object_url(table) or Path(table).is_dir()):
             found = open_folder(table)
         else:
             found = stack.enter_context(Connection.open(config, user)).open_table(table)

@@ -60,7 +60,7 @@ def problems_of(config: Config) -> Iterator[tuple[str, TailraceError]]:
 
 
 def _check_storage(options: WarehouseConfig) -> None:
-    storage = open_storage(options.path, options.s3)
+    storage = open_storage(options.path, options)
     manifest = find_manifest(options, storage)
     if isinstance(options.path, Path):
         _require_writable(options.path)
@@ -75,12 +75,12 @@ def _check_catalog(options: WarehouseConfig) -> str | None:
     with contextlib.closing(open_database(options)) as database:
         if is_there := is_set_up(database):
             known_version(database)
-        manifest = inspect_pair(options, open_storage(options.path, options.s3), database)
+        manifest = inspect_pair(options, open_storage(options.path, options), database)
     return manifest.id if manifest and is_there else None
 
 
 def _check_key(options: WarehouseConfig) -> None:
-    storage = open_storage(options.path, options.s3)
+    storage = open_storage(options.path, options)
     manifest = find_manifest(options, storage)
     if manifest is None and find_master_key(options.key_file) is None:
         _require_writable(options.key_file.parent)

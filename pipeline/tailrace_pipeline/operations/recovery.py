@@ -49,7 +49,7 @@ def recover(config: Config) -> Recovery:
     """Make the catalog from the storage. If a catalog exists, keep all that it has, and add what it lacks."""
     options = config.warehouse
     recovery = Recovery()
-    storage = open_storage(options.path, options.s3)
+    storage = open_storage(options.path, options)
     if (manifest := find_manifest(options, storage)) is None:
         raise NotFound(f"There is no warehouse at {options.path}.", "Correct `path`.")
     with contextlib.closing(open_database(options)) as database:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tailrace.config.warehouse import S3Config
+from tailrace.config.clouds import S3Config
 from tailrace.crypto.keys import Key
 from tailrace.delta.files import parquet
 from tailrace.errors import ConfigError, StorageError

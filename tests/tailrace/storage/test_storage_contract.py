@@ -2,24 +2,25 @@
 
 import os
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
 
-from tailrace.config.warehouse import S3Config
+from tailrace.config.clouds import Clouds
 from tailrace.warehouse.manifest import open_storage
 
 ODD = "p=a%2Fb é#?*[x]+&/f:1"
 
 
-@pytest.fixture(params=["local", "s3", "a whole bucket"])
+@pytest.fixture(params=["local", "s3", "a whole bucket", pytest.param("azure", marks=pytest.mark.long), "gcs"])
 def storage(request, tmp_path, servers):
     if request.param == "local":
-        return open_storage(tmp_path / "w", S3Config())
-    bucket = servers("s3").bucket()
-    config = S3Config(endpoint=bucket.endpoint, access_key=bucket.access_key, secret_key=bucket.secret_key)
-    return open_storage(bucket.url + ("/w" if request.param == "s3" else ""), config)
+        return open_storage(tmp_path / "w", Clouds())
+    is_whole = request.param == "a whole bucket"
+    bucket = servers("s3" if is_whole else request.param).bucket()
+    return open_storage(bucket.url + ("" if is_whole else "/w"), Clouds(**tomllib.loads(bucket.settings)))
 
 
 @pytest.mark.parametrize("content", [b"", b"text", pa.py_buffer(b"buffer")], ids=["empty", "bytes", "buffer"])
@@ -52,6 +53,21 @@ def test_what_is_not_there(storage):
     assert storage.list("") == storage.list("no") == storage.walk() == storage.walk("no") == []
     storage.delete("no/file")
     storage.delete_folder("no")
+
+
+def test_deleting_many_passes_over_what_is_not_there(storage):
+    for path in "acd":
+        storage.put(path, b"")
+    storage.delete_all(list("abc"))
+    assert storage.list("") == ["d"]
+
+
+def test_which_of_some_names_exist(storage):
+    for number in (1, 4, 5, 9):
+        storage.put(f"log/{number:04}.json", b"")
+    log = storage.child("log")
+    assert list(log.existing([f"{number:04}.json" for number in range(4, 8)])) == ["0004.json", "0005.json"]
+    assert [list(log.existing([name])) for name in ("0001.json", "0002.json")] == [["0001.json"], []]
 
 
 def test_folders(storage):
