@@ -45,5 +45,5 @@ labels:
 {{- end -}}
 
 {{- define "tailrace.isOnS3" -}}
-{{- if hasPrefix "s3://" (dig "warehouse" "path" "" .Values.config) }}true{{ end -}}
+{{- if regexMatch "^(s3|gs|az)://" (dig "warehouse" "path" "" .Values.config) }}true{{ end -}}
 {{- end -}}

@@ -31,7 +31,8 @@ def encode(rows: pa.Table, path: str, key: Key | None, *, with_statistics: bool)
     pq.write_table(
         rows,
         sink,
-        row_group_size=max(1, len(rows) * ROW_GROUP_BYTES // max(rows.nbytes, 1)),
+        # At least two, so that both images of an update can share a dictionary.
+        row_group_size=max(2, len(rows) * ROW_GROUP_BYTES // max(rows.nbytes, 1)),
         # Older engines lack the quick encodings, but cannot open an encrypted file anyway.
         **(encodings.quickest(rows) if key else encodings.portable(rows)),
         write_statistics=with_statistics and nan_bounds.columns_with_statistics(rows),

@@ -23,7 +23,7 @@ def copies_in_last_commit(table, rows):
 
 
 @pytest.mark.parametrize("encryption", [True, False])
-@pytest.mark.parametrize(("count", "size"), [(1, 2**20), (20, 2**20), (3000, 2**13)])
+@pytest.mark.parametrize(("count", "size"), [(1, 2**20), (20, 2**20), (3000, 2**13), (1, 9 * 2**20)])
 def test_in_a_mirror(tmp_path, encryption, count, size):
     before = documents(count, size)
     after = before.set_column(1, "hits", [[1] * count])
