@@ -10,7 +10,7 @@ SPARK := build/spark
 # Or each of the many processes that tests and benchmarks start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-kafka demo-live test test-long test-mariadb test-spark test-kafka-cluster quick prepare kernels lint generated scenarios-kafka chaos fuzz bench kafka constraints clean
+.PHONY: demo demo-kafka demo-live test test-long test-mariadb test-versions test-spark test-kafka-cluster quick prepare kernels lint generated scenarios-kafka chaos fuzz bench kafka constraints clean
 
 demo: $(READY)
 	@$(BIN)/python -m testbed.demo
@@ -30,6 +30,9 @@ test-long: kernels
 
 test-mariadb: kernels
 	$(BIN)/pytest tests/connectors/mariadb $(ARGS)
+
+test-versions: kernels
+	$(BIN)/pytest --numprocesses=2 tests/versions $(ARGS)
 
 # Spark gets an environment of its own. The tests fetch Delta Lake's jars, and a JDK if there is none.
 test-spark: $(READY) $(SPARK)/ready

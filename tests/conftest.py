@@ -13,8 +13,8 @@ from testbed.product import Product  # noqa: E402
 from testbed.s3 import S3Server  # noqa: E402
 from testbed.servers import MariaDB, MySQL, Postgres, Server  # noqa: E402
 
-# They need what `make test-spark` installs.
-collect_ignore = ["spark"]
+# They have make targets of their own.
+collect_ignore = ["spark", "versions"]
 
 SERVERS = {
     "kafka": Kafka,

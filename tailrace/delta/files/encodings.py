@@ -12,6 +12,8 @@ _SAMPLE_BYTES = 2**15
 _WORTH_COMPRESSING = 0.85
 _MAX_INTEGER_DECIMAL = 18
 _LARGE_BYTES = 2**12
+MAX_SHARED_BYTES = 2**28
+"""Beyond this, images do not share a dictionary, as neither an Arrow array nor a Parquet page may reach 2 GiB."""
 
 
 def portable(rows: pa.Table) -> dict[str, Any]:
@@ -30,6 +32,8 @@ def quickest(rows: pa.Table) -> dict[str, Any]:
 
 def large_columns(rows: pa.Table) -> list[str]:
     """Return the columns of text or bytes that are made up mostly of large values."""
+    if rows.nbytes > MAX_SHARED_BYTES:
+        return []
     texts = (field.name for field in rows.schema if pa.types.is_string(field.type) or pa.types.is_binary(field.type))
     return [name for name in texts if _is_mostly_large(rows[name])]
 

@@ -28,11 +28,12 @@ _FETCH_BYTES = 16 * 2**20
 
 def encode(rows: pa.Table, path: str, key: Key | None, *, with_statistics: bool) -> pa.Buffer:
     sink = pa.BufferOutputStream()
+    # With two, both images of an update can share a dictionary.
+    fewest_rows = 2 if rows.nbytes <= encodings.MAX_SHARED_BYTES else 1
     pq.write_table(
         rows,
         sink,
-        # At least two, so that both images of an update can share a dictionary.
-        row_group_size=max(2, len(rows) * ROW_GROUP_BYTES // max(rows.nbytes, 1)),
+        row_group_size=max(fewest_rows, len(rows) * ROW_GROUP_BYTES // max(rows.nbytes, 1)),
         # Older engines lack the quick encodings, but cannot open an encrypted file anyway.
         **(encodings.quickest(rows) if key else encodings.portable(rows)),
         write_statistics=with_statistics and nan_bounds.columns_with_statistics(rows),

@@ -59,9 +59,9 @@ class RowEdits:
         self._require_complete_feed(before)
         self.updated += len(after)
         images = [with_change_type(before, "update_preimage"), with_change_type(after, "update_postimage")]
-        if before.schema != after.schema or not large_columns(after):
+        if before.schema != after.schema or not large_columns(both := pa.concat_tables(images)):
             return images
-        return [pa.concat_tables(images).take(np.arange(2 * len(after)).reshape(2, -1).T.ravel())]
+        return [both.take(np.arange(2 * len(after)).reshape(2, -1).T.ravel())]
 
     def _count_deletes(self, before: pa.Table) -> pa.Table:
         """Return the images for the change file."""

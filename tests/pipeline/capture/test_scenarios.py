@@ -4,6 +4,7 @@ Other lines with a meaning:
     -- no re-read                 the next sync must need none
     -- keeps its history: TABLE   after the next sync it is the same Delta table as before
     -- source: KEY = VALUE        goes into the source's config
+    -- since: VERSION             older servers do not understand it
     -- as the owner               Tailrace logs in as the administrator
 
 Otherwise Tailrace logs in as a role that only reads, and on Postgres follows a publication FOR ALL TABLES.
