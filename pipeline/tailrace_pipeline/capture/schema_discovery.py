@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tailrace.base.timers import Every
 from tailrace.config.sources import SourceConfig
 from tailrace.stream.lifecycle import follows_log
@@ -97,7 +99,11 @@ class SchemaDiscovery:
         settled = self._settled(self._differences(present, paused | blocked_names | unselected))
         self.readable = {name: table for name, table in present.items() if name not in self._doubts}
         for name, table in settled.items():
-            if table and name in known:
+            if table and name in known and replace(table, partitioning=known[name].table.partitioning) == known[name].table:
+                # The log did not tell the partitions' bounds, and has now passed the catalog that does.
+                same = {column: column for column in table.schema.names}
+                stream.send(SchemaChange(known[name].table, table, same, only_partitions=True))
+            elif table and name in known:
                 stream.send(RereadRequired(name, reason_for(stream.source, known[name].table, table)))
 
         staying = {*(self._doubts.keys() & known.keys()), *filter(self._config.selects, paused), *blocked_names}
