@@ -353,6 +353,7 @@ Message = (
     | SmallTables
     | IncrementalMessage
     | VerifyPart
+    | PartRead
     | SignalAck
     | LogMessage
 )

@@ -20,6 +20,7 @@ from tailrace.stream.messages import (
     IncrementalEnd,
     IncrementalStart,
     Message,
+    PartRead,
     RereadRequired,
     Resume,
     SchemaChange,
@@ -36,6 +37,7 @@ from tailrace.stream.state import KnownTable, StreamState
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_sinks.mirror.commit_timer import CommitTimer, is_full, spill_if_large
 from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
+from tailrace_sinks.mirror.handlers.parts import PartHandler
 from tailrace_sinks.mirror.handlers.schema_changes import SchemaChangeHandler
 from tailrace_sinks.mirror.handlers.snapshots import SnapshotHandler
 from tailrace_sinks.mirror.handlers.verify import VerifyHandler
@@ -75,6 +77,7 @@ class Mirror:
         self._schema_changes = SchemaChangeHandler(tables)
         self._verify = VerifyHandler(tables)
         self._snapshots = SnapshotHandler(tables, self._cascades)
+        self._parts = PartHandler(tables)
         self._transactions = Transactions(tables, self._cascades, self._snapshots)
         self._timer = CommitTimer()
         self._unchecked: dict[str, TableWriter] = {}
@@ -112,7 +115,8 @@ class Mirror:
 
     def apply(self, message: Message, cursor: Any = None) -> None:
         """Take in a message, and commit if it is time. `cursor` is where the transport would go on after it."""
-        if isinstance(message, _COMMIT_BEFORE):
+        ends_part = isinstance(message, PartRead) and isinstance(message.message, SnapshotEnd)
+        if ends_part or isinstance(message, _COMMIT_BEFORE):
             self.roll_back()  # If a transaction or a chunk is still open, the capture has given it up.
             self.commit()
         if isinstance(message, StreamStart):
@@ -130,7 +134,7 @@ class Mirror:
             if self._verify.can_compare(position):
                 self.commit()
                 self._verify.compare(position)
-            elif isinstance(message, _COMMIT_AFTER) or self._is_commit_due(position):
+            elif ends_part or isinstance(message, _COMMIT_AFTER) or self._is_commit_due(position):
                 self.commit()
 
     def commit(self) -> None:
@@ -239,6 +243,8 @@ class Mirror:
                 self._resume(message, reached)
             case RereadRequired(name) | Blocked(name):
                 self._set.interrupt(name, message)
+            case PartRead():
+                self._parts.take(message, reached.position)
             case VerifyPart():
                 self._verify.take(message)
             case SignalAck(signal):
