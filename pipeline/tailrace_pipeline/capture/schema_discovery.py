@@ -99,7 +99,11 @@ class SchemaDiscovery:
         settled = self._settled(self._differences(present, paused | blocked_names | unselected))
         self.readable = {name: table for name, table in present.items() if name not in self._doubts}
         for name, table in settled.items():
-            if table and name in known and replace(table, partitioning=known[name].table.partitioning) == known[name].table:
+            if (
+                table
+                and name in known
+                and replace(table, partitioning=known[name].table.partitioning) == known[name].table
+            ):
                 # The log did not tell the partitions' bounds, and has now passed the catalog that does.
                 same = {column: column for column in table.schema.names}
                 stream.send(SchemaChange(known[name].table, table, same, only_partitions=True))
