@@ -145,7 +145,7 @@ class MySQL(Server):
         "--sync-binlog=0",
         "--innodb-flush-method=nosync",
         "--innodb-doublewrite=OFF",
-        "--innodb-log-writer-threads=OFF",  # They spin.
+        "--loose-innodb-log-writer-threads=OFF",  # They spin.
     )
 
     def __init__(self, version: str = "8.4", *flags: str, gtids: bool = True) -> None:
