@@ -142,6 +142,12 @@ def _stall(rig: ChaosRig, action: Action) -> None:
         time.sleep(action.seconds)
 
 
+def _slow_down(rig: ChaosRig, action: Action) -> None:
+    """Answer 503 to all requests, or only to writes, for longer than the S3 library retries by itself."""
+    with rig.world.s3_relay.failing(only="" if action.hit % 2 else "^PUT"):
+        time.sleep(3 + action.seconds)
+
+
 def _fill_disk(rig: ChaosRig, action: Action) -> None:
     with rig.disk.full():
         time.sleep(0.5 + action.seconds)
@@ -200,6 +206,7 @@ _FAULTS: dict[str, Callable[[ChaosRig, Action], None]] = {
     "lossy failover": _fail_over,
     "cut": _cut,
     "stall": _stall,
+    "slow down": _slow_down,
     "full disk": _fill_disk,
     "lose log": _lose_log,
 }

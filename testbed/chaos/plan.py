@@ -66,6 +66,7 @@ def _cards(draw: random.Random, setup: Setup) -> Iterator[tuple[str, str]]:
     if "postgres" in setup.sources:
         deck += [("failover", "postgres")] * 2 + [("lossy failover", "postgres")]
     deck += [("lose answer", "storage"), ("full disk", "")] * 5
+    deck += [("slow down", "s3")] * (3 if "s3" in setup.hosts else 0)
     deck += [("lose answer", "catalog")] * (3 if setup.catalog == "postgres" else 0)
     deck += [("compact", ""), ("vacuum", "")] * 5 + [("rotate keys", "")] * 3 + [("resync", ""), ("purge", "")]
     while True:

@@ -7,6 +7,7 @@ from typing import Any
 
 from testbed.chaos.link import Link
 from testbed.kafka import Kafka
+from testbed.relays.s3 import S3Relay
 from testbed.s3 import S3Server
 from testbed.servers import MySQL, Postgres, free_port
 from testbed.standbys import Cluster
@@ -21,6 +22,9 @@ class Host:
 
 
 class World(contextlib.ExitStack):
+    s3_relay: S3Relay
+    """It stands between the link and the S3 server, once that has started."""
+
     def __init__(self) -> None:
         super().__init__()
         self._hosts: dict[str, Host] = {}
@@ -45,6 +49,9 @@ class World(contextlib.ExitStack):
         else:
             server = self.enter_context(S3Server() if name == "s3" else Postgres("16"))
         link.target_port = server.port
+        if name == "s3":
+            self.s3_relay = self.enter_context(S3Relay(server.port))
+            link.target_port = self.s3_relay.port
         return server
 
 
