@@ -45,7 +45,7 @@ class Storage(Protocol):
         """Open a file for reading ranges of it."""
 
     def remember(self, path: str, content: bytes | pa.Buffer) -> None:
-        """Note a file that was just put and will never change. `open` and `recall` may then answer from memory."""
+        """Note the content of a file that will never change. `open` and `recall` may then answer from memory."""
 
     def recall(self, path: str) -> bytes | None:
         """Return a file that is remembered, without asking whether it is still stored."""

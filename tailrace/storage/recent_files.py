@@ -1,4 +1,4 @@
-"""The small files that this process has just written to object storage, kept in memory.
+"""Keeping in memory the small files that this process has just written to object storage, or fetched ahead.
 
 A commit's files are soon read again, by the sinks and by compaction, and each read would be a request.
 """

@@ -54,6 +54,10 @@ class FeedReader:
         """Whether the reader has stopped in the middle of a commit, and so keeps that commit's rows in memory."""
         return self._cursor.version > self.position.version and not isinstance(self._next, TableChange)
 
+    def fetch_ahead(self, stop_version: int) -> None:
+        with self._explaining_errors():
+            self._cursor.fetch_ahead(stop_version)
+
     def read_into(self, delivery: Delivery, stop_version: float, deadline: Deadline) -> ReadEnd:
         """Add the events of the versions before `stop_version` to the delivery.
 

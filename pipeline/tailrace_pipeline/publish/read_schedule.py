@@ -12,6 +12,7 @@ from tailrace_pipeline.publish.commit_watcher import CommitWatcher
 from tailrace_pipeline.publish.feed_reader import FeedReader
 from tailrace_pipeline.publish.subscription import Assignment, FormerNameRange
 
+TURN_COMMITS = 16
 _HELD_BACK_SECONDS = 0.25
 """How often to look at a table that has stopped at a goal, or waits for an earlier table of its name."""
 
@@ -79,12 +80,24 @@ class ReadSchedule:
         is_awaited = id_ in self._faults or self._watcher.notice_of(id_).has_open_claim
         return is_level and not (is_short or table.former_name or is_awaited)
 
-    def rest(self, table: SinkTable, stop_version: float) -> None:
-        """Decide when to look again at a table that has no more to read for now."""
+    def turn_end(self, table: SinkTable, stop_version: float) -> float:
+        """Return the version before which the table's turn ends, on object storage.
+
+        A turn takes only as many commits as are fetched ahead. It also ends with the commit that the notice names, as
+        looking for another would nearly always be a wasted request.
+        """
+        version = table.position.version if table.position else 0
+        noticed = self._watcher.notice_of(table.entry.id).version
+        return min(stop_version, noticed + 1, version + TURN_COMMITS) if version <= noticed else stop_version
+
+    def rest(self, table: SinkTable, stop_version: float, turn_end: float) -> None:
+        """Decide when to look again at a table that has no more to read in this turn."""
         now = time.monotonic()
         version = table.position.version if table.position else 0
         notice = self._watcher.notice_of(table.entry.id)
-        if table.former_name or self._goals is not None or stop_version <= version < table.assignment.end:
+        if turn_end <= version <= notice.version and version < stop_version:
+            self.active[table.entry.id] = self.active.pop(table.entry.id)
+        elif table.former_name or self._goals is not None or stop_version <= version < table.assignment.end:
             table.due_at = now + _HELD_BACK_SECONDS
         elif version <= max(notice.version, notice.claimed) and version < table.assignment.end:
             # Its writer may have crashed, before or after the commit. The pauses double, as that claim can stay open.

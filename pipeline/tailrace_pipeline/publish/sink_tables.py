@@ -1,10 +1,13 @@
 """The tables of one sink: finding them, reading them in turn, and setting aside those that cannot be published."""
 
+import contextlib
 import logging
 import math
+import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
+from tailrace.base.thread_pools import STORAGE_THREADS, for_each
 from tailrace.base.timers import Deadline
 from tailrace.catalog.catalog import TableEntry
 from tailrace.catalog.sink_progress import Fault, SinkProgress
@@ -14,7 +17,7 @@ from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.publish.commit_watcher import CommitWatcher
 from tailrace_pipeline.publish.delivery import Delivery
 from tailrace_pipeline.publish.feed_reader import FeedReader, ReadEnd
-from tailrace_pipeline.publish.read_schedule import ReadSchedule, SinkTable
+from tailrace_pipeline.publish.read_schedule import TURN_COMMITS, ReadSchedule, SinkTable
 from tailrace_pipeline.publish.start_positions import awaits_snapshot, enrolment_positions, reading_position
 from tailrace_pipeline.publish.subscription import FormerNameRange, Subscription
 from tailrace_sinks.feed.sink import SinkRefused
@@ -58,6 +61,7 @@ class SinkTables:
         """The watcher's `table_list` at the last discovery."""
         self._subscription = Subscription(warehouse, sink)
         self._next_discovery = Deadline(0)
+        self._enrolling = threading.Lock()
 
     def __contains__(self, table_id: str) -> bool:
         return table_id in self._tables
@@ -71,7 +75,11 @@ class SinkTables:
         refused = [
             table.former_name for table in self._schedule.active.values() if table.is_refused and table.former_name
         ]
-        for table, stop_version in self._due_tables():
+        due = self._due_tables()
+        for number, (table, stop_version) in enumerate(due):
+            if self._warehouse.storage.is_remote and len(due) > 1 and number % STORAGE_THREADS == 0:
+                for_each(lambda it: self._fetch_ahead(*it), due[number : number + STORAGE_THREADS])
+                deadline = deadline if delivery.positions else Deadline(_GATHERING_SECONDS)
             try:
                 _require_no_predecessor(table, refused)
                 end = self._read(table, stop_version, delivery, deadline)
@@ -198,16 +206,20 @@ class SinkTables:
         snapshot_end = table.position.version + 1 if table.position and table.position.in_snapshot else 0
         return min(stop, max(self._goals[table.entry.id], snapshot_end))
 
+    def _fetch_ahead(self, table: SinkTable, stop_version: float) -> None:
+        """This runs for many tables at once, as one after another would wait for each round trip."""
+        with contextlib.suppress(TailraceError):  # Reading the table reports it.
+            table.reader = table.reader or self._open_reader(table)
+            version = table.reader.position.version
+            end = self._schedule.turn_end(table, stop_version)
+            table.reader.fetch_ahead(int(end) if end <= version + TURN_COMMITS else version + 1)
+
     def _read(self, table: SinkTable, stop_version: float, delivery: Delivery, deadline: Deadline) -> ReadEnd:
         reader = table.reader or self._open_reader(table)
         table.reader = reader
-        noticed = self._watcher.notice_of(table.entry.id).version
-        # Looking for a commit beyond the notice would nearly always be a wasted request.
-        trusts_notice = self._warehouse.storage.is_remote and self._goals is None and reader.position.version <= noticed
+        limit = self._schedule.turn_end(table, stop_version) if self._warehouse.storage.is_remote else stop_version
         try:
-            end = reader.read_into(
-                delivery, min(stop_version, noticed + 1) if trusts_notice else stop_version, deadline
-            )
+            end = reader.read_into(delivery, limit, deadline)
         finally:
             if reader.position != table.position:
                 table.position = reader.position
@@ -215,7 +227,7 @@ class SinkTables:
         if end is ReadEnd.RENAMED:
             self._discover_soon()
         elif end is ReadEnd.CAUGHT_UP:
-            self._schedule.rest(table, stop_version)
+            self._schedule.rest(table, stop_version, limit)
         return end
 
     def _open_reader(self, table: SinkTable) -> FeedReader:
@@ -225,12 +237,13 @@ class SinkTables:
         start = self._config.start if entry.id in self.saved else "earliest"
         position = reading_position(delta.log, table.position, start)
         if position != table.position:
-            self._save({entry.id: position})
-            table.position = position
-            if position.in_snapshot:
-                # Back it up now. Otherwise a recovered catalog could start a second snapshot, and miss the deletes
-                # between the two.
-                self._progress.back_up()
+            with self._enrolling:
+                self._save({entry.id: position})
+                table.position = position
+                if position.in_snapshot:
+                    # Back it up now. Otherwise a recovered catalog could start a second snapshot, and miss the deletes
+                    # between the two.
+                    self._progress.back_up()
         return FeedReader(entry, delta, position, self._is_outdated)
 
     def _is_outdated(self, entry: TableEntry) -> bool:

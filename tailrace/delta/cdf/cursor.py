@@ -1,5 +1,6 @@
 """Going through a table's commits as they are made, each with the schema before it and after it."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
@@ -9,6 +10,8 @@ import pyarrow as pa
 from tailrace.base.stored_names import stored_as
 from tailrace.base.timers import Every
 from tailrace.delta.files.reader import Reader
+from tailrace.delta.log.actions import DataFile
+from tailrace.delta.log.file_paths import is_absolute
 from tailrace.delta.log.log import Commit, Log
 from tailrace.delta.log.retention import first_in_feed
 from tailrace.delta.log.snapshot import Snapshot
@@ -16,6 +19,7 @@ from tailrace.delta.table import DeltaTable
 
 NamedStart = Literal["earliest", "snapshot", "latest"]
 _GAP_CHECK_SECONDS = 60.0
+_FETCHED_BYTES = 256 * 2**10
 
 
 @stored_as("version", "passed", "stamp", "in_snapshot")
@@ -88,24 +92,49 @@ class FeedCursor:
         self._in_snapshot = in_snapshot
         self._previous: Snapshot | None = None
         self._gap_check = Every(_GAP_CHECK_SECONDS)
+        self._fetched: dict[int, Commit] = {}
+
+    def fetch_ahead(self, stop_version: int) -> None:
+        """Fetch the commits before that version and their small files, so that `advance` need not wait for storage."""
+        log = self._table.log
+        storage = self._table.storage
+        room = _FETCHED_BYTES
+        for version in range(self.version, stop_version):
+            if not (commit := self._fetched.get(version) or log.find_commit(version)):
+                return
+            self._fetched[version] = commit
+            if self._in_snapshot:
+                return
+            self._previous = self._before()
+            added = [body for body in commit.bodies("add") if body.get("dataChange")]
+            for file in map(DataFile.from_body, commit.bodies("cdc") or added):
+                room -= file.size
+                if room < 0 or is_absolute(file.path):
+                    return
+                with contextlib.suppress(FileNotFoundError):  # Reading the commit reports it.
+                    if storage.recall(file.path) is None:
+                        storage.remember(file.path, storage.get(file.path))
 
     def advance(self) -> Step | None:
         """Return the next step, or None if its commit has yet to be made, which costs one failed look-up."""
         log = self._table.log
-        commit = log.find_commit(self.version) or self._commit_unless_to_come()
+        commit = self._fetched.pop(self.version, None) or log.find_commit(self.version) or self._commit_unless_to_come()
         if commit is None:
             return None
         if self._in_snapshot:
             before = log.snapshot(self.version)
             after = before
         else:
-            before = self._previous or _without_files(log.snapshot(self._version_before()))
+            before = self._before()
             after = _without_files(log.advance(before, commit))
         step = Step(commit, Reader(self._table, before), Reader(self._table, after), self._in_snapshot)
         self._previous = _without_files(after)
         self._in_snapshot = False
         self.version += 1
         return step
+
+    def _before(self) -> Snapshot:
+        return self._previous or _without_files(self._table.log.snapshot(self._version_before()))
 
     def _version_before(self) -> int:
         """Return the previous version, or this one if it is the first that the log still has."""

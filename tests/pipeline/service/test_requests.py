@@ -175,6 +175,22 @@ def test_a_commit_of_another_process_is_published_even_if_its_notice_is_lost(mak
     eventually(lambda: publish() and 2 in published_ids(recorder), seconds=10)
 
 
+def test_a_publisher_in_another_process_reads_its_tables_at_once_and_each_file_once(make_rig, recorder, monkeypatch):
+    monkeypatch.setattr(read_schedule, "TURN_COMMITS", 2)
+    rig = make_rig(SINK)
+    rig.sql(";".join(f"CREATE TABLE shop.{name} AS SELECT 0 AS id" for name in "abc"))
+    with rig.elsewhere() as other:
+        publish = publisher(other)
+        publish()
+        recorder.batches.clear()
+        rig.sql(";".join(f"INSERT INTO shop.{name} VALUES ({id_})" for name in "abc" for id_ in range(1, 6)))
+        rig.relay.take()
+        rig.relay.delay = 0.2
+        publish()
+    assert (rig.relay.take().kinds, rig.relay.most_at_once) == ({"GET": 2 * 15}, 3)
+    assert sorted(published_ids(recorder)) == sorted([1, 2, 3, 4, 5] * 3)
+
+
 def test_a_commit_that_the_catalog_never_heard_of_is_found_by_a_probe(make_rig, recorder, monkeypatch):
     rig = make_rig(SINK)
     rig.sql("CREATE TABLE shop.m AS SELECT 1 AS id")
