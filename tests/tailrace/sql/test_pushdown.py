@@ -118,13 +118,13 @@ def test_filters_give_the_answers_of_a_native_table(tmp_path, monkeypatch, write
 def reads(monkeypatch):
     """The columns of each row group that was read."""
     seen = []
-    read = Reader._read
+    read = Reader._columns
 
-    def recording(self, source, group, file, columns):
+    def recording(self, source, stored, size, file, columns):
         seen.append(set(columns))
-        return read(self, source, group, file, columns)
+        return read(self, source, stored, size, file, columns)
 
-    monkeypatch.setattr(Reader, "_read", recording)
+    monkeypatch.setattr(Reader, "_columns", recording)
     return seen
 
 

@@ -27,14 +27,13 @@ def large(tmp_path_factory):
 @pytest.fixture
 def rows_read(monkeypatch):
     sizes = []
-    read = Reader._read
+    read = Reader._columns
 
-    def counting(*arguments):
-        rows = read(*arguments)
-        sizes.append(len(rows))
-        return rows
+    def counting(self, source, stored, size, file, columns):
+        sizes.append(size)
+        return read(self, source, stored, size, file, columns)
 
-    monkeypatch.setattr(Reader, "_read", counting)
+    monkeypatch.setattr(Reader, "_columns", counting)
     return sizes
 
 
