@@ -1,4 +1,5 @@
 -- Comments, version comments, other quoting and several clauses neither hide a change nor invent one.
+-- since: 8.0.29
 CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT, `column` INT, `x``y` INT);
 INSERT INTO t VALUES (1, 10, 20, 30, 40), (2, 11, 21, 31, 41);
 -- sync

@@ -1,5 +1,6 @@
 -- Rows that are written between changes of a table land under the definition that they were written for.
 -- source: snapshot_chunk_rows = 2
+-- since: 8.0.21
 CREATE TABLE t (id INT PRIMARY KEY, a VARCHAR(10), b VARCHAR(10));
 INSERT INTO t VALUES (1, 'a1', 'b1'), (2, 'a2', 'b2'), (3, 'a3', 'b3'), (4, 'a4', 'b4'), (5, 'a5', 'b5');
 -- sync
