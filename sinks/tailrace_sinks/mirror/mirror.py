@@ -26,6 +26,7 @@ from tailrace.stream.messages import (
     SchemaChange,
     SchemaWidening,
     SignalAck,
+    SmallTables,
     SnapshotEnd,
     SnapshotRows,
     SnapshotStart,
@@ -48,13 +49,13 @@ from tailrace_sinks.mirror.table_writer import TableWriter
 from tailrace_sinks.mirror.transactions import Transactions
 
 _REDEFINES = StreamStart | SnapshotEnd | IncrementalStart | IncrementalEnd | Resume | SchemaChange | SchemaWidening
-_COMMIT_BEFORE = _REDEFINES | IdentityChange | CapturedTables | RereadRequired | SnapshotStart | Blocked
+_COMMIT_BEFORE = _REDEFINES | SmallTables | IdentityChange | CapturedTables | RereadRequired | SnapshotStart | Blocked
 """The mirror commits before these messages, because they act on tables that must hold all earlier changes.
 
 `Blocked` is among them because blocking a table discards its pending changes. A changelog-only table has no re-read
 that could bring those back, and reading its log again would only end at the same error.
 """
-_COMMIT_AFTER = _REDEFINES | IdentityChange | SignalAck
+_COMMIT_AFTER = _REDEFINES | SmallTables | IdentityChange | SignalAck
 """The checkpoint is saved directly after these. So after a crash, Kafka repeats at most this one message to a table."""
 
 
@@ -86,10 +87,8 @@ class Mirror:
         in_stream = tables.states.names()
         for name in in_stream:  # Retry blocked tables, because a restart often follows their repair.
             tables.states.retry_if_blocked(name)
-        for name in tables.registry.names():
-            if name in in_stream or tables.config.selects(name):
-                with tables.isolating_errors(name):
-                    tables.continue_from(name, self.checkpoint)
+        names = [name for name in tables.registry.names() if name in in_stream or tables.config.selects(name)]
+        tables.continue_all(names, self.checkpoint)
         self._rounds = Rounds(tables, self.checkpoint)
         if self.checkpoint and self.checkpoint.point is None:  # Catalog format 1 has no consistent point.
             self.commit()
@@ -155,14 +154,15 @@ class Mirror:
             timestamp = self._rounds.next_timestamp()
             stages = self._cascades.resolve_all()
             ordered = {name for stage in stages for name in stage}
-            for stage in (*stages, [name for name in self._set.tables if name not in ordered]):
+            for stage in (*stages, sorted(self._set.unsettled - ordered)):
                 self._commit_tables(stage, position, timestamp)
             self._check_logs()
             self._transactions.note_committed()
-            versions = {name: table.snapshot.version for name, table in self._set.tables.items()}
-            self._reached = replace(self._reached, versions=versions, point=self._rounds.conclude(position, timestamp))
+            versions, point = self._rounds.conclude(position, timestamp)
+            self._reached = replace(self._reached, versions=versions, point=point)
             if self._reached != self.checkpoint:
-                self._progress.save_checkpoint(self._reached)
+                is_idle = self.checkpoint and (versions, point) == (self.checkpoint.versions, self.checkpoint.point)
+                (self._progress.save_position if is_idle else self._progress.save_checkpoint)(self._reached)
                 failpoint("source-checkpoint")
                 self.checkpoint = self._reached
 
@@ -221,6 +221,10 @@ class Mirror:
             case SnapshotEnd():
                 self._snapshots.end_blocking(message, reached)
                 failpoint("snapshot-end")
+            case SmallTables():
+                self._transactions.count_small_tables(message)
+                self._snapshots.take_small_tables(message, reached)
+                failpoint("snapshot-end")
             case IncrementalStart():
                 self._snapshots.start_incremental(message, reached)
             case ChunkEnd():
@@ -251,8 +255,9 @@ class Mirror:
                 self._verify.answer(signal)
 
     def _start_stream(self, start: StreamStart) -> None:
-        for name in self._set.tables:
-            self._set.interrupt(name, start)
+        with self._set.states.saving_together():
+            for name in self._set.tables:
+                self._set.interrupt(name, start)
         self._set.abandon_transient()
         self._reached = SourceCheckpoint(uuid.uuid4().hex, start.identity, start.position)
 
@@ -271,7 +276,8 @@ class Mirror:
         waiting = self._transactions.waiting()
         if is_full(waiting):
             return True
-        watermarks = [it.incremental.progress.high_watermark for it in self._set.tables.values() if it.incremental]
+        tables = self._set.unsettled_writers()
+        watermarks = [it.incremental.progress.high_watermark for it in tables if it.incremental]
         is_due = self._timer.is_due(self._set.config.commit_interval, waiting, awaits_chunks=bool(watermarks))
         # Wait until the log has passed each chunk's high watermark. Until then it may set rows back to older values,
         # which the change feed would show as changes.

@@ -33,9 +33,9 @@ class CascadeHandler:
         rows the parent had lost, and so which of the children's rows must go.
         """
         parents: dict[str, set[str]] = {}
-        for name, table in self._set.tables.items():
+        for table in self._set.unsettled_writers():
             if table.pending.actions:
-                parents.setdefault(name, set())
+                parents.setdefault(table.name, set())
                 for link in (link for links in {t.onward for t in table.pending.actions} for link in links):
                     parents.setdefault(link.child, set()).update({link.parent} - {link.child})
         sorter = TopologicalSorter(parents)
