@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.scale import defaults, migrations, object_storage, sql
+from benchmarks.scale import defaults, distant_source, migrations, object_storage, sql, thousands_of_tables
 from benchmarks.targets import Figure
 
 Suite = Callable[[float], Iterator[Figure]]
@@ -13,4 +13,7 @@ SUITES: dict[str, Suite] = {
     "migrations": migrations.run,
     "s3-request": object_storage.run,
     "sql": sql.run,
+    "thousands-of-tables": thousands_of_tables.run,
+    "thousands-on-s3": thousands_of_tables.on_s3,
+    "distant-source": distant_source.run,
 }
