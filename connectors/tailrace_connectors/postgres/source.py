@@ -15,6 +15,7 @@ from tailrace.stream.messages import (
     SnapshotMessage,
     SourceTable,
     StreamStart,
+    WholeTable,
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.state import StreamState
@@ -36,7 +37,8 @@ from tailrace_connectors.postgres.server.identity import Identity, identify, ver
 from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.server.slot import Slot
 from tailrace_connectors.postgres.server.writers import EmittedTransactions
-from tailrace_connectors.source import LogReader, SlotRetention, SourceSettings
+from tailrace_connectors.readers import Readers
+from tailrace_connectors.source import LogReader, PassedOver, SlotRetention, SourceSettings
 
 if TYPE_CHECKING:
     from tailrace_connectors.postgres.snapshot.incremental import ChunkReader
@@ -57,6 +59,7 @@ class PostgresSource:
         """The server's identity as of when the stream was last started or verified."""
         self._guard = history.TimelineGuard()
         self._head: wal.Mark | None = None
+        self._readers = Readers(lambda: Session(self._session.login), lambda reader: not reader.closed)
         self._differ = SchemaDiffer()
         self._discovery = Discovery(settings, self._names, self._differ)
         self._emitted = EmittedTransactions()
@@ -177,6 +180,22 @@ class PostgresSource:
     def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
         yield from self._guard.passed(self._chunk_reader.chunk(table, after, rows))
 
+    def split_chunk(
+        self, table: SourceTable, after: str | None, rows: int, connections: int
+    ) -> Generator[ChunkMessage]:
+        yield from self._chunk_reader.chunk(table, after, rows, connections)
+
+    def small_tables(
+        self, tables: Sequence[SourceTable], rows: int, connections: int
+    ) -> Generator[WholeTable | PassedOver]:
+        from tailrace_connectors.postgres.snapshot.small_tables import read_small_tables
+
+        would_wait = self._chunk_reader.snapshot_would_wait
+        return read_small_tables(self._names, self._session, self._readers, tables, rows, connections, would_wait)
+
+    def release_connections(self) -> None:
+        self._readers.close()
+
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
     ) -> LogReader:
@@ -198,6 +217,7 @@ class PostgresSource:
         return removed + failover.drop_stale_slots(self._server.others, self._names)
 
     def close(self) -> None:
+        self.release_connections()
         self._guard.close()
         self._server.close()
 
@@ -236,5 +256,5 @@ class PostgresSource:
         from tailrace_connectors.postgres.snapshot.incremental import ChunkReader
 
         return ChunkReader(
-            self._login, self._names, lambda: self._session, self._discovery, self._differ, self._emitted
+            self._login, self._names, lambda: self._session, self._discovery, self._differ, self._emitted, self._readers
         )

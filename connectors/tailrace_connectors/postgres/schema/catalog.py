@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Final
 
 from tailrace_connectors.postgres.client.session import INVALID_BYTE, Session
@@ -178,10 +178,14 @@ class SourceCatalog:
         return (sql_rows(*found[0][1:]), found[0][0]) if found else None
 
     def has_same_version(self, root: Relation) -> bool:
-        """Tell whether the table and its partitions still have their `version`. It is far cheaper than `read`."""
-        versions = {part.oid: part.version for part in (root, *root.partitions)}
+        return not self.changed([root])
+
+    def changed(self, roots: Sequence[Relation]) -> set[int]:
+        """Return the tables of which a part no longer has its `version`. This is far cheaper than `read`."""
+        parts = [(root.oid, part) for root in roots for part in (root, *root.partitions)]
         query = f"SELECT oid, {_VERSION} FROM pg_class c WHERE oid = ANY($1::oid[])"
-        return dict(self._session.rows(query, list(versions))) == versions
+        versions = dict(self._session.rows(query, [part.oid for _, part in parts]))
+        return {root for root, part in parts if versions.get(part.oid) != part.version}
 
     def read(self, oids: Collection[int]) -> dict[int, Relation]:
         """Describe those of the tables that still exist."""

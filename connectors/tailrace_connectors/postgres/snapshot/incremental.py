@@ -9,17 +9,15 @@ source. A chunk that cannot be read just now is empty, and is asked for again.
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Final
 
 from tailrace.base import waits
 from tailrace.stream.messages import Blocked, ChunkEnd, ChunkMessage, IncrementalStart, SourceTable
 from tailrace_connectors.polling import still_open
-from tailrace_connectors.postgres.client.copystream import CopyStream
 from tailrace_connectors.postgres.client.failures import UNDEFINED_TABLE, SourceBusy, StatementFailed
 from tailrace_connectors.postgres.client.login import Login
 from tailrace_connectors.postgres.client.session import Session
-from tailrace_connectors.postgres.rows.copytext import Copied, take_rows
 from tailrace_connectors.postgres.schema.catalog import SourceCatalog
 from tailrace_connectors.postgres.schema.definition import Definition
 from tailrace_connectors.postgres.schema.differ import SchemaDiffer
@@ -29,12 +27,13 @@ from tailrace_connectors.postgres.schema.relation import Relation, sql_lock
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable, array_columns, define, key_index, only_one
 from tailrace_connectors.postgres.server import blockers, wal, writers
 from tailrace_connectors.postgres.server.names import Names
-from tailrace_connectors.postgres.snapshot.blocking import irregular_array_columns, unreadable
+from tailrace_connectors.postgres.snapshot.blocking import WAIT_SECONDS, irregular_array_columns, unreadable
 from tailrace_connectors.postgres.snapshot.keyset import Keyset
+from tailrace_connectors.postgres.snapshot.ranges import BEGIN, RangeReader, transaction
 from tailrace_connectors.postgres.snapshot.row_filter import row_filter
-from tailrace_connectors.source import BATCH_BYTES, CHUNK_BYTES
+from tailrace_connectors.readers import Readers, range_limits
+from tailrace_connectors.source import CHUNK_BYTES
 
-_BEGIN: Final = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '200ms'"
 _SIZE: Final = "SELECT coalesce(sum(pg_table_size(leaf)), 0) FROM unnest($1::oid[]) leaf"
 _WRITER_TIMEOUT: Final = 0.25
 _ARRAY_SEARCH_PAGES: Final = 10_000
@@ -49,6 +48,7 @@ class ChunkReader:
         discovery: Discovery,
         differ: SchemaDiffer,
         emitted: writers.EmittedTransactions,
+        readers: Readers[Session],
     ) -> None:
         """`session` returns a connection, and reconnects if it has to."""
         self._login = login
@@ -61,7 +61,9 @@ class ChunkReader:
         """By table, the writers that were open when its snapshot began. The log may lack their rows, so chunks wait."""
         self._lasting_writers: set[int] = set()
         self._is_waiting = False
-        self._rows_that_fit: dict[int, int] = {}
+        self._readers = readers
+        self._row_bytes: dict[int, float] = {}
+        """By table, the mean size of a row in its last chunk."""
         self._last_high_watermark = ("", 0)
 
     def begin(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
@@ -74,7 +76,7 @@ class ChunkReader:
             define(root)
             if not (index := key_index(root)):
                 return None
-            with contextlib.suppress(SourceBusy), self._locked(root.sql_lock) as session:
+            with contextlib.suppress(SourceBusy), transaction(self._session(), root.sql_lock) as session:
                 if not Keyset(session, root, index.oid).goes_by_index():
                     return None
                 self._search_arrays(root)
@@ -89,13 +91,13 @@ class ChunkReader:
         self._early_writers[root.oid] = writers.writers_of(self._session(), [leaf.oid for leaf in root.leaves])
         return IncrementalStart(described, wal.position(offset), root.estimated_rows)
 
-    def chunk(self, table: SourceTable, after: str | None, rows: int) -> list[ChunkMessage]:
+    def chunk(self, table: SourceTable, after: str | None, rows: int, connections: int = 1) -> list[ChunkMessage]:
         """Read a chunk whole before returning any of it, so that a slow consumer does not keep the transaction open."""
         definition = Definition.of(table)
         if self._misses_a_writer(table.name, definition):
             return []
         try:
-            return self._read(table, definition.oid, after, min(rows, self._rows_that_fit.get(definition.oid, rows)))
+            return self._read(table, definition.oid, after, rows, connections)
         except SourceBusy:
             return []
         except TableNotCapturable as problem:
@@ -111,40 +113,26 @@ class ChunkReader:
         Publication(self._session(), self._names).add(root)
         return only_one(name, catalog.look_up([name])[name])
 
-    @contextlib.contextmanager
-    def _locked(self, lock: str) -> Iterator[Session]:
-        """Open a transaction with the table locked.
-
-        The lock comes first, or the snapshot would find a rewritten table empty.
-        """
-        session = self._session()
-        try:
-            session.rows(f"{_BEGIN}; {lock}")
-            yield session
-        finally:
-            if session.is_copying:
-                session.close()  # The one sure way to stop a COPY.
-            if not session.closed:
-                session.rows("ROLLBACK")
-
     def _suits_blocking_snapshot(self, root: Relation, rows: int) -> bool:
         """Whether the table fits in one chunk, and a blocking snapshot of it could begin at once."""
         overflow = f"SELECT FROM {root.sql_rows} OFFSET {rows}"
         query = f"SELECT CASE WHEN ({_SIZE}) > {CHUNK_BYTES} THEN false ELSE NOT EXISTS ({overflow}) END"
         try:
-            with self._locked(root.sql_lock) as session:
+            with transaction(self._session(), root.sql_lock) as session:
                 is_small = session.rows(query, [leaf.oid for leaf in root.leaves])[0][0]
         except SourceBusy:
             return False  # Chunks do not wait for a table that is locked just now, and a blocking snapshot would.
-        return is_small and not self._snapshot_would_wait(self._session())
+        return is_small and not self.snapshot_would_wait(1)
 
-    def _snapshot_would_wait(self, session: Session) -> bool:
+    def snapshot_would_wait(self, tables: int) -> bool:
         """Whether a blocking snapshot would have to wait, as it begins only once every open write transaction has
-        ended.
+        ended. The more tables it is for, the longer a wait is worth it.
         """
+        session = self._session()
+        patience = min(_WRITER_TIMEOUT * tables, WAIT_SECONDS)
         found = writers.open_writers(session)
         if not found & self._lasting_writers:
-            self._lasting_writers = still_open(lambda: writers.open_writers(session), _WRITER_TIMEOUT, found)
+            self._lasting_writers = still_open(lambda: writers.open_writers(session), patience, found)
         return bool(self._lasting_writers)
 
     def _search_arrays(self, root: Relation) -> None:
@@ -172,16 +160,19 @@ class ChunkReader:
         self._is_waiting = bool(awaited)
         return bool(awaited)
 
-    def _read(self, table: SourceTable, oid: int, after: str | None, rows: int) -> list[ChunkMessage]:
+    def _read(self, table: SourceTable, oid: int, after: str | None, rows: int, connections: int) -> list[ChunkMessage]:
         if (located := SourceCatalog(self._session(), self._names).locate(oid)) is None:
             return []
         named, is_readable = located
         lock = sql_lock(named, is_readable=is_readable)
+        others = self._readers.take(connections - 1)
+        limits = range_limits(rows, CHUNK_BYTES, self._row_bytes.get(oid), len(others) + 1)
         with contextlib.ExitStack() as stack:
             if not is_readable:
                 # This lock is a query, which takes its snapshot before it waits. So another session must have it first.
-                stack.enter_context(Session(self._login)).rows(f"{_BEGIN}; {lock}")
-            session = stack.enter_context(self._locked(lock))
+                stack.enter_context(Session(self._login)).rows(f"{BEGIN}; {lock}")
+            # The lock comes first, or the snapshot would find a rewritten table empty.
+            session = stack.enter_context(transaction(self._session(), lock))
             snapshot = session.rows("SELECT pg_current_snapshot()::text")[0][0]
             end = wal.inserted(session)
             root = SourceCatalog(session, self._names).read([oid]).get(oid)
@@ -189,8 +180,10 @@ class ChunkReader:
                 return []
             index = key_index(root)
             assert index, "an incremental snapshot was begun"
-            keyset = Keyset(session, root, index.oid)
-            parts, more = self._copy(session, table, keyset, after, rows)
+            reader = RangeReader(table, Keyset(session, root, index.oid), *limits)
+            parts, count, size, more = reader.read(session, others, json.loads(after) if after else None)
+        if more:
+            self._row_bytes[oid] = size / count
         if irregular := [name for part in parts for name in part.irregular]:
             self._note_irregular_arrays(root, irregular)
             return []
@@ -204,23 +197,3 @@ class ChunkReader:
         cursor = json.dumps(parts[-1].last_key) if more else None
         high_watermark = wal.position(max(self._last_high_watermark[1], self._emitted.offset))
         return [*(part.message for part in parts), ChunkEnd(table.name, cursor, high_watermark)]
-
-    def _copy(
-        self, session: Session, table: SourceTable, keyset: Keyset, after: str | None, rows: int
-    ) -> tuple[list[Copied], bool]:
-        """Return the rows, and whether more may follow."""
-        parts: list[Copied] = []
-        count = 0
-        size = 0
-        for query in keyset.queries(json.loads(after) if after else None):
-            stream = CopyStream(session, f"COPY ({query} LIMIT {rows - count}) TO STDOUT")
-            while not stream.ended and size < CHUNK_BYTES:
-                stream.fill(min(BATCH_BYTES, CHUNK_BYTES))
-                if stream.messages.sizes:
-                    count = count + len(stream.messages.sizes)
-                    size = size + len(stream.messages.data)
-                    parts.append(take_rows(stream.messages, table, keyset.columns))
-            if count == rows or size >= CHUNK_BYTES:
-                self._rows_that_fit[Definition.of(table).oid] = max(1, int(0.8 * CHUNK_BYTES * count / size))
-                return parts, True
-        return parts, False

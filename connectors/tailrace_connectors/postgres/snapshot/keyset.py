@@ -12,7 +12,7 @@ from tailrace_connectors.postgres.client.session import Session
 from tailrace_connectors.postgres.schema.relation import Relation
 from tailrace_connectors.postgres.snapshot.row_filter import row_filter
 
-_ONLY_BY_INDEX: Final = "; ".join(
+ONLY_BY_INDEX: Final = "; ".join(
     f"SET LOCAL {setting}"
     for setting in (
         "enable_indexscan = on",
@@ -82,28 +82,36 @@ class Keyset:
         self._session = session
         self._parts = [_Part(*row) for row in session.rows(_PARTS, index)]
         self._filter = row_filter(session, root)
-        session.rows(_ONLY_BY_INDEX)
+        session.rows(ONLY_BY_INDEX)
         self.columns = [part.name for part in self._parts]
-        self._select = f"SELECT {', '.join(quoted(column.name) for column in root.attributes)} FROM {root.sql_rows}"
+        self._table = root.sql_rows
+        self._selected = [column.name for column in root.attributes]
 
     def queries(self, after: Sequence[str] | None) -> list[str]:
         """Return queries that, run in order, give the rows after a printed key. The caller adds a LIMIT to each."""
-        return self._ranges(after and ["'" + value.replace("'", "''") + "'" for value in after])
+        return self._ranges(self._selected, _literals(after))
+
+    def key_after(self, after: Sequence[str] | None, rows: int) -> list[str] | None:
+        """Return the printed key of the row that comes so many rows after another, or None if the table ends first."""
+        ranges = " UNION ALL ".join(f"({query})" for query in self._ranges(self.columns, _literals(after)))
+        printed = ", ".join(f"format('%s', {quoted(name)})" for name in self.columns)
+        query = f"SELECT {printed} FROM ({ranges} OFFSET {rows - 1} LIMIT 1) found"
+        return next(map(list, self._session.rows(query, may_take_long=True)), None)
 
     def goes_by_index(self) -> bool:
         """Tell whether the planner walks the index for every query."""
         if not self._parts or any(len(part.operators) <= _GREATER for part in self._parts):
             return False
-        for query in self._ranges([f"(SELECT NULL::{part.type})" for part in self._parts]):
+        for query in self._ranges(self._selected, [f"(SELECT NULL::{part.type})" for part in self._parts]):
             for node in _nodes(self._session.rows(f"EXPLAIN (FORMAT JSON) {query} LIMIT 1")[0][0][0]["Plan"]):
                 if "Sort" in node["Node Type"] or ("Relation Name" in node and "Index Cond" not in node):
                     return False
         return True
 
-    def _ranges(self, literals: Sequence[str] | None) -> list[str]:
+    def _ranges(self, columns: Sequence[str], literals: Sequence[str] | None) -> list[str]:
         """Build a query for each key column, as comparing whole rows would need one operator and direction for all."""
         order = f"ORDER BY {', '.join(part.order for part in self._parts)}"
-        select = f"{self._select} WHERE {self._filter}"
+        select = f"SELECT {', '.join(map(quoted, columns))} FROM {self._table} WHERE {self._filter}"
         if not literals:
             return [f"{select} {order}"]
         same = [part.at(literal) for part, literal in zip(self._parts, literals, strict=True)]
@@ -111,6 +119,10 @@ class Keyset:
             f"{select} AND {' AND '.join([*same[:last], self._parts[last].after(literals[last])])} {order}"
             for last in reversed(range(len(self._parts)))
         ]
+
+
+def _literals(key: Sequence[str] | None) -> list[str] | None:
+    return ["'" + value.replace("'", "''") + "'" for value in key] if key else None
 
 
 def _nodes(plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
