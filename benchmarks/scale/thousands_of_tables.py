@@ -80,7 +80,7 @@ def _require_mirrored(product: Product, database: Database, tables: int) -> None
     if list(product.states().values()) != ["streaming"] * tables:
         raise AssertionError("not every table is streaming")
     for number in range(0, tables, max(tables // 20, 1)):
-        if sorted(product.rows(f"FROM shop.t{number}")) != sorted(database.execute(f"SELECT * FROM t{number}")):
+        if product.rows(f"FROM shop.t{number} ORDER BY id") != database.execute(f"SELECT * FROM t{number} ORDER BY id"):
             raise AssertionError(f"the copy of t{number} differs from the source")
 
 

@@ -115,6 +115,7 @@ class ChunkReader:
 
     def _suits_blocking_snapshot(self, root: Relation, rows: int) -> bool:
         """Whether the table fits in one chunk, and a blocking snapshot of it could begin at once."""
+        define(root)  # It names a missing grant better than the server does.
         overflow = f"SELECT FROM {root.sql_rows} OFFSET {rows}"
         query = f"SELECT CASE WHEN ({_SIZE}) > {CHUNK_BYTES} THEN false ELSE NOT EXISTS ({overflow}) END"
         try:
