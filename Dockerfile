@@ -14,13 +14,16 @@ RUN /opt/tailrace/bin/pip install --no-cache-dir --constraint constraints.txt .
 RUN /opt/tailrace/bin/python -P -m tailrace_pipeline.operations.precompile
 
 FROM python:3.11.14-slim-bookworm
-RUN install -d -o 10001 -g 10001 /var/lib/tailrace
+RUN install -d -o 10001 -g 10001 /var/lib/tailrace /var/cache/tailrace
 COPY --from=build /opt/tailrace /opt/tailrace
 ENV PATH=/opt/tailrace/bin:$PATH \
     NUMBA_CPU_NAME=generic \
     PYTHONUNBUFFERED=1 \
     HOME=/tmp \
-    TMPDIR=/tmp
+    TMPDIR=/tmp \
+    XDG_CACHE_HOME=/var/cache/tailrace
+# The default cache_dir. With a named volume here, a new container starts warm.
+VOLUME /var/cache/tailrace
 # The config is /etc/tailrace/tailrace.toml.
 WORKDIR /etc/tailrace
 USER 10001:10001

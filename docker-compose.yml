@@ -116,6 +116,10 @@ services:
   process:
     <<: *role
     command: [run, --role, process]
+    volumes:
+      - ./compose/tailrace.toml:/etc/tailrace/tailrace.toml:ro
+      - /tmp
+      - cache:/var/cache/tailrace
 
   publish:
     <<: *role
@@ -166,6 +170,7 @@ services:
     depends_on: [prometheus]
 
 volumes:
+  cache:
   mysql:
   postgres:
   kafka:

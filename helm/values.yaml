@@ -44,7 +44,15 @@ persistence:
   accessMode: ReadWriteOnce
   size: 20Gi
 
-# TMPDIR: the row cache (up to 4 GiB), large transactions, re-reads and uploads. A pod that exceeds it is evicted.
+# cache_dir, for the pods that write tables. It lasts as long as its pod, or with `persistent` as long as the release.
+# Keep `size` above index_cache_size plus row_cache_size, which are 36 GiB by default: a pod that exceeds it is evicted.
+cache:
+  size: 40Gi
+  persistent: false
+  storageClass: ""
+  accessMode: ReadWriteOnce
+
+# TMPDIR: large transactions, re-reads and uploads. A pod that exceeds it is evicted.
 scratch:
   sizeLimit: 10Gi
 

@@ -1,3 +1,8 @@
+{{/* Whether a component commits a source's changes, and so needs cache_dir. */}}
+{{- define "tailrace.hasCache" -}}
+{{- if has . (list "single" "process" "maintenance") }}true{{ end -}}
+{{- end -}}
+
 {{/* Takes a map of root, component, resources, source and hasVolume. */}}
 {{- define "tailrace.container" -}}
 {{- $values := .root.Values -}}
@@ -29,6 +34,10 @@
   env:
     - name: TAILRACE_LOG_FORMAT
       value: {{ $values.logFormat }}
+    {{- if include "tailrace.hasCache" .component }}
+    - name: XDG_CACHE_HOME
+      value: /var/cache/tailrace
+    {{- end }}
     {{- range $name, $secret := $secrets }}
     - name: {{ quote $name }}
       valueFrom:
@@ -73,6 +82,10 @@
       readOnly: true
     - name: {{ .component }}-scratch
       mountPath: /tmp
+    {{- if include "tailrace.hasCache" .component }}
+    - name: cache
+      mountPath: /var/cache/tailrace
+    {{- end }}
     {{- if .hasVolume }}
     - name: data
       mountPath: /var/lib/tailrace

@@ -105,6 +105,10 @@
   {{- end -}}
 {{- end -}}
 
+{{- if and $values.cache.persistent (gt (int $values.process.replicas) 1) (ne $values.cache.accessMode "ReadWriteMany") -}}
+  {{- $found = append $found "Several processors can share a persistent cache only with cache.accessMode: ReadWriteMany. Or set cache.persistent to false, which gives each pod its own." -}}
+{{- end -}}
+
 {{- if and $values.console.ingress.enabled (not (and $values.console.enabled $values.console.ingress.host)) -}}
   {{- $found = append $found "console.ingress needs console.enabled and console.ingress.host." -}}
 {{- end -}}

@@ -113,6 +113,16 @@ spec:
           emptyDir:
             sizeLimit: {{ quote $values.scratch.sizeLimit }}
         {{- end }}
+        {{- if include "tailrace.hasCache" .component }}
+        - name: cache
+          {{- if $values.cache.persistent }}
+          persistentVolumeClaim:
+            claimName: {{ include "tailrace.name" $root }}-cache
+          {{- else }}
+          emptyDir:
+            sizeLimit: {{ quote $values.cache.size }}
+          {{- end }}
+        {{- end }}
         {{- if .hasVolume }}
         - name: data
           persistentVolumeClaim:

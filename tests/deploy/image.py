@@ -33,7 +33,7 @@ def variables(text):
 class Image:
     def __init__(self, root):
         self.home = root / "opt"
-        self._places = {"/src": root / "src", "/opt/tailrace": self.home}
+        self._places = {"/src": root / "src", "/opt/tailrace": self.home, "/var/cache/tailrace": root / "cache"}
         build, final = stages()
         self._build(build)
         self.environment = {}

@@ -72,6 +72,7 @@ REFUSALS = [
     ([ROLES, {"files": {"ca.pem": {"name": "a", "key": "b"}}}], "files.ca.pem would reach no pod"),
     ([ROLES, {"env": [{"name": "TAILRACE_MASTER_KEY", "value": "hunter2"}]}], "env must not set TAILRACE_MASTER_KEY"),
     ([ROLES, {"console": {"enabled": False}}], "console.ingress needs console.enabled"),
+    ([ROLES, {"cache": {"persistent": True}, "process": {"replicas": 2}}], "cache.accessMode: ReadWriteMany"),
     # By the schema.
     ([ROLES, {"proces": {"replicas": 2}}], "'proces' not allowed"),
     ([ROLES, {"capture": {"replicas": 2}}], "'replicas' not allowed"),
@@ -157,6 +158,18 @@ def test_a_change_to_one_source_restarts_no_other_capture():
     restarted = {name for name in before.all("Deployment") if before.pod(name) != after.pod(name)}
     assert restarted == {"capture-shop", "process", "publish", "console"}
     assert {item["spec"]["strategy"]["type"] for item in after.all("Deployment").values()} == {"Recreate"}
+
+
+def test_the_pods_that_write_tables_have_a_cache_which_may_outlive_them():
+    def caches(release):
+        volumes = {name: release.pod(name)["spec"]["volumes"] for name in release.all("Deployment")}
+        return {name: volume for name, own in volumes.items() for volume in own if volume["name"] == "cache"}
+
+    assert caches(Release(ROLES)) == {"process": {"name": "cache", "emptyDir": {"sizeLimit": "40Gi"}}}
+    release = Release(SINGLE, {"cache": {"persistent": True, "size": "50Gi"}})
+    claim = release.all("PersistentVolumeClaim")["cache"]
+    assert caches(release)["single"]["persistentVolumeClaim"] == {"claimName": claim["metadata"]["name"]}
+    assert claim["spec"]["resources"] == {"requests": {"storage": "50Gi"}}
 
 
 def test_only_roles_with_a_spare_pod_have_a_budget():

@@ -58,7 +58,7 @@ class Pods(Processes):
         for variable in container["env"]:
             secret = variable.get("valueFrom", {}).get("secretKeyRef")
             environment[variable["name"]] = (
-                self._secrets[secret["name"], secret["key"]] if secret else variable["value"]
+                self._secrets[secret["name"], secret["key"]] if secret else mapped(variable["value"], places)
             )
         self._settings[name] = {"env": environment, "cwd": places[container["workingDir"]]}
         self.start(name, [COMMAND, *(mapped(word, places) for word in container["args"])], **self._settings[name])
@@ -156,6 +156,7 @@ def test_one_pod_on_a_volume(database, tmp_path, monkeypatch):
         assert_works(pods, "single.0.console", {"billing": (database, orders)})
         pods.until(lambda: next((tmp_path / "claim/events/billing").rglob("*.jsonl")))
         pods.stop()
+    assert list((tmp_path / "single.0.single/cache").rglob("*.keys"))
 
     # The volume and the Secret are all that it takes.
     monkeypatch.setenv("TAILRACE_MASTER_KEY", key)
