@@ -52,7 +52,7 @@ def _apart(work: Callable[[], Result]) -> Result:
 def _ours(title: str, rows: int, *, whole_before: bool) -> Result:
     with tempfile.TemporaryDirectory(prefix="tailrace-bench-") as folder:
         orders = Orders(rows)
-        subject = Subject(Path(folder), orders)
+        subject = Subject(Path(folder), orders, logs_old_rows=whole_before)
         costs = []
         for _ in range(_WARM_UP_COMMITS + _COMMITS):
             batch = orders.transaction(CHANGES)

@@ -52,11 +52,13 @@ class Orders:
         if not copy.cast(rows.schema).sort_by("id").equals(rows):
             raise AssertionError("the table differs from its source")
 
-    def snapshot(self) -> Iterator[Message]:
+    def snapshot(self, *, logs_old_rows: bool) -> Iterator[Message]:
         schema = next(self._batches()).schema
         position = Position.before("log", self._last + 1)
         yield StreamStart("synthetic", position)
-        yield SnapshotStart(SourceTable("orders", schema, ("id",)), len(self._ids), "", position)
+        yield SnapshotStart(
+            SourceTable("orders", schema, ("id",)), len(self._ids), "", position, logs_old_rows=logs_old_rows
+        )
         yield from (SnapshotRows("orders", batch) for batch in self._batches())
         yield SnapshotEnd("orders", position, position)
 
@@ -92,13 +94,13 @@ class Orders:
 class Subject:
     """A warehouse whose one table starts with the present rows."""
 
-    def __init__(self, home: Path, orders: Orders) -> None:
+    def __init__(self, home: Path, orders: Orders, *, logs_old_rows: bool = True) -> None:
         # Commits come hundreds of times as often as by default. Retention stays, so the log keeps every one.
         options = {"source_options": 'commit_interval = "1h"', "extra": '[upkeep]\ninterval = "1s"'}
         self.product = Product(home, None, encryption=True, url="mysql://nobody@127.0.0.1:1/none", **options)
         self.warehouse = Warehouse(load_config(self.product.config))
         self._mirror = Mirror(self.warehouse, "shop")
-        for message in orders.snapshot():
+        for message in orders.snapshot(logs_old_rows=logs_old_rows):
             self._mirror.apply(message)
         self.table = self.warehouse.open_table(self.warehouse.catalog.find_table("shop", "orders"))
 

@@ -23,7 +23,7 @@ from typing import BinaryIO
 def fork(function: Callable[..., object], *arguments: object) -> BaseProcess:
     """Start a process that calls the function."""
     _start_server()
-    process = multiprocessing.get_context("forkserver").Process(target=_enter, args=[function, *arguments], daemon=True)
+    process = multiprocessing.get_context("forkserver").Process(target=function, args=arguments, daemon=True)
     process.start()
     return process
 
@@ -33,16 +33,6 @@ def _start_server() -> None:
     multiprocessing.set_forkserver_preload(["testbed.preload"])
     with contextlib.chdir(Path(__file__).parents[1]):  # The server finds the testbed only in its current folder.
         multiprocessing.forkserver.ensure_running()
-
-
-def _enter(function: Callable[..., object], *arguments: object) -> None:
-    import numpy as np
-
-    from tailrace.base import fingerprints
-
-    # Real processes each draw their own, so a fingerprint that passes between two must not match here either.
-    fingerprints._SECRET = np.frombuffer(os.urandom(fingerprints._SECRET.nbytes), np.uint64)
-    function(*arguments)
 
 
 class ForkedCommand:

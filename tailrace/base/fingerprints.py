@@ -14,8 +14,15 @@ from tailrace.base.packed_rows import bytes_of
 Keys = NDArray[np.uint64]
 """One row of words for each key."""
 
-# Secret and new in every process, so that nobody can choose keys that collide. Fingerprints are never stored.
-_SECRET = np.frombuffer(os.urandom(32), np.uint64)
+_secrets: dict[str, bytes] = {}
+
+
+def secret(preferred: bytes | None = None) -> bytes:
+    """Return the 32 bytes that key this process's hashes, so that nobody can choose keys that collide.
+
+    The first call decides. A stored hash is valid only in a process that has the same secret.
+    """
+    return _secrets.get("hashes") or _secrets.setdefault("hashes", preferred or os.urandom(32))
 
 
 def keys_of(rows: pa.Table | pa.RecordBatch, key: Sequence[str]) -> Keys:
@@ -60,7 +67,7 @@ def _contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _hashes(columns: Sequence[pa.Array]) -> Keys:
-    states = np.tile(_SECRET, (len(columns[0]), 1))
+    states = np.tile(np.frombuffer(secret(), np.uint64), (len(columns[0]), 1))
     for column in columns:
         data, bounds = _bytes_of(column)
         _absorb(states, data, bounds, column.is_valid().to_numpy(zero_copy_only=False, writable=True))

@@ -64,6 +64,9 @@ RESTORE_PAUSE = Format(version=1, oldest=1)
 SOURCE_METADATA = Format(version=1, oldest=1)
 FEED_TOKEN = Format(version=1, oldest=1)
 
+# The entries under cache_dir. Their names depend on the version, so those of any other are never read.
+CACHE = Format(version=1, oldest=1)
+
 # The Kafka transport's formats. Version 2 spells messages as tagged JSON objects, where version 1 had nested lists.
 KAFKA_FRAME = Format(version=2, oldest=1)
 KAFKA_STATE = Format(version=2, oldest=1)

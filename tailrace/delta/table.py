@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self
 
 import pyarrow as pa
 from pyroaring import BitMap64
@@ -11,17 +11,27 @@ from pyroaring import BitMap64
 from tailrace.base import formats
 from tailrace.crypto.keys import Key, create_table_key, load_table_key
 from tailrace.delta.log import commit_times
-from tailrace.delta.log.actions import DeletionVector, Metadata, now_in_milliseconds
+from tailrace.delta.log.actions import DataFile, DeletionVector, Metadata, now_in_milliseconds
 from tailrace.delta.log.commit_info import Operation
 from tailrace.delta.log.entry_writer import Notices
 from tailrace.delta.log.features import protocol_for
 from tailrace.delta.log.layout import Layout
 from tailrace.delta.log.log import Log
 from tailrace.delta.log.retained_schemas import RetainedSchemas
+from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.schema.types import to_schema_string
 from tailrace.storage.base import Storage
 
 ENCRYPTION_PROPERTY = "tailrace.encryption.version"
+
+
+class FileObserver(Protocol):
+    """Is told of what is written through a `DeltaTable`, on any thread."""
+
+    def file_written(self, table: "DeltaTable", metadata: Metadata, file: DataFile, stored: pa.Table) -> None:
+        """`stored` has the data file's own columns. The file may never be committed."""
+
+    def committed(self, snapshot: Snapshot) -> None: ...
 
 
 class DeltaTable:
@@ -31,8 +41,9 @@ class DeltaTable:
         self.log = Log(storage, lambda: self._key, notices)
         self._master_key = master_key
         self.retained_schemas = RetainedSchemas(self.log)
+        self.observer: FileObserver | None = None
         self.last_vectors: Mapping[DeletionVector, BitMap64] = {}
-        """The latest deletion vector of each file that was written through this object, for commits to build on."""
+        """The deletion vectors that were last written or indexed through this object, for commits to build on."""
 
     @classmethod
     def create(

@@ -61,11 +61,6 @@ class KeyMap:
         """The latest id of each key, or NONE."""
         return self.find(keys, np.ones(self.count, np.bool_), are_distinct=True)
 
-    def keys_at(self, start: int, chosen: NDArray[np.bool_]) -> Keys:
-        """Return the keys of the ids from `start` on for which `chosen` is true."""
-        keys: Keys = self._keys[start : start + len(chosen)][chosen]
-        return keys
-
     def keep_only(self, spans: Iterable[range]) -> None:
         """Drop all ids outside these ascending spans, and number the rest from 0 again."""
         self.count = 0
@@ -79,7 +74,10 @@ class KeyMap:
 
     def reserve(self, count: int) -> None:
         if count > MAX_KEYS:
-            raise UnsupportedTable(f"The key index holds at most {MAX_KEYS:,} rows.", "Exclude the table.")
+            raise UnsupportedTable(
+                f"At most {MAX_KEYS:,} keys of a table can be held in memory.",
+                "Raise index_cache_size, and give cache_dir a disk with room for the table's key index.",
+            )
         if count > len(self._keys):
             # In place, so that growing never needs room for two copies.
             capacity = max(count, len(self._keys) * 9 // 8)

@@ -1,73 +1,83 @@
-"""Reading scattered rows of a table: from its files, or from the row cache where that pays."""
+"""Reading scattered rows of a table: from its files, or from their copies in the row cache where that pays."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.delta.files.reader import Reader, RowNumbers
-from tailrace.delta.files.writer import FILE_BYTES
 from tailrace.delta.log.actions import DataFile
-from tailrace.index.row_cache import CachedFile, RowCache
+from tailrace.index.cache import row_copy
+from tailrace.index.cache.folder import CacheMiss
+from tailrace.index.cache.row_copy import Fetched
+from tailrace.index.cache.sealed import SealedFile
+from tailrace.index.cache.table_cache import Entries
+from tailrace.storage.read_ahead import read_ahead
 
 _ROWS_PER_FETCH = 32
+"""Fetching one row from a copy takes about as long as decoding so many rows of Parquet."""
 _ROWS_PER_OPENING = 4096
 """Opening a file takes about as long as decoding so many of its rows."""
-_READS_PER_COPY = 3
-"""A copy costs several reads of its file, so one that is read only now and then gets none."""
-_COPIES_PER_VERSION = 8
-"""Without this limit, one commit would stall for a copy of the whole table."""
-_READS_BETWEEN_ATTEMPTS = 100
 
 
 class OldRows:
-    """Decides which files are worth a copy in the row cache. It is valid for one set of columns."""
+    """A copy serves a few rows of a local file, and any rows of a remote one. It is valid for one set of columns."""
 
-    def __init__(self, cache: RowCache | None) -> None:
-        self._cache = cache
-        self._cached: dict[str, CachedFile] = {}
-        self._reads_left: dict[str, int] = {}
-        self._copies_left = _COPIES_PER_VERSION
+    def __init__(self, cached: Entries | None) -> None:
+        self._cached = cached
+        self._copies: dict[str, SealedFile] = {}
 
     def follow(self, paths: Container[str]) -> None:
         """Move to a version that has these files."""
-        self._copies_left = _COPIES_PER_VERSION
-        self._cached = {path: cached for path, cached in self._cached.items() if path in paths}
-        self._reads_left = {path: count for path, count in self._reads_left.items() if path in paths}
+        self._copies = {path: copy for path, copy in self._copies.items() if path in paths}
+
+    def expect(self, reader: Reader, changed_rows: int, *, are_logged: bool) -> None:
+        """Go by a commit that updates or deletes so many rows, to decide whether new files get a copy."""
+        if self._cached and changed_rows:
+            is_useful = reader.table.storage.is_remote or _is_sparse(reader.snapshot.row_count, changed_rows)
+            self._cached.cache.keeps_rows = is_useful and not are_logged
 
     def take(
         self, reader: Reader, wanted: Sequence[tuple[DataFile, RowNumbers]], columns: Sequence[str] | None
     ) -> pa.Table:
         """Read rows in the order given. Each file's row numbers must be ascending."""
-        sparse = {file.path: file for file, numbers in wanted if _is_sparse(file, len(numbers))}
-        if self._cache and columns is None:
-            self._copy_some(self._cache, reader, [file for path, file in sparse.items() if path not in self._cached])
-        copies = [self._cached.get(file.path) if file.path in sparse else None for file, _ in wanted]
-        fetched = [(copy, numbers) for copy, (_, numbers) in zip(copies, wanted, strict=True) if copy]
-        found = []
-        if self._cache and fetched:
-            if (rows := self._cache.take(fetched, reader.schema)) is None:
-                self._reads_left = dict.fromkeys(self._reads_left, _READS_BETWEEN_ATTEMPTS)
-                self._cached = {}
-                return self.take(reader, wanted, columns)
-            found.append(rows if columns is None else rows.select(columns))
-        for copy, (file, numbers) in zip(copies, wanted, strict=True):
-            found += [] if copy else reader.rows_at(file, numbers, columns)
+        is_remote = reader.table.storage.is_remote
+        copied = [
+            self._fetch(file, numbers) if is_remote or _is_sparse(file.stored_rows, len(numbers)) else None
+            for file, numbers in wanted
+        ]
+        fetched = [part for part in copied if part]
+        found = [row_copy.unpacked(fetched, reader.schema).select(columns or reader.schema.names)] if fetched else []
+        reads = (self._read(reader, *place, columns) for place, part in zip(wanted, copied, strict=True) if not part)
+        found += read_ahead(reader.table.storage, reads)
         if len(fetched) in (0, len(wanted)):
             return pa.concat_tables(found)
-        is_read = np.repeat([copy is None for copy in copies], [len(numbers) for _, numbers in wanted])
+        is_read = np.repeat([part is None for part in copied], [len(numbers) for _, numbers in wanted])
         return pa.concat_tables(found).take(np.argsort(np.argsort(is_read, kind="stable")))
 
-    def _copy_some(self, cache: RowCache, reader: Reader, files: Sequence[DataFile]) -> None:
-        for file in files:
-            self._reads_left[file.path] = self._reads_left.get(file.path, _READS_PER_COPY) - 1
-        due = [file for file in files if self._reads_left[file.path] <= 0 and file.size <= FILE_BYTES]
-        for file in due[: self._copies_left]:
-            self._copies_left -= 1
-            self._reads_left[file.path] = _READS_BETWEEN_ATTEMPTS
-            if cached := cache.keep(pa.concat_tables(reader.rows_except(file, np.empty(0, np.int64)))):
-                self._cached[file.path] = cached
+    def _fetch(self, file: DataFile, numbers: RowNumbers) -> Fetched | None:
+        if not (self._cached and (copy := self._copies.pop(file.path, None) or self._cached.copy(file))):
+            return None
+        try:
+            fetched = row_copy.fetch(copy, numbers)
+        except CacheMiss:
+            return None
+        self._copies[file.path] = copy
+        return fetched
+
+    def _read(
+        self, reader: Reader, file: DataFile, numbers: RowNumbers, columns: Sequence[str] | None
+    ) -> Iterator[pa.Table]:
+        """Read from the file itself, and leave a copy if the next such read would use it."""
+        cached = self._cached
+        is_downloaded_again = reader.table.storage.is_remote and cached and cached.cache.keeps_rows
+        wants_copy = is_downloaded_again or _is_sparse(file.stored_rows, len(numbers))
+        if cached and wants_copy and cached.has_room_for_copy(file):
+            yield cached.read_and_keep_rows(reader, file).select(columns or reader.schema.names).take(numbers)
+        else:
+            yield from reader.rows_at(file, numbers, columns)
 
 
-def _is_sparse(file: DataFile, wanted_rows: int) -> bool:
-    return wanted_rows * _ROWS_PER_FETCH <= file.stored_rows + _ROWS_PER_OPENING
+def _is_sparse(stored_rows: int, wanted_rows: int) -> bool:
+    """Whether a copy gives so many of the rows sooner than Parquet does."""
+    return wanted_rows * _ROWS_PER_FETCH <= stored_rows + _ROWS_PER_OPENING

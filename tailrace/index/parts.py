@@ -1,19 +1,24 @@
 """Rows that are numbered through several parts, such as the files of a table."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tailrace.base import liveness
 from tailrace.delta.files.reader import RowNumbers
 from tailrace.delta.files.row_sizes import Sizes
-from tailrace.index.key_map import NONE, Ids
+from tailrace.index.key_map import NONE
+
+Ids = TypeVar("Ids", NDArray[np.int32], NDArray[np.int64])
+"""A buffer numbers its rows in 32 bits, and a table in 64."""
 
 
 def by_part(starts: Sequence[int], ascending: Ids) -> Iterator[tuple[int, RowNumbers]]:
     """Each part that has some of the ids, and their numbers within it. `starts` has every part's first id."""
-    cuts = np.append(np.searchsorted(ascending, np.array(starts, np.int32)), len(ascending))
+    cuts = np.append(np.searchsorted(ascending, np.array(starts, ascending.dtype)), len(ascending))
     for part in np.flatnonzero(np.diff(cuts)).tolist():
         liveness.tick()
         yield part, ascending[cuts[part] : cuts[part + 1]].astype(np.int64) - starts[part]

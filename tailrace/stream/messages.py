@@ -161,6 +161,8 @@ class SnapshotStart(WireRecord, frozen=True, tag="SnapshotStart"):
     position: Position = field(default_factory=Position)
     """The snapshot's low watermark, which `SnapshotEnd` repeats. It covers all that the stream has carried so far."""
     cause: Cause = Cause.OTHER
+    logs_old_rows: bool = False
+    """Whether the table's changes are expected to come with whole old rows, so that it needs no row cache."""
 
 
 class SnapshotRows(WireRecord, frozen=True, tag="SnapshotRows"):
@@ -212,6 +214,7 @@ class IncrementalStart(WireRecord, frozen=True, tag="ScanStart"):
     estimated_rows: int | None = None
     reason: str = ""
     cause: Cause = Cause.OTHER
+    logs_old_rows: bool = False
 
 
 class ChunkEnd(WireRecord, frozen=True, tag="ChunkEnd"):

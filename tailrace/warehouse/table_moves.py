@@ -35,6 +35,7 @@ def is_undroppable(warehouse: Warehouse, entry: TableEntry) -> bool:
 def drop(warehouse: Warehouse, entry: TableEntry) -> TableEntry:
     dropped = _swap(warehouse, entry, replace(entry, dropped_at=time.time()))
     failpoint("drop")
+    warehouse.remove_caches([entry.id])
     return dropped
 
 
@@ -78,6 +79,7 @@ def purge(warehouse: Warehouse, entry: TableEntry) -> None:
 def purge_expired(warehouse: Warehouse) -> None:
     """Purge the dropped tables whose time is up. A failure here must not fail the work that it accompanies."""
     try:
+        _remove_unused_caches(warehouse)
         dropped = warehouse.catalog.tables(dropped=True)
     except TailraceError as error:
         logger.warning("Cannot look for dropped tables to purge: %s", error)
@@ -94,6 +96,13 @@ def purge_expired(warehouse: Warehouse) -> None:
         except TailraceError as error:
             _count("failed")
             logger.warning("Cannot purge the dropped table %s yet: %s", entry.full_name, error)
+
+
+def _remove_unused_caches(warehouse: Warehouse) -> None:
+    """A table may have been dropped by another machine. The folders are listed first, so that a new table's stays."""
+    if cached := set(warehouse.cache.table_ids()):
+        mirrored = {entry.id for entry in warehouse.catalog.tables() if entry.kind == TableKind.BINLOG}
+        warehouse.remove_caches(cached - mirrored)
 
 
 def _is_kept(warehouse: Warehouse, entry: TableEntry) -> bool:

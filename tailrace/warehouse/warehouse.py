@@ -1,7 +1,7 @@
 """A warehouse: the catalog, the storage and the master key behind one config."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Self
 
@@ -10,7 +10,8 @@ from tailrace.catalog.catalog import Catalog, NameTaken, TableEntry, TableKind
 from tailrace.config.file import Config
 from tailrace.crypto.keys import Key, MasterKey
 from tailrace.delta.log.layout import Layout
-from tailrace.delta.table import DeltaTable
+from tailrace.delta.table import DeltaTable, FileObserver
+from tailrace.index.cache.folder import CacheFolder
 from tailrace.storage.base import KeysRefused
 from tailrace.warehouse.catalog_binding import bind, inspect_pair, open_database
 from tailrace.warehouse.commit_notices import CommitNotices
@@ -39,6 +40,9 @@ class Warehouse:
             self.close()
             raise
         self.id = manifest.id
+        self.cache = CacheFolder(options, self.id)
+        self.observers: dict[str, FileObserver] = {}
+        """By table id, the caches of the tables that this process mirrors. Its upkeep keeps them up to date too."""
 
     def __enter__(self) -> Self:
         return self
@@ -59,7 +63,14 @@ class Warehouse:
         return self.keyring.message_key()
 
     def open_table(self, entry: TableEntry) -> DeltaTable:
-        return DeltaTable(self.storage.child(entry.folder), self.master_key, self.notices.of(entry.id))
+        table = DeltaTable(self.storage.child(entry.folder), self.master_key, self.notices.of(entry.id))
+        table.observer = self.observers.get(entry.id)
+        return table
+
+    def remove_caches(self, table_ids: Iterable[str]) -> None:
+        for table_id in table_ids:
+            self.observers.pop(table_id, None)
+            self.cache.remove_table(table_id)
 
     def create_table(
         self, database: str, name: str, kind: TableKind, layout: Layout, properties: Mapping[str, str]

@@ -13,6 +13,7 @@ from tailrace.config.sources import DatabaseSourceConfig, SourceConfig
 from tailrace.delta.log.layout import Layout
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
+from tailrace.index.cache.table_cache import TableCache
 from tailrace.stream.messages import SourceTable
 from tailrace.stream.source_metadata import SourceMetadata
 from tailrace.warehouse.warehouse import Warehouse
@@ -45,7 +46,10 @@ class TableRegistry:
         return self._entries[name].id
 
     def open(self, name: str) -> DeltaTable:
-        return self._warehouse.open_table(self._entries[name])
+        entry = self._entries[name]
+        if entry.id not in self._warehouse.observers:
+            self._warehouse.observers[entry.id] = TableCache(self._warehouse.cache, entry.id)
+        return self._warehouse.open_table(entry)
 
     def open_or_make(self, config: SourceConfig, described: SourceTable) -> DeltaTable:
         self.make(self.plan(config, described))
@@ -75,6 +79,7 @@ class TableRegistry:
         except (NotFound, DamagedData) as error:
             entry = self._entries.pop(name)
             self._catalog.update_table(replace(entry, dropped_at=time.time()))
+            self._warehouse.remove_caches([entry.id])
             logger.warning("%s is made anew, without its history. %s", entry.full_name, error.cause)
 
     def rename(self, old: str, new: str) -> None:
@@ -92,6 +97,7 @@ class TableRegistry:
             replace(entry, kind=TableKind.MANAGED) if keep else replace(entry, dropped_at=time.time())
         )
         del self._entries[name]
+        self._warehouse.remove_caches([entry.id])
         fate = "is kept as a managed table" if keep else "has left the list of tables; its files are kept"
         logger.warning("%s was dropped at the source, and %s", entry.full_name, fate)
 

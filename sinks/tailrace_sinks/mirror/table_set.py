@@ -8,7 +8,6 @@ from tailrace.base.thread_pools import STORAGE_THREADS, in_order
 from tailrace.catalog.source_progress import SourceCheckpoint, SourceProgress
 from tailrace.config.sources import DebeziumTableConfig, SourceConfig
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
-from tailrace.index.row_cache import shared_row_cache
 from tailrace.stream.lifecycle import Event, NeedsSnapshot, Restored, follows_log
 from tailrace.stream.messages import Blocked
 from tailrace.stream.positions import Position
@@ -62,8 +61,7 @@ class TableSet:
 
     def new_writer(self, name: str) -> TableWriter:
         """Read the table's latest version. This changes nothing here, so any thread may call it."""
-        cache = shared_row_cache(self.warehouse.config.warehouse.row_cache_size)
-        table = TableWriter(name, self.registry.open(name), cache, may_have_zombie=self.may_have_zombie)
+        table = TableWriter(name, self.registry.open(name), may_have_zombie=self.may_have_zombie)
         if isinstance(options := self.config.options_of(name), DebeziumTableConfig):
             table.accepts_missing_values = options.accept_missing_values
         return table

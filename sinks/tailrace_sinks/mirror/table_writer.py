@@ -6,17 +6,14 @@ from collections.abc import Callable, Iterator
 
 from tailrace.base.metrics import COMMIT_SECONDS
 from tailrace.delta.files.reader import Reader
-from tailrace.delta.log.actions import DataFile
 from tailrace.delta.log.layout import Layout
-from tailrace.delta.log.retention import Vacuumed
-from tailrace.delta.maintenance.compaction import keeps_order
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import announce
 from tailrace.delta.write.merge import Merge
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import UnsupportedTable
+from tailrace.index.cache.table_cache import TableCache
 from tailrace.index.key_index import KeyIndex
-from tailrace.index.row_cache import RowCache
 from tailrace.stream.messages import RowChanges, StalePart, Truncate
 from tailrace.stream.positions import Position, TransactionId
 from tailrace.stream.source_metadata import SourceMetadata, as_applications, known_table
@@ -40,7 +37,7 @@ class TableWriter:
     changes, so those are applied as upserts. A change that cannot be applied that way causes a re-read.
     """
 
-    def __init__(self, name: str, table: DeltaTable, cache: RowCache | None = None, *, may_have_zombie: bool) -> None:
+    def __init__(self, name: str, table: DeltaTable, *, may_have_zombie: bool) -> None:
         self.name = name
         self.table = table
         self.snapshot = table.log.snapshot()
@@ -61,7 +58,10 @@ class TableWriter:
         self._has_met_partial_image = False
         self._has_met_action = False
         self._index: KeyIndex | None = None
-        self._cache = cache
+        self._cache = TableCache.of(table)
+        if self._cache and self.source_metadata:
+            self._cache.key = self._key
+            self._cache.committed(self.snapshot)
         self._part_description: str | None = None
         # An earlier writer may still be running. Suppose that our changes cancel each other out, so that we commit
         # nothing. That writer could then commit the first half of them, and nobody would commit the second. So our
@@ -104,12 +104,6 @@ class TableWriter:
             require_unpaused(snapshot.metadata)
             if not commit.is_upkeep:
                 break
-            if self._index and keeps_order(commit):
-                removed, added = (
-                    [DataFile.from_body(it).path for it in commit.bodies(kind)] for kind in ("remove", "add")
-                )
-                with contextlib.suppress(Vacuumed):  # The index then reads the keys of the new files.
-                    self._index.move(Reader(self.table, self.snapshot), Reader(self.table, snapshot), removed, added)
             self.snapshot = snapshot
         return self.snapshot is not known
 
@@ -121,7 +115,7 @@ class TableWriter:
 
     def index(self) -> KeyIndex:
         reader = Reader(self.table, self.snapshot)
-        self._index = self._index or KeyIndex(reader, self._key, self._cache)
+        self._index = self._index or KeyIndex(reader, self._key)
         self._index.follow(reader)
         return self._index
 
@@ -236,6 +230,8 @@ class TableWriter:
             if not (are_whole and merge.remove_files(file for file, _ in places)):
                 delete_stored(reader, places, (), merge)
             return
+        if self._cache and not (self._index or buffer.whole_before):
+            self._cache.keeps_rows = True  # So that a file which the index has to download gets its copy at once.
         has_snapshot_rows = self.incremental or (self._part_description and self._key)
         if_missing = IfRowMissing.SKIP if has_snapshot_rows else IfRowMissing.NULL if self.is_changelog_only else None
         applier = MergeApplier(buffer, self.index(), merge, if_missing, exact=self.is_exact, reader=reader)

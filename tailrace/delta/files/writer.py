@@ -39,6 +39,7 @@ def is_full(file: DataFile) -> bool:
 
 class FileWriter:
     def __init__(self, table: DeltaTable, metadata: Metadata, *, change_files: bool = False) -> None:
+        self._table = table
         self._storage = table.storage
         self._key = table.key_for(metadata)
         self.metadata = metadata
@@ -120,7 +121,10 @@ class FileWriter:
             tags[_FULL_TAG] = "true"
         if has_schema_on_read(self.metadata):
             tags |= tags_for(rows.schema)
-        return DataFile(path, values, content.size, now_in_milliseconds(), stats, tags)
+        file = DataFile(path, values, content.size, now_in_milliseconds(), stats, tags)
+        if observer := self._table.observer:
+            observer.file_written(self._table, self.metadata, file, rows)
+        return file
 
     def _upload(self, path: str, content: pa.Buffer) -> None:
         self._storage.put(path, content)

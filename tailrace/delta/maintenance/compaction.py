@@ -15,7 +15,6 @@ from tailrace.delta.files.writer import FILE_BYTES, FileWriter, is_full, largest
 from tailrace.delta.log.actions import DataFile, now_in_milliseconds
 from tailrace.delta.log.commit_info import OPTIMIZE, Operation
 from tailrace.delta.log.features import DELETION_VECTORS_PROPERTY
-from tailrace.delta.log.log import Commit
 from tailrace.delta.log.retention import require_unswept
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.log.stored_schemas import has_schema_on_read
@@ -24,8 +23,8 @@ from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import CancelCheck, between_commits
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import CommitConflict, StorageError
+from tailrace.storage.read_ahead import read_ahead
 
-_KEEPS_ORDER = "keepsRowOrder"
 _SMALL_STORED_BYTES = 2**20
 _MAX_DELETED_SHARE = 0.05
 
@@ -45,8 +44,7 @@ class Compaction:
     A busy mirror deletes rows from the old files during the rewrite, so a compaction that gave up on every conflict
     would never finish. Instead it catches up. The new files hold the old files' live rows in the same order, so each
     row's new number follows from its old one. Just before the commit, the rows that were deleted in the meantime are
-    masked in the new files by deletion vectors. The same order lets the key index follow the compaction without reading
-    the new files.
+    masked in the new files by deletion vectors.
 
     A group is given up if that cannot be done: the columns have changed, a RESTORE has brought rows back, the order was
     not kept, or the table has no deletion vectors.
@@ -101,7 +99,7 @@ class Compaction:
     def _commit(self, latest: Snapshot, user: str | None) -> Transaction | None:
         require_unswept(self._snapshot, latest, self._started_at)
         if transaction := self._transaction_on(latest):
-            operation = _operation_of(transaction, user, in_order=all(it.keeps_order for it in self._rewrites))
+            operation = _operation_of(transaction, user)
             self._may_be_committed = True
             try:
                 self.snapshot = transaction.commit(operation, {})
@@ -146,7 +144,7 @@ class Compaction:
         writer = FileWriter(self._table, self._snapshot.metadata)
         schemas: list[pa.Schema] = []
         try:
-            for rows in (rows for file in files for rows in self._reader.live_rows(file)):
+            for rows in read_ahead(self._table.storage, map(self._reader.live_rows, files)):
                 self._check_cancelled()
                 # Loads may bring the same columns in any order.
                 alike = next((it for it in schemas if set(it) == set(rows.schema)), None)
@@ -197,13 +195,7 @@ class Compaction:
             self._table.storage.delete(file.path)
 
 
-def keeps_order(commit: Commit) -> bool:
-    """Whether the live rows of its added files, one file after another, are those of its removed files."""
-    parameters = commit.info.get("operationParameters") or {}
-    return commit.info.get("operation") == OPTIMIZE and parameters.get(_KEEPS_ORDER) == "true"
-
-
-def _operation_of(transaction: Transaction, user: str | None, *, in_order: bool) -> Operation:
+def _operation_of(transaction: Transaction, user: str | None) -> Operation:
     removed = transaction.removed
     added = transaction.data.files
     metrics = {
@@ -214,7 +206,7 @@ def _operation_of(transaction: Transaction, user: str | None, *, in_order: bool)
         "numDeletionVectorsRemoved": sum(file.deletion_vector is not None for file in removed),
     }
     description = f"Compacted {len(removed)} {'file' if len(removed) == 1 else 'files'} into {len(added)}"
-    return Operation(OPTIMIZE, {"predicate": [], "zOrderBy": [], _KEEPS_ORDER: in_order}, metrics, description, user)
+    return Operation(OPTIMIZE, {"predicate": [], "zOrderBy": []}, metrics, description, user)
 
 
 def all_groups(snapshot: Snapshot) -> list[list[DataFile]]:

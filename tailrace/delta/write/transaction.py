@@ -140,10 +140,13 @@ class Transaction:
         actions += [file.cdc() for file in self.changes.files]
         self._may_be_committed = True
         try:
-            return self.table.log.append(self.snapshot, timestamp, actions)
+            committed = self.table.log.append(self.snapshot, timestamp, actions)
         except CommitConflict:
             self._may_be_committed = False
             raise
+        if observer := self.table.observer:
+            observer.committed(committed)
+        return committed
 
     def as_write(self, name: str, description: str, *, overwrites: bool, **parameters: object) -> Operation:
         """Describe the finished files as Spark describes a WRITE."""

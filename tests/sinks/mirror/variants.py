@@ -1,10 +1,11 @@
 """The keys, layouts and limits under which a mirror is compared with its model."""
 
 from tailrace.delta.files import parquet, writer
-from tailrace.index import key_index
+from tailrace.index import key_index, segments
 from tailrace_sinks.mirror import commit_timer
 from tailrace_sinks.mirror.merge import applier, row_buffer
 from tests.sinks.mirror.model import rows_as_bag
+from tests.tailrace.index.rig import shrink_index
 
 KEYS = [("id",), ("code", "id"), ("code",), ()]
 PARTITIONED = '[sources.shop.table.t]\npartition_by = ["region", "day"]'
@@ -20,7 +21,8 @@ def shrink_limits(monkeypatch):
     monkeypatch.setattr(writer, "FILE_BYTES", 3000)
     monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 700)
     monkeypatch.setattr(key_index, "_MANY_ROWS", 2)
-    monkeypatch.setattr(key_index, "_GONE_ROWS_ALWAYS_ALLOWED", 0)
+    monkeypatch.setattr(segments, "_GONE_ROWS_ALWAYS_ALLOWED", 0)
+    shrink_index(monkeypatch, in_memory=8, run_rows=10)
 
 
 def assert_feed_is_net(feed, key):

@@ -1,28 +1,28 @@
-import logging
+"""The copies of data files, and the folder that holds them."""
+
 import os
 import random
-import tempfile
+import stat
+import struct
+import time
 import tracemalloc
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 
-from tailrace.base.fingerprints import keys_of, same_rows
+from tailrace.base.fingerprints import same_rows
+from tailrace.config.warehouse import WarehouseConfig
 from tailrace.crypto.keys import Key
-from tailrace.delta.files.reader import Reader
-from tailrace.delta.log.commit_info import Operation
-from tailrace.delta.log.layout import Layout
-from tailrace.delta.table import DeltaTable
-from tailrace.delta.write.transaction import Transaction
-from tailrace.index import old_rows
-from tailrace.index.key_index import KeyIndex
-from tailrace.index.row_cache import RowCache
+from tailrace.index.cache import folder, row_copy
+from tailrace.index.cache.sealed import Place, SealedFile
 from tailrace.storage.local import LocalStorage
+from testbed.caches import damage
+from tests.tailrace.index.rig import CANARY, WAREHOUSE_ID, Subject, rows_with, shrink_index
 
-CANARY = "canary-7f3a91c2"
 VALUES = {
     pa.bool_(): [True, False],
     pa.int8(): [-128, 0, 127],
@@ -40,16 +40,49 @@ VALUES = {
 }
 
 
-def plain_rows(first, count):
-    ids = range(first, first + count)
-    return pa.table({"id": ids, "note": [f"{CANARY} {id_}" for id_ in ids]})
+def copy_of(rows, tmp_path, name="copy"):
+    cache = folder.CacheFolder(WarehouseConfig(path="w", cache_dir=str(tmp_path)), WAREHOUSE_ID)
+    place = Place(cache, cache.of_table("0" * 32) / f"{name}{folder.ROWS}", Key.generate())
+    row_copy.write_copy(place, rows)
+    return SealedFile(place)
+
+
+def three_files(tmp_path, **settings):
+    subject = Subject(tmp_path, **settings)
+    for first in (0, 5000, 10_000):
+        subject.commit(range(first, first + 5000))
+    return subject
+
+
+def bytes_in(files):
+    return sum(file.stat().st_size for file in files)
+
+
+def age(files, seconds):
+    for file in files:
+        os.utime(file, (time.time() - seconds,) * 2)
+
+
+@pytest.fixture
+def files_opened_for(monkeypatch):
+    opened = []
+    opening = LocalStorage.open
+    monkeypatch.setattr(LocalStorage, "open", lambda storage, path: opened.append(path) or opening(storage, path))
+
+    def count(subject, *ids, columns=None):
+        subject.index()
+        opened.clear()
+        assert subject.take(ids, columns) == rows_with(ids).select(columns or ["id", "note", "odd"])
+        return len(opened)
+
+    return count
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_any_rows_come_back_bit_for_bit(seed):
+def test_any_rows_come_back_bit_for_bit(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(row_copy, "_ROWS_BYTES", 8 * row_copy._BLOCK_BYTES)
     pick = random.Random(seed)
-    cache = RowCache(2**30)
-    wanted = []
+    fetched = []
     expected = []
     kinds = pick.sample(list(VALUES), pick.randint(1, len(VALUES)))
     for count in (pick.randint(1, 200), 1):
@@ -57,110 +90,113 @@ def test_any_rows_come_back_bit_for_bit(seed):
         rows = pa.table(columns, names=list(map(str, kinds)))
         rows = pa.concat_tables([rows[3 : 3 + count // 2], rows[3 + count // 2 :]])
         numbers = np.sort(pick.choices(range(count), k=pick.randint(1, count)))
-        wanted.append((cache.keep(rows), numbers))
+        fetched.append(row_copy.fetch(copy_of(rows, tmp_path, count), numbers))
         expected.append(rows.take(numbers))
-    found = cache.take(wanted, rows.schema)
+    found = row_copy.unpacked(fetched, rows.schema)
     found.validate(full=True)
     assert found.schema == rows.schema
     assert same_rows(found, pa.concat_tables(expected)).all()
 
 
-def test_it_stays_within_its_size_and_uses_freed_room_again(caplog):
-    cache = RowCache(100_000)
-    rows = plain_rows(0, 1000)
-    kept = [cache.keep(plain_rows(1000 * number, 1000)) for number in range(5)]
-    assert [cached is not None for cached in kept] == [True, True, True, False, False]
-    assert [record.levelno for record in caplog.records] == [logging.WARNING]
-    kept[1] = None
-    kept[1] = cache.keep(rows)
-    assert cache.take([(cached, np.array([999])) for cached in kept[:3]], rows.schema)["id"].to_pylist() == [
-        999,
-        999,
-        2999,
-    ]
-    stored = os.pread(cache._descriptor, 2**20, 0)
-    assert len(stored) <= 100_000
-    assert CANARY.encode() not in stored
+def test_a_few_rows_come_from_the_copies_and_many_from_a_local_file(tmp_path, files_opened_for):
+    subject = three_files(tmp_path)
+    subject.restart()
+    assert files_opened_for(subject, 14_999, 9999, 3, 5001, 0) == 0
+    assert files_opened_for(subject, 9000, 6000, columns=["note"]) == 0
+    assert files_opened_for(subject, 14_000, *range(5000, 9000), 2) == 1
 
 
-class Subject:
-    """A table of three files, which counts how often they are opened."""
-
-    def __init__(self, folder, monkeypatch, cache):
-        master = Key.generate()
-        self.opened = 0
-        opening = LocalStorage.open
-        table = DeltaTable.create(
-            LocalStorage(folder), lambda: master, "t", Layout(plain_rows(0, 1).schema), encrypted=True
-        )
-        for first in (0, 5000, 10_000):
-            transaction = Transaction(table, table.log.snapshot())
-            transaction.insert(plain_rows(first, 5000))
-            snapshot = transaction.commit(Operation("WRITE", {}), {})
-        self.reader = Reader(table, snapshot)
-        self.index = KeyIndex(self.reader, ["id"], cache)
-
-        def counted(storage, path):
-            self.opened += 1
-            return opening(storage, path)
-
-        monkeypatch.setattr(LocalStorage, "open", counted)
-
-    def files_opened_for(self, *ids, columns=None):
-        self.opened = 0
-        expected = plain_rows(0, 15_000).take(list(ids))
-        found = self.index.take(self.index.find(keys_of(expected, ["id"])), columns)
-        assert found == expected.select(columns or expected.column_names)
-        return self.opened
+@pytest.mark.parametrize("spoil", damage.DAMAGES)
+def test_a_spoilt_copy_is_made_again_from_its_file(spoil, tmp_path, files_opened_for):
+    subject = three_files(tmp_path)
+    ids = range(0, 15_000, 20)  # A row of nearly every block.
+    assert files_opened_for(subject, *ids) == 0
+    first, second, _ = subject.entries(folder.ROWS)
+    spoil(first, second, random.Random(1))
+    assert files_opened_for(subject, *ids) == (2 if spoil is damage.swap_files else 1)
+    assert files_opened_for(subject, *ids) == 0
 
 
-def test_files_that_are_often_read_for_few_rows_are_no_longer_opened(tmp_path, monkeypatch):
-    subject = Subject(tmp_path, monkeypatch, RowCache(2**30))
-    assert [subject.files_opened_for(7000 + turn, 5000) for turn in range(5)] == [1, 1, 1, 0, 0]
-    assert subject.files_opened_for(14_999, 9999, 3, 5001, 0) == 2
-    assert subject.files_opened_for(9000, 6000, columns=["note"]) == 0
-    assert subject.files_opened_for(*range(5000, 9000)) == 1
+def test_it_stays_within_its_size_and_only_idle_copies_make_room(tmp_path, files_opened_for, caplog):
+    subject = three_files(tmp_path, row_cache_size="450kB")
+    assert [files_opened_for(subject, id_) for id_ in (0, 5000, 10_000, 10_000)] == [0, 0, 1, 1]
+    assert ["row_cache_size" in record.message for record in caplog.records] == [True]
+    age(subject.entries(), 7200)
+    subject.restart()
+    assert [files_opened_for(subject, id_) for id_ in (0, 10_000, 10_000, 0, 5000)] == [0, 1, 0, 0, 1]
+    assert bytes_in(subject.entries(folder.ROWS)) <= 450_000
 
 
-@pytest.mark.parametrize("damage", [lambda file: os.pwrite(file, b"flipped", 3), lambda file: os.ftruncate(file, 0)])
-def test_a_damaged_cache_is_given_up_for_the_files(tmp_path, monkeypatch, caplog, damage):
-    subject = Subject(tmp_path, monkeypatch, cache := RowCache(2**30))
-    assert [subject.files_opened_for(1) for _ in range(4)] == [1, 1, 1, 0]
-    damage(cache._descriptor)
-    assert subject.files_opened_for(1) == 1
-    assert "is damaged" in caplog.text
+@pytest.mark.parametrize("size", [0, 200_000])
+def test_a_lowered_size_takes_effect(size, tmp_path, files_opened_for, caplog):
+    subject = three_files(tmp_path)
+    config = WarehouseConfig(path="w", cache_dir=str(subject.cache), row_cache_size=size)
+    subject.restart(folder.CacheFolder(config, WAREHOUSE_ID))
+    subject.commit([-1])
+    assert files_opened_for(subject, 0, 5000, 10_000) == (2 if size else 3)
+    assert bytes_in(subject.entries(folder.ROWS)) <= size
+    assert bool(caplog.records) == bool(size)
 
 
-def test_a_full_disk_costs_only_time(tmp_path, monkeypatch, caplog):
-    subject = Subject(tmp_path, monkeypatch, RowCache(2**30))
-    monkeypatch.setattr(os, "pwrite", lambda *_: 10)
-    assert all(subject.files_opened_for(1) for _ in range(5))
-    assert "cannot be written" in caplog.text
+def test_half_of_the_disk_stays_free(tmp_path, monkeypatch):
+    def usage(_):
+        return type("Usage", (), {"free": 700_000 - bytes_in(damage.files_in(tmp_path / "cache"))})
+
+    monkeypatch.setattr(folder.shutil, "disk_usage", usage)
+    assert 200_000 < bytes_in(three_files(tmp_path).entries()) <= 350_000
 
 
-def test_having_no_temporary_folder_costs_only_time(tmp_path, monkeypatch, caplog):
-    subject = Subject(tmp_path, monkeypatch, RowCache(2**30))
-    monkeypatch.setattr(tempfile, "tempdir", None)
-    monkeypatch.setattr(tempfile, "_candidate_tempdir_list", lambda: [str(tmp_path / "missing")])
-    assert all(subject.files_opened_for(1) for _ in range(5))
-    assert "in TMPDIR cannot be written" in caplog.text
+@pytest.mark.parametrize("encrypted", [True, False])
+def test_nothing_is_in_clear_or_open_to_others_or_held_open(encrypted, tmp_path, monkeypatch):
+    shrink_index(monkeypatch)
+    descriptors = psutil.Process().num_fds()
+    subject = Subject(tmp_path, encrypted=encrypted)
+    first = 0x1122334455667700
+    for ids in (range(first, first + 200), range(first + 200, first + 202)):
+        subject.commit(ids)
+        subject.take(ids[:1])
+    assert {file.suffix for file in subject.entries()} == {folder.ROWS, folder.KEYS, folder.RUN}
+    clear = [CANARY.encode(), struct.pack("<q", first)[1:], struct.pack(">q", first)[:-1], str(first).encode()[:-3]]
+    for name, content in damage.contents(subject.cache).items():
+        assert not any(text in content or text in bytes(name) for text in clear)
+    assert {stat.S_IMODE(path.stat().st_mode) for path in [subject.cache, *subject.cache.rglob("*")]} == {0o600, 0o700}
+    assert psutil.Process().num_fds() <= descriptors
 
 
-def test_one_commit_copies_only_so_many_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(old_rows, "_COPIES_PER_VERSION", 1)
-    subject = Subject(tmp_path, monkeypatch, RowCache(2**30))
-    assert [subject.files_opened_for(id_) for id_ in [1] * 4 + [5000] * 4] == [1, 1, 1, 0, 1, 1, 1, 1]
-    subject.index.follow(subject.reader)
-    assert [subject.files_opened_for(5000) for _ in range(2)] == [1, 0]
+def test_entries_go_with_their_files_and_a_crash_leaves_none_for_long(tmp_path):
+    subject = three_files(tmp_path)
+    damage.leave_draft(subject.entries()[0], None, None)
+    (subject.table.observer.path / "unknown").touch()
+    subject.compact()
+    assert sorted(file.suffix for file in subject.entries()) == [folder.KEYS, folder.ROWS]
 
 
-def test_copying_many_small_values_takes_few_bytes_for_each():
-    cache = RowCache(2**30)
+def test_the_cache_of_a_warehouse_goes_after_a_month_without_use_and_other_files_never(tmp_path):
+    kept = [tmp_path / "cache" / name / "secret" for name in ("b" * 32, "notes")]
+    abandoned = tmp_path / "cache" / ("c" * 32) / "secret"
+    for file in (*kept, abandoned):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    age([kept[1], abandoned], 31 * 86400)
+    Subject(tmp_path).commit([1])
+    assert [file.exists() for file in (*kept, abandoned)] == [True, True, False]
+
+
+def test_copying_many_small_values_takes_few_bytes_for_each(tmp_path):
     rows = pa.table({str(number): np.ones(20_000, np.bool_) for number in range(100)})
-    cache.keep(rows[:1])
+    copy_of(rows[:1], tmp_path)
     tracemalloc.start()
     try:
-        assert cache.keep(rows)
+        copy_of(rows, tmp_path)
         assert tracemalloc.get_traced_memory()[1] < 10 * 100 * 20_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("home", "expected"), [("/x", "/x/tailrace"), ("", "/h/.cache/tailrace"), ("x", "/h/.cache/tailrace")]
+)
+def test_the_default_folder_follows_xdg(home, expected, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", home)
+    monkeypatch.setenv("HOME", "/h")
+    assert str(WarehouseConfig(path="w").cache_dir) == expected

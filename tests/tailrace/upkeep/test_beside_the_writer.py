@@ -11,8 +11,8 @@ from tailrace.base import failpoints
 from tailrace.delta.log.actions import DataFile, Metadata, Protocol
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.maintenance.compaction_policy import due_groups
-from tailrace.index import key_index
-from tailrace.index.key_index import KeyIndex
+from tailrace.index import segments
+from tailrace.index.key_store import KeyStore
 from tailrace.stream.lifecycle import State
 from tailrace.stream.messages import DELETE, INSERT, UPDATE, UPDATE_BEFORE, ChangeBatch
 from testbed.compare import bag, rows_of
@@ -36,15 +36,15 @@ def once_at(monkeypatch, point, action):
 
 def spy_on(monkeypatch, method):
     calls = []
-    original = getattr(KeyIndex, method)
-    monkeypatch.setattr(KeyIndex, method, lambda index, what: (calls.append(what), original(index, what))[1])
+    original = getattr(KeyStore, method)
+    monkeypatch.setattr(KeyStore, method, lambda store, *what: (calls.append(what), original(store, *what))[1])
     return calls
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_the_table_equals_its_model_however_they_interleave(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(key_index, "_GONE_ROWS_ALWAYS_ALLOWED", 0)
+    monkeypatch.setattr(segments, "_GONE_ROWS_ALWAYS_ALLOWED", 0)
     model = Model(seed, KEYS[seed % 3], whole_before=seed % 2 == 0)
     layout = LAYOUTS[seed // 2]
     model, rig = started(tmp_path, "small_files = 3", model, layout, encryption=seed in (1, 4))
@@ -74,26 +74,26 @@ def test_the_table_equals_its_model_however_they_interleave(seed, tmp_path, monk
         assert bag(rows_of(found.select(SCHEMA.names))) == rows_as_bag(model.rows)
 
 
-def test_the_index_moves_with_a_compaction_and_reads_none_of_its_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(key_index, "_GONE_ROWS_ALWAYS_ALLOWED", 0)
+def test_the_index_follows_a_compaction_and_reads_none_of_its_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "_GONE_ROWS_ALWAYS_ALLOWED", 0)
     model, rig = started(tmp_path)
     insert(model, rig, *range(6))
     commit = prepared_compaction(rig.delta)
     rig.commit(model.batch((DELETE, {"id": 0}), (DELETE, {"id": 3})))
     (compacted,) = commit().data.files
-    read = spy_on(monkeypatch, "_read")
-    rebuilt = spy_on(monkeypatch, "_rebuild")
+    read = spy_on(monkeypatch, "_read_keys")
+    rebuilt = spy_on(monkeypatch, "__init__")
     rig.commit(model.batch((DELETE, {"id": 4}), (DELETE, {"id": 1}), (INSERT, {"id": 3})))
     assert rig.rows("SELECT id FROM shop.t ORDER BY id") == [(2,), (3,), (5,)]
     assert (compacted.stored_rows, compacted.live_rows) == (6, 4)
-    assert (rebuilt, compacted.path in [file.path for file in read]) == ([], False)
+    assert (rebuilt, read) == ([], [])
 
 
 @pytest.mark.parametrize("is_during_the_commit", [False, True])
 def test_optimize_and_vacuum_by_hand_cost_the_writer_no_restart(tmp_path, monkeypatch, is_during_the_commit):
     model, rig = started(tmp_path)
     insert(model, rig, *range(4))
-    rebuilt = spy_on(monkeypatch, "_rebuild")
+    rebuilt = spy_on(monkeypatch, "__init__")
 
     def by_hand():
         rig.sql("OPTIMIZE shop.t; VACUUM shop.t RETAIN 0 HOURS")

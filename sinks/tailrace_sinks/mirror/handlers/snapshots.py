@@ -11,6 +11,8 @@ from tailrace.catalog.source_progress import SourceCheckpoint
 from tailrace.delta.log.layout import Layout
 from tailrace.delta.write.merge import Merge
 from tailrace.delta.write.transaction import Transaction
+from tailrace.index.cache.table_cache import TableCache
+from tailrace.index.key_store import KEYS_IN_MEMORY
 from tailrace.stream.lifecycle import IncrementalProgress, Preparing, follows_log
 from tailrace.stream.messages import (
     ChunkEnd,
@@ -84,6 +86,9 @@ class SnapshotHandler:
             logger.info("%s: read: %s", TableName(self._set.source, name), snapshot.commit(end, reached.stream))
             table = self._set.open(name)
             delete_seen_keys(table.table)
+            if table.snapshot.row_count > KEYS_IN_MEMORY.limit:
+                with table.locked():
+                    table.index()  # Sort its keys now, or the first change would wait for that.
             table.pending = snapshot.later
             if follows_log(self._states.phase_of(name)):
                 self._cascades.resolve(table)
@@ -185,6 +190,9 @@ class SnapshotHandler:
         evolution = Evolution(self._set.registry.open_or_make(config, described), config, described)
         if start.cause is not Cause.RESYNC:
             require_unpaused(evolution.snapshot.metadata)
+        if cache := TableCache.of(evolution.table):
+            cache.key = described.key
+            cache.keeps_rows = not start.logs_old_rows
         return evolution
 
 

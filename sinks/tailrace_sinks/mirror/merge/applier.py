@@ -15,12 +15,14 @@ from tailrace.delta.log.actions import DataFile
 from tailrace.delta.write.merge import Places
 from tailrace.index.key_index import KeyIndex
 from tailrace.index.key_map import NONE, Ids
+from tailrace.index.segments import RowIds
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged, reduce, reduce_upserts
 from tailrace_sinks.mirror.merge.parts import inside, stored_inside
 from tailrace_sinks.mirror.merge.row_buffer import RowBuffer
 
 SLICE_BYTES = 16 * 2**20
 WINDOW_ROWS = 2**20
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class RowTarget(Protocol):
@@ -87,6 +89,8 @@ class MergeApplier:
             return
         # Reading the stored rows is the costly part. An exact table can use the log's old images instead.
         trusts_log = self._exact and self._buffer.whole_before
+        if trusts_log or not self._buffer.whole_before:
+            self._index.expect_old_rows(int(np.count_nonzero(stored != NONE)), are_logged=trusts_log)
         # Go through the rows in their stored order, so that each row group is read about once.
         order = None if trusts_log else np.argsort(stored).astype(np.int32)
         for window in _windows(len(stored)):
@@ -95,7 +99,7 @@ class MergeApplier:
             after = np.where(net.remains[part], net.last[part], np.int32(NONE))
             self._change_stored_rows(stored[part], net.first[part] if trusts_log else None, after)
         for window in _windows(len(unclaimed)):
-            self._change_stored_rows(unclaimed[window], None, np.full_like(unclaimed[window], NONE))
+            self._change_stored_rows(unclaimed[window], None, np.full(len(unclaimed[window]), NONE, np.int32))
         for window in _windows(len(stored)):
             inserted = net.last[window][(stored[window] == NONE) & net.remains[window]]
             for some in slices(self._final_row_bytes(inserted)):
@@ -111,7 +115,7 @@ class MergeApplier:
         sources = {column: ids[net.last] for column, ids in net.value_sources.items()}
         return {name: net.remains & (ids >= 0) & left_out[name][np.maximum(ids, 0)] for name, ids in sources.items()}
 
-    def _stored_ids(self) -> Ids:
+    def _stored_ids(self) -> RowIds:
         """Return the id of the stored row for each net change, or NONE if there is none."""
         net = self._net
         buffer = self._buffer
@@ -120,7 +124,7 @@ class MergeApplier:
         sought[net.last if buffer.key or buffer.replaces_table else net.last[net.existed]] = True
         if (part := buffer.replaces_part) and not buffer.key and buffer.count:
             sought[net.last] |= np.concatenate([inside(images.rows, part) for images in buffer.pieces()])[net.last]
-        stored = np.full_like(net.last, NONE)
+        stored = np.full(len(net.last), NONE, np.int64)
         for ids, keys in buffer.key_groups():
             wanted = sought[ids]
             stored[np.searchsorted(net.last, ids[wanted])] = self._index.find(
@@ -132,12 +136,12 @@ class MergeApplier:
             raise ReplicaDiverged("the log changes a row that the table lacks, or inserts one that it has")
         return stored
 
-    def _removed_whole_files(self, stored: Ids) -> bool:
+    def _removed_whole_files(self, stored: RowIds) -> bool:
         places = list(self._index.places(stored))
         are_whole = all(len(numbers) == file.live_rows for file, numbers in places)
         return are_whole and self._merge.remove_files(file for file, _ in places)
 
-    def _change_stored_rows(self, stored: Ids, before: Ids | None, after: Ids) -> None:
+    def _change_stored_rows(self, stored: RowIds, before: Ids | None, after: Ids) -> None:
         """Update or delete the stored rows.
 
         `after` is NONE for a row to delete, and `before` is None to read old values.
@@ -154,7 +158,7 @@ class MergeApplier:
             if not goes.all():
                 self._update(stored[part][~goes], _kept(old_rows, ~goes), self._final_rows(after[part][~goes]))
 
-    def _update(self, stored: Ids, old_rows: pa.Table, new_rows: pa.Table) -> None:
+    def _update(self, stored: RowIds, old_rows: pa.Table, new_rows: pa.Table) -> None:
         differs = ~same_rows(old_rows, new_rows)
         self._merge.update(self._index.places(stored[differs]), _kept(old_rows, differs), _kept(new_rows, differs))
 
@@ -187,10 +191,10 @@ class MergeApplier:
         sizes[in_table] = np.maximum(sizes[in_table], self._index.row_bytes(self._donor_rows(stored_source[in_table])))
         return sizes
 
-    def _donor_rows(self, sources: Ids) -> Ids:
+    def _donor_rows(self, sources: Ids) -> RowIds:
         """Return the stored rows that have the values which these images left out."""
         key = self._buffer.key
-        stored = self._index.find(keys_of(self._buffer.take(~sources, key), key)) if len(sources) else sources
+        stored = self._index.find(keys_of(self._buffer.take(~sources, key), key)) if len(sources) else _NO_ROWS
         if (stored == NONE).any():
             raise ReplicaDiverged("the log leaves out a value of a row that the table lacks")
         return stored
