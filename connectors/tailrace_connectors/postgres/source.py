@@ -37,6 +37,7 @@ from tailrace_connectors.postgres.server.identity import Identity, identify, ver
 from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.server.slot import Slot
 from tailrace_connectors.postgres.server.writers import EmittedTransactions
+from tailrace_connectors.postgres.snapshot.earlier_writers import await_earlier_writers
 from tailrace_connectors.readers import Readers
 from tailrace_connectors.source import LogReader, PassedOver, SlotRetention, SourceSettings
 
@@ -175,6 +176,8 @@ class PostgresSource:
         return self._guard.each_passed(read_tables(self._login, self._names, tables, others_wait=others_wait))
 
     def begin_incremental_snapshot(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
+        if self._discovery.may_be_republished(table.name) and (blocked := await_earlier_writers(self._session, table)):
+            return blocked
         return self._guard.passed(self._chunk_reader.begin(table, rows))
 
     def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:

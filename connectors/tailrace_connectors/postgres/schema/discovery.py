@@ -37,6 +37,7 @@ class Discovery:
         self._children: Mapping[int, Sequence[inheritance.Child]] = {}
         self._answers: dict[str, tuple[SourceTable | None, Found]] = {}
         """For each table that is new, blocked or unchanged, what was known of it and what was found."""
+        self._known: Mapping[str, SourceTable] = {}
         self._fit: set[str] = set()
         self._reported: set[tuple[str, str]] = set()
 
@@ -59,10 +60,14 @@ class Discovery:
 
     def run(self, session: Session, known: Mapping[str, SourceTable], read_defaults: ReadDefaults) -> list[Found]:
         self.refresh(session)
+        self._known = known
         unselected = {name for name, found in self.tables.items() if not self.is_wanted(name, found, known.get(name))}
         if unselected != self.unselected:
             self.unselected = unselected
             self.forget_answers()
+            if unselected:
+                message = "Left out, as they are not in the publication or belong to an extension: %s"
+                log.info(message, inheritance.some(sorted(unselected)))
         for name in sorted(unselected & known.keys()):
             self._warn_once("%s is not in the publication. Its copy is kept, but no longer follows the source", name)
         # A name that is still in use keeps its table in the warehouse, whichever table of the source now has it.
@@ -84,6 +89,16 @@ class Discovery:
             define(root)
             self._fit.add(name)
         return root
+
+    def may_be_republished(self, name: str) -> bool:
+        """Whether an administrator's publication may have sent the table otherwise since its last snapshot began."""
+        leaves = [leaf for root in self.tables.get(name, ()) for leaf in root.leaves]
+        if self._names.is_own_publication:
+            return False
+        if name not in self._known:
+            return any(leaf.route.row_filter for leaf in leaves)
+        earlier = {leaf.oid: leaf.membership for leaf in Definition.of(self._known[name]).leaves}
+        return any(leaf.oid in earlier and earlier[leaf.oid] != leaf.membership for leaf in leaves)
 
     def is_wanted(self, name: str, found: Sequence[Relation], known: SourceTable | None = None) -> bool:
         """Whether a table that the config's patterns match is to be mirrored, or blocked if it cannot be."""

@@ -66,14 +66,14 @@ def check_children(parent: Relation, children: Sequence[Child], selects: Callabl
     if internal := [child for child in children if child.extension]:
         raise TableNotCapturable(
             f"The extension {internal[0].extension} keeps rows of {parent.sql_name} in child tables of its own:"
-            f" {_some([child.sql_name for child in internal])}.",
+            f" {some([child.sql_name for child in internal])}.",
             "Such a table cannot be mirrored, so add it to the source's `exclude`.",
         )
     missing = []
     fixes = []
     if unselected := [it for it in children if not it.is_foreign and not selects(warehouse_name(it.schema, it.name))]:
         missing += unselected
-        names = _some([warehouse_name(child.schema, child.name) for child in unselected])
+        names = some([warehouse_name(child.schema, child.name) for child in unselected])
         publish = "" if parent.is_own_publication else " The publication must hold them too."
         fixes.append(f"Have the source's `tables` and `exclude` select {names}.{publish}")
     if unlogged := [child for child in children if child.is_unlogged]:
@@ -81,10 +81,10 @@ def check_children(parent: Relation, children: Sequence[Child], selects: Callabl
         fixes.append("Run: " + " ".join(f"ALTER TABLE {child.sql_name} SET LOGGED;" for child in unlogged))
     if foreign := [child for child in children if child.is_foreign]:
         missing += foreign
-        names = _some([child.sql_name for child in foreign])
+        names = some([child.sql_name for child in foreign])
         fixes.append(f"A foreign table cannot be mirrored, so detach {names} with ALTER TABLE ... NO INHERIT.")
     if missing:
-        names = _some(sorted({child.sql_name for child in missing}))
+        names = some(sorted({child.sql_name for child in missing}))
         raise TableNotCapturable(
             f"A SELECT of {parent.sql_name} also shows the rows of child tables that are not mirrored: {names}.",
             f"{' '.join(fixes)} Or add the parent to the source's `exclude`.",
@@ -92,9 +92,9 @@ def check_children(parent: Relation, children: Sequence[Child], selects: Callabl
 
 
 def describe_children(children: Sequence[Child]) -> str:
-    return _some([warehouse_name(child.schema, child.name) for child in children])
+    return some([warehouse_name(child.schema, child.name) for child in children])
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     more = len(names) - _MAX_NAMED
     return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

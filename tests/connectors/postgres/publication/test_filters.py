@@ -1,7 +1,11 @@
 """Under row filters and column lists, the log, both kinds of snapshot and `verify` agree on what the copy holds."""
 
+import contextlib
+import threading
+
 import pytest
 
+from tailrace_connectors.postgres.snapshot import earlier_writers
 from testbed.compare import assert_equals_source, assert_feed_replays
 from testbed.in_process import sync
 from testbed.product import Product
@@ -79,6 +83,24 @@ def test_a_row_that_moves_into_the_filter_gets_its_unchanged_large_value(databas
     mirror.sync()
     assert_holds(mirror.copies["t"].arrow(), database, f"* FROM t {EVEN}")
     assert mirror.snapshots["t"] == (1 if identity == "FULL" else 2)
+
+
+def test_a_transaction_from_before_a_change_of_the_filter_adds_no_row(database, follower, tmp_path, monkeypatch):
+    monkeypatch.setattr(earlier_writers, "WAIT_SECONDS", 0.1)
+    database.execute(TABLES, "CREATE PUBLICATION theirs FOR TABLE t")
+    product = Product(tmp_path, url=follower.url, source_options='publication = "theirs"\nsnapshot_chunk_rows = 4')
+    sync(product)
+    with database.connect() as writer:
+        writer.execute("BEGIN; INSERT INTO t VALUES (101)")
+        database.execute(f"ALTER PUBLICATION theirs SET TABLE t {EVEN}")
+        commit = threading.Timer(8, writer.commit)
+        commit.start()
+        with contextlib.suppress(AssertionError):  # It fails if the table is blocked meanwhile.
+            sync(product)
+        commit.cancel()
+        writer.commit()
+    sync(product)
+    assert_holds(product.table("t"), database, f"* FROM t {EVEN}")
 
 
 def test_changes_to_unlisted_columns_cost_nothing(database, follower):
