@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.scale import defaults, distant_source, migrations, object_storage, sql, thousands_of_tables
+from benchmarks.scale import commits, defaults, distant_source, migrations, object_storage, sql, thousands_of_tables
 from benchmarks.targets import Figure
 
 Suite = Callable[[float], Iterator[Figure]]
@@ -11,6 +11,8 @@ Suite = Callable[[float], Iterator[Figure]]
 SUITES: dict[str, Suite] = {
     "default-column": defaults.run,
     "migrations": migrations.run,
+    "s3-busy": commits.busy,
+    "s3-idle": commits.idle,
     "s3-request": object_storage.run,
     "sql": sql.run,
     "thousands-of-tables": thousands_of_tables.run,
