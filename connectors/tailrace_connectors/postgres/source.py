@@ -186,7 +186,7 @@ class PostgresSource:
     def split_chunk(
         self, table: SourceTable, after: str | None, rows: int, connections: int
     ) -> Generator[ChunkMessage]:
-        yield from self._chunk_reader.chunk(table, after, rows, connections)
+        yield from self._guard.passed(self._chunk_reader.chunk(table, after, rows, connections))
 
     def small_tables(
         self, tables: Sequence[SourceTable], rows: int, connections: int
@@ -194,7 +194,8 @@ class PostgresSource:
         from tailrace_connectors.postgres.snapshot.small_tables import read_small_tables
 
         would_wait = self._chunk_reader.snapshot_would_wait
-        return read_small_tables(self._names, self._session, self._readers, tables, rows, connections, would_wait)
+        found = read_small_tables(self._names, self._session, self._readers, tables, rows, connections, would_wait)
+        return self._guard.each_passed(found)
 
     def release_connections(self) -> None:
         self._readers.close()

@@ -25,8 +25,10 @@ _BUNDLE_TABLES = 128
 _BUNDLE_BYTES = 4 * BATCH_BYTES
 _BUNDLE_SECONDS = 1.0
 _SLICE_SECONDS = 2.0
-_SLICE_SECONDS_PER_TABLE = 0.005
+SLICE_SECONDS_PER_TABLE = 0.005
 """Reopening the log takes time for each table, so the more tables a source has, the less often that is done."""
+_RETRY_SECONDS = 60.0
+"""A table that was passed over is tried again after this long, as an open transaction may have been the cause."""
 _LOG_SECONDS = 1.0
 _SHORT_READ_SECONDS = 0.02
 
@@ -41,12 +43,13 @@ class SmallTableReader:
         self._rows = rows
         self._connections = connections
         self._rate = rate
-        self._passed_over: set[str] = set()
+        self._passed_over: dict[str, Deadline] = {}
 
     def read(self, due: Sequence[SourceTable]) -> bool:
         """Read new small tables for one time slice. Return True if none is left, and otherwise read the log."""
         stream = self._stream
         new = [table for table in due if self._scheduler.is_first(table.name)]
+        self._passed_over = {name: retry for name, retry in self._passed_over.items() if not retry.has_passed}
         tables = [table for table in new if table.name not in self._passed_over]
         if len(tables) < 2 or not isinstance(stream.source, ReadsSideBySide):
             return True
@@ -55,13 +58,13 @@ class SmallTableReader:
         stream.release_connections()
         unread = {table.name for table in tables}
         waiting = len(new)
-        slice_end = Deadline(_SLICE_SECONDS + _SLICE_SECONDS_PER_TABLE * (len(stream.state.tables) + len(new)))
+        slice_end = Deadline(_SLICE_SECONDS + SLICE_SECONDS_PER_TABLE * (len(stream.state.tables) + len(new)))
         bundle = _Bundle()
         with contextlib.closing(stream.source.small_tables(tables, self._rows, self._connections)) as found:
             for whole in found:
                 if isinstance(whole, PassedOver):
                     unread.discard(whole.table)
-                    self._passed_over.add(whole.table)
+                    self._passed_over[whole.table] = Deadline(_RETRY_SECONDS)
                     continue
                 unread.discard(whole.end.table)
                 waiting -= 1

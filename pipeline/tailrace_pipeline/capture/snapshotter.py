@@ -35,7 +35,7 @@ from tailrace_connectors.source import ReadsSideBySide
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.pacing import LoadPauses
 from tailrace_pipeline.capture.scheduler import Scheduler
-from tailrace_pipeline.capture.small_tables import SmallTableReader
+from tailrace_pipeline.capture.small_tables import SLICE_SECONDS_PER_TABLE, SmallTableReader
 from tailrace_pipeline.capture.steps import Chunk, Snapshot
 
 logger = logging.getLogger(__name__)
@@ -164,7 +164,7 @@ class Snapshotter:
         reason = IS_NEW
         has_read_log = False
         with stream.open_snapshot(tables) as messages:
-            self._slice_ends_at = time.monotonic() + _SLICE_SECONDS
+            self._slice_ends_at = time.monotonic() + _SLICE_SECONDS + SLICE_SECONDS_PER_TABLE * (len(tables) - 1)
             for message in self._pauses.timing(messages):
                 match message:
                     case Blocked():
