@@ -8,14 +8,18 @@ INSERT INTO loaded VALUES (5, 2024, 'preloaded'), (6, 2024, 'preloaded');
 ALTER TABLE logs ADD PARTITION (PARTITION p24 VALUES LESS THAN (2025));
 UPDATE logs SET yr = 2024 WHERE id = 4;
 -- sync
+-- no re-read
 ALTER TABLE logs TRUNCATE PARTITION p23;
 INSERT INTO logs VALUES (7, 2023, 'after');
 -- sync
+-- re-reads only: loaded
 ALTER TABLE logs EXCHANGE PARTITION p24 WITH TABLE loaded;
 UPDATE logs SET v = 'exchanged' WHERE id = 5;
 -- sync
+-- no re-read
 ALTER TABLE logs /*!50100 DROP PARTITION p21 */;
 -- sync
+-- no re-read
 ALTER TABLE logs REORGANIZE PARTITION p22, p23 INTO (PARTITION older VALUES LESS THAN (2024));
 DELETE FROM logs WHERE id = 2;
 ALTER TABLE logs PARTITION BY HASH (id) PARTITIONS 3;
