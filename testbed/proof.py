@@ -61,7 +61,10 @@ class Proof:
             for version, description in history.descriptions.items()
             if version > checked and description.startswith("Re-read")
         }
-        for version in rereads:
+        parts = [
+            at for at, text in history.descriptions.items() if at > checked and text.startswith("Read of partitions")
+        ]
+        for version in (*rereads, *parts):
             history.assert_only_true_changes(version)
         # A re-read in chunks makes many commits.
         return [f"{name}: {description}" for description in dict.fromkeys(rereads.values())]

@@ -17,7 +17,7 @@ from tailrace_connectors.mysql.mariadb import preflight as mariadb_preflight
 from tailrace_connectors.mysql.schema.catalog import open_memory_tables
 from tailrace_connectors.mysql.schema.catalog_cache import CatalogCache
 from tailrace_connectors.mysql.schema.discovery import Discovery
-from tailrace_connectors.mysql.server import positions, preflight, server_identity
+from tailrace_connectors.mysql.server import load, positions, preflight, server_identity
 from tailrace_connectors.mysql.server.server_identity import Identity
 from tailrace_connectors.passwords import separate_password
 from tailrace_connectors.source import BinlogRetention, LogReader, SourceSettings
@@ -110,6 +110,14 @@ class MySQLSource:
         from tailrace_connectors.mysql.snapshot.blocking import read_tables
 
         return read_tables(self._connect, tables, self._before_snapshot)
+
+    def snapshot_part(self, table: SourceTable) -> Generator[SnapshotMessage]:
+        from tailrace_connectors.mysql.snapshot.blocking import read_stale_part
+
+        return read_stale_part(self._connect, table)
+
+    def is_busy(self, seconds: float) -> bool:
+        return load.is_busy(self._control(), seconds)
 
     def begin_incremental_snapshot(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         return self._chunks().begin(self._before_snapshot(table), rows)

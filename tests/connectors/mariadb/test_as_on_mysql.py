@@ -42,6 +42,10 @@ from tests.connectors.mysql.test_incremental_snapshot import (
     test_tables_without_an_order_to_go_by_are_read_whole,
 )
 from tests.connectors.mysql.test_key_losses import test_every_image_counts_its_adjusted_keys
+from tests.connectors.mysql.test_partition_bounds import (
+    test_a_zero_date_is_not_guessed_at,
+    test_random_partitions_hold_the_rows_that_the_server_says,
+)
 from tests.connectors.mysql.test_snapshot import test_snapshots_under_writes_join_the_log
 from tests.connectors.mysql.test_stream import (
     test_a_killed_connection_is_not_reopened,

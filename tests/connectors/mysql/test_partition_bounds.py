@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tailrace.stream.evaluation import Undecidable, meets
+from tailrace.stream.messages import SchemaChange
 from tailrace_connectors.mysql.schema.partitions import Scheme
 
 MOMENTS = [f"{year}-{day}" for year in (1972, 2024, 2025) for day in ("01-01", "02-28", "02-28 23:59:59", "12-31")]
@@ -27,6 +28,10 @@ SCHEMES = [
 ]
 
 
+def literal(value):
+    return "NULL" if value is None else f"'{value}'"
+
+
 def definitions(dice, key, bounds):
     if key.startswith("RANGE"):
         chosen = [bounds[place] for place in sorted(dice.sample(range(len(bounds)), 3))]
@@ -35,11 +40,11 @@ def definitions(dice, key, bounds):
     return [f"PARTITION p{n} VALUES IN ({', '.join(shuffled[n::3])})" for n in range(3)]
 
 
-def assert_placed(database, rig):
+def assert_placed(database, rig, derived):
     placed = 0
-    for name, copy in rig.read(list(rig.tables.values())).items():
-        rows = copy.rows
-        scheme = Scheme.of(rig.tables[name])
+    for name, copy in rig.read(list(derived.values())).items():
+        rows = copy.snapshot
+        scheme = Scheme.of(derived[name])
         assert scheme == Scheme.of(copy.table), name
         for partition in scheme.names:
             found = set(rows["id"].filter(meets(rows, scheme.rows_of([partition]))).to_pylist())
@@ -60,11 +65,11 @@ def test_random_partitions_hold_the_rows_that_the_server_says(database, follow, 
         creations.append(f"CREATE TABLE t{number} (id INT, {columns}) PARTITION BY {key} ({first})")
         changes.append(f"ALTER TABLE t{number} ADD PARTITION ({', '.join(later)})")
         rows = ([row, *map(dice.choice, values)] for row in range(40))
-        listed = ", ".join(f"({', '.join('NULL' if it is None else f'{chr(39)}{it}{chr(39)}' for it in row)})" for row in rows)
+        listed = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
         changes.append(f"INSERT IGNORE INTO t{number} VALUES {listed}")
     rig = follow(zone, *creations)
-    rig.run(zone, *changes)
-    assert_placed(database, rig)
+    events = rig.run(zone, *changes)
+    assert_placed(database, rig, {it.table.name: it.table for it in events if isinstance(it, SchemaChange)})
 
 
 def test_a_zero_date_is_not_guessed_at(follow):
@@ -75,4 +80,4 @@ def test_a_zero_date_is_not_guessed_at(follow):
         "INSERT INTO t VALUES (1, '2024-00-00')",
     )
     with pytest.raises(Undecidable, match="adjusted"):
-        meets(rig.read(list(rig.tables.values()))["t"].rows, Scheme.of(rig.tables["t"]).rows_of(["p"]))
+        meets(rig.copies["t"].snapshot, Scheme.of(rig.copies["t"].table).rows_of(["p"]))

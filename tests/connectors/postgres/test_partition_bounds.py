@@ -10,11 +10,26 @@ from tailrace.stream.conditions import why_unknown
 from tailrace.stream.evaluation import Undecidable, meets
 from tailrace_connectors.postgres.schema.partition_tree import PartitionTree
 
-TEXTS = ["", "a", "A", "a ", "it's", "TO", "NULL", "(,)", "é", "订单", "twelve bytes", "more than twenty-four bytes of it"]
+TEXTS = [
+    "",
+    "a",
+    "A",
+    "a ",
+    "it's",
+    "TO",
+    "NULL",
+    "(,)",
+    "é",
+    "订单",
+    "twelve bytes",
+    "more than twenty-four bytes of it",
+]
 
 
 def _moment(dice):
-    return f"{dice.choice([1, 1969, 1999, 2024]) + dice.randrange(1, 3):04}-02-28 23:59:59.{dice.choice([0, 5, 999999])}"
+    return (
+        f"{dice.choice([1, 1969, 1999, 2024]) + dice.randrange(1, 3):04}-02-28 23:59:59.{dice.choice([0, 5, 999999])}"
+    )
 
 
 # By type, a maker of values and the strategies for which the copy must have an answer.

@@ -2,6 +2,7 @@
 
 Other lines with a meaning:
     -- no re-read                 the next sync must need none
+    -- re-reads only: TABLE ...   the next sync must re-read no other table
     -- keeps its history: TABLE   after the next sync it is the same Delta table as before
     -- source: KEY = VALUE        goes into the source's config
     -- since: VERSION             older servers do not understand it
@@ -41,7 +42,9 @@ def play(scenario, servers, home, broker=None, *, as_owner=False):
             print(f"Phase {number}")
             database.execute(*statements(phase))
             earlier = dict(proof.folders)
-            proof.check(may_reread="-- no re-read" not in phase.split("\n"))
+            rereads = proof.check(may_reread="-- no re-read" not in phase.split("\n"))
+            for allowed in re.findall(r"^-- re-reads only: (.*)$", phase, flags=re.M):
+                assert {reread.partition(":")[0] for reread in rereads} <= set(allowed.split()), rereads
             for name in re.findall(r"^-- keeps its history: (.*)$", phase, flags=re.M):
                 assert proof.folders[name] == earlier[name]
 

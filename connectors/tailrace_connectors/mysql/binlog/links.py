@@ -57,4 +57,5 @@ def with_renamings(change: SchemaChange, effect: Effect, keys: ForeignKeys) -> S
     )
     constraints = with_table_renamed(followed, change.earlier.name, change.table.name)
     definition = dataclasses.replace(Definition.of(change.table), foreign_keys=constraints)
-    return replace(change, table=definition.table(change.table.name, change.table.key))
+    stored = definition.table(change.table.name, change.table.key).definition
+    return replace(change, table=replace(change.table, definition=stored))

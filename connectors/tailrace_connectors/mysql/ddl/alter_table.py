@@ -13,6 +13,7 @@ from tailrace_connectors.mysql.ddl.declarations import (
     parse_declaration,
     text_for,
 )
+from tailrace_connectors.mysql.ddl.partition_clauses import UnknownRows, repartitioned, split_off
 from tailrace_connectors.mysql.ddl.widening import computes_alike, widens
 from tailrace_connectors.mysql.schema.column_types import LABELLED, TEXT_BYTES, charset_of, modern_name
 from tailrace_connectors.mysql.schema.definition import ODD_INPUT, PRIMARY, Definition, Field, has_plain_name
@@ -28,7 +29,6 @@ _NEUTRAL_OPTIONS = re.compile(
     r"ALGORITHM|LOCK|COMMENT|AUTO_INCREMENT|STATS_\w+|ROW_FORMAT|KEY_BLOCK_SIZE|AVG_ROW_LENGTH|(MAX|MIN)_ROWS|CHECKSUM"
     r"|PACK_KEYS|DELAY_KEY_WRITE|COMPRESSION|ENCRYPTION|TABLESPACE|AUTOEXTEND_SIZE"
 )
-_KEEP_PARTITIONED_ROWS = ("ADD", "COALESCE", "REORGANIZE", "REBUILD", "OPTIMIZE", "ANALYZE", "CHECK")
 _MAY_COPY_ROWS = {
     "COPY",
     "MODIFY",
@@ -54,39 +54,22 @@ def altered(table: SourceTable, clauses: tuple[Token, ...], dialect: Dialect) ->
     """Return the schema change, without any new table name. Raises NeedsReread unless the old rows carry over."""
     try:
         change = _Change(table, dialect)
-        parts = split(_without_partitioning(clauses))
+        others, partitioning = split_off(clauses)
+        parts = split(others)
         for clause in parts:
             change.add_clause(clause, is_alone=len(parts) == 1)
         schema_change = change.result()
         if _may_copy_rows(clauses) and any(field.by_session == "stored" for field in Definition.of(table).fields):
             raise NeedsReread("may have computed a stored generated column again, under its own session's settings")
-        return schema_change
+        return repartitioned(schema_change, partitioning, dialect)
+    except UnknownRows as unknown:
+        raise NeedsReread(str(unknown)) from None
     except NotUnderstood:
         raise NeedsReread("ran with a clause whose effect on the rows is not known") from None
 
 
 def _may_copy_rows(clauses: tuple[Token, ...]) -> bool:
     return not _MAY_COPY_ROWS.isdisjoint(token.shape for token in clauses)
-
-
-def _without_partitioning(clauses: tuple[Token, ...]) -> tuple[Token, ...]:
-    """Cut off the partitioning clause, which comes last, and not always after a comma."""
-    shapes = [token.shape for token in clauses]
-    if shapes[-2:] == ["REMOVE", "PARTITIONING"]:
-        return clauses[:-2]
-    if "PARTITION" not in shapes:
-        return clauses
-    at = shapes.index("PARTITION")
-    if shapes[at + 1 : at + 2] == ["BY"]:
-        return clauses[:at]
-    verb = shapes[at - 1]
-    if verb in ("DROP", "TRUNCATE", "EXCHANGE", "REPAIR", "DISCARD", "IMPORT"):
-        raise NeedsReread(f"ran {verb} PARTITION")
-    if verb not in _KEEP_PARTITIONED_ROWS:
-        raise NotUnderstood
-    if verb == "REORGANIZE" and "IN" in words(clauses):
-        raise NeedsReread("reorganised LIST partitions, which deletes the rows that no new list holds")
-    return clauses[: at - 1]
 
 
 class _Change:

@@ -14,6 +14,7 @@ from tailrace_connectors.mysql.schema.column_types import modern_name
 from tailrace_connectors.mysql.schema.columns import Column
 from tailrace_connectors.mysql.schema.declared_keys import among, constraints_in
 from tailrace_connectors.mysql.schema.foreign_keys import Constraint, Name
+from tailrace_connectors.mysql.schema.partitions import partitions_in
 from tailrace_connectors.mysql.schema.table import PRIMARY_INDEX, Table
 from tailrace_connectors.mysql.server.preflight import DENIED, allowed, enter_database, grant, may_lock, may_read_all
 
@@ -66,13 +67,20 @@ class SourceCatalog:
 
     def _listed(self, database: str, names: list[str] | None) -> list[Table]:
         listed = self._session.rows(
-            "SELECT table_name, engine, IFNULL(table_collation, ''), table_type FROM information_schema.tables"
+            "SELECT table_name, engine, IFNULL(table_collation, ''), IFNULL(create_options, ''), table_type"
+            " FROM information_schema.tables"
             f" {self._where(database, names)} AND table_type IN ('BASE TABLE', '{VERSIONED}')"
         )
         self._versioned.update((database, name) for name, *_, kind in listed if kind == VERSIONED)
         return [
-            Table(name, engine or "", modern_name(collation), versioned=kind == VERSIONED)
-            for name, engine, collation, kind in sorted(listed)
+            Table(
+                name,
+                engine or "",
+                modern_name(collation),
+                versioned=kind == VERSIONED,
+                is_partitioned="partitioned" in text_of(options),
+            )
+            for name, engine, collation, options, kind in sorted(listed)
         ]
 
     def _where(self, database: str, names: list[str] | None) -> str:
@@ -120,6 +128,10 @@ class SourceCatalog:
         for each in listed:
             each.foreign_keys = constraints.get(each.name, ())
             self._parents[self._database, each.name] = _parents_among(each.foreign_keys)
+        if partitioned := [table.name for table in listed if table.is_partitioned]:
+            for name, partitions in partitions_in(self._session, self._where(self._database, partitioned)).items():
+                if name in tables:
+                    tables[name].partitions = partitions
 
     def estimated_rows(self, names: list[str]) -> dict[str, int | None]:
         where = self._where(self._database, names)

@@ -5,6 +5,7 @@ no scheme, and a statement that removes rows with a partition has the table re-r
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Final, NamedTuple, Self, cast, get_args
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from tailrace.stream.conditions import Among, Condition, Function, Not, Term, Unknown, all_of, any_of, below
 from tailrace.stream.messages import Partitioning, SourceTable
+from tailrace_connectors.mysql.client.session import Session, text_of
 from tailrace_connectors.mysql.schema.definition import Definition, Field
 from tailrace_connectors.mysql.schema.tokens import GROUP, STRING, NotUnderstood, Token, Tokens, split, tokenize
 
@@ -125,6 +127,18 @@ class Scheme(msgspec.Struct, frozen=True, array_like=True):
         if len(row) != len(self.key):
             raise NotUnderstood
         return tuple(values)
+
+
+def partitions_in(session: Session, where: str) -> dict[str, list[CatalogPartition]]:
+    """Read the partitions of some tables. The catalog repeats a partition for each of its subpartitions."""
+    found = defaultdict[str, dict[CatalogPartition, None]](dict)
+    for table, *partition in session.rows(
+        "SELECT table_name, partition_name, partition_method, IFNULL(partition_expression, ''),"
+        f" IFNULL(partition_description, '') FROM information_schema.partitions {where} AND partition_name IS NOT NULL"
+        " ORDER BY partition_ordinal_position"
+    ):
+        found[table][CatalogPartition(*map(text_of, partition))] = None
+    return {table: list(partitions) for table, partitions in found.items()}
 
 
 def with_partitions(table: SourceTable, found: Sequence[CatalogPartition], known: SourceTable | None) -> SourceTable:

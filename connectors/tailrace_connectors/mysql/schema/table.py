@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from tailrace.stream.messages import SourceTable
 from tailrace_connectors.mysql.client.session import Session
 from tailrace_connectors.mysql.schema.columns import Column
 from tailrace_connectors.mysql.schema.definition import Definition, constraints_of
 from tailrace_connectors.mysql.schema.foreign_keys import Constraint
+from tailrace_connectors.mysql.schema.partitions import CatalogPartition, with_partitions
 
 PRIMARY_INDEX = "PRIMARY"
 
@@ -22,6 +25,8 @@ class Table:
     foreign_keys: tuple[Constraint, ...] = ()
     readable: bool = True
     versioned: bool = False
+    is_partitioned: bool = False
+    partitions: list[CatalogPartition] = field(default_factory=list)
 
     @property
     def has_read_views(self) -> bool:
@@ -51,13 +56,19 @@ class Table:
             indexes.sort(key=lambda index: index.lower() != in_use)
         index = indexes[0] if indexes else ""
         definition = Definition(fields, self.collation, index.lower(), self.foreign_keys, self.engine != "InnoDB")
-        described = definition.table(self.name, self.keys.get(index, ()))
+        described = with_partitions(definition.table(self.name, self.keys.get(index, ())), self.partitions, known)
         return known if known and known == described else described
+
+    def for_snapshot(self, known: SourceTable) -> SourceTable:
+        """Describe the table for a snapshot of all its rows, after which no part is stale."""
+        return self.described(structs.replace(known, partitioning=None, stale=None))
 
     def compared_with(self, known: SourceTable | None) -> SourceTable:
         """Like `described`, but a definition that lacks only the record of foreign keys still counts as right."""
         described = self.described(known)
         if known and constraints_of(known) is None:
             bare = replace(Definition.of(described), foreign_keys=None, ignores_foreign_keys=False)
-            return known if known == bare.table(self.name, described.key) else described
+            unrecorded = with_partitions(bare.table(self.name, described.key), self.partitions, known)
+            if known == structs.replace(unrecorded, partitioning=known.partitioning):
+                return known if known == unrecorded else unrecorded
         return described

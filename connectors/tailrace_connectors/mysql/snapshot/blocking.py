@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 
 from tailrace.stream.messages import Blocked, SnapshotEnd, SnapshotMessage, SnapshotStart, SourceTable
 from tailrace.stream.positions import Position
-from tailrace_connectors.mysql.client.session import Session, StatementFailed
+from tailrace_connectors.mysql.client.session import Session, StatementFailed, quoted
 from tailrace_connectors.mysql.client.wire import DECODING_ERRORS
 from tailrace_connectors.mysql.mariadb import commit_visibility as mariadb
 from tailrace_connectors.mysql.rows import resultset
@@ -43,9 +43,20 @@ def read_tables(
             yield from snapshots.read(table)
 
 
+def read_stale_part(connect: Callable[[], Session], table: SourceTable) -> Generator[SnapshotMessage]:
+    with connect() as control, connect() as reading:
+        yield from _Snapshots(control, reading, [table.name], part_of=table).read(table)
+
+
 class _Snapshots:
-    def __init__(self, control: Session, reading: Session, names: list[str]) -> None:
-        """Locks are taken on `control`, since starting a transaction would release them."""
+    def __init__(
+        self, control: Session, reading: Session, names: list[str], part_of: SourceTable | None = None
+    ) -> None:
+        """Locks are taken on `control`, since starting a transaction would release them.
+
+        With `part_of`, only that table's stale partitions are read, and only if the table is still just as described.
+        """
+        self._part_of = part_of
         self._control = control
         self._reading = reading
         self._catalog = SourceCatalog(control)
@@ -70,11 +81,11 @@ class _Snapshots:
     def _read(self, known: SourceTable) -> Iterator[SnapshotMessage]:
         await_commits(self._control)
         opened = retry_on_lock_timeout(known.name, lambda: self._open(known.name))
-        if isinstance(opened, Blocked):
-            yield opened
+        if not isinstance(opened, tuple):
+            yield from [opened] if opened else []
             return
         table, position, high_watermark = opened
-        described = table.described(known)
+        described = self._part_of or table.for_snapshot(known)
         yield SnapshotStart(described, self._estimates.get(table.name), position=position)
         selection = Selection(table, described)
         query = self._select(table, ", ".join(selection.expressions))
@@ -84,11 +95,13 @@ class _Snapshots:
         self._release()
         yield SnapshotEnd(table.name, position, high_watermark)
 
-    def _open(self, name: str) -> tuple[Table, Position, Position] | Blocked:
+    def _open(self, name: str) -> tuple[Table, Position, Position] | Blocked | None:
         """Start the transaction, and return the table with its low and high watermark."""
         table = readable_table(self._catalog, name, self._listed.pop(name, None) or self._catalog.table(name))
         if isinstance(table, Blocked):
             return table
+        if self._part_of and table.compared_with(self._part_of) != self._part_of:
+            return None
         try:
             return table, *self._start(table)
         except StatementFailed:
@@ -147,4 +160,6 @@ class _Snapshots:
         On MariaDB, one without a read view must jump the queue of writers that our lock holds up.
         """
         priority = "HIGH_PRIORITY " if self._reading.is_mariadb and not table.has_read_views else ""
-        return f"SELECT {priority}{columns} FROM {self._control.quoted_table(table.name)}"
+        stale = self._part_of.stale if self._part_of else None
+        partitions = f" PARTITION ({', '.join(map(quoted, stale.partitions))})" if stale else ""
+        return f"SELECT {priority}{columns} FROM {self._control.quoted_table(table.name)}{partitions}"

@@ -84,7 +84,7 @@ class ChunkReader:
             table = readable_table(catalog, known.name, catalog.table(known.name))
             if isinstance(table, Blocked):
                 return table
-            described = table.described(known)
+            described = table.for_snapshot(known)
             if not Keyset.of(self._control(), table, described.key) or self._fits(reading, table, rows):
                 return None
         return IncrementalStart(described, position, catalog.estimated_rows([table.name]).get(table.name))
