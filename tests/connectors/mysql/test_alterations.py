@@ -169,7 +169,7 @@ def test_other_retypings_are_unexplained(follow):
 def test_what_cannot_be_derived_names_its_cause(follow):
     plain = "(id INT PRIMARY KEY, a INT, n INT NOT NULL, KEY (n))"
     by_index = "(id INT NOT NULL, a INT, UNIQUE KEY u (id))"
-    listed = f"{plain} PARTITION BY LIST (id) (PARTITION p VALUES IN (1, 2), PARTITION q VALUES IN (3))"
+    listed = f"{plain} PARTITION BY LIST (id % 9) (PARTITION p VALUES IN (1, 2), PARTITION q VALUES IN (3))"
     generated = "(id INT PRIMARY KEY, d DECIMAL(5, 1), g TEXT AS (CONCAT(d)) STORED)"
     cases = (
         (plain, "ADD c INT DEFAULT 0", "default"),
@@ -191,7 +191,7 @@ def test_what_cannot_be_derived_names_its_cause(follow):
         ("(id INT PRIMARY KEY, a TEXT)", "CONVERT TO CHARACTER SET latin1", "may not keep"),
         (listed, "DROP PARTITION p", "DROP PARTITION"),
         (listed, "TRUNCATE PARTITION p, q", "TRUNCATE PARTITION"),
-        (listed, "REORGANIZE PARTITION p INTO (PARTITION p VALUES IN (1))", "LIST"),
+        (listed, "REORGANIZE PARTITION p INTO (PARTITION p VALUES IN (1))", "REORGANIZE PARTITION"),
         (generated, "MODIFY d DECIMAL(6, 2)", "generated"),
         (generated, "MODIFY g TEXT AS (CONCAT(d, 'x')) STORED", "generated"),
     )

@@ -48,7 +48,7 @@ def assert_placed(database, rig, derived):
         assert scheme == Scheme.of(copy.table), name
         for partition in scheme.names:
             found = set(rows["id"].filter(meets(rows, scheme.rows_of([partition]))).to_pylist())
-            assert found == {row for (row,) in database.execute(f"SELECT id FROM {name} PARTITION ({partition})")}, name
+            assert found == {int(row) for (row,) in database.execute(f"SELECT id FROM {name} PARTITION ({partition})")}, name
             placed += len(found)
     assert placed > 200
 

@@ -11,6 +11,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Final, NamedTuple, Self, cast, get_args
 
 import msgspec
+import pyarrow as pa
 from msgspec.structs import replace
 
 from tailrace.stream.conditions import Among, Condition, Function, Not, Term, Unknown, all_of, any_of, below
@@ -41,7 +42,7 @@ class KeyPart(msgspec.Struct, frozen=True, array_like=True):
     column: str
     function: Function
     kind: str
-    """What its bounds are: `integer`, `date`, `datetime` or `text`."""
+    """What its bounds are: `integer`, `unsigned` of 64 bits, `date`, `datetime` or `text`."""
     is_temporal: bool
 
 
@@ -159,6 +160,8 @@ def _from_catalog(table: SourceTable, found: Sequence[CatalogPartition]) -> Sche
     # MariaDB's DEFAULT partition may keep rows that a later partition lists.
     if not found or any(each.description == "DEFAULT" for each in found):
         return None
+    if any(each.description == "MAXVALUE" for each in found[:-1]):  # That is how 2**63 - 1 is printed too.
+        return None
     try:
         scheme = Scheme.parse(found[0].method, list(tokenize(found[0].expression)), table)
         partitions = tuple(scheme.partition(each.name, list(tokenize(each.description))) for each in found)
@@ -184,10 +187,13 @@ def _key_part(tokens: Tokens, fields: dict[str, Field]) -> KeyPart:
     if function or base not in (*_INTEGERS, *_DATES, *_TEXTS):
         raise NotUnderstood
     kind = "integer" if base in _INTEGERS else "text" if base in _TEXTS else base
+    kind = "unsigned" if field.type.arrow_type == pa.decimal128(20, 0) else kind
     return KeyPart(field.name, "", kind, is_temporal=base in _DATES)
 
 
 def _value(tokens: Tokens, kind: str, zone: tzinfo | None) -> str:
+    if kind == "unsigned":  # The catalog prints such a bound as if it had a sign.
+        return str(int(_value(tokens, "integer", zone)) % 2**64)
     if kind == "integer":
         if re.fullmatch(r"(- )?[0-9]+", tokens.shape):
             return str(int(tokens.shape.replace(" ", "")))
