@@ -15,7 +15,7 @@ NUMBERS = [-128, -7, -1, 0, 1, 2, 99, 127]
 # The columns, the key, the rows' values, and the bounds in ascending order.
 SCHEMES = [
     ("a TINYINT", "{} (a)", [[*NUMBERS, None]], [*NUMBERS[1:], 300]),
-    ("a BIGINT UNSIGNED", "{} (a)", [[0, 5, 2**63, 2**64 - 2]], [1, 5, 2**63, 2**64 - 2]),
+    ("a BIGINT UNSIGNED", "{} (a)", [[0, 5, 2**63, 2**64 - 2]], [0, 1, 5, 2**63 - 2]),
     ("a DATETIME", "{} (TO_DAYS(a))", [MOMENTS + ANCIENT], [f"TO_DAYS('{day}')" for day in ANCIENT + DAYS]),
     ("a DATE", "{} (YEAR(a))", [DAYS + ANCIENT], [1000, 1972, "YEAR('2024-05-05')", 2025]),
     ("a DATE", "{} (MONTH(a))", [DAYS], [1, 2, 3, 12]),
@@ -48,7 +48,9 @@ def assert_placed(database, rig, derived):
         assert scheme == Scheme.of(copy.table), name
         for partition in scheme.names:
             found = set(rows["id"].filter(meets(rows, scheme.rows_of([partition]))).to_pylist())
-            assert found == {int(row) for (row,) in database.execute(f"SELECT id FROM {name} PARTITION ({partition})")}, name
+            assert found == {
+                int(row) for (row,) in database.execute(f"SELECT id FROM {name} PARTITION ({partition})")
+            }, name
             placed += len(found)
     assert placed > 200
 

@@ -192,8 +192,10 @@ def _key_part(tokens: Tokens, fields: dict[str, Field]) -> KeyPart:
 
 
 def _value(tokens: Tokens, kind: str, zone: tzinfo | None) -> str:
-    if kind == "unsigned":  # The catalog prints such a bound as if it had a sign.
-        return str(int(_value(tokens, "integer", zone)) % 2**64)
+    if kind == "unsigned":
+        if not 0 <= (number := int(_value(tokens, "integer", zone))) < 2**63:
+            raise NotUnderstood  # The server takes such a bound for a negative one in places.
+        return str(number)
     if kind == "integer":
         if re.fullmatch(r"(- )?[0-9]+", tokens.shape):
             return str(int(tokens.shape.replace(" ", "")))

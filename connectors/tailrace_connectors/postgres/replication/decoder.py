@@ -12,6 +12,7 @@ from tailrace.errors import UnreadableLog
 from tailrace.stream.messages import RowChanges, SourceTable, Truncate, UnloggedChange
 from tailrace.stream.positions import Position, TransactionId
 from tailrace_connectors.postgres.client.copystream import Messages
+from tailrace_connectors.postgres.replication.partition_events import of_stranger, truncation
 from tailrace_connectors.postgres.replication.relations import Relations, layouts_in_force
 from tailrace_connectors.postgres.rows import pgoutput
 from tailrace_connectors.postgres.rows.encoding import Evaluate, convert_name
@@ -172,6 +173,8 @@ class Decoder:
                 if reason := self.relations.carried_misfit(relation.oid):
                     table = self._leaves[relation.oid][0]
                     interruptions[table][index] = UnloggedChange(self._tables[table].table.name, transaction, reason)
+                elif stranger := self._stranger(framed, index, relation.oid):
+                    interruptions[stranger[0]][index] = stranger[1]
             else:
                 for table, event in self._truncations(pgoutput.parse_truncate(message), transaction):
                     interruptions[table][index] = event
@@ -183,6 +186,9 @@ class Decoder:
 
         layouts = self.relations.arrays()
         messages = np.flatnonzero(frames.relations[: framed.size])
+        for oid, since in self.relations.since.items():
+            if self.offset < since:
+                messages = messages[(frames.relations[messages] != oid) | (frames.transactions[messages] >= since)]
         layout_of = layouts_in_force(announced, frames.relations[messages], messages)
         table_of = layouts.tables[layout_of]
         order = np.argsort(table_of, kind="stable")
@@ -196,6 +202,15 @@ class Decoder:
             own = own[frames.transactions[messages[own]] >= self._copied_until[table]]
             yield from self._table_events(table, sliced, messages[own], layout_of[own], interruptions[table])
 
+    def _stranger(self, framed: Framed, index: int, oid: int) -> tuple[int, UnloggedChange] | None:
+        """Notice an unknown partition under a carrier. The server describes it just before a row of that carrier."""
+        carrier = int(framed.frames.relations[index + 1]) if index + 1 < framed.size else 0
+        if oid in self._leaves or carrier not in self._leaves:
+            return None
+        number = self._leaves[carrier][0]
+        event = of_stranger(self._tables[number].table, oid, _transaction(framed.frames, index))
+        return (number, event) if event else None
+
     def _column_name(self, name: bytes) -> str:
         return (convert_name(name, self._evaluate) if self.is_unconverted else name).decode(errors="replace")
 
@@ -204,12 +219,10 @@ class Decoder:
     ) -> Iterator[tuple[int, Truncate | UnloggedChange]]:
         if not self.relations.layout_of.keys() >= set(oids):
             raise ValueError("a relation was not announced")
-        for number in {self._leaves[oid][0] for oid in oids if oid in self._leaves}:
+        own = [oid for oid in oids if oid in self._leaves and transaction.number >= self.relations.since.get(oid, 0)]
+        for number in {self._leaves[oid][0] for oid in own}:
             decoder = self._tables[number]
-            if decoder.definition.oid in oids or {leaf.oid for leaf in decoder.definition.leaves} <= set(oids):
-                yield number, Truncate(decoder.table.name, transaction)
-            else:
-                yield number, UnloggedChange(decoder.table.name, transaction, "a partition was truncated")
+            yield number, truncation(decoder.table, decoder.definition, own, transaction)
 
     def _table_events(
         self,

@@ -88,7 +88,12 @@ class RelationRefresher:
             doubt = redefined(self._differ.reread_causes[name])
         last_numbers = {leaf.oid: leaf.last_number for leaf in known.definition.leaves}
         has_grown = any(leaf.last_number > last_numbers.get(leaf.oid, leaf.last_number) for leaf in root.leaves)
-        return Refreshed(number, SchemaValidity.NONE if has_grown else SchemaValidity.SAME_COLUMNS, doubt=doubt)
+        # A partition that was detached may have any rows by now, and those of the DEFAULT one may take its place.
+        attached = {(leaf.oid, leaf.attachment) for leaf in root.leaves}
+        has_lost = any((leaf.oid, leaf.attachment) not in attached for leaf in known.definition.leaves)
+        return Refreshed(
+            number, SchemaValidity.NONE if has_grown or has_lost else SchemaValidity.SAME_COLUMNS, doubt=doubt
+        )
 
     def _values(self, root: Relation, table: SourceTable, offset: int) -> CatalogValues:
         definition = Definition.of(table)

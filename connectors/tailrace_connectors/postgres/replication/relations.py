@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tailrace.stream.messages import SchemaChange, SourceTable
 from tailrace_connectors.postgres.replication.matching import Numbers, match, match_exactly, under_identity
+from tailrace_connectors.postgres.replication.partition_events import newcomers
 from tailrace_connectors.postgres.rows.encoding import Evaluate
 from tailrace_connectors.postgres.rows.pgoutput import RelationMessage
 from tailrace_connectors.postgres.rows.row_decoder import CatalogValues, RowDecoder
@@ -35,7 +36,7 @@ class Refreshed(NamedTuple):
     number: int
     validity: SchemaValidity
     change: SchemaChange | None = None
-    """It must be passed on before any more of the table's rows, and has the same leaves."""
+    """It must be passed on before any more of the table's rows."""
     values: CatalogValues | None = None
     doubt: str = "its columns or its replica identity changed in a way that the log does not explain"
     """Unless the definition is current, the reason for a re-read if rows do not fit it."""
@@ -75,12 +76,12 @@ class Relations:
 
     def __init__(self, tables: Sequence[SourceTable], evaluate: Evaluate) -> None:
         self.tables = [RowDecoder(table, evaluate) for table in tables]
-        self.leaves = {
-            leaf.oid: (number, place)
-            for number, table in enumerate(self.tables)
-            for place, leaf in enumerate(table.definition.logged_parts)
-        }
+        self.leaves: dict[int, tuple[int, int]] = {}
         """By OID, the table's number and the place among its leaves and carriers."""
+        self.since: dict[int, int] = {}
+        """For the leaves that have just joined their tables, the offset before which their changes are passed over."""
+        for number in range(len(tables)):
+            self._take_leaves(number)
         self.layout_of: dict[int, int] = {}
         """The layout of each relation that was announced, by OID."""
         self.with_labels: set[int] = set()
@@ -95,10 +96,16 @@ class Relations:
         number = refreshed.number
         self._refreshed[number] = refreshed
         if refreshed.change:
+            earlier = [oid for oid, (table, _) in self.leaves.items() if table == number]
+            since = dict(self.since)
+            for oid in earlier:
+                del self.leaves[oid]
             self.tables[number] = RowDecoder(refreshed.change.table, self._evaluate)
-            for leaf in self.tables[number].definition.logged_parts:
-                if leaf.oid in self._matches:
-                    self._lay_out(leaf.oid, self._matches[leaf.oid])
+            self._take_leaves(number)
+            for oid in self._matches.keys() & earlier:
+                # A leaf that has gone, or has come anew, is passed over until the log describes it again.
+                is_kept = oid in self.leaves and self.since.get(oid) == since.get(oid)
+                self._lay_out(oid, self._matches[oid] if is_kept else None)
         if refreshed.values:
             self.tables[number].catalog_values = refreshed.values
             (self.with_labels.add if refreshed.values.labels else self.with_labels.discard)(number)
@@ -123,6 +130,19 @@ class Relations:
             self._arrays = LayoutArrays(tables, targets, full_identity, [layout.misfit for layout in layouts])
         return self._arrays
 
+    def _take_leaves(self, number: int) -> None:
+        """A table that has become a partition keeps its changes until schema discovery lets it go."""
+        table = self.tables[number]
+        since = newcomers(table.table)
+        for place, leaf in enumerate(table.definition.logged_parts):
+            if leaf.oid == table.definition.oid:
+                self.since.pop(leaf.oid, None)
+            elif leaf.oid in self.leaves:
+                continue
+            elif leaf.oid in since:
+                self.since[leaf.oid] = since[leaf.oid]
+            self.leaves[leaf.oid] = number, place
+
     def _match(self, relation: RelationMessage, commit: int, xid: int) -> _Match:
         if relation.oid not in self.leaves:
             return _Match()
@@ -138,8 +158,9 @@ class Relations:
         numbers = match_exactly(relation.columns, definition.layouts[leaf.layout]) if may_fit else None
         return _Match(numbers, relation.full_identity) if numbers else _Match(misfit=refreshed.doubt)
 
-    def _lay_out(self, oid: int, found: _Match) -> int:
-        table, place = self.leaves.get(oid, (_NOT_MIRRORED, 0))
+    def _lay_out(self, oid: int, found: _Match | None) -> int:
+        table, place = self.leaves[oid] if found and oid in self.leaves else (_NOT_MIRRORED, 0)
+        found = found or _Match()
         targets = self.tables[table].targets(place, found.numbers) if found.numbers else ()
         self._matches[oid] = found
         layout = _Layout(table, targets, found.full_identity, found.misfit)

@@ -22,13 +22,15 @@ FROM unnest($1::oid[], $2::int2[]) given (leaf, number) LEFT JOIN pg_attribute O
 
 
 def read_defaults(session: Session, root: Relation, table: SourceTable, names: Collection[str]) -> dict[str, pa.Array]:
-    """Return each column's value as an array of one. Leave it out unless all leaves have the same, and it fits."""
+    """Return each column's value as an array of one. Leave it out if the leaves differ, or it does not fit."""
     found = {name: _parsed(_printed(session, root, name), table.schema.field(name).type) for name in names}
     return {name: value for name, value in found.items() if value is not None}
 
 
 def _printed(session: Session, root: Relation, name: str) -> bytes | None:
-    places = [(leaf.oid, column.number) for leaf in root.leaves for column in leaf.attributes if column.name == name]
+    # A partition that was made or rewritten since has the value in its rows.
+    columns = ((leaf, column) for leaf in root.leaves for column in leaf.attributes if column.fills_old_rows)
+    places = [(leaf.oid, column.number) for leaf, column in columns if column.name == name]
     try:
         values = session.printed(_PRINTED, [oid for oid, _ in places], [number for _, number in places])
     except StatementFailed as failure:

@@ -1,5 +1,6 @@
 """Compares the catalog with what is remembered of each table, and says how to go on from the one to the other."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeVar
@@ -11,6 +12,7 @@ from tailrace.base.conversions import keeps_values
 from tailrace.stream.messages import SchemaChange, SourceTable
 from tailrace_connectors.postgres.schema.definition import Definition, Field, Layout
 from tailrace_connectors.postgres.schema.relation import Relation, warehouse_name
+from tailrace_connectors.postgres.schema.repartitioning import Repartitioning
 from tailrace_connectors.postgres.schema.reread_causes import first_cause, the_columns
 from tailrace_connectors.postgres.schema.tables import define, source_table
 
@@ -61,11 +63,18 @@ class SchemaDiffer:
         if earlier is None or seen != known:
             earlier = Definition.of(known)
         now = self._define(root, earlier)
+        repartitioning = Repartitioning(known, earlier, now, root)
+        earlier = repartitioning.earlier_with_new_leaves()
         if cause := first_cause(earlier, now, root):
             return cause
         evolved = _evolve(earlier, now, root)
         table = source_table(name, root, evolved)
         if _is_same(earlier, evolved) and (name, table.schema) == (known.name, known.schema):
+            same = {column: column for column in known.schema.names}
+            change = SchemaChange(known, table if repartitioning.moves_rows else known, same, only_partitions=True)
+            found = repartitioning.added_to(change)
+            if isinstance(found, str) or found.table != known:
+                return found
             self._last_seen[name] = known, evolved
             return known
         names = {column.number: column.name for column in earlier.columns}
@@ -73,7 +82,7 @@ class SchemaDiffer:
         for new, old in kept.items():
             if not keeps_values(known.schema.field(old).type, table.schema.field(new).type):
                 return f"the type of {the_columns([new])} changed"
-        return SchemaChange(known, table, kept) if kept else "all of its columns were replaced"
+        return repartitioning.added_to(SchemaChange(known, table, kept)) if kept else "all of its columns were replaced"
 
     def _define(self, root: Relation, earlier: Definition | None) -> Definition:
         printed = set(earlier.printed_arrays if earlier else ())
@@ -91,6 +100,9 @@ def columns_with_defaults(definition: Definition, offset: int = 0) -> set[str]:
 
 
 def _with_defaults(change: SchemaChange, root: Relation, read_defaults: ReadDefaults) -> SchemaChange | str:
+    stale = change.table.stale.partitions if change.table.stale else ()
+    # The copy has no rows of a new partition to keep, and that may have had the column with another default.
+    root = dataclasses.replace(root, partitions=[part for part in root.partitions if str(part.oid) not in stale])
     filled = {column.name for leaf in root.leaves for column in leaf.attributes if column.fills_old_rows}
     names = [name for name in change.table.schema.names if name in filled and name not in change.columns]
     if not names:

@@ -36,27 +36,33 @@ class Repartitioning:
         self._root = root
         self._unread = set(map(int, known.stale.partitions if known.stale else ()))
         before, after = ({_identity(leaf) for leaf in it.leaves} for it in (earlier, now))
-        self.came = {oid for oid, _, _ in after - before}
-        self.gone = {oid for oid, _, _ in before - after}
+        self._came = {oid for oid, _, _ in after - before}
+        self._gone = {oid for oid, _, _ in before - after}
         still_attached = {it[:2] for it in before} & {it[:2] for it in after if it[0] not in self._unread}
         # A change of the whole publication is better met by a re-read, which can go in chunks.
         if root.kind != "p" or earlier.oid != now.oid or (still_attached and before.isdisjoint(after)):
-            self.came = set()
-            self.gone = set()
+            self._came = set()
+            self._gone = set()
+
+    @property
+    def moves_rows(self) -> bool:
+        return bool(self._came or self._gone)
 
     def earlier_with_new_leaves(self) -> Definition:
         """Return the earlier definition as if it had had today's partitions, so that all else can be compared."""
         earlier = self._earlier
         now = self._now
-        if not (self.came or self.gone):
+        if not self.moves_rows:
             return earlier
-        kept = {part.oid: part for part in earlier.logged_parts if part.oid not in self.gone}
+        kept = {part.oid: part for part in earlier.logged_parts if part.oid not in self._gone}
 
         def adopted(parts: tuple[Leaf, ...]) -> tuple[Leaf, ...]:
             return tuple(kept.get(it.oid) or it._replace(layout=len(earlier.layouts) + it.layout) for it in parts)
 
         parts = {"leaves": adopted(now.leaves), "carriers": adopted(now.carriers)}
-        return earlier.model_copy(update={**parts, "layouts": earlier.layouts + now.layouts})
+        layouts = earlier.layouts + now.layouts
+        adopting = earlier.model_copy(update=parts)
+        return adopting.with_layouts(layouts[part.layout] for part in adopting.logged_parts)
 
     def added_to(self, change: SchemaChange) -> SchemaChange | str:
         """Add the partitions to a change that knows only of columns, or return why the table must be re-read."""
@@ -64,16 +70,16 @@ class Repartitioning:
         if self._root.kind != "p":
             return change
         if known.partitioning and not known.partitioning.bounds:
-            if self.came or self.gone:
+            if self.moves_rows:
                 return f"{PARTITIONS_CHANGED}, and {PARTITIONED_BY_EXCLUDED}"
             return replace(change, table=replace(change.table, partitioning=known.partitioning, stale=known.stale))
         old = PartitionTree.of(known)
         since = {oid: node.since for oid, node in old.nodes.items()} if old else {}
-        new = PartitionTree.read(self._root, since | dict.fromkeys(self.came, self._root.seen_at))
+        new = PartitionTree.read(self._root, since | dict.fromkeys(self._came, self._root.seen_at))
         new_names = {earlier: name for name, earlier in change.columns.items()}
         stale = known.stale and replace(known.stale, rows=renamed(known.stale.rows, new_names))
         removed = None
-        if self.came or self.gone:
+        if self.moves_rows or stale:
             stale, removed = self._changed_rows(old, new, new_names, stale.rows if stale else NO_ROW)
             if cause := why_unknown(any_of([stale.rows, removed or NO_ROW])):
                 return f"{PARTITIONS_CHANGED}, and {cause}"
@@ -86,12 +92,12 @@ class Repartitioning:
         """Return the stale part, and the rows to delete at once. Even an empty stale part keeps the table out of the
         consistent point until the stream has passed the change."""
         leaves = {leaf.oid for leaf in self._now.leaves}
-        unread = (self._unread & leaves) | self.came
+        unread = (self._unread & leaves) | self._came
         vacated = [already_stale]
         removed = []
         if old:
-            refilled = set(map(new.rows_of, self.came))
-            for oid in sorted(self.gone):
+            refilled = set(map(new.rows_of, self._came))
+            for oid in sorted(self._gone):
                 rows = renamed(old.rows_of(oid), new_names)
                 heirs = new.default_leaves(old.ancestors(oid))
                 if rows in refilled:
@@ -101,12 +107,12 @@ class Repartitioning:
                     unread |= heirs
                 else:
                     removed.append(rows)
-        elif self.gone:  # Release 0.1.0 stored no bounds.
+        elif self._gone:  # Release 0.1.0 stored no bounds.
             unread |= new.default_leaves(list(new.nodes))
             vacated.append(Not(any_of(map(new.rows_of, sorted(leaves - unread)))))
         stale = any_of([*vacated, *map(new.rows_of, sorted(unread))])
         # Those that are gone stay listed, because the log may still name them.
-        names = tuple(map(str, sorted(unread | self._unread | self.gone)))
+        names = tuple(map(str, sorted(unread | self._unread | self._gone)))
         deleted = all_of([any_of(removed), Not(stale)]) if removed else None
         return StalePart(stale, names, PARTITIONS_CHANGED), deleted
 

@@ -1,6 +1,6 @@
 """What keeps a table's stored rows from being carried over to its new definition, in words for its history.
 
-They are carried over if the table, its key and its partitions are the same ones, kept columns print as before, the
+They are carried over if the table and its key are the same ones, kept columns print as before, the
 catalog has the value of each new column in the old rows, and no ALTER TABLE can have rewritten the values.
 
 A rewrite always costs a re-read, even from `integer` to `bigint`. Its USING clause can give each row any value, and
@@ -35,17 +35,18 @@ def _causes(earlier: Definition, now: Definition, root: Relation) -> Iterator[st
     """Each cause is looked for only if there is none before it."""
     if earlier.oid != now.oid:
         yield "another table took its name"
-    yield from _partition_causes(earlier, now)
+    yield from _publication_causes(earlier, now)
     yield from _key_causes(earlier, now)
     yield from _column_causes(earlier, now, root)
     for then, leaf, relation in zip(earlier.leaves, now.leaves, root.leaves, strict=True):
         yield from _rewrite_causes(then, leaf, relation)
 
 
-def _partition_causes(earlier: Definition, now: Definition) -> Iterator[str]:
-    if [(leaf.oid, leaf.attachment) for leaf in earlier.leaves] != [(leaf.oid, leaf.attachment) for leaf in now.leaves]:
-        yield "a partition was attached, detached or dropped"
-    if [part.membership for part in earlier.logged_parts] != [part.membership for part in now.logged_parts]:
+def _publication_causes(earlier: Definition, now: Definition) -> Iterator[str]:
+    before, after = (
+        [(part.oid, part.attachment, part.membership) for part in it.logged_parts] for it in (earlier, now)
+    )
+    if before != after:
         yield "it was out of the publication for a time, or the publication changed"
 
 

@@ -17,6 +17,7 @@ from tailrace_connectors.postgres.schema.definition import (
     RelationStorage,
     digest,
 )
+from tailrace_connectors.postgres.schema.partition_tree import PartitionTree
 from tailrace_connectors.postgres.schema.relation import Attribute, Relation, UniqueIndex
 
 _EXCLUDE = "add the table to the source's `exclude`."
@@ -71,7 +72,10 @@ def define(root: Relation, printed_arrays: Collection[str] = ()) -> Definition:
 def source_table(name: str, root: Relation, definition: Definition) -> SourceTable:
     kinds = {column.name: root.types.arrow(column.type, column.modifier) for column in root.attributes}
     kinds |= dict.fromkeys(definition.printed_arrays, pa.string())
-    return SourceTable(name, pa.schema(kinds.items()), definition.key, definition.model_dump_json())
+    partitioning = PartitionTree.read(root, {}).stored() if root.kind == "p" else None
+    return SourceTable(
+        name, pa.schema(kinds.items()), definition.key, definition.model_dump_json(), partitioning=partitioning
+    )
 
 
 def array_columns(root: Relation) -> list[str]:
