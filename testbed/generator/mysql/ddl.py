@@ -9,7 +9,7 @@ from testbed.generator.schema import Column, Table
 _WIDER = {"float": "double", "tinytext": "text", "text": "mediumtext", "blob": "longblob"}
 _NARROWER = {"double": "float", "datetime": "date", "timestamp": "datetime", "time": "time", "binary": "binary(9)"}
 _RANGES = (
-    "PARTITION p0 VALUES LESS THAN (10), PARTITION p1 VALUES LESS THAN (40), PARTITION p2 VALUES LESS THAN MAXVALUE"
+    "PARTITION p0 VALUES LESS THAN (10), PARTITION p1 VALUES LESS THAN (40), PARTITION p2 VALUES LESS THAN (MAXVALUE)"
 )
 
 
@@ -30,7 +30,8 @@ class MySQLDdl(Ddl):
     def finish_creation(self, statement: str, name: str, partition_column: str | None) -> None:
         if partition_column:
             column = self.quoted(partition_column)
-            scheme = self.dice.choice([f"RANGE ({column}) ({_RANGES})"] * 2 + [f"HASH ({column}) PARTITIONS 3"])
+            ranges = [f"{method} ({column}) ({_RANGES})" for method in ("RANGE", "RANGE COLUMNS")]
+            scheme = self.dice.choice([*ranges, f"HASH ({column}) PARTITIONS 3"])
             statement += f" /*!50100 PARTITION BY {scheme} */"
         elif self.dialect.mode.may_reread and "FOREIGN KEY" not in statement and self.chance(0.08):
             statement += " ENGINE = MyISAM"
@@ -75,9 +76,15 @@ class MySQLDdl(Ddl):
             self.alter(spare, "REMOVE PARTITIONING")
             self.alter(table.name, f"EXCHANGE PARTITION {partition} WITH TABLE {self.quoted(spare)}")
             return
-        merged = f"{', '.join(table.partitions[-2:])} INTO (PARTITION {table.partitions[-1]} VALUES LESS THAN MAXVALUE)"
+        merged = (
+            f"{', '.join(table.partitions[-2:])} INTO (PARTITION {table.partitions[-1]} VALUES LESS THAN (MAXVALUE))"
+        )
         clauses = [f"TRUNCATE PARTITION {partition}"] * 2 + [f"DROP PARTITION {table.partitions[0]}"] * 2
         clauses += [f"REORGANIZE PARTITION {merged}", "COALESCE PARTITION 1", "REMOVE PARTITIONING"]
+        last = table.partitions[-1]
+        bound = self.dice.randrange(41, 99)
+        split = f"PARTITION p{bound} VALUES LESS THAN ({bound}), PARTITION {last} VALUES LESS THAN (MAXVALUE)"
+        clauses += [f"REORGANIZE PARTITION {last} INTO ({split})"] * 2
         self.alter(table.name, self.dice.choice(clauses))
 
     def rename_tables(self, *pairs: tuple[str, str]) -> None:

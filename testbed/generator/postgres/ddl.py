@@ -111,15 +111,17 @@ class PostgresDdl(Ddl):
     def maintain_partitions(self, table: Table) -> None:
         bounded = [name for name in table.partitions if not name.endswith(_DEFAULT_SUFFIX)]
         partition = self.quoted(self.dice.choice(bounded or table.partitions))
-        kind = self.dice.choice(["truncate", "attach", *(["drop", "detach"] if bounded else [])])
+        kind = self.dice.choice(["truncate", "attach", "create", *(["drop", "detach", "replace"] if bounded else [])])
         if kind == "truncate":
             self.session.write(f"TRUNCATE {partition}")
         elif kind == "drop":
             self.session.define(f"DROP TABLE {partition}")
         elif kind == "detach":
             self.alter(table.name, f"DETACH PARTITION {partition}")
-        else:
+        elif kind == "attach":
             self._attach(table)
+        else:
+            self._create_partition(table, partition if kind == "replace" else None)
 
     def rename_tables(self, *pairs: tuple[str, str]) -> None:
         self._at_once(*(f"ALTER TABLE {self.quoted(old)} RENAME TO {self.quoted(new)}" for old, new in pairs))
@@ -137,6 +139,26 @@ class PostgresDdl(Ddl):
     def _unique(self, name: str) -> list[tuple[str, bool]]:
         rows = self.session.rows(_UNIQUE_CONSTRAINTS.format(self._regclass(name)))
         return [(constraint, primary) for constraint, primary in rows]
+
+    def _create_partition(self, table: Table, replaced: str | None) -> None:
+        """Make a partition, perhaps with two of its own, for a new range or for that of one which is dropped."""
+        low = self.dice.randrange(4, 9) * 10
+        bounds = f"FOR VALUES FROM ({low}) TO ({low + 10})"
+        if replaced:
+            query = f"SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE oid = {_literal(replaced)}::regclass"
+            ((bounds,),) = self.session.rows(query)
+            self.session.define(f"DROP TABLE {replaced}")
+        name = self.quoted(self.dialect.new_name("p"))
+        statements = [f"CREATE TABLE {name} PARTITION OF {self.quoted(table.name)} {bounds}"]
+        if self.chance(0.4):
+            ((scheme,),) = self.session.rows(f"SELECT pg_get_partkeydef({self._regclass(table.name)})")
+            statements[0] += f" PARTITION BY {scheme.replace('RANGE', 'HASH', 1)}"
+            for remainder in range(2):
+                leaf = self.quoted(self.dialect.new_name("p"))
+                statements += [
+                    f"CREATE TABLE {leaf} PARTITION OF {name} FOR VALUES WITH (MODULUS 2, REMAINDER {remainder})"
+                ]
+        self._at_once(*statements)
 
     def _attach(self, table: Table) -> None:
         """A table that was filled beforehand."""
