@@ -7,6 +7,7 @@ from collections import Counter
 import pyarrow as pa
 
 from tailrace.base.conversions import keeps_values
+from tailrace.stream.evaluation import meets
 from tailrace.stream.messages import (
     DELETE,
     UPDATE,
@@ -206,6 +207,8 @@ class Mirror:
         self.copies[alteration.table.name] = self.copies.pop(alteration.earlier.name).altered(alteration)
         if alteration.earlier.name in self.unexplained:
             self.unexplained[alteration.table.name] = self.unexplained.pop(alteration.earlier.name)
+        if alteration.table.stale:  # This model reads only whole tables.
+            self.unexplained[alteration.table.name] = alteration.table.stale.reason
         return alteration.table
 
     def _apply(self, event):
@@ -218,7 +221,10 @@ class Mirror:
         elif copy.position.covers(event.transaction):
             return
         elif isinstance(event, Truncate):
+            rows = copy.arrow()
             copy.rows.clear()
+            if event.part:
+                copy.add_all(rows.filter(~meets(rows, event.part)))
         else:
             self.unexplained[event.table] = event.reason
 

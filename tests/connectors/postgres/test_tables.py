@@ -17,7 +17,6 @@ CREATE TABLE high (v text, id int NOT NULL);
 ALTER TABLE parted ATTACH PARTITION high FOR VALUES FROM (10) TO (20);
 INSERT INTO parted VALUES (1, 'a'), (11, 'b');
 """
-ATTACH_LOW = "ALTER TABLE parted ATTACH PARTITION low FOR VALUES FROM (0) TO (10)"
 RE_READS = {
     "default written out": ("plain", "ALTER TABLE plain ADD w int DEFAULT 5; CLUSTER plain USING plain_pkey"),
     "drop and add": ("plain", "ALTER TABLE plain DROP v; ALTER TABLE plain ADD v text; UPDATE plain SET v = 'z'"),
@@ -44,11 +43,6 @@ RE_READS = {
     ),
     "row filter": ("plain", "ALTER PUBLICATION {0} SET TABLE low, high, plain WHERE (id > 5); DELETE FROM plain"),
     "publication options": ("plain parted", "ALTER PUBLICATION {0} SET (publish = 'delete'); UPDATE plain SET n = 7"),
-    "new partition": ("parted", "CREATE TABLE rest PARTITION OF parted DEFAULT; INSERT INTO parted VALUES (99)"),
-    "detach": ("parted", "ALTER TABLE parted DETACH PARTITION low"),
-    "detach for a while": ("parted", f"ALTER TABLE parted DETACH PARTITION low; UPDATE low SET v = 'z'; {ATTACH_LOW}"),
-    "drop partition": ("parted", "DROP TABLE low"),
-    "truncate partition": ("parted", "TRUNCATE low"),
     "rewrite partitions": ("parted", "ALTER TABLE parted ALTER v TYPE text USING upper(v)"),
 }
 
