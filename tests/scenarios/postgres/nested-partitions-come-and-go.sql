@@ -14,6 +14,8 @@ UPDATE logs SET yr = 2022 WHERE id < 3;
 -- sync
 -- no re-read
 ALTER TABLE logs ADD note text;
+-- sync
+-- no re-read
 TRUNCATE logs_2021_a;
 UPDATE logs SET note = 'added' WHERE yr = 2022;
 -- sync
