@@ -52,11 +52,11 @@ def test_a_pause_is_in_proportion_to_the_reading(monkeypatch, is_busy, cause, op
 @pytest.mark.parametrize("database", ["mysql", "mariadb", "postgres"], indirect=True)
 def test_a_user_without_privileges_sees_whether_the_source_is_busy(database, tmp_path):
     user = f"u_{uuid.uuid4().hex[:8]}"
-    if is_postgres := "postgres" in database.url:
-        database.execute(f"CREATE ROLE {user} LOGIN REPLICATION")
+    if is_postgres := database.kind == "postgres":
+        database.execute(f"CREATE ROLE {user} LOGIN REPLICATION PASSWORD 'p'")
     else:
         database.execute(f"CREATE USER {user}", f"GRANT SELECT ON {database.name}.* TO {user}")
-    url = database.url.replace("postgres@", f"{user}@").replace("root@", f"{user}@")
+    url = database.url.replace("postgres@", f"{user}:p@").replace("root@", f"{user}@")
     stop = threading.Event()
 
     def work():

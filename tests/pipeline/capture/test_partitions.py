@@ -57,8 +57,8 @@ def test_no_row_of_another_partition_is_read(database, publication, tmp_path):
     url = database.url
     if publication:
         role = f"r_{uuid.uuid4().hex[:8]}"
-        database.execute(f"CREATE ROLE {role} LOGIN REPLICATION", f"GRANT SELECT ON t TO {role}")
-        url = url.replace("postgres@", f"{role}@")
+        database.execute(f"CREATE ROLE {role} LOGIN REPLICATION PASSWORD 'p'", f"GRANT SELECT ON t TO {role}")
+        url = url.replace("postgres@", f"{role}:p@")
     product = Product(tmp_path, url=url, source_options=options)
     sync(product)
     for statements, read in (
@@ -145,7 +145,7 @@ def test_a_crash_after_any_commit_costs_no_reread(database, monkeypatch, tmp_pat
 
 
 def test_bounds_are_not_stored_in_clear_and_other_columns_may_be_excluded(database, tmp_path):
-    if "postgres" in database.url:
+    if database.kind == "postgres":
         database.execute(
             "CREATE TABLE t (name text PRIMARY KEY, secret text) PARTITION BY LIST (name)",
             "CREATE TABLE p PARTITION OF t FOR VALUES IN ('canary-1')",
@@ -178,7 +178,7 @@ def test_the_bounds_of_an_excluded_column_are_not_stored_at_all(database, tmp_pa
     sync(product)
     sync(product)
     assert len(product.sql("DESCRIBE HISTORY shop.t")) == 2
-    database.execute("DROP TABLE p1" if "postgres" in database.url else "ALTER TABLE t DROP PARTITION p1")
+    database.execute("DROP TABLE p1" if database.kind == "postgres" else "ALTER TABLE t DROP PARTITION p1")
     sync(product)
     assert len(product.table("t")) == int(database.execute("SELECT count(*) FROM t")[0][0])
     (reason,) = rereads(product)
@@ -197,7 +197,7 @@ def test_a_definition_without_bounds_goes_on_without_a_reread(database, is_chang
     with monkeypatch.context() as patch:
         patch.setattr(evolution, "stored_partitions", lambda *_: "")
         proof.check()
-    if "postgres" in database.url:
+    if database.kind == "postgres":
         first = ["DROP TABLE p1", "INSERT INTO t VALUES (0, 1)", "CREATE TABLE p7 PARTITION OF t FOR VALUES IN (7)"]
         second = "DROP TABLE p2"
     else:
