@@ -9,6 +9,8 @@ Postgres does not log when that happened, so the change is made at once, whereve
 - Where that does not hold, or the log does not say to which partition a row belongs, the old bounds become part of the
   stale part instead. The DEFAULT partition is then read too.
 
+A partition of whose changes the log may lack some, as after a rewrite, counts as one that has gone and come again.
+
 The stale part is always exactly what its partitions hold, plus ranges in which the source has no rows.
 """
 
@@ -23,8 +25,9 @@ from tailrace.stream.messages import SchemaChange, SourceTable, StalePart
 from tailrace_connectors.postgres.schema.definition import Definition, Leaf
 from tailrace_connectors.postgres.schema.partition_tree import PartitionTree
 from tailrace_connectors.postgres.schema.relation import Relation
+from tailrace_connectors.postgres.schema.reread_causes import rewrite_causes
 
-PARTITIONS_CHANGED: Final = "a partition came, went or was emptied"
+PARTITIONS_CHANGED: Final = "its partitions changed"
 
 
 class Repartitioning:
@@ -35,14 +38,22 @@ class Repartitioning:
         self._now = now
         self._root = root
         self._unread = set(map(int, known.stale.partitions if known.stale else ()))
-        before, after = ({_identity(leaf) for leaf in it.leaves} for it in (earlier, now))
-        self._came = {oid for oid, _, _ in after - before}
-        self._gone = {oid for oid, _, _ in before - after}
-        still_attached = {it[:2] for it in before} & {it[:2] for it in after if it[0] not in self._unread}
-        # A change of the whole publication is better met by a re-read, which can go in chunks.
-        if root.kind != "p" or earlier.oid != now.oid or (still_attached and before.isdisjoint(after)):
-            self._came = set()
-            self._gone = set()
+        before = {leaf.oid: leaf for leaf in earlier.leaves}
+        stayed = [
+            (before[leaf.oid], leaf, relation)
+            for leaf, relation in zip(now.leaves, root.leaves, strict=True)
+            if leaf.oid in before and before[leaf.oid].attachment == leaf.attachment
+        ]
+        followed = {
+            leaf.oid
+            for then, leaf, relation in stayed
+            if then.membership == leaf.membership and not any(rewrite_causes(then, leaf, relation))
+        }
+        # What has happened to every partition is better met by a re-read, which can go in chunks.
+        is_whole = not followed and any(leaf.oid not in self._unread for _, leaf, _ in stayed)
+        applies = root.kind == "p" and earlier.oid == now.oid and not is_whole
+        self._came = {leaf.oid for leaf in now.leaves} - followed if applies else set()
+        self._gone = before.keys() - followed if applies else set()
 
     @property
     def moves_rows(self) -> bool:
@@ -115,8 +126,3 @@ class Repartitioning:
         names = tuple(map(str, sorted(unread | self._unread | self._gone)))
         deleted = all_of([any_of(removed), Not(stale)]) if removed else None
         return StalePart(stale, names, PARTITIONS_CHANGED), deleted
-
-
-def _identity(leaf: Leaf) -> tuple[int, str, str | None]:
-    """The log has all changes to a partition for as long as this stays the same."""
-    return leaf.oid, leaf.attachment, leaf.membership

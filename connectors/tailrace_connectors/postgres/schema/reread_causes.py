@@ -35,18 +35,17 @@ def _causes(earlier: Definition, now: Definition, root: Relation) -> Iterator[st
     """Each cause is looked for only if there is none before it."""
     if earlier.oid != now.oid:
         yield "another table took its name"
-    yield from _publication_causes(earlier, now)
+    yield from _partition_causes(earlier, now)
     yield from _key_causes(earlier, now)
     yield from _column_causes(earlier, now, root)
     for then, leaf, relation in zip(earlier.leaves, now.leaves, root.leaves, strict=True):
-        yield from _rewrite_causes(then, leaf, relation)
+        yield from rewrite_causes(then, leaf, relation)
 
 
-def _publication_causes(earlier: Definition, now: Definition) -> Iterator[str]:
-    before, after = (
-        [(part.oid, part.attachment, part.membership) for part in it.logged_parts] for it in (earlier, now)
-    )
-    if before != after:
+def _partition_causes(earlier: Definition, now: Definition) -> Iterator[str]:
+    if [(leaf.oid, leaf.attachment) for leaf in earlier.leaves] != [(leaf.oid, leaf.attachment) for leaf in now.leaves]:
+        yield "partitions came or went, and all the others were rewritten or published anew"
+    if [part.membership for part in earlier.logged_parts] != [part.membership for part in now.logged_parts]:
         yield "it was out of the publication for a time, or the publication changed"
 
 
@@ -86,7 +85,7 @@ def _has_only_gained_labels(enum: DataType, then: Column) -> bool:
     return then.type_version in map(digest, accumulate(enum.label_versions, "{},{}".format))
 
 
-def _rewrite_causes(then: Leaf, now: Leaf, relation: Relation) -> Iterator[str]:
+def rewrite_causes(then: Leaf, now: Leaf, relation: Relation) -> Iterator[str]:
     """ALTER TABLE computes new values only in a new file, with a new TOAST table, and changes their column's row.
 
     TRUNCATE, VACUUM FULL and CLUSTER make only a new file, and a rename, a default or NOT NULL changes only the row.
