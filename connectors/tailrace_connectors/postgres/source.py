@@ -27,11 +27,12 @@ from tailrace_connectors.postgres.replication import history
 from tailrace_connectors.postgres.rows.defaults import read_defaults
 from tailrace_connectors.postgres.schema import leftovers
 from tailrace_connectors.postgres.schema.advice import Advice
+from tailrace_connectors.postgres.schema.definition import Definition
 from tailrace_connectors.postgres.schema.differ import SchemaDiffer
 from tailrace_connectors.postgres.schema.discovery import Discovery, Found
 from tailrace_connectors.postgres.schema.publication import Publication
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable
-from tailrace_connectors.postgres.server import failover, named_slot, preflight, synchronous, wal
+from tailrace_connectors.postgres.server import failover, load, named_slot, preflight, synchronous, wal
 from tailrace_connectors.postgres.server.hosts import FollowedServer
 from tailrace_connectors.postgres.server.identity import Identity, identify, verify_history, was_dropped
 from tailrace_connectors.postgres.server.names import Names
@@ -43,6 +44,7 @@ from tailrace_connectors.source import LogReader, PassedOver, SlotRetention, Sou
 
 if TYPE_CHECKING:
     from tailrace_connectors.postgres.snapshot.incremental import ChunkReader
+    from tailrace_connectors.postgres.snapshot.stale_part import StalePartReader
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +67,7 @@ class PostgresSource:
         self._discovery = Discovery(settings, self._names, self._differ)
         self._emitted = EmittedTransactions()
         self._followed: set[str] = set()
+        self._tailed: Sequence[SourceTable] = ()
 
     @property
     def ancestors(self) -> Mapping[str, Sequence[str]]:
@@ -175,6 +178,15 @@ class PostgresSource:
         others_wait = bool(self._followed - {table.name for table in tables})
         return self._guard.each_passed(read_tables(self._login, self._names, tables, others_wait=others_wait))
 
+    def snapshot_part(self, table: SourceTable) -> Generator[SnapshotMessage]:
+        leaves = {leaf.oid for leaf in Definition.of(table).leaves}
+        # The log's rows of a table that has become a partition go to its own copy, until schema discovery drops that.
+        if self._tailed and leaves.isdisjoint(Definition.of(other).oid for other in self._tailed):
+            yield from self._guard.each_passed(self._part_reader.read(table))
+
+    def is_busy(self, seconds: float) -> bool:
+        return load.is_busy(self._session, seconds)
+
     def begin_incremental_snapshot(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         if self._discovery.may_be_republished(table.name) and (blocked := await_earlier_writers(self._session, table)):
             return blocked
@@ -205,6 +217,7 @@ class PostgresSource:
     ) -> LogReader:
         from tailrace_connectors.postgres.replication.reader import PostgresReader
 
+        self._tailed = tables
         offset = position.next_offset(wal.ORIGIN)
         reader = PostgresReader(
             self._login, self._names, offset, tables, copied or {}, self._head, self._differ, self._emitted
@@ -254,6 +267,12 @@ class PostgresSource:
     @property
     def _publication(self) -> Publication:
         return Publication(self._session, self._names)
+
+    @cached_property
+    def _part_reader(self) -> "StalePartReader":
+        from tailrace_connectors.postgres.snapshot.stale_part import StalePartReader
+
+        return StalePartReader(self._names, lambda: self._session, self._discovery, self._differ, self._emitted)
 
     @cached_property
     def _chunk_reader(self) -> "ChunkReader":
