@@ -123,46 +123,61 @@ def test_changes_that_only_kafka_holds_count_too(site, broker):
     assert_reread(site, ["t", "notes"], LACKING)
 
 
-def hold_back(site):
-    """The primary's log no longer reaches the standby, nor therefore the stream."""
-    site.cluster.standby.configure(primary_conninfo="")
-    eventually(lambda: not site.cluster.standby.execute("SELECT 1 FROM pg_stat_wal_receiver"))
+def hold_back(site, change):
+    """Make a change that reaches neither the standby nor, therefore, the stream."""
+    standby = site.cluster.standby
+    standby.configure(primary_conninfo="")
+    eventually(lambda: not standby.execute("SELECT 1 FROM pg_stat_wal_receiver"))
+    site.database.execute(change)
+    eventually(lambda: f"the standby that uses the slot {standby.slot}" in site.source_status()["reason"], 30)
+
+
+def fail_over_and_write(site):
+    site.cluster.fail_over()
+    site.write_far(1)
+    site.await_mirror()
+    return {name for name, reasons in site.rereads().items() if LACKING in str(reasons)}
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("change", "is_held", "reread"),
-    [
-        ("INSERT INTO notes VALUES (-1)", "SELECT 1 FROM shop.notes", ["t", "notes"]),
-        ("UPDATE t SET v = -1", None, ["t"]),
-        ("ALTER TABLE t ADD lost int DEFAULT 7", "SELECT lost FROM shop.t", ["t"]),
-    ],
-    ids=["snapshot", "chunk", "definition"],
-)
-def test_what_was_read_ahead_of_the_stream_counts_too(ready, change, is_held, reread):
+def test_a_snapshot_that_is_ahead_of_the_stream_counts_too(ready):
     site = ready
-    product = site.product
-    with product.background("run") as daemon:
+    with site.product.background("run"):
         eventually(lambda: not site.source_status())
-        hold_back(site)
-        site.database.execute(change)
-        eventually(lambda: site.cluster.standby.slot in site.source_status()["reason"])
-        table = "notes" if "notes" in change else "t"
-        if change.startswith("ALTER"):
-            eventually(lambda: product.rows(is_held))
-        else:
-            with product.background("resync", f"shop.{table}"):
-                rows = f"SELECT * FROM shop.{table} VERSION AS OF {{}} WHERE v = -1"
-                if is_held:
-                    eventually(lambda: product.rows(rows.format(product.rows("DESCRIBE HISTORY shop.notes")[0][0])))
-                else:
-                    eventually(lambda: any(row["rows_read"] and row["table"] == "t" for row in product.status()))
-        site.cluster.fail_over()
-        site.database.execute("ALTER TABLE t ADD other int" if change.startswith("ALTER") else "SELECT 1")
-        site.write_far(1)
-        site.await_mirror()
-        assert daemon.poll() is None
-    assert {name for name, reasons in site.rereads().items() if LACKING in str(reasons)} <= set(reread)
+        hold_back(site, "INSERT INTO notes VALUES (-1)")
+        with site.product.background("resync", "shop.notes"):
+            eventually(lambda: "notes" in site.rereads())
+        assert fail_over_and_write(site) == {"t", "notes"}
+
+
+@pytest.mark.long
+def test_a_definition_that_is_ahead_of_the_stream_has_its_table_read_again(ready):
+    site = ready
+    with site.product.background("run"):
+        eventually(lambda: not site.source_status())
+        hold_back(site, "ALTER TABLE t ADD lost int DEFAULT 7")
+        eventually(lambda: site.product.rows("SELECT lost FROM shop.t"))
+    site.cluster.fail_over()
+    site.database.execute("ALTER TABLE t ADD other int")  # It gets the lost column's number.
+    site.sync()
+    assert_reread(site, ["t"], LACKING)
+
+
+@pytest.mark.long
+def test_a_chunk_that_is_ahead_of_the_stream_has_its_table_read_again(site, broker):
+    """In one process, such a chunk is committed only if it fills the memory."""
+    add_kafka(site, broker)
+    site.sync_until_copied()
+    site.point_at(site.cluster.primary, site.cluster.standby, options="snapshot_rows_per_second = 5")
+    add_kafka(site, broker)
+    with site.product.background("run"), site.product.background("resync", "shop.t"):
+        eventually(
+            lambda: any(row["rows_read"] and row["state"] == "snapshotting" for row in site.product.status()), 30
+        )
+        hold_back(site, "UPDATE t SET v = -1")
+        fail_over_and_write(site)
+    assert "shop.t will be re-read: the server was promoted" in site.product.log.read_text()
+    assert set(site.rereads()) == {"t"}
 
 
 @pytest.mark.long
@@ -258,11 +273,11 @@ def test_an_address_that_leads_to_two_servers_never_mixes_them(ready):
         site.write(1)
         site.await_mirror()
         link.target_port = site.cluster.standby.port
-        with site.product.background("resync", "shop.notes"):
-            eventually(lambda: "is now another server" in site.product.log.read_text())
-            link.target_port = site.cluster.primary.port
-            site.write(2)
-            site.await_mirror()
+        site.database.execute("CREATE TABLE late AS SELECT 1 AS v", "ALTER TABLE late REPLICA IDENTITY FULL")
+        eventually(lambda: "is now another server" in site.product.log.read_text(), 30)
+        link.target_port = site.cluster.primary.port
+        site.write(2)
+        site.await_mirror()
     link.close()
 
 
