@@ -15,7 +15,7 @@ from tailrace.config.console import ConsoleConfig
 from tailrace.config.kafka import KafkaConfig
 from tailrace.config.monitoring import MonitoringConfig
 from tailrace.config.sinks import AnySinkSection, sink_section
-from tailrace.config.sources import AnySourceConfig, source_section
+from tailrace.config.sources import AnySourceConfig, DatabaseSourceConfig, SourceConfig, source_section
 from tailrace.config.upkeep import UpkeepConfig
 from tailrace.config.values import Name, Section, stand_in_of, unset_variable
 from tailrace.config.variables import Place, expanded, withhold
@@ -52,6 +52,17 @@ class Config(Section):
     console: ConsoleConfig = ConsoleConfig()
     sources: dict[Name, AnySourceConfig] = Field(default_factory=dict)
     sinks: dict[Name, AnySinkSection] = Field(default_factory=dict)
+
+    @field_validator("sources")
+    @classmethod
+    def _share_no_slot(cls, sources: dict[str, SourceConfig]) -> dict[str, SourceConfig]:
+        users: dict[tuple[str, str], str] = {}
+        for name, source in sources.items():
+            if isinstance(source, DatabaseSourceConfig) and source.slot and source.address:
+                first = users.setdefault((source.address, source.slot), name)
+                if first != name:
+                    raise ValueError(f"{first} and {name} name the same slot on one server; give each its own")
+        return sources
 
 
 def load_config(path: Path) -> Config:

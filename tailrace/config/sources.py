@@ -104,6 +104,11 @@ class DatabaseSourceConfig(SourceConfig):
     def kind(self) -> str:
         return str(source_kind_of(self.url.partition("://")[0]))
 
+    @property
+    def address(self) -> str:
+        """The url's hosts and ports, as they are written."""
+        return re.split("[/?]", self.url.partition("://")[2])[0].rpartition("@")[2]
+
 
 class Offsets(NamedTuple):
     partition: int

@@ -92,9 +92,9 @@ class Discovery:
 
     def may_be_republished(self, name: str) -> bool:
         """Whether an administrator's publication may have sent the table otherwise since its last snapshot began."""
-        leaves = [leaf for root in self.tables.get(name, ()) for leaf in root.leaves]
         if self._names.is_own_publication:
             return False
+        leaves = [leaf for root in self.tables.get(name, ()) for leaf in root.leaves]
         if name not in self._known:
             return any(leaf.route.row_filter for leaf in leaves)
         earlier = {leaf.oid: leaf.membership for leaf in Definition.of(self._known[name]).leaves}
