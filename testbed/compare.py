@@ -1,6 +1,7 @@
 """The two oracles: a replica equals its source, and a change feed replays to its table."""
 
 import re
+import struct
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
@@ -49,6 +50,8 @@ def parsed(printed: Any, kind: pa.DataType) -> Any:
     """Turn a value as the source prints it into what a column of Arrow type `kind` must hold."""
     if printed is None:
         return None
+    if types.is_list(kind) and isinstance(printed, bytes):  # It is MySQL's VECTOR.
+        return [item for (item,) in struct.iter_unpack("<f", printed)]
     if types.is_list(kind) or types.is_large_list(kind):
         items = printed if isinstance(printed, list) else postgres_array(printed)
         return [parsed(item, kind.value_type) for item in items]

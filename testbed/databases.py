@@ -77,6 +77,7 @@ class MySQLDatabase(Database):
         def exact(name: str, declared: str | bytes) -> str:
             kind = (declared.decode() if isinstance(declared, bytes) else declared).split("(")[0].split()[0]
             in_full = {"float": "CAST({} AS DOUBLE)", "double": "CAST({} AS DOUBLE)", "bit": "{} + 0"}
+            in_full["vector"] = "CAST({} AS BINARY)"  # The driver would take it for text.
             return in_full.get(kind, "{}").format(quoted(name))
 
         columns = self.execute(f"SHOW COLUMNS FROM {quoted(table)}")

@@ -21,6 +21,7 @@ SERVERS = {
     "mariadb": MariaDB,
     "mysql": lambda: MySQL("8.4"),
     "mysql-8.0-offsets": lambda: MySQL("8.0", gtids=False),
+    "mysql-9": lambda: MySQL("9"),
     "postgres": lambda: Postgres("16"),
     "postgres-15": lambda: Postgres("15"),
     "postgres-18": lambda: Postgres("18"),

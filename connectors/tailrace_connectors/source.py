@@ -78,6 +78,8 @@ class BinlogRetention(NamedTuple):
     """None where the server purges nothing by age."""
     now: float
     """The current time by the server's clock."""
+    problem: TailraceError | None = None
+    """Set if a hosted service keeps no binlogs, or hides for how long it does."""
 
 
 Retention = SlotRetention | BinlogRetention

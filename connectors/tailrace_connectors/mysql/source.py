@@ -1,6 +1,7 @@
 """A MySQL or MariaDB database as a source. Modules with kernels are imported on first use, as numba loads slowly."""
 
 import hashlib
+import logging
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
@@ -18,6 +19,7 @@ from tailrace_connectors.mysql.schema.catalog import open_memory_tables
 from tailrace_connectors.mysql.schema.catalog_cache import CatalogCache
 from tailrace_connectors.mysql.schema.discovery import Discovery
 from tailrace_connectors.mysql.server import load, positions, preflight, server_identity
+from tailrace_connectors.mysql.server.retention import retention_of
 from tailrace_connectors.mysql.server.server_identity import Identity
 from tailrace_connectors.passwords import separate_password
 from tailrace_connectors.source import BinlogRetention, LogReader, SourceSettings
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from tailrace_connectors.mysql.ddl.catalog_snapshot import CatalogSnapshot
     from tailrace_connectors.mysql.rows.charsets import Charsets
     from tailrace_connectors.mysql.snapshot.incremental import ChunkReader
+
+logger = logging.getLogger(__name__)
 
 
 class MySQLSource:
@@ -43,6 +47,7 @@ class MySQLSource:
         """The one server of this attempt."""
         self._attempt_is_over = False
         self._had_stream = False
+        self._has_looked_at_retention = False
         self._restores: RestoreWatch | None = None
         self._discoveries: CatalogCache[Discovery] = CatalogCache()
         self._catalog_snapshots: CatalogCache[CatalogSnapshot] = CatalogCache()
@@ -135,6 +140,7 @@ class MySQLSource:
 
         session = self._connect()
         try:
+            self._warn_of_retention(session)
             if session.has_gtids:  # A table's copy can be ahead of the stream, and of a server that took over.
                 server_identity.require_transactions(session, reduce(or_, (copied or {}).values(), position))
             parents = parents_of(tables)
@@ -157,7 +163,7 @@ class MySQLSource:
             raise
 
     def retention(self) -> BinlogRetention:
-        return positions.retention_of(self._control())
+        return retention_of(self._control())
 
     def teardown(self) -> list[str]:
         """Nothing is ever made on the server."""
@@ -166,6 +172,11 @@ class MySQLSource:
     def close(self) -> None:
         self._attempt_is_over = True
         self._hang_up()
+
+    def _warn_of_retention(self, session: Session) -> None:
+        if not self._has_looked_at_retention and (problem := retention_of(session).problem):
+            logger.warning("%s: %s %s", self._settings.name, problem.cause, problem.remedy)
+        self._has_looked_at_retention = True
 
     def _has_gtid_purged(self) -> bool:
         return self._control().has_gtids and not self._control().is_mariadb
@@ -179,7 +190,7 @@ class MySQLSource:
             self._restores.note_snapshot(table.name)
         return table
 
-    def _note_ddl(self) -> None:
+    def _note_ddl(self, *_: object) -> None:
         self._discoveries.note_statement()
         self._catalog_snapshots.note_statement()
 

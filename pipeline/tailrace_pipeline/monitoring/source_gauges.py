@@ -67,7 +67,7 @@ class SourceGauges:
                 yield from SLOT_RETAINED.at(retention.retained_bytes, source=name)
                 yield from SLOT_HEADROOM.at(retention.headroom_bytes, source=name)
                 yield from SLOT_LOST.at(retention.is_lost and has_started, source=name)
-            case BinlogRetention(seconds, now) if seconds:
+            case BinlogRetention(seconds, now) if seconds is not None:
                 yield from BINLOG_RETENTION.at(seconds, source=name)
                 if captured_at := self._captured_at():
                     yield from BINLOG_HEADROOM.at(seconds - max(now - captured_at, 0), source=name)

@@ -19,7 +19,7 @@ from tailrace.warehouse.catalog_binding import inspect_pair, open_database
 from tailrace.warehouse.keyring import Keyring
 from tailrace.warehouse.manifest import PROBE_PATH, find_manifest, open_storage
 from tailrace.warehouse.warehouse import Warehouse
-from tailrace_connectors.source import Source
+from tailrace_connectors.source import BinlogRetention, Source
 from tailrace_pipeline.capture.sources import open_source
 from tailrace_sinks.mirror.schema.layouts import layout_for
 
@@ -101,6 +101,8 @@ def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> 
         try:
             if warehouse_id and not problems:
                 _verify_stream(config, name, source)
+            if not problems and isinstance(options, DatabaseSourceConfig) and options.kind == "mysql":
+                yield from _retention_problems(name, source)
             found = [table for table in source.discover({}) if not isinstance(table, SchemaChange)]
         except TailraceError:
             if problems:  # This error would only repeat the problems above.
@@ -124,6 +126,14 @@ def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> 
         if pattern != "*" and not any(matches_any(table, (pattern,)) for table in names):
             cause = f"The config names {pattern}, but no selected table of the source matches that."
             yield name, ConfigError(cause, "Check its spelling, and that the source's user may read it.")
+
+
+def _retention_problems(name: str, source: Source) -> Iterator[tuple[str, TailraceError]]:
+    match source.retention():
+        case BinlogRetention(None, _, TailraceError() as doubt):
+            logger.warning("%s: %s %s", name, doubt.cause, doubt.remedy)
+        case BinlogRetention(_, _, TailraceError() as problem):
+            yield name, problem
 
 
 def _verify_stream(config: Config, name: str, source: Source) -> None:

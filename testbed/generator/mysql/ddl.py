@@ -1,6 +1,7 @@
 """MySQL's DDL."""
 
 import re
+from dataclasses import astuple
 
 from testbed.generator.ddl import Change, Clause, Ddl
 from testbed.generator.mysql.values import INTEGER_BITS, TEXT_BY_CHARSET, labels, parts
@@ -8,6 +9,20 @@ from testbed.generator.schema import Column, Table
 
 _WIDER = {"float": "double", "tinytext": "text", "text": "mediumtext", "blob": "longblob"}
 _NARROWER = {"double": "float", "datetime": "date", "timestamp": "datetime", "time": "time", "binary": "binary(9)"}
+_CONSTANTS = (
+    "tinyint NOT NULL DEFAULT FALSE",
+    "bigint unsigned DEFAULT '18446744073709551615'",
+    "int NOT NULL",
+    "decimal(7,2) DEFAULT -1.005",
+    "double DEFAULT 1.5e-7",
+    "varchar(20) CHARACTER SET utf8mb4 NOT NULL DEFAULT 'é''s'",
+    "binary(4) DEFAULT x'ff00'",
+    "enum('a','b') NOT NULL",
+    "date DEFAULT '2024-02-29'",
+    "datetime(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6)",
+    "timestamp NULL DEFAULT '2001-02-03 04:05:06'",
+)
+_RULES = ("CASCADE", "CASCADE", "SET NULL", "RESTRICT")
 _RANGES = (
     "PARTITION p0 VALUES LESS THAN (10), PARTITION p1 VALUES LESS THAN (40), PARTITION p2 VALUES LESS THAN (MAXVALUE)"
 )
@@ -46,14 +61,15 @@ class MySQLDdl(Ddl):
         return super().alter(name, *others, self.dice.choice(forms).format(last))
 
     def cheap_clauses(self) -> list[Clause]:
-        return [self.add_column, self.drop_column, self._rename_column, self._widen, self._widen]
+        routine = [self._add_constant, self._add_label]
+        return [self.add_column, self.drop_column, self._rename_column, *[self._widen] * 2, *routine]
 
     def clauses(self) -> list[Clause]:
         costly = [self._add_filled, self.add_generated, self._reorder, self._narrow, self._retype, self._relabel]
         return [*self.cheap_clauses(), *costly, self._forbid_null]
 
     def own_changes(self) -> list[Change]:
-        return [self._swap_columns, self._change_whole_table]
+        return [self._swap_columns, self._change_whole_table, self._change_foreign_key, self._change_default]
 
     def add_column(self, table: Table, neighbour: Column) -> str:
         place = self.dice.choice(["", "", " FIRST", f" AFTER {self.quoted(table.writable[0].name)}"])
@@ -160,6 +176,42 @@ class MySQLDdl(Ddl):
             default = f"({default})"
         filling = self.dice.choice([f"DEFAULT {default}", f"NOT NULL DEFAULT {default}", "NOT NULL"])
         return f"ADD {self.quoted(self.column_name(table))} {declared} {filling}"
+
+    def _add_constant(self, table: Table, _: Column) -> str:
+        return f"ADD {self.quoted(self.column_name(table))} {self.dice.choice(_CONSTANTS)}"
+
+    def _add_label(self, _: Table, column: Column) -> str | None:
+        if not (new := labels(column.declared)):
+            return None
+        new.insert(self.dice.randint(0, len(new)), f"l{self.dice.getrandbits(32):x}")
+        listed = ",".join(f"'{label}'" for label in new)
+        return self._modify(column, re.sub(r"\(.*\)", f"({listed})", column.declared))
+
+    def _change_default(self, table: Table) -> None:
+        if table.loose:
+            column = self.dice.choice(table.loose)
+            change = self.dice.choice(["DROP DEFAULT", f"SET DEFAULT {self.dialect.value(column.declared)}"])
+            self.alter(table.name, f"ALTER {self.quoted(column.name)} {change}")
+
+    def _change_foreign_key(self, table: Table) -> None:
+        """Drop one, and perhaps add it again with other rules."""
+        tables = [table, *self.dialect.tables()]
+        if not (child := next((each for each in tables if each.references), None)):
+            return
+        names = self.session.rows(
+            "SELECT table_name, constraint_name FROM information_schema.referential_constraints"
+            " WHERE constraint_schema = DATABASE() ORDER BY 2"
+        )
+        name = next(name for owner, name in names if owner == child.name)
+        own, parent, referenced = astuple(child.references[0])
+        self.alter(child.name, f"DROP FOREIGN KEY {self.quoted(name)}")
+        if self.chance(0.7):
+            self.alter(
+                child.name,
+                f"ADD FOREIGN KEY ({self.dialect.listed(own)})"
+                f" REFERENCES {self.quoted(parent)} ({self.dialect.listed(referenced)})"
+                f" ON DELETE {self.dice.choice(_RULES)} ON UPDATE {self.dice.choice(_RULES)}",
+            )
 
     def _swap_columns(self, table: Table) -> None:
         if len(table.columns) > 1:

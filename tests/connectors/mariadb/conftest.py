@@ -1,3 +1,4 @@
+import re
 import uuid
 
 import pytest
@@ -9,6 +10,8 @@ SHORT_RUN = (
     "test_access.py::test_each_wrong_setting",
     "test_as_on_mysql.py::test_changes_come_in_order_with_their_transactions",
     "test_as_on_mysql.py::test_chunks_under_writes_join_the_log",
+    "test_as_on_mysql.py::test_declarations_lead_to_the_catalogs_keys",
+    "test_as_on_mysql.py::test_housekeeping_that_is_logged_as_statements_concerns_no_table",
     "test_as_on_mysql.py::test_resuming_across_files_repeats_and_loses_nothing",
     "test_as_on_mysql.py::test_snapshots_under_writes_join_the_log",
     "test_ddl.py::",
@@ -67,7 +70,8 @@ def set_globally(server):
 
 def pytest_collection_modifyitems(items):
     """There is only one kind of MariaDB, so a test that is taken over runs once."""
-    items[:] = [item for item in items if not ("/mariadb/" in item.nodeid and "mysql-8.0-offsets" in item.name)]
+    repeats = re.compile(r"/mariadb/.*\[.*mysql-(8\.0-offsets|9)")
+    items[:] = [item for item in items if not repeats.search(item.nodeid)]
     for item in items:
         _, folder, name = item.nodeid.partition("/mariadb/")
         if folder and not name.startswith(SHORT_RUN):

@@ -25,12 +25,26 @@ from tests.connectors.mysql.test_catalog_cost import (
     test_each_kind_of_change_is_still_found,
     test_the_cost_follows_the_tables_asked_for,
 )
+from tests.connectors.mysql.test_defaults import (
+    test_a_default_that_is_dropped_before_the_log_is_read,
+    test_a_strict_mode_vouches_for_the_values,
+    test_any_default_is_exact_or_causes_a_reread,
+    test_new_labels_anywhere,
+    test_routine_defaults_need_no_reread,
+    test_text_from_a_client_in_another_character_set,
+)
 from tests.connectors.mysql.test_foreign_keys import (
     test_a_copy_that_is_ahead_hides_no_action_from_its_children,
     test_a_definition_without_keys_is_re_read_once_at_most,
     test_actions_follow_the_keys_of_their_time,
     test_declarations_lead_to_the_catalogs_keys,
     test_keys_of_a_table_that_is_not_mirrored,
+)
+from tests.connectors.mysql.test_hosted import (
+    rds,
+    test_check_reports_rds_in_its_own_terms,
+    test_housekeeping_that_is_logged_as_statements_concerns_no_table,
+    test_rds_keeps_binlogs_by_its_own_setting,
 )
 from tests.connectors.mysql.test_incremental_snapshot import (
     source,
@@ -42,6 +56,13 @@ from tests.connectors.mysql.test_incremental_snapshot import (
     test_tables_without_an_order_to_go_by_are_read_whole,
 )
 from tests.connectors.mysql.test_key_losses import test_every_image_counts_its_adjusted_keys
+from tests.connectors.mysql.test_omitted_columns import (
+    test_a_default_that_is_lost_is_not_guessed,
+    test_each_insert_gets_the_default_of_its_time,
+    test_every_kind_of_default,
+    test_the_defaults_of_a_table_that_is_empty_again,
+    test_what_happens_to_the_row_afterwards_does_not_show,
+)
 from tests.connectors.mysql.test_partition_bounds import (
     test_a_zero_date_is_not_guessed_at,
     test_random_partitions_hold_the_rows_that_the_server_says,

@@ -82,7 +82,9 @@ class Copy:
 
         def values(field):
             if field.name not in alteration.columns:
-                return [None] * len(rows)
+                given = alteration.defaults.to_pylist()[0] if alteration.defaults else {}
+                assert field.name not in given or alteration.defaults.schema.field(field.name).type == field.type
+                return [given.get(field.name)] * len(rows)
             index = old.names.index(alteration.columns[field.name])
             kept = [row[index] for row in rows]
             kind = old.types[index]

@@ -172,11 +172,10 @@ def test_what_cannot_be_derived_names_its_cause(follow):
     listed = f"{plain} PARTITION BY LIST (id % 9) (PARTITION p VALUES IN (1, 2), PARTITION q VALUES IN (3))"
     generated = "(id INT PRIMARY KEY, d DECIMAL(5, 1), g TEXT AS (CONCAT(d)) STORED)"
     cases = (
-        (plain, "ADD c INT DEFAULT 0", "default"),
-        (plain, "ADD c INT NOT NULL", "NOT NULL"),
-        (plain, "ADD c SERIAL", "NOT NULL"),
-        (plain, "ADD c INT AS (a + 1)", "generated"),
-        (plain, "MODIFY a INT NOT NULL", "NOT NULL"),
+        (plain, "ADD c INT DEFAULT (a + 7)", "column c, whose default"),
+        (plain, "ADD c SERIAL", "AUTO_INCREMENT column c"),
+        (plain, "ADD c INT AS (a + 1)", "generated column c"),
+        ("(id INT PRIMARY KEY, a TIMESTAMP NULL)", "MODIFY a TIMESTAMP NOT NULL", "column a NOT NULL"),
         (plain, "MODIFY n INT NOT NULL AUTO_INCREMENT", "AUTO_INCREMENT"),
         (plain, "DROP id", "key"),
         (plain, "DROP PRIMARY KEY, ADD PRIMARY KEY (n)", "key"),

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tailrace.stream.messages import DELETE, INSERT, UPDATE, UPDATE_BEFORE, RowChanges, UnloggedChange
+from tailrace.stream.messages import DELETE, UPDATE, UPDATE_BEFORE
 from tests.connectors.mysql import samples
 from tests.connectors.mysql.rig import BOTH, assert_followed, cascaded, images, source_at, unexplained
 
@@ -111,16 +111,6 @@ def test_a_replacement_never_keeps_what_it_reset(follow, image):
     assert not events[-1].unchanged
 
 
-@each_image
-def test_defaults_are_not_guessed(follow, image):
-    rig = follow(*TABLE)
-    inserts = ("INSERT INTO t VALUES (2, 2, 'b')", "INSERT INTO t (id) VALUES (3)", "INSERT INTO t VALUES (4, 4, 'd')")
-    events = rig.run(f"SET binlog_row_image = {image}", *inserts)
-    assert [type(event) for event in events] == [RowChanges, UnloggedChange, RowChanges]
-    assert images(events) == [(INSERT, 2, 2, "b"), (INSERT, 4, 4, "d")]
-    assert "default" in events[1].reason
-
-
 @on_both
 @pytest.mark.parametrize("engine", ["InnoDB PARTITION BY HASH (id) PARTITIONS 3", "MyISAM"], ids=["parts", "MyISAM"])
 def test_indirect_writes(follow, engine):
@@ -141,11 +131,6 @@ def test_indirect_writes(follow, engine):
         "DELETE t FROM t JOIN cause USING (id)",
     ):
         assert_followed(rig, MINIMAL, write)
-
-
-def test_an_insert_of_nothing_but_defaults(follow):
-    rig = follow("CREATE TABLE t (n INT DEFAULT 7)")
-    assert [type(event) for event in rig.run(MINIMAL, "INSERT INTO t () VALUES ()")] == [UnloggedChange]
 
 
 def test_an_old_image_without_the_key(follow):

@@ -6,10 +6,12 @@ INSERT INTO child SELECT id, id FROM parent;
 -- sync
 DELETE FROM parent WHERE id = 1;
 RENAME TABLE child TO son;
+-- no re-read
 -- sync
 DELETE FROM parent WHERE id = 2;
 RENAME TABLE parent TO mother;
 ALTER TABLE son ADD note TEXT;
+-- no re-read
 -- keeps its history: son
 -- sync
 DELETE FROM mother WHERE id = 3;

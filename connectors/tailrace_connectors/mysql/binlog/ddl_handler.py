@@ -1,6 +1,8 @@
 """What a statement in the binlog does to the mirrored tables."""
 
+import dataclasses
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -11,18 +13,25 @@ from tailrace.stream.positions import Position, TransactionId
 from tailrace_connectors.mysql.binlog import links
 from tailrace_connectors.mysql.binlog.table_filter import TableFilter
 from tailrace_connectors.mysql.client.session import Session, quoted
-from tailrace_connectors.mysql.ddl.alter_table import NeedsReread, altered
+from tailrace_connectors.mysql.ddl.alter_table import altered
 from tailrace_connectors.mysql.ddl.catalog_snapshot import CatalogSnapshot
-from tailrace_connectors.mysql.ddl.declarations import Dialect
+from tailrace_connectors.mysql.ddl.column_changes import NeedsReread
+from tailrace_connectors.mysql.ddl.dialect import Dialect
 from tailrace_connectors.mysql.ddl.statement_dml import sole_target
 from tailrace_connectors.mysql.ddl.statements import Effect, effect_of
 from tailrace_connectors.mysql.events.bodies import QueryEvent
 from tailrace_connectors.mysql.rows.charsets import Charsets
+from tailrace_connectors.mysql.schema.column_types import modern_name
 from tailrace_connectors.mysql.schema.definition import constraints_of
 from tailrace_connectors.mysql.schema.foreign_keys import Name
+from tailrace_connectors.mysql.schema.tokens import MARIADB
 from tailrace_connectors.mysql.schema.triggers import Triggers
 from tailrace_connectors.mysql.server.preflight import allowed
 from tailrace_connectors.mysql.snapshot.locking import await_commits
+
+_SYSTEM_DATABASE = "mysql"
+_UTF8MB4 = 45
+"""The number of a collation that every server has."""
 
 
 @dataclass
@@ -35,10 +44,12 @@ class DdlOutcome:
     schema_changes: list[SchemaChange] = field(default_factory=list)
     outdates_catalog_snapshot: bool = False
     relinked: set[Name] = field(default_factory=set)
+    altered: set[str] = field(default_factory=set)
+    """The tables that it alters or renames, even if their definitions stay as they are."""
 
     @property
     def changes_decoding(self) -> bool:
-        return bool(self.schema_changes or self.relinked) or self.outdates_catalog_snapshot
+        return bool(self.schema_changes or self.relinked or self.altered) or self.outdates_catalog_snapshot
 
     def reread(self, tables: Iterable[str], reason: str) -> None:
         self.rereads = dict.fromkeys(tables, reason) | self.rereads
@@ -62,11 +73,11 @@ class DdlHandler:
         connect: Callable[[], Session],
         selects: Callable[[str], bool],
         catalog_snapshot: CatalogSnapshot | None = None,
-        on_ddl: Callable[[], None] = lambda: None,
+        on_ddl: Callable[[Effect, TransactionId], None] = lambda *_: None,
     ) -> None:
         """`copied` has, by table, the transactions that its snapshot already reflects. `session` is not kept."""
         self._charsets = charsets
-        self._connect = connect
+        self.connect = connect
         self._selects = selects
         self._database = session.address.database
         self._copied = dict(copied)
@@ -83,11 +94,32 @@ class DdlHandler:
         )
         self.triggers = Triggers(connect)
         self._canonical = self._catalog_snapshot.foreign_keys.canonical
+        self._revisions: Counter[str] = Counter()
         self._diverged: set[str] = set()
         """Tables whose definition is no longer the server's, so that nothing can be derived from it."""
 
+    def copied(self, table: str) -> Position:
+        return self._copied.get(table, Position())
+
     def is_copied(self, table: str, transaction: TransactionId) -> bool:
-        return table in self._copied and self._copied[table].covers(transaction)
+        return self.copied(table).covers(transaction)
+
+    def revision(self, table: str) -> int:
+        """Return a number that changes whenever the log alters the table of this name."""
+        return self._revisions[table]
+
+    def for_tables(
+        self, session: Session, tables: Collection[SourceTable], on_ddl: Callable[[Effect, TransactionId], None]
+    ) -> "DdlHandler":
+        """Return a handler for a second reader, which starts where this one is."""
+        catalog = self._catalog_snapshot
+        return DdlHandler(session, tables, {}, self._charsets, self.connect, self._selects, catalog, on_ddl)
+
+    def own_dialect(self) -> Dialect:
+        """Return the dialect of our own sessions, in which the catalog prints its values."""
+        sql_mode = MARIADB * self.table_filter.is_mariadb
+        query = QueryEvent(self._database, b"", sql_mode, _UTF8MB4, failed=False, time_zone="+00:00")
+        return self._dialect(dataclasses.replace(query, connection_collation=_UTF8MB4))
 
     def outcome(self, query: QueryEvent, transaction: TransactionId, *, is_certain: bool) -> DdlOutcome:
         """Work out what a statement does. It is not certain if it failed halfway, or may have meant a temporary
@@ -103,7 +135,8 @@ class DdlHandler:
         elif effect.truncated and is_certain:
             outcome.truncated = self.table_filter.mirrored([effect.truncated])
         else:
-            self._on_ddl()
+            self._on_ddl(effect, transaction)
+            outcome.altered = self.table_filter.mirrored(effect.named)
             diverged = set(self._diverged)
             self._follow_definitions(effect, query, transaction, outcome, is_certain=is_certain)
             self._follow_links(effect, transaction, outcome, diverged)
@@ -111,6 +144,9 @@ class DdlHandler:
 
     def apply(self, outcome: DdlOutcome) -> None:
         """Take in the statement's schema changes. Every row from before it must have been handed out."""
+        self._revisions.update({*outcome.altered, *(change.table.name for change in outcome.schema_changes)})
+        if not (outcome.schema_changes or outcome.relinked or outcome.outdates_catalog_snapshot):
+            return
         for change in outcome.schema_changes:
             if change.earlier.name in self._copied:
                 self._copied[change.table.name] = self._copied.pop(change.earlier.name)
@@ -118,7 +154,7 @@ class DdlHandler:
         tables = [table for table in self.table_filter.tables if table.name not in self._diverged]
         parents = links.parents_of(tables)
         if outcome.outdates_catalog_snapshot or not self._catalog_snapshot.covers(parents):
-            with self._connect() as session:
+            with self.connect() as session:
                 # The binlog sends DDL before the catalog shows it. SHOW CREATE TABLE waits for its lock.
                 await_commits(session)
                 for name in outcome.relinked:
@@ -133,13 +169,14 @@ class DdlHandler:
         catalog_snapshot = self._catalog_snapshot
         if query.databases and not any(map(table_filter.watches_database, query.databases)):
             return set()
+        target = sole_target(text, query.database, query.sql_mode, lambda name: name.lower() in catalog_snapshot.views)
+        # Hosted services write their heartbeats to the system database, where users can create no trigger.
+        if target and target[0] == _SYSTEM_DATABASE and not table_filter.watches_database(_SYSTEM_DATABASE):
+            return set()
         # A catalog from after the write may lack a trigger or view that it went through.
-        if catalog_snapshot.without_triggers and not catalog_snapshot.high_watermark.covers(transaction):
-            target = sole_target(
-                text, query.database, query.sql_mode, lambda name: name.lower() in catalog_snapshot.views
-            )
-            if target and self._canonical(target) in catalog_snapshot.without_triggers:
-                return table_filter.mirrored([target]) | table_filter.downstream([target])
+        is_current = not catalog_snapshot.high_watermark.covers(transaction)
+        if target and is_current and self._canonical(target) in catalog_snapshot.without_triggers:
+            return table_filter.mirrored([target]) | table_filter.downstream([target])
         return table_filter.everything()
 
     def _follow_definitions(
@@ -147,8 +184,7 @@ class DdlHandler:
     ) -> None:
         outcome.reread(self.table_filter.changed_by(effect), effect.reason)
         keys = self.table_filter.foreign_keys
-        named = [*([effect.altered] if effect.altered else []), *(name for move in effect.moves for name in move)]
-        named += links.relinked_by(effect, keys)
+        named = (*effect.named, *links.relinked_by(effect, keys))
         for name in dict.fromkeys(map(self._canonical, named)):
             table = self.table_filter.table(name)
             if not table or table.name in outcome.rereads or self.is_copied(table.name, transaction):
@@ -197,8 +233,17 @@ class DdlHandler:
 
     def _dialect(self, query: QueryEvent) -> Dialect:
         catalog = self._catalog_snapshot
-        names = self._database, catalog.lowers_names
-        return Dialect(query, catalog.charsets, catalog.system_zone, *names, self._has_inline_references)
+        return Dialect(
+            query,
+            catalog.charsets,
+            catalog.system_zone,
+            self._database,
+            catalog.lowers_names,
+            self._has_inline_references,
+            modern_name(self._charsets.name_of(query.collation)),
+            modern_name(self._charsets.name_of(query.connection_collation)),
+            self.connect,
+        )
 
     def _follow_links(
         self, effect: Effect, transaction: TransactionId, outcome: DdlOutcome, diverged: set[str]

@@ -103,7 +103,9 @@ class Decoder:
         body = event[bodies.HEADER : len(event) - checksum_size]
         match kind := event[bodies.TYPE_AT]:
             case BINLOG.QUERY_EVENT:
-                query = QueryEvent.parse(BodyCursor(body), is_mariadb=self._is_mariadb)
+                query = QueryEvent.parse(
+                    BodyCursor(body), int.from_bytes(event[: bodies.TYPE_AT], "little"), is_mariadb=self._is_mariadb
+                )
                 is_certain = not (query.failed or event[bodies.FLAGS_AT] & bodies.USES_TEMPORARY_TABLE)
                 yield from self._query(query, is_certain=is_certain)
             case bodies.TRANSACTION_PAYLOAD if not is_inner:
@@ -132,7 +134,7 @@ class Decoder:
                 listed = bodies.control_event(event, checksum_size).gtid_list
                 if not self.has_reached(parse_gtids(",".join(each.gtid for each in listed))):
                     raise PositionLost("The binlog has unread transactions before the saved position.", ORDER_REMEDY)
-            case _ if kind not in bodies.HEARTBEATS:
+            case _ if kind not in bodies.HEARTBEATS and not event[bodies.FLAGS_AT] & bodies.IGNORABLE:
                 raise ValueError(f"an event has the unknown type {kind}")
 
     def _format_description(self, event: memoryview) -> None:

@@ -19,6 +19,7 @@ from tailrace_connectors.mysql.events import bodies
 from tailrace_connectors.mysql.mariadb.gtids import start_after
 from tailrace_connectors.mysql.server import positions, server_identity
 from tailrace_connectors.mysql.server.gtids import encode_gtids
+from tailrace_connectors.mysql.server.hosting import KEEP_BINLOGS
 from tailrace_connectors.mysql.server.preflight import ACCESS_DENIED, DENIED, grant
 from tailrace_connectors.source import BATCH_BYTES
 
@@ -121,7 +122,7 @@ class Dump:
         if "cannot replicate anonymous" in words or "cannot replicate gtid" in words:
             return PositionLost(cause, positions.MODE_REMEDY)
         if any(sign in words for sign in ("purged", "could not find", "could not open log")):
-            return PositionLost(cause, positions.RETENTION_REMEDY)
+            return PositionLost(cause, KEEP_BINLOGS)
         if self._session.is_mariadb and "truncated in the middle" in words:
             return PositionLost(cause, "Nothing: a crash of MariaDB can leave that behind.")
         return UnreadableLog(cause)

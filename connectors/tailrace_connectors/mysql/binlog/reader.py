@@ -1,7 +1,7 @@
 """The binlog as a stream of batches."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 from tailrace.base.timers import Deadline
 from tailrace.errors import SourceUnreachable, TailraceError, UnreadableLog
@@ -11,6 +11,8 @@ from tailrace_connectors.mysql.binlog.batch_builder import Event
 from tailrace_connectors.mysql.binlog.ddl_handler import DdlHandler
 from tailrace_connectors.mysql.binlog.decoder import Decoder, Message
 from tailrace_connectors.mysql.binlog.dump import Dump
+from tailrace_connectors.mysql.binlog.lookahead import Lookahead
+from tailrace_connectors.mysql.binlog.omitted_columns import OmittedColumns
 from tailrace_connectors.mysql.binlog.restores import RestoreWatch
 from tailrace_connectors.mysql.client.session import Session
 from tailrace_connectors.mysql.client.wire import DECODING_ERRORS
@@ -24,8 +26,8 @@ _LINGER_SECONDS = 0.02
 class BinlogReader:
     """Passes events from the `Dump` to the `Decoder`, and finishes the messages that come out.
 
-    It decides when a batch is due, corrects virtual columns, and stamps each batch with the source time that it is
-    complete to. After any failure the reader is dead, and raises that failure again.
+    It decides when a batch is due, fills in omitted columns, corrects virtual ones, and stamps each batch with the
+    source time that it is complete to. After any failure the reader is dead, and raises that failure again.
     """
 
     def __init__(
@@ -37,6 +39,8 @@ class BinlogReader:
         control: Callable[[], Session],
         restores: RestoreWatch | None,
     ) -> None:
+        self._position = position
+        self._omitted_columns = OmittedColumns(control, ddl_handler, Lookahead(replica_id ^ 1, ddl_handler))
         self._ddl_handler = ddl_handler
         self._restores = restores
         self._database = session.address.database
@@ -97,6 +101,7 @@ class BinlogReader:
             if self._restores:
                 self._restores.note_schema_change(message)
             return message
+        self._position = message.position or self._position
         events = [
             event
             for event in self._corrected(message.events)
@@ -107,11 +112,14 @@ class BinlogReader:
         batch = ChangeBatch(events, message.position, timestamp)
         return self._restores.reviewed(batch, is_at_end=is_at_end) if self._restores else batch
 
-    def _corrected(self, events: Iterable[Event]) -> Iterator[Event]:
+    def _corrected(self, events: Sequence[Event]) -> Iterator[Event]:
         for event in events:
             if isinstance(event, RowChanges):
                 table = self._ddl_handler.table_filter.table((self._database, event.table))
                 assert table
-                yield from self._virtual_columns.corrected(table, event)
+                for whole in self._omitted_columns.filled(table, event, events, self._position):
+                    yield from (
+                        self._virtual_columns.corrected(table, whole) if isinstance(whole, RowChanges) else [whole]
+                    )
             else:
                 yield event

@@ -3,23 +3,24 @@
 import re
 from dataclasses import replace
 
+import pyarrow as pa
+
 from tailrace.stream.messages import SchemaChange, SourceTable
+from tailrace_connectors.mysql.ddl.column_changes import ColumnChanges, NeedsReread, changed_key
 from tailrace_connectors.mysql.ddl.constraints import ConstraintChanges
 from tailrace_connectors.mysql.ddl.declarations import (
     CHARSET,
     Declaration,
-    Dialect,
     full_collation,
     parse_declaration,
-    text_for,
 )
+from tailrace_connectors.mysql.ddl.dialect import Dialect
 from tailrace_connectors.mysql.ddl.partition_clauses import UnknownRows, repartitioned, split_off
-from tailrace_connectors.mysql.ddl.widening import computes_alike, widens
-from tailrace_connectors.mysql.schema.column_types import LABELLED, TEXT_BYTES, charset_of, modern_name
+from tailrace_connectors.mysql.schema.column_types import charset_of, modern_name
 from tailrace_connectors.mysql.schema.definition import ODD_INPUT, PRIMARY, Definition, Field, has_plain_name
-from tailrace_connectors.mysql.schema.tokens import GROUP, NotUnderstood, Token, Tokens, split, words
+from tailrace_connectors.mysql.schema.tokens import GROUP, NotUnderstood, Token, Tokens, keyword, split, words
 
-_KEY_CHANGED = "changed the key"
+_KEY_CHANGED = "added or dropped the index of the key"
 _WITHOUT_EFFECT = re.compile(
     r"(ADD (INDEX|KEY|FULLTEXT|SPATIAL|(CONSTRAINT (\S+ )?)?(UNIQUE|CHECK))|DROP CHECK|ALTER (INDEX|CHECK|CONSTRAINT)"
     r"|ORDER BY)( .*)?|(ENABLE|DISABLE) KEYS|FORCE|WITH(OUT)? VALIDATION"
@@ -43,13 +44,6 @@ _MAY_COPY_ROWS = {
 }
 
 
-class NeedsReread(Exception):
-    """The table must be re-read. The message says why, and quotes nothing from the statement but keywords."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(f"ALTER TABLE {what}")
-
-
 def altered(table: SourceTable, clauses: tuple[Token, ...], dialect: Dialect) -> SchemaChange:
     """Return the schema change, without any new table name. Raises NeedsReread unless the old rows carry over."""
     try:
@@ -57,10 +51,15 @@ def altered(table: SourceTable, clauses: tuple[Token, ...], dialect: Dialect) ->
         others, partitioning = split_off(clauses)
         parts = split(others)
         for clause in parts:
-            change.add_clause(clause, is_alone=len(parts) == 1)
+            verb = clause.peek()
+            try:
+                change.add_clause(clause, is_alone=len(parts) == 1)
+            except NotUnderstood:
+                raise NeedsReread(f"had a clause {keyword(verb)}, whose effect on the rows is not known") from None
         schema_change = change.result()
-        if _may_copy_rows(clauses) and any(field.by_session == "stored" for field in Definition.of(table).fields):
-            raise NeedsReread("may have computed a stored generated column again, under its own session's settings")
+        for field in Definition.of(table).fields if _may_copy_rows(clauses) else ():
+            if field.by_session == "stored":
+                raise NeedsReread(f"may have computed the generated column {field.name} again, in its own session")
         return repartitioned(schema_change, partitioning, dialect)
     except UnknownRows as unknown:
         raise NeedsReread(str(unknown)) from None
@@ -145,11 +144,18 @@ class _Change:
         collation = collation or self._old.collation
         if self._converts and self._declared:
             raise NeedsReread("converted the character set while it declared columns")
-        columns = self._columns(collation)
+        remaining = (field for name, field in self._fields.items() if name not in self._dropped)
+        changes = ColumnChanges(
+            self._table.key, remaining, collation, self._dialect, is_primary=self._old.key_index == PRIMARY
+        )
+        columns = self._columns(changes)
+        for old, field in columns:
+            if not old and field.name.lower() in self._given_defaults:
+                raise NeedsReread(f"added the column {field.name}, and set its default in another clause")
         kept = {field.name: self._fields[old].name for old, field in columns if old}
         new_names = {old: new for new, old in kept.items()}
-        if not new_names.keys() >= set(self._table.key):
-            raise NeedsReread(_KEY_CHANGED)
+        for name in set(self._table.key) - new_names.keys():
+            raise changed_key(name)
         if not kept or len({field.name.lower() for _, field in columns}) < len(columns):
             raise NotUnderstood
         fields = (_following(field, new_names) if self._dialect.is_mariadb else field for _, field in columns)
@@ -158,7 +164,8 @@ class _Change:
             constraints = () if self._ignores_foreign_keys else self._constraints.result(new_names)
             definition = replace(definition, foreign_keys=constraints, ignores_foreign_keys=self._ignores_foreign_keys)
         key = tuple(new_names[name] for name in self._table.key)
-        return SchemaChange(self._table, definition.table(self._table.name, key), kept)
+        defaults = pa.record_batch(changes.defaults) if changes.defaults else None
+        return SchemaChange(self._table, definition.table(self._table.name, key), kept, defaults=defaults)
 
     def _changes_constraint(self, clause: Tokens, *, is_alone: bool) -> bool:
         """Take in a clause that adds a foreign key, or that drops one or any other constraint."""
@@ -225,16 +232,16 @@ class _Change:
         elif not _NEUTRAL_OPTIONS.fullmatch(option):
             raise NotUnderstood
 
-    def _columns(self, collation: str) -> list[tuple[str | None, Field]]:
+    def _columns(self, changes: ColumnChanges) -> list[tuple[str | None, Field]]:
         """Return the columns in their new order, each with its earlier name."""
-        redeclared = {old: self._redeclared(old, column, collation) for old, column in self._declared if old}
+        redeclared = {old: changes.redeclared(self._fields[old], column) for old, column in self._declared if old}
         columns: list[tuple[str | None, Field]] = []
         for old, field in self._fields.items():
             if old not in self._dropped:
-                field = self._converted(field, collation) if self._converts else field
+                field = changes.converted(field) if self._converts else field
                 columns.append((old, redeclared.get(old) or replace(field, name=self._renamed.get(old, field.name))))
         for earlier, column in self._declared:
-            entry = (earlier, redeclared[earlier] if earlier else self._added(column, collation))
+            entry = (earlier, redeclared[earlier] if earlier else changes.added(column))
             if not earlier:
                 columns.append(entry)
             if column.first or column.after is not None:
@@ -242,68 +249,13 @@ class _Change:
                 columns.insert(_place_after(column.after, [field for _, field in columns]), entry)
         return columns
 
-    def _added(self, column: Declaration, collation: str) -> Field:
-        field = column.field(collation, self._dialect)
-        if field.generated:
-            raise NeedsReread("added a generated column")
-        # The server finds an index's columns by name, so a new one can take the place of one that is renamed.
-        if column.primary or column.name.lower() in map(str.lower, self._table.key):
-            raise NeedsReread(_KEY_CHANGED)
-        if column.has_default or column.name.lower() in self._given_defaults:
-            raise NeedsReread("added a column with a default")
-        if field.auto_increment or not field.nullable:
-            raise NeedsReread("added a NOT NULL column")
-        if field.type.arrow_type is None:
-            raise NotUnderstood
-        return field
-
-    def _redeclared(self, name: str, column: Declaration, collation: str) -> Field:
-        old = self._fields[name]
-        new = column.field(collation, self._dialect)
-        if old.name in self._table.key and self._old.key_index == PRIMARY:
-            new = replace(new, nullable=False)
-        if column.primary or (old.name in self._table.key and new.nullable):
-            raise NeedsReread(_KEY_CHANGED)
-        if old.nullable and not new.nullable:
-            raise NeedsReread("made a column NOT NULL, which may replace its NULLs")
-        if new.auto_increment and not old.auto_increment:
-            raise NeedsReread("made a column AUTO_INCREMENT, which numbers its zeros")
-        self._check_retyping(old, new)
-        return new
-
-    def _converted(self, old: Field, collation: str) -> Field:
-        kind = old.type
-        if kind.collation in ("", "binary", collation):
-            return old
-        base = kind.base
-        if base in LABELLED:
-            raise NeedsReread("converted the character set of an ENUM or SET")
-        if base in TEXT_BYTES and kind.charset != charset_of(collation):
-            characters = TEXT_BYTES[base] // self._dialect.max_bytes(kind.charset)
-            base = text_for(characters * self._dialect.max_bytes(charset_of(collation)))
-        new = replace(old, type=replace(kind, base=base, collation=collation))
-        self._check_retyping(old, new)
-        return new
-
-    def _check_retyping(self, old: Field, new: Field) -> None:
-        remaining = (field for name, field in self._fields.items() if name not in self._dropped)
-        changes_input = not computes_alike(old.type, new.type) and any(field.may_read(old.name) for field in remaining)
-        if old.generated or new.generated or changes_input:
-            raise NeedsReread("redeclared a generated column, or one from which another is generated")
-        if not widens(old.type, new.type, self._dialect):
-            what = (
-                "character set" if old.type.charset != new.type.charset and old.type.base == new.type.base else "type"
-            )
-            raise NeedsReread(f"gave a column a {what} that may not keep every value")
-        if old.name in self._table.key and old.type.collation != new.type.collation:
-            raise NeedsReread("changed the collation of the key, and so the order in which the table is read")
-
 
 def _following(field: Field, new_names: dict[str, str]) -> Field:
     """Follow renamed inputs of a generated column. MariaDB renames them in its expression, where MySQL refuses."""
     odd = {ODD_INPUT}.intersection(field.inputs)
-    if odd and any(has_plain_name(new) and not has_plain_name(old) for old, new in new_names.items()):
-        raise NeedsReread("renamed a column from which another may be generated")
+    for old, new in new_names.items() if odd else ():
+        if has_plain_name(new) and not has_plain_name(old):
+            raise NeedsReread(f"renamed the column {old}, from which {field.name} may be generated")
     names = (new for old, new in new_names.items() if has_plain_name(old) and old.lower() in field.inputs)
     inputs = odd | {name.lower() if has_plain_name(name) else ODD_INPUT for name in names}
     return replace(field, inputs=tuple(sorted(inputs)))

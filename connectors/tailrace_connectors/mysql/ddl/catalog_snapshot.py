@@ -6,7 +6,7 @@ from typing import Self
 
 from tailrace.stream.positions import Position
 from tailrace_connectors.mysql.client.session import Session, text_of
-from tailrace_connectors.mysql.ddl.declarations import Charset
+from tailrace_connectors.mysql.ddl.dialect import Charset
 from tailrace_connectors.mysql.schema.column_types import ColumnType, modern_name
 from tailrace_connectors.mysql.schema.columns import type_of
 from tailrace_connectors.mysql.schema.declared_keys import keys_from

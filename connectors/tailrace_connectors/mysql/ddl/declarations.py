@@ -1,12 +1,10 @@
 """A column as ADD, MODIFY and CHANGE declare it."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from tailrace_connectors.mysql.ddl.constraints import Reference, parse_reference
-from tailrace_connectors.mysql.events.bodies import QueryEvent
+from tailrace_connectors.mysql.ddl.dialect import Dialect
+from tailrace_connectors.mysql.ddl.literals import value_tokens
 from tailrace_connectors.mysql.schema.column_types import (
     CHARACTERS,
     LABELLED,
@@ -17,7 +15,7 @@ from tailrace_connectors.mysql.schema.column_types import (
     parse_type,
 )
 from tailrace_connectors.mysql.schema.definition import Field
-from tailrace_connectors.mysql.schema.tokens import GROUP, MARIADB, STRING, NotUnderstood, Tokens
+from tailrace_connectors.mysql.schema.tokens import NotUnderstood, Token, Tokens
 
 CHARSET = ("CHARACTER SET", "CHAR SET", "CHARSET")
 
@@ -25,66 +23,6 @@ _CHARSET_WORDS = {"ASCII": "latin1", "UNICODE": "ucs2", "BYTE": "binary"}
 _WITH_A_VALUE = ("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID", "ENGINE_ATTRIBUTE", "SECONDARY_ENGINE_ATTRIBUTE")
 _COMPRESSED = ("COMPRESSED = ZLIB", "COMPRESSED")
 _WITHOUT_EFFECT = ("UNIQUE KEY", "UNIQUE", "VISIBLE", "INVISIBLE", "NOT SECONDARY", "NOT ENFORCED", "ENFORCED")
-_REAL_AS_FLOAT = 1 << 0
-_PAD_CHAR_TO_FULL_LENGTH = 1 << 31
-_ORACLE = 1 << 9
-_MAXDB = 1 << 12
-_UTF8MB4_COLLATIONS = {45: "utf8mb4_general_ci", 255: "utf8mb4_0900_ai_ci"}
-
-
-class Charset(NamedTuple):
-    collation: str
-    max_bytes: int
-    """The most bytes that a character takes."""
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """The settings of the server and of a session that decide what a declaration means."""
-
-    query: QueryEvent
-    charsets: Mapping[str, Charset]
-    system_zone: str
-    database: str
-    """The source's database."""
-    lowers_names: bool
-    has_inline_references: bool
-    """Whether REFERENCES in a column's declaration makes a foreign key. Before version 9, MySQL ignores it."""
-
-    @property
-    def is_mariadb(self) -> bool:
-        return bool(self.query.sql_mode & MARIADB)
-
-    @property
-    def has_foreign_types(self) -> bool:
-        """Whether MariaDB's sql_mode gives type names the meaning that they have in other databases."""
-        return bool(self.query.sql_mode & (_ORACLE | _MAXDB))
-
-    @property
-    def real_is_float(self) -> bool:
-        return bool(self.query.sql_mode & _REAL_AS_FLOAT)
-
-    @property
-    def pads_char(self) -> bool:
-        return bool(self.query.sql_mode & _PAD_CHAR_TO_FULL_LENGTH)
-
-    @property
-    def has_steady_clock(self) -> bool:
-        """Whether the session's time zone never repeats a local time. The event names the zone only if it was used."""
-        zone = self.system_zone if self.query.time_zone == "SYSTEM" else self.query.time_zone
-        return bool(re.fullmatch(r"|UTC|[+-]\d\d:\d\d", zone))
-
-    def max_bytes(self, charset: str) -> int:
-        return self._charset(charset).max_bytes
-
-    def default_collation(self, charset: str) -> str:
-        usual = self._charset(charset).collation
-        return _UTF8MB4_COLLATIONS.get(self.query.utf8mb4_collation, usual) if charset == "utf8mb4" else usual
-
-    def _charset(self, name: str) -> Charset:
-        if name not in self.charsets:
-            raise NotUnderstood
-        return self.charsets[name]
 
 
 @dataclass
@@ -95,8 +33,8 @@ class Declaration:
     collation: str = ""
     compares_bytes: bool = False
     nullable: bool | None = None
-    has_default: bool = False
-    """Whether it has a default other than NULL."""
+    default: tuple[Token, ...] = ()
+    """What follows DEFAULT. It is a row value."""
     auto_increment: bool = False
     generated: bool = False
     primary: bool = False
@@ -169,12 +107,10 @@ def _parse_attribute(tokens: Tokens, column: Declaration) -> None:
         column.auto_increment = True
         column.nullable = False
     elif tokens.skip("DEFAULT"):
-        if not tokens.skip("NULL"):
-            column.has_default = True
-            _skip_value(tokens)
+        column.default = value_tokens(tokens)
     elif tokens.skip("ON UPDATE", *_WITH_A_VALUE):
         tokens.skip("=")
-        _skip_value(tokens)
+        value_tokens(tokens)
     elif tokens.skip("GENERATED ALWAYS AS ()", "AS ()"):
         column.generated = True
         tokens.skip("VIRTUAL", "STORED", "PERSISTENT")
@@ -192,10 +128,3 @@ def _parse_attribute(tokens: Tokens, column: Declaration) -> None:
         column.after = tokens.next().text
     elif not tokens.skip("CHECK ()", *_COMPRESSED, *_WITHOUT_EFFECT):
         raise NotUnderstood
-
-
-def _skip_value(tokens: Tokens) -> None:
-    """Pass over a value such as -1.5e-3, _utf8mb4'a' 'b' or NOW(3)."""
-    tokens.next()
-    while tokens.peek() in (STRING, GROUP, ".", "-", "+") or tokens.peek()[:1].isdigit():
-        tokens.next()

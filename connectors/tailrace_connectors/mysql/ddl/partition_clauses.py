@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tailrace.stream.conditions import Condition, Not, all_of, why_unknown
 from tailrace.stream.hidden_columns import PARTITIONED_BY_EXCLUDED
 from tailrace.stream.messages import SchemaChange, SourceTable, StalePart
-from tailrace_connectors.mysql.ddl.declarations import Dialect
+from tailrace_connectors.mysql.ddl.dialect import Dialect
 from tailrace_connectors.mysql.schema.partitions import Partition, Scheme
 from tailrace_connectors.mysql.schema.tokens import GROUP, NotUnderstood, Token, Tokens, split, words
 

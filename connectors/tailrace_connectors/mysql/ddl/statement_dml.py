@@ -17,6 +17,7 @@ _BEFORE_PARENTHESES = frozenset(
     DATE_FORMAT DATE_SUB FLOOR FROM_UNIXTIME GREATEST HEX IF IFNULL JSON_ARRAY JSON_EXTRACT JSON_OBJECT JSON_REMOVE
     JSON_SET LAST_INSERT_ID LEAST LEFT LENGTH LOWER LPAD MAX MD5 MIN MOD NAME_CONST NOW NULLIF RAND REPEAT REPLACE RIGHT
     ROUND SHA2 SUBSTR SUBSTRING SUM SYSDATE TRIM UNHEX UNIX_TIMESTAMP UPPER UTC_TIMESTAMP UUID
+    CURRENT_USER USER VERSION
     """.split()  # noqa: SIM905
 )
 """Keywords and built-in functions. Any other word there may be a stored function."""
@@ -28,6 +29,9 @@ def sole_target(statement: str, database: str, sql_mode: int, is_view: Callable[
         return None
     try:
         tokens = Tokens(tokenize(statement, sql_mode))
+        if tokens.skip("SET STATEMENT"):
+            while tokens.next().shape != "FOR":
+                pass
         verb = tokens.next().shape
         while tokens.skip(*_MODIFIERS):
             pass

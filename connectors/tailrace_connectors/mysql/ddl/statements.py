@@ -1,12 +1,21 @@
 """Which tables a statement in the binlog concerns. Whatever is not known to be harmless counts as a change."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 
 from tailrace_connectors.mysql.schema.foreign_keys import Name
-from tailrace_connectors.mysql.schema.tokens import NotUnderstood, Token, Tokens, levels, split, tokenize, words
+from tailrace_connectors.mysql.schema.tokens import (
+    NotUnderstood,
+    Token,
+    Tokens,
+    keyword,
+    levels,
+    split,
+    tokenize,
+    words,
+)
 
 _OPENING = 5
 """How many tokens it takes to tell one kind of statement from another."""
@@ -19,7 +28,7 @@ _WRITING_VERBS = ("INSERT", "REPLACE", "UPDATE", "DELETE", "WITH", "SELECT", "DO
 _MAYBE_VIEW_OR_TRIGGER = re.compile(r"(CREATE|ALTER)( OR REPLACE)? (VIEW|TRIGGER|DEFINER|ALGORITHM|SQL)\b")
 _OTHER_OBJECTS = re.compile(
     r"SET (PASSWORD|DEFAULT ROLE)\b|(CREATE|ALTER|DROP|RENAME)( OR REPLACE)? (USER|ROLE|DATABASE|SCHEMA|VIEW|TRIGGER"
-    r"|PROCEDURE|FUNCTION|PACKAGE|SEQUENCE|AGGREGATE|EVENT|SERVER|TABLESPACE|UNDO|LOGFILE|INSTANCE|RESOURCE"
+    r"|PROCEDURE|FUNCTION|PACKAGE|SEQUENCE|AGGREGATE|EVENT|SERVER|TABLESPACE|UNDO|LOGFILE|INSTANCE|RESOURCE|LIBRARY"
     r"|SPATIAL REFERENCE|((UNIQUE|FULLTEXT|SPATIAL) )?INDEX)\b"
 )
 _ACTION = re.compile("ON (DELETE|UPDATE) (CASCADE|SET NULL)")
@@ -49,9 +58,15 @@ class Effect:
     is_write: bool = False
     everything: bool = False
 
+    @property
+    def named(self) -> tuple[Name, ...]:
+        """The tables that are altered or renamed, and their new names."""
+        return (*filter(None, [self.altered]), *(name for move in self.moves for name in move))
+
 
 def effect_of(statement: str, database: str, sql_mode: int = 0) -> Effect:
     """Work out which tables a statement concerns. `database` is the session's default."""
+    opening: list[Token] = []
     try:
         # A write or a routine can be huge, and its opening says all that matters.
         lexed = tokenize(statement, sql_mode)
@@ -59,13 +74,29 @@ def effect_of(statement: str, database: str, sql_mode: int = 0) -> Effect:
         if opening and opening[0].shape == "SET":
             opening = _after_settings(opening[0], lexed)
         if opening and opening[0].shape in _WRITING_VERBS:
-            return Effect(_AS_STATEMENT, is_write=True, everything=True)
+            return Effect(f"{_AS_STATEMENT} ({opening[0].shape})", is_write=True, everything=True)
         opening += islice(lexed, _OPENING - 1)
         if {token.shape for token in opening} & {"TABLE", "TABLES", "INDEX", "DATABASE", "SCHEMA", "SEQUENCE"}:
             opening += lexed
         return _effect(Tokens(opening), database)
     except NotUnderstood:
-        return Effect("a statement in the binlog could not be understood", everything=True)
+        return Effect(
+            f"a statement {keyword(opening[0].shape if opening else '')} could not be understood", everything=True
+        )
+
+
+def may_change_default(effect: Effect, table: Name, column: str, canonical: Callable[[Name], Name]) -> bool:
+    """Whether the table's column of this name may have had another default before the statement."""
+    named = (*effect.changed, *(name for move in effect.moves for name in move), (effect.dropped_database, table[1]))
+    if effect.everything or canonical(table) in map(canonical, named):
+        return True
+    if not effect.altered or canonical(effect.altered) != canonical(table):
+        return False
+    return any(
+        "CONVERT" in words(clause.rest)
+        or (clause.peek() != "ADD" and column.lower() in (token.text.lower() for token in clause.rest))
+        for clause in split(effect.clauses)
+    )
 
 
 def _after_settings(verb: Token, lexed: Iterator[Token]) -> list[Token]:
@@ -102,7 +133,7 @@ def _effect(tokens: Tokens, database: str) -> Effect:
         return _create_table(tokens, database)
     if tokens.skip("CREATE OR REPLACE TABLE", "CREATE OR REPLACE SEQUENCE"):
         if "SELECT" in words(tokens.rest):
-            return Effect(_AS_STATEMENT, everything=True)
+            return Effect(f"{_AS_STATEMENT} (CREATE TABLE ... SELECT)", everything=True)
         replaced = (tokens.table(database),)
         return Effect("CREATE OR REPLACE ran", changed=replaced, relinked=replaced)
     if tokens.skip("DROP DATABASE", "DROP SCHEMA", "CREATE OR REPLACE DATABASE", "CREATE OR REPLACE SCHEMA"):
@@ -137,7 +168,7 @@ def _table_and_wait(tokens: Tokens, database: str) -> Name:
 def _create_table(tokens: Tokens, database: str) -> Effect:
     used = words(tokens.rest)
     if "SELECT" in used:
-        return Effect(_AS_STATEMENT, everything=True)
+        return Effect(f"{_AS_STATEMENT} (CREATE TABLE ... SELECT)", everything=True)
     if not tokens.skip("CREATE TABLE"):
         return Effect()
     # With IF NOT EXISTS it is logged even if it does nothing. A table that it replaces had its own DROP.

@@ -54,10 +54,14 @@ FLAGS_AT: Final = 17
 HEADER: Final = 19
 
 USES_TEMPORARY_TABLE: Final = 0x4
+IGNORABLE: Final = 0x80
+"""The server's promise that a reader which does not know the event may pass over it."""
 
 _VARIABLE_SIZES = {0: 4, 1: 8, 3: 4, 4: 6, 7: 2, 8: 2, 9: 8, 10: 4, 13: 3, 16: 1, 17: 8, 18: 2, 128: 3, 129: 8}
 """The size of each status variable of a statement whose size is fixed, by its code."""
 _UNLISTED_DATABASES = 254
+_MICROSECONDS = (13, 128)
+"""The codes under which MySQL and MariaDB give the fraction of a statement's time."""
 # MariaDB's status variables that the library lacks, and their flags.
 _ALTER_PHASE = 130
 _DEFAULT_COLLATIONS = 131
@@ -151,9 +155,14 @@ class QueryEvent:
     utf8mb4_collation: int = 0
     is_tentative: bool = False
     """MariaDB's two-phase ALTER is logged when it starts, and again when it commits or rolls back."""
+    connection_collation: int | None = None
+    """It gives the character set to which the statement's literals are converted."""
+    started_at: int = 0
+    micros: int | None = None
+    """The seconds since 1970 at which the statement began, and their fraction if the statement used it."""
 
     @classmethod
-    def parse(cls, body: BodyCursor, *, is_mariadb: bool) -> Self:
+    def parse(cls, body: BodyCursor, started_at: int, *, is_mariadb: bool) -> Self:
         body.take(8)  # The thread and the duration.
         database_length = body.number(1)
         error_code = body.number(2)
@@ -198,6 +207,9 @@ class QueryEvent:
             explicit_timestamp_defaults=bool(explicit or number(STATUS.Q_EXPLICIT_DEFAULTS_FOR_TIMESTAMP)),
             utf8mb4_collation=number(STATUS.Q_DEFAULT_COLLATION_FOR_UTF8MB4),
             is_tentative=bool(number(_ALTER_PHASE) & _STARTS_OR_ROLLS_BACK),
+            connection_collation=number(STATUS.Q_CHARSET_CODE) >> 16 & 0xFFFF or None,
+            started_at=started_at,
+            micros=next((number(code) for code in _MICROSECONDS if code in values), None),
         )
 
 

@@ -161,7 +161,7 @@ def _stored_as(column: Column, value: str) -> str:
 
 def current_rows(session: Session, table: SourceTable, columns: Sequence[Column], keys: pa.RecordBatch) -> pa.Table:
     """Read each key's current row, in order, with NULLs where there is none. The columns must include the key's."""
-    wanted = _as_tuples(keys)
+    wanted = as_tuples(keys)
     distinct = list(dict.fromkeys(wanted))
     schema = _schema_of(columns)
     # Another index could hold a virtual column as its writer computed it.
@@ -174,12 +174,12 @@ def current_rows(session: Session, table: SourceTable, columns: Sequence[Column]
     for start in range(0, len(distinct), _KEYS_IN_A_QUERY):
         listed = (f"({', '.join(map(_literal, key, kinds))})" for key in distinct[start : start + _KEYS_IN_A_QUERY])
         batches += [batch for batch, _ in stream_rows(session, f"{select}({', '.join(listed)})", schema)]
-    found = [key for batch in batches for key in _as_tuples(batch.select(list(table.key)))]
+    found = [key for batch in batches for key in as_tuples(batch.select(list(table.key)))]
     places = {key: place for place, key in enumerate(found)}
     return pa.Table.from_batches(batches, schema).take(pa.array([places.get(key) for key in wanted], pa.int64()))
 
 
-def _as_tuples(keys: pa.RecordBatch) -> list[tuple[str | None, ...]]:
+def as_tuples(keys: pa.RecordBatch) -> list[tuple[str | None, ...]]:
     return list(zip(*(as_text(values).to_pylist() for values in keys.columns), strict=True))
 
 

@@ -6,6 +6,7 @@ from tailrace.errors import SourceRefused, TailraceError
 from tailrace_connectors.mysql.client.session import Ignoring, Session
 from tailrace_connectors.mysql.mariadb.server_identity import channels
 from tailrace_connectors.mysql.server import positions, preflight, server_identity
+from tailrace_connectors.mysql.server.hosting import how_to_set
 
 
 def problems(session: Session) -> list[TailraceError]:
@@ -41,7 +42,7 @@ def _unlogged_updates(session: Session, variables: dict[str, str]) -> Iterator[T
     if sources or variables.get("wsrep_on") == "ON":
         yield SourceRefused(
             "The server is a replica and log_slave_updates is OFF, but must be ON.",
-            "Put `log_slave_updates = ON` in my.cnf and restart the server.",
+            how_to_set(session, "log_slave_updates", "ON", needs_restart=True),
         )
     elif sources is None and variables["gtid_slave_pos"]:
         why = ", which it takes to tell whether this server, with log_slave_updates OFF, is still a replica"

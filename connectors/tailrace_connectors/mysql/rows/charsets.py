@@ -84,6 +84,10 @@ class Charsets:
         marks = _transcoded(values, self._tables_of(charset, max_bytes).losses)
         return np.asarray(pc.match_substring(marks, "?").fill_null(fill_value=False))
 
+    def name_of(self, collation: int | None) -> str:
+        """Return the name of a collation's character set, or the empty string if it is unknown."""
+        return self._by_collation.get(collation or 0, ("", 0))[0]
+
     def decode_each(self, values: list[bytes], collation: int) -> list[str]:
         texts: list[str] = self.decode(pa.array(values, pa.binary()), collation).to_pylist()
         return texts

@@ -17,7 +17,6 @@ from tailrace_connectors.mysql.rows.json_diffs import print_edited
 
 Mask = NDArray[np.bool_]
 
-_DEFAULTS = "an insert was logged without the columns that took their default (binlog_row_image)"
 _NO_KEY = "a write was logged without the columns that identify its row (binlog_row_image)"
 _UNSOUND = "an update may have changed columns that MariaDB left out of its log (binlog_row_image)"
 _NO_DOCUMENT = "a partial JSON update was logged without the document that it edits (binlog_row_image)"
@@ -29,7 +28,7 @@ class MissingValues:
     """The values that some rows still lack."""
 
     unchanged: dict[str, Mask] = field(default_factory=dict)
-    """By column, the UPDATE rows that keep the stored value."""
+    """By column, the UPDATE rows that keep the stored value, and the INSERT rows that took its default."""
     partial_before: Mask | None = None
     unknown: dict[str, Mask] = field(default_factory=dict)
     """By reason, the rows that cannot be applied."""
@@ -83,13 +82,12 @@ def find_missing_values(
     # Without a key, it takes all of a row's values to find it.
     unidentified = absent[[names.index(name) for name in table.key]].any(axis=0) if table.key else partial
     unknown = {
-        _DEFAULTS: partial & inserts,
         _NO_KEY: unidentified & ~inserts,
         _NO_DOCUMENT: edits.without_document,
         _MISFIT: edits.misfits,
     }
     return MissingValues(
-        {name: mask for name, mask in zip(names, absent & updates, strict=True) if mask.any()},
+        {name: mask for name, mask in zip(names, absent & (updates | inserts), strict=True) if mask.any()},
         partial & ~inserts & ~updates,
         {reason: rows for reason, rows in unknown.items() if rows.any()},
     )

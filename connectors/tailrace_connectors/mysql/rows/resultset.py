@@ -15,6 +15,7 @@ from tailrace_connectors.mysql.client.packets import END, ERROR, Packets
 from tailrace_connectors.mysql.client.session import Session
 from tailrace_connectors.mysql.client.wire import BYTE, Bounds, Words, length_encoded
 from tailrace_connectors.mysql.rows.charsets import utf8_text
+from tailrace_connectors.mysql.rows.vectors import as_vectors
 from tailrace_connectors.source import BATCH_BYTES
 
 _NULL_MARK: Final = 0xFB
@@ -73,6 +74,8 @@ def _row_payloads(session: Session, packets: Packets) -> Iterator[Bounds]:
 def _finish_column(cells: Cells, column: int, kind: pa.DataType) -> tuple[pa.Array, int]:
     if pa.types.is_binary(kind):
         return cells.binary(column), 0
+    if pa.types.is_list(kind):
+        return as_vectors(cells.binary(column)), 0
     if pa.types.is_string(kind):
         return utf8_text(cells.binary(column)), 0
     return text_values.parse_cells(cells, column, kind)

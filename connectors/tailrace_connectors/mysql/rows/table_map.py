@@ -11,16 +11,18 @@ from tailrace_connectors.mysql.schema.foreign_keys import Name
 
 _COMPRESSED = {140: TYPE.BLOB, 141: TYPE.VARCHAR}
 """MariaDB's types, and those that they are laid out like."""
+VECTOR = 242
+"""MySQL's type, which the library lacks. MariaDB logs a vector as VARBINARY."""
 INTEGER_BYTES = {TYPE.TINY: 1, TYPE.SHORT: 2, TYPE.INT24: 3, TYPE.LONG: 4, TYPE.LONGLONG: 8}
 
 _METADATA_BYTES = {
     **dict.fromkeys((*INTEGER_BYTES, TYPE.YEAR, TYPE.DATE), 0),
-    **dict.fromkeys((TYPE.FLOAT, TYPE.DOUBLE, TYPE.BLOB, TYPE.GEOMETRY, TYPE.JSON), 1),
+    **dict.fromkeys((TYPE.FLOAT, TYPE.DOUBLE, TYPE.BLOB, TYPE.GEOMETRY, TYPE.JSON, VECTOR), 1),
     **dict.fromkeys((TYPE.TIMESTAMP2, TYPE.DATETIME2, TYPE.TIME2), 1),
     **dict.fromkeys((TYPE.VARCHAR, TYPE.STRING, TYPE.BIT, TYPE.NEWDECIMAL), 2),
 }
 _WITH_SIGN = (*INTEGER_BYTES, TYPE.YEAR, TYPE.FLOAT, TYPE.DOUBLE, TYPE.NEWDECIMAL)
-_WITH_CHARSET = (TYPE.VARCHAR, TYPE.STRING, TYPE.BLOB)
+_WITH_CHARSET = (TYPE.VARCHAR, TYPE.STRING, TYPE.BLOB, VECTOR)
 
 # The codes of the optional metadata fields.
 _SIGNS, _DEFAULT_CHARSET, _CHARSETS, _NAMES, _SET_LABELS, _ENUM_LABELS = range(1, 7)

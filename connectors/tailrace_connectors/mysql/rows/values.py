@@ -17,10 +17,12 @@ from tailrace_connectors.mysql.rows.charsets import BINARY, Charsets
 from tailrace_connectors.mysql.rows.decimals import packed_size, print_decimals
 from tailrace_connectors.mysql.rows.json_columns import print_documents
 from tailrace_connectors.mysql.rows.key_losses import ambiguous_labels
-from tailrace_connectors.mysql.rows.table_map import INTEGER_BYTES, LoggedColumn
+from tailrace_connectors.mysql.rows.table_map import INTEGER_BYTES, VECTOR, LoggedColumn
+from tailrace_connectors.mysql.rows.vectors import as_vectors
 from tailrace_connectors.mysql.schema.column_types import (
     TEMPORAL_TYPES,
     UNSIGNED_64,
+    VECTOR_TYPE,
     ColumnType,
     bit_type,
     decimal_type,
@@ -69,6 +71,10 @@ def codec(column: LoggedColumn, charsets: Charsets, declared: ColumnType | None,
             return _string(images.BIG_ENDIAN, 3 + fraction_bytes, partial(_times, size))
         case TYPE.ENUM | TYPE.SET if 1 <= size <= 8:
             return _labelled(column, charsets.decode_each(column.labels, column.collation))
+        case kind if kind == VECTOR and 1 <= size <= 4:
+            return Codec(VECTOR_TYPE, (images.PREFIXED, size, 0, 0), _vectors)
+        case TYPE.VARCHAR if declared and declared.base == "vector" and column.collation == BINARY:
+            return Codec(VECTOR_TYPE, (images.PREFIXED, 1 if size < 256 else 2, 0, 0), _vectors)
         case TYPE.JSON if 1 <= size <= 4:
             return _string(images.PREFIXED, size, _documents)
         case TYPE.BLOB | TYPE.GEOMETRY if 1 <= size <= 4:
@@ -159,6 +165,10 @@ def _uncompressed(cells: Cells, column: int) -> pa.Array:
 
 def _printed(printer: Callable[[NDArray[np.uint8]], pa.Array], width: int, cells: Cells, column: int) -> pa.Array:
     return pc.if_else(_present(cells, column), printer(_matrix(cells, column, width)), None)
+
+
+def _vectors(cells: Cells, column: int) -> pa.Array:
+    return as_vectors(cells.binary(column))
 
 
 def _enums(labels: pa.Array, cells: Cells, column: int) -> pa.Array:

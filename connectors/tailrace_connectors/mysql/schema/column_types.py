@@ -12,6 +12,7 @@ from tailrace.base.stored_names import stored_as
 from tailrace_connectors.mysql.schema.tokens import GROUP, STRING, NotUnderstood, Tokens
 
 UNSIGNED_64 = pa.decimal128(20, 0)
+VECTOR_TYPE = pa.list_(pa.float32())
 TEMPORAL_TYPES = {"date": pa.date32(), "datetime": pa.timestamp("us"), "timestamp": pa.timestamp("us", "UTC")}
 
 INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
@@ -26,6 +27,7 @@ _PLAIN_TYPES = {
     "year": pa.int16(),
     "float": pa.float32(),
     "double": pa.float64(),
+    "vector": VECTOR_TYPE,
     **TEMPORAL_TYPES,
     **dict.fromkeys((*CHARACTERS, *LABELLED, *ADDRESSES, "json", "time"), pa.string()),
     **dict.fromkeys(("geometry", *_SHAPES), pa.binary()),
@@ -59,7 +61,7 @@ _SPELLINGS = {
     "CHARACTER": "char",
     "GEOMETRYCOLLECTION": "geomcollection",
 }
-_USUAL_SIZES = {"decimal": 10, "bit": 1, "char": 1}
+_USUAL_SIZES = {"decimal": 10, "bit": 1, "char": 1, "vector": 2048}
 _FLOAT_BITS = 24
 
 

@@ -120,7 +120,7 @@ def type_of(base: str, declared: str, collation: str | None) -> ColumnType:
         kind = ColumnType(base, digest=digest_of([declared]))
     if base in LABELLED:
         collation = collation or "binary"
-    return replace(kind, collation=modern_name(collation)) if collation else kind
+    return replace(kind, collation=modern_name(collation)) if collation and base != "vector" else kind
 
 
 def _reads_session(column: Column, inputs: Sequence[ColumnType], *, reproducible: bool) -> bool:

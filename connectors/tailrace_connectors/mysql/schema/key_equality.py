@@ -7,7 +7,11 @@ from tailrace.stream.messages import Equality
 from tailrace_connectors.mysql.schema.column_types import INTEGER_BITS, ColumnType
 
 _FOLDS_ASCII_PLAINLY = re.compile(r"[^_]+_(general|unicode|unicode_520|swedish|0900_ai|0900_as)_c[is]")
-"""The collations that only ignore the case of ASCII letters. Some languages' also equate different letters."""
+
+
+def ignores_only_case(collation: str) -> bool:
+    """Whether it tells printable ASCII apart except for case. Some languages' collations equate different letters."""
+    return bool(_FOLDS_ASCII_PLAINLY.fullmatch(collation))
 
 
 def equality_of(pairs: Iterable[tuple[ColumnType | None, ColumnType | None]]) -> Equality | None:
@@ -32,4 +36,4 @@ def _equality(own: ColumnType | None, referenced: ColumnType | None) -> Equality
         return "exact"
     if own.collation.endswith("_bin"):
         return "padded"
-    return "folded" if _FOLDS_ASCII_PLAINLY.fullmatch(own.collation) else None
+    return "folded" if ignores_only_case(own.collation) else None

@@ -107,6 +107,11 @@ def words(tokens: tuple[Token, ...]) -> set[str]:
     return {token.shape for level in levels(tokens) for token in level}
 
 
+def keyword(shape: str) -> str:
+    """Describe how a statement or clause begins, for a message. Only a bare word is quoted, never a literal."""
+    return f"that begins with {shape}" if re.fullmatch("[A-Z_]{1,40}", shape) else "that begins with no keyword"
+
+
 def split(tokens: Iterable[Token]) -> list[Tokens]:
     """Split the tokens at the commas."""
     parts: list[list[Token]] = [[]]

@@ -1,4 +1,4 @@
-"""Where a server's binlog begins and ends, by GTID or by file and offset, and how long it is kept."""
+"""Where a server's binlog begins and ends, by GTID or by file and offset."""
 
 from typing import Any
 
@@ -9,14 +9,13 @@ from tailrace.stream.positions import Position
 from tailrace_connectors.mysql.client.session import Ignoring, Session
 from tailrace_connectors.mysql.mariadb.gtids import logged
 from tailrace_connectors.mysql.server.gtids import parse_gtids
-from tailrace_connectors.source import BinlogRetention
+from tailrace_connectors.mysql.server.hosting import how_to_keep_binlogs
 
 OFFSETS = "binlog"
 """The origin of all transactions when there are no GTIDs."""
 _OFFSET_BITS = 40
 CANNOT_SEND = 1236
 MODE_REMEDY = "The tables must be re-read once; leave gtid_mode as it is from then on."
-RETENTION_REMEDY = "Keep binlogs for longer than Tailrace may be down: raise binlog_expire_logs_seconds."
 
 
 def offset_number(file: str, offset: int) -> int:
@@ -53,7 +52,7 @@ def locate(session: Session, position: Position) -> tuple[str, int]:
     number = position.next_offset(OFFSETS)
     files = [(file, size) for file, size, *_ in session.rows("SHOW BINARY LOGS")]
     if number < offset_number(files[0][0], 0):
-        raise PositionLost("The server has purged binlog files that were not read yet.", RETENTION_REMEDY)
+        raise PositionLost("The server has purged binlog files that were not read yet.", how_to_keep_binlogs(session))
     for file, size in files:
         offset = number - offset_number(file, 0)
         if 0 <= offset <= size:
@@ -76,11 +75,3 @@ def went_backwards() -> DifferentServer:
         "The tables hold transactions that the server lacks:"
         " it was restored, its binlog was reset, or it took over before it had them."
     )
-
-
-def retention_of(session: Session) -> BinlogRetention:
-    """Return how long the server keeps its binlogs. Not every release has every variable."""
-    found = dict(session.rows("SHOW GLOBAL VARIABLES LIKE '%expire_logs%'"))
-    seconds = float(found.get("binlog_expire_logs_seconds", 0)) or float(found.get("expire_logs_days", 0)) * 86_400
-    purges = seconds and found.get("binlog_expire_logs_auto_purge") != "OFF"
-    return BinlogRetention(seconds if purges else None, session.now())

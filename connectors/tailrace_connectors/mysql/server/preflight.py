@@ -10,6 +10,7 @@ from pymysql.constants import ER
 from tailrace.errors import SourceRefused, TailraceError
 from tailrace_connectors.mysql.client.session import Session, StatementFailed, quoted
 from tailrace_connectors.mysql.server import positions
+from tailrace_connectors.mysql.server.hosting import how_to_log, how_to_set, how_to_unset, service_of
 
 DENIED = (
     ER.DBACCESS_DENIED_ERROR,
@@ -83,17 +84,16 @@ def enter_database(session: Session) -> None:
 
 
 def setting_problems(session: Session, variables: dict[str, str], **also_needed: str) -> Iterator[TailraceError]:
-    lasting = "Put `{0}` in my.cnf, and run: SET GLOBAL {0};" if session.is_mariadb else "Run: SET PERSIST {0};"
     if variables["log_bin"] != "ON":
-        remedy = "Put `log_bin = binlog` in my.cnf, remove any `skip-log-bin`, and restart the server."
-        yield SourceRefused("log_bin is OFF, but must be ON.", remedy)
+        yield SourceRefused("log_bin is OFF, but must be ON.", how_to_log(session))
     if variables["server_id"] == "0":
-        yield SourceRefused("server_id is 0, but must be 1 or more.", lasting.format("server_id = 1"))
+        yield SourceRefused("server_id is 0, but must be 1 or more.", how_to_set(session, "server_id", 1))
     for name, needed in (_NEEDED | also_needed).items():
         if variables[name] != needed:
             yield SourceRefused(
                 f"{name} is {variables[name]}, but must be {needed}.",
-                lasting.format(f"{name} = '{needed}'") + (_FORMAT_NOTE if name == "binlog_format" else ""),
+                how_to_set(session, name, needed)
+                + (_FORMAT_NOTE if name == "binlog_format" and not service_of(session) else ""),
             )
 
 
@@ -122,7 +122,7 @@ def _replication_problems(session: Session, variables: dict[str, str]) -> Iterat
         if variables[name] != "ON" and session.rows(f"SHOW {role} STATUS"):
             yield SourceRefused(
                 f"The server is a replica and {name} is OFF, but must be ON.",
-                f"Put `{name} = ON` in my.cnf and restart the server.",
+                how_to_set(session, name, "ON", needs_restart=True),
             )
 
 
@@ -130,10 +130,10 @@ def filter_problems(session: Session) -> Iterator[TailraceError]:
     database = session.address.database
     _, _, only, ignored = positions.status(session)
     if only and database not in only.split(","):
-        remedy = "Remove binlog_do_db from my.cnf and restart the server."
+        remedy = how_to_unset(session, "binlog_do_db")
         yield SourceRefused(f"binlog_do_db is {only}, but must be empty or include {database}.", remedy)
     elif not only and database in ignored.split(","):
-        remedy = "Remove binlog_ignore_db from my.cnf and restart the server."
+        remedy = how_to_unset(session, "binlog_ignore_db")
         yield SourceRefused(f"binlog_ignore_db is {ignored}, but must not include {database}.", remedy)
 
 

@@ -27,6 +27,7 @@ from tailrace_connectors.mysql.mariadb import gtids as mariadb_gtids
 from tailrace_connectors.mysql.mariadb import server_identity as mariadb
 from tailrace_connectors.mysql.server import commit_visibility, positions
 from tailrace_connectors.mysql.server.gtids import parse_gtids
+from tailrace_connectors.mysql.server.hosting import how_to_keep_binlogs
 
 _DO_NOT_WAIT = 1
 _FIRST_EVENT_AT = 4
@@ -165,7 +166,7 @@ def require_transactions(session: Session, position: Position) -> None:
 
 def require_log_after(session: Session, position: Position) -> None:
     if not position.includes(purged(session)):
-        raise PositionLost("The server has purged transactions that were not read yet.", positions.RETENTION_REMEDY)
+        raise PositionLost("The server has purged transactions that were not read yet.", how_to_keep_binlogs(session))
 
 
 def _may_bring(channel: dict[str, Any], present: Position, position: Position) -> bool:
