@@ -86,7 +86,7 @@ class _Snapshots:
             return
         table, position, high_watermark = opened
         described = self._part_of or table.for_snapshot(known)
-        yield SnapshotStart(described, self._estimates.get(table.name), position=position)
+        yield SnapshotStart(described, self._estimates.get(table.name), position=position, logs_old_rows=True)
         selection = Selection(table, described)
         query = self._select(table, ", ".join(selection.expressions))
         query += " USE INDEX ()" if table.recomputed_columns() else ""

@@ -87,7 +87,9 @@ class ChunkReader:
             described = table.for_snapshot(known)
             if not Keyset.of(self._control(), table, described.key) or self._fits(reading, table, rows):
                 return None
-        return IncrementalStart(described, position, catalog.estimated_rows([table.name]).get(table.name))
+        return IncrementalStart(
+            described, position, catalog.estimated_rows([table.name]).get(table.name), logs_old_rows=True
+        )
 
     def _fits(self, reading: Session, table: Table, rows: int) -> bool:
         """Tell whether the table fits in one chunk. Statistics can be far off, so it counts. A slow count means no."""

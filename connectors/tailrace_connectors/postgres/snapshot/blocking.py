@@ -103,7 +103,8 @@ class _Snapshot:
         if irregular := irregular_array_columns(self._session, rows, lists):
             definition = define(root, [*printed_arrays, *irregular])
         table = source_table(wanted.name, root, definition)
-        yield SnapshotStart(table, root.estimated_rows, position=self._position)
+        is_full = Definition.of(table).full_identity
+        yield SnapshotStart(table, root.estimated_rows, position=self._position, logs_old_rows=is_full)
 
         columns = ", ".join(map(quoted, table.schema.names))
         stream = CopyStream(self._session, f"COPY (SELECT {columns} FROM {rows}) TO STDOUT")

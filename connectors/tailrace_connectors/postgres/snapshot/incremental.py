@@ -89,7 +89,8 @@ class ChunkReader:
         # position is either visible or among the writers.
         offset = max(wal.head(self._session(), self._login, self._names.slot).offset, self._emitted.offset)
         self._early_writers[root.oid] = writers.writers_of(self._session(), [leaf.oid for leaf in root.leaves])
-        return IncrementalStart(described, wal.position(offset), root.estimated_rows)
+        is_full = Definition.of(described).full_identity
+        return IncrementalStart(described, wal.position(offset), root.estimated_rows, logs_old_rows=is_full)
 
     def chunk(self, table: SourceTable, after: str | None, rows: int, connections: int = 1) -> list[ChunkMessage]:
         """Read a chunk whole before returning any of it, so that a slow consumer does not keep the transaction open."""

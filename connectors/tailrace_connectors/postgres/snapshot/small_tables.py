@@ -116,7 +116,8 @@ def _read_group(
         whole = None
         with contextlib.suppress(SourceBusy, StatementFailed, TableNotCapturable):
             if (parts := _copy(session, small, rows)) is not None:
-                start = SnapshotStart(small.table, small.root.estimated_rows, position=position)
+                is_full = Definition.of(small.table).full_identity
+                start = SnapshotStart(small.table, small.root.estimated_rows, position=position, logs_old_rows=is_full)
                 whole = WholeTable(start, parts, SnapshotEnd(small.table.name, position, position))
                 size += whole.size
         if session.is_copying:
