@@ -28,6 +28,8 @@ WINDOW_BLOCKS = 8192
 FILTER_BYTES = Budget(320 * 2**20)
 """That is enough for 268 million rows. A run that gets no filter is read for every key in its range."""
 _FILTER_BITS_PER_KEY = 10
+_FILTER_BYTES_PER_READ = 2048
+"""Reading one block takes about as long as loading this much of a filter."""
 _LINE_WORDS: Final = 8
 """All bits of a key lie in one cache line of the filter."""
 _PROBES: Final = 7
@@ -78,6 +80,7 @@ class Run:
         self.fences = bounds[:-1]
         self._highest = bounds[-1]
         self._filter: Keys | None = None
+        self._misses = 0
 
     def find(self, keys: Keys, alive: Bits, *, are_distinct: bool) -> tuple[Numbers, bool]:
         """Return a live position for each key, or NONE. A key that is asked for twice gets two different positions.
@@ -101,6 +104,7 @@ class Run:
             has_duplicates |= _search(items, alive, wanted, twins, places, int(are_distinct))
             has_place = places != NONE
             found[asked[start:stop][has_place]] = items[places[has_place], -1]
+        self._misses += len(asked) - int(np.count_nonzero(found != NONE))
         return found, has_duplicates
 
     def between(self, low: int, high: int | None) -> Items:
@@ -115,9 +119,10 @@ class Run:
     def _candidates(self, keys: Keys) -> Numbers:
         """Return the numbers of the keys that the run may have."""
         may_have = (keys[:, 0] >= self.fences[0]) & (keys[:, 0] <= self._highest)
-        if self._filter is None and may_have.any():
+        if self._filter is None and (count := np.count_nonzero(may_have)):
             size = sum(span.rows for span in self.spans) * _FILTER_BITS_PER_KEY // 8
-            if FILTER_BYTES.claim(self, size):
+            # Load the filter only once it could have saved as much as that costs. Runs of serial keys seldom miss.
+            if (self._misses + count) * _FILTER_BYTES_PER_READ >= size and FILTER_BYTES.claim(self, size):
                 content = self._file.block(self._file.block_count - 1)
                 self._filter = np.frombuffer(content, np.uint64).reshape(-1, _LINE_WORDS).copy()
         if self._filter is not None:
