@@ -2,13 +2,26 @@
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.scale import commits, defaults, distant_source, migrations, object_storage, sql, thousands_of_tables
+from benchmarks.scale import (
+    cache,
+    commits,
+    defaults,
+    distant_source,
+    large_index,
+    migrations,
+    object_storage,
+    sql,
+    thousands_of_tables,
+)
 from benchmarks.targets import Figure
 
 Suite = Callable[[float], Iterator[Figure]]
 """It is given `--size`, the share of its full numbers of tables, rows and seconds at which to run."""
 
 SUITES: dict[str, Suite] = {
+    "s3-cache": cache.run_downloads,
+    "first-bursts": cache.run_bursts,
+    "large-index": large_index.run,
     "default-column": defaults.run,
     "migrations": migrations.run,
     "s3-busy": commits.busy,

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from testbed.caches import chaos as cache_faults
 from testbed.chaos import chores
 from testbed.chaos.failpoints import kill_at
 from testbed.chaos.fleet import CANNOT_START
@@ -61,6 +62,8 @@ def _perform(rig: ChaosRig, action: Action) -> bool:
         return kill_at(rig, action.target, action.source, action.hit, _PATIENCE_SECONDS)
     if action.kind == "lose answer":
         return _lose_answer(rig, action)
+    if action.kind in cache_faults.FAULTS:
+        return cache_faults.spoil(rig.home / "cache", action.kind, action.seconds)
     if action.kind == SCHEMA_CHANGE:
         chores.change_schema(rig, action.source, action.target)
     elif action.kind in _CHORES:

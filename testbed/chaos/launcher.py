@@ -18,6 +18,7 @@ from tailrace.storage.local import LocalStorage
 from tailrace_pipeline import service
 from tailrace_pipeline.cli import launcher as cli
 from tailrace_pipeline.publish import publisher
+from testbed.caches.chaos import put_keys_on_disk
 from testbed.chaos.sabotage import SABOTAGES
 from testbed.chaos.setup import AUDITOR_SINK
 from testbed.chaos.traps import FULL_DISK, LOST_ANSWER, Traps
@@ -69,6 +70,7 @@ def _run(words: Sequence[str], log: Path, traps: Traps, sabotage: str | None) ->
 
     failpoints.observer = die_if_trapped
     _spoil_writes(traps)
+    put_keys_on_disk()
     _show_bugs()
     _note_milestones(traps)
     _leave_out_auditor()

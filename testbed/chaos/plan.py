@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from testbed.caches import chaos as cache_faults
 from testbed.chaos import chores
 from testbed.chaos.bank import CHANGES
 from testbed.chaos.failpoints import CHORES, failpoints_of
@@ -68,6 +69,7 @@ def _cards(draw: random.Random, setup: Setup) -> Iterator[tuple[str, str]]:
     deck += [("lose answer", "storage"), ("full disk", "")] * 5
     deck += [("slow down", "s3")] * (3 if "s3" in setup.hosts else 0)
     deck += [("lose answer", "catalog")] * (3 if setup.catalog == "postgres" else 0)
+    deck += [(kind, "") for kind in cache_faults.FAULTS] * 2
     deck += [("compact", ""), ("vacuum", "")] * 5 + [("rotate keys", "")] * 3 + [("resync", ""), ("purge", "")]
     while True:
         yield from draw.sample(deck, len(deck))

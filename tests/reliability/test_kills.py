@@ -62,6 +62,12 @@ class TestOneProcess:
                 change_schema(rig, source, kind)
             rig.await_recovery(TIMEOUT)
 
+    @pytest.mark.parametrize("kind", ["damaged cache", "stale cache", "foreign cache"])
+    def test_survives_a_spoilt_cache(self, rig, kind):
+        spoiling = Action(kind, "", "postgres")
+        assert spoiling in perform(rig, [spoiling, Action("kill", "all", "postgres", delay=2)])
+        rig.await_recovery(TIMEOUT)
+
     def test_survives_failing_writes(self, rig):
         perform(rig, [Action("lose answer", "storage", "mysql"), Action("full disk", "", "mysql", delay=0.5)])
         rig.await_recovery(TIMEOUT)
