@@ -2,12 +2,16 @@
 
 import contextlib
 import struct
+from types import SimpleNamespace
 
 import pytest
 
+from tailrace.config.file import load_config
 from tailrace.errors import PositionLost, UnreadableLog
 from tailrace.stream.messages import INSERT
 from tailrace_connectors.mysql.events import bodies
+from tailrace_connectors.source import TlsHistory
+from tailrace_pipeline.monitoring.source_gauges import BINLOG_RETENTION, SourceGauges
 from testbed.product import Product
 from tests.connectors.mysql.proxy import Proxy
 from tests.connectors.mysql.recording import sealed
@@ -193,6 +197,20 @@ def test_check_reports_rds_in_its_own_terms(database, rds, tmp_path):
     assert (code, "RDS deletes each binlog" in text) == (0, True)
     database.execute(HOUSEKEEPING[3])
     assert printed("check")[0] == 0
+
+
+def test_the_metric_shows_what_rds_keeps(database, rds, tmp_path):
+    product = Product(tmp_path, database)
+    config = load_config(product.config)
+    task = SimpleNamespace(name="shop", warehouse=SimpleNamespace(config=config, id=None), tls=TlsHistory())
+    task.producer = SimpleNamespace(sent=None)
+
+    def retention():
+        return [sample.value for sample in SourceGauges(task).from_server() if sample.gauge is BINLOG_RETENTION]
+
+    assert retention() == [0]
+    database.execute(HOUSEKEEPING[3])
+    assert retention() == [24 * 3600]
 
 
 def test_a_purged_binlog_has_the_services_remedy(spare_server):

@@ -23,7 +23,7 @@ _COUNTS = "SHOW GLOBAL STATUS WHERE " + " OR ".join(f"variable_name LIKE 'Com_{v
 
 def statement_counts(session: Session) -> list[tuple[Any, ...]]:
     """Return how many statements of each kind that can change the catalog have begun since the server started."""
-    return session.rows(_COUNTS)
+    return [(name, count) for name, count in session.rows(_COUNTS) if "temporary" not in name]
 
 
 class CatalogCache(Generic[Value]):

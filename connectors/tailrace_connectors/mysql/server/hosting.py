@@ -1,10 +1,9 @@
 """The hosted services. They refuse SET PERSIST and have no my.cnf, and some keep binlogs by rules of their own."""
 
+import contextlib
 from enum import Enum
 
-from pymysql.constants import ER
-
-from tailrace_connectors.mysql.client.session import Ignoring, Session, text_of
+from tailrace_connectors.mysql.client.session import Session, StatementFailed, text_of
 
 KEEP_BINLOGS = "Keep binlogs for longer than Tailrace may be down."
 
@@ -18,10 +17,6 @@ _RDS_OBJECTS = (
     " WHERE routine_schema = 'mysql' AND routine_name = 'rds_show_configuration'"
 )
 _RDS_RETENTION = "binlog retention hours"
-_NOT_AVAILABLE = (
-    *(ER.DBACCESS_DENIED_ERROR, ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.NO_SUCH_TABLE),
-    *(ER.PROCACCESS_DENIED_ERROR, ER.SP_DOES_NOT_EXIST),
-)
 _WEEK_HOURS = 168
 _PARAMETER = '--parameters "ParameterName={name},ParameterValue={value},ApplyMethod=pending-reboot"'
 
@@ -106,7 +101,7 @@ def how_to_keep_binlogs(session: Session) -> str:
 def rds_retention_seconds(session: Session) -> float | None:
     """Return None if the user may not see it. Where it is not set, RDS deletes each binlog as soon as it can."""
     for statement in ("SELECT name, value FROM mysql.rds_configuration", "CALL mysql.rds_show_configuration()"):
-        with Ignoring(*_NOT_AVAILABLE):
+        with contextlib.suppress(StatementFailed):
             hours = {text_of(name): value for name, value, *_ in session.rows(statement)}.get(_RDS_RETENTION)
             return float(hours or 0) * 3600
     return None
