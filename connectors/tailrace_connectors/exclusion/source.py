@@ -3,7 +3,7 @@
 import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Generator, Mapping, Sequence, Set
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
@@ -59,6 +59,16 @@ class ExplainsRereads(Protocol):
         """Say why the last `discover` found that the table needs a re-read. Name columns, and never a value."""
 
 
+class _Discovery(NamedTuple):
+    """What a discovery went by, and its answer. Most discoveries find just what the last one did."""
+
+    known: Mapping[str, SourceTable]
+    asked: Mapping[str, SourceTable]
+    found: Sequence[Found]
+    ancestors: Mapping[str, Sequence[str]]
+    answer: Sequence[Found]
+
+
 class ExcludingSource:
     """Wraps a source. Tables go into it with their hidden columns revealed, and come out of it narrowed by `Rules`."""
 
@@ -72,6 +82,7 @@ class ExcludingSource:
         self._known: dict[str, SourceTable] = {}
         """The stream's tables, as of the last discovery and the log since."""
         self._reader: ExcludingReader | None = None
+        self._last_discovery: _Discovery | None = None
         self._joined_at = Position()
         self._missed_at: dict[str, Position] = {}
         """For each known table that the source lacks, the source's position when that was first seen."""
@@ -100,21 +111,17 @@ class ExcludingSource:
 
     def discover(self, known: Mapping[str, SourceTable]) -> list[Found]:
         """Describe the tables. One may come twice: as a SchemaChange that hides newly listed columns, then as found."""
-        found = self._source.discover({name: revealed(table) for name, table in known.items()})
-        self._known.clear()
-        self._known.update(known)
-        # `check` starts no stream, and knows no tables.
-        if self._only_stored is None and not known and self._rules.lists.by_section:
-            self._only_stored = self._stored()
-        if self._only_stored:
-            self._only_stored = {name: table for name, table in self._only_stored.items() if name not in known}
-        if isinstance(self._source, Inheriting):
-            self._rules.lists.ancestors = self._source.ancestors
-        present = {_name_of(item): None if isinstance(item, Blocked) else _table_of(item) for item in found}
-        unexplained = self._unexplained(found)
-        self._rules.guard.observe(self._earlier(), present | dict.fromkeys(unexplained))
-        ready = [item for item in found if not self._awaits_log(item, unexplained)]
-        return [*(step for item in ready for step in self._steps(item)), *self._rules.guard.unmatched(known)]
+        last = self._last_discovery if self._last_discovery and self._last_discovery.known == known else None
+        asked = last.asked if last else {name: revealed(table) for name, table in known.items()}
+        found = list(self._source.discover(asked))
+        ancestors = self._source.ancestors if isinstance(self._source, Inheriting) else {}
+        # While a table is missing, the answer also depends on how far the log has been read.
+        if last and (found, ancestors, known) == (last.found, last.ancestors, self._known) and not self._missed_at:
+            return list(last.answer)
+        self._rules.lists.ancestors = ancestors
+        answer = self._narrowed(found, known)
+        self._last_discovery = _Discovery(dict(known), asked, found, ancestors, answer)
+        return list(answer)
 
     def reread_cause(self, table: str) -> str | None:
         return self._source.reread_cause(table) if isinstance(self._source, ExplainsRereads) else None
@@ -214,6 +221,20 @@ class ExcludingSource:
     def close(self) -> None:
         self._source.close()
 
+    def _narrowed(self, found: Sequence[Found], known: Mapping[str, SourceTable]) -> list[Found]:
+        self._known.clear()
+        self._known.update(known)
+        # `check` starts no stream, and knows no tables.
+        if self._only_stored is None and not known and self._rules.lists.by_section:
+            self._only_stored = self._stored()
+        if self._only_stored:
+            self._only_stored = {name: table for name, table in self._only_stored.items() if name not in known}
+        present = {_name_of(item): None if isinstance(item, Blocked) else _table_of(item) for item in found}
+        unexplained = self._unexplained(found)
+        self._rules.guard.observe(self._earlier(), present | dict.fromkeys(unexplained))
+        ready = [item for item in found if not self._awaits_log(item, unexplained)]
+        return [*(step for item in ready for step in self._steps(item)), *self._rules.guard.unmatched(known)]
+
     def _earlier(self) -> Mapping[str, SourceTable]:
         return ChainMap(self._known, self._only_stored) if self._only_stored else self._known
 
@@ -221,6 +242,7 @@ class ExcludingSource:
         self._joined_at = position
         self._reader = None
         self._missed_at = {}
+        self._last_discovery = None
 
     def _unexplained(self, found: Sequence[Found]) -> list[str]:
         """Return the known tables that the source lacks, for as long as the log may yet show that they were renamed."""

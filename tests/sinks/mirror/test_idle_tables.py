@@ -20,6 +20,9 @@ from tailrace.stream.messages import (
     WholeTable,
 )
 from tailrace.warehouse.signals import Signals
+from tailrace_connectors.exclusion.exemptions import Exemptions
+from tailrace_connectors.exclusion.rules import Rules
+from tailrace_connectors.exclusion.source import ExcludingSource
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.scheduler import Scheduler
 from tailrace_pipeline.capture.schema_discovery import SchemaDiscovery
@@ -104,7 +107,8 @@ def test_a_poll_a_step_and_a_discovery(rigs):
     counts = []
     for rig in rigs:
         config = rig.warehouse.config.sources["shop"]
-        stream = StreamEmitter(rig, rig, CancelScope(), lambda _: None)
+        source = ExcludingSource(rig, Rules("shop", config, Exemptions(None, "shop", records=False)), dict)
+        stream = StreamEmitter(source, rig, CancelScope(), lambda _: None)
         discovery = SchemaDiscovery(stream, config)
         signals = Signals(rig.warehouse, "shop")
         scheduler = Scheduler(stream, discovery, config, rig.progress, signals, RunMode.CONTINUOUS)
