@@ -9,7 +9,15 @@ from operator import or_
 from typing import TYPE_CHECKING
 
 from tailrace.errors import SourceUnreachable, TailraceError
-from tailrace.stream.messages import Blocked, ChunkMessage, IncrementalStart, SnapshotMessage, SourceTable, StreamStart
+from tailrace.stream.messages import (
+    Blocked,
+    ChunkMessage,
+    IncrementalStart,
+    SnapshotMessage,
+    SourceTable,
+    StreamStart,
+    WholeTable,
+)
 from tailrace.stream.positions import Position
 from tailrace_connectors.mysql.binlog.restores import RestoreWatch, marked_if_restoring, require_restore_ended
 from tailrace_connectors.mysql.client.session import Session
@@ -22,7 +30,7 @@ from tailrace_connectors.mysql.server import load, positions, preflight, server_
 from tailrace_connectors.mysql.server.retention import retention_of
 from tailrace_connectors.mysql.server.server_identity import Identity
 from tailrace_connectors.passwords import separate_password
-from tailrace_connectors.source import BinlogRetention, LogReader, SourceSettings
+from tailrace_connectors.source import BinlogRetention, LogReader, PassedOver, SourceSettings
 
 if TYPE_CHECKING:
     from tailrace_connectors.mysql.ddl.catalog_snapshot import CatalogSnapshot
@@ -129,6 +137,22 @@ class MySQLSource:
 
     def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
         yield from self._chunks().chunk(table, after, rows)
+
+    def split_chunk(
+        self, table: SourceTable, after: str | None, rows: int, connections: int
+    ) -> Generator[ChunkMessage]:
+        yield from self._chunks().chunk(table, after, rows, connections)
+
+    def small_tables(
+        self, tables: Sequence[SourceTable], rows: int, connections: int
+    ) -> Generator[WholeTable | PassedOver]:
+        from tailrace_connectors.mysql.snapshot.small_tables import read_small_tables
+
+        return read_small_tables(self._connect, tables, rows, connections, self._before_snapshot)
+
+    def release_connections(self) -> None:
+        if self._chunk_reader:
+            self._chunk_reader.readers.close()
 
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from pymysql.constants import ER
 
@@ -20,6 +21,11 @@ from tailrace_connectors.mysql.server.preflight import DENIED, allowed, enter_da
 
 EXCLUDE = "add the table to the source's `exclude`"
 _ENGINES_WITHOUT_OWN_ROWS = ("BLACKHOLE", "FEDERATED", "MRG_MYISAM", "CONNECT", "OQGRAPH", "SPHINX", "SPIDER")
+
+
+class Size(NamedTuple):
+    rows: int | None
+    stored_bytes: int
 
 
 class SourceCatalog:
@@ -133,9 +139,13 @@ class SourceCatalog:
                 if name in tables:
                     tables[name].partitions = partitions
 
-    def estimated_rows(self, names: list[str]) -> dict[str, int | None]:
-        where = self._where(self._database, names)
-        return dict(self._session.rows(f"SELECT table_name, table_rows FROM information_schema.tables {where}"))
+    def sizes(self, names: list[str]) -> dict[str, Size]:
+        """Return the engine's estimates. MySQL would otherwise give those that it cached up to a day ago."""
+        if not self._session.is_mariadb:
+            self._session.rows("SET information_schema_stats_expiry = 0")
+        query = "SELECT table_name, table_rows, IFNULL(data_length, 0) FROM information_schema.tables"
+        found = self._session.rows(f"{query} {self._where(self._database, names)}")
+        return {name: Size(*size) for name, *size in found}
 
     def fault(self, table: Table) -> Blocked | None:
         """Return why the table cannot be mirrored, as far as the catalog itself shows it."""

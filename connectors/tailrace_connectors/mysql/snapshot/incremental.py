@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from tailrace.stream.messages import Blocked, ChunkEnd, ChunkMessage, IncrementalStart, SnapshotRows, SourceTable
+from tailrace.stream.messages import Blocked, ChunkEnd, ChunkMessage, IncrementalStart, SourceTable
 from tailrace_connectors.mysql.client.session import YEAR_SECONDS, Ignoring, Session, StatementFailed, quoted
 from tailrace_connectors.mysql.client.wire import DECODING_ERRORS
-from tailrace_connectors.mysql.rows.resultset import stream_cells
 from tailrace_connectors.mysql.schema.catalog import SourceCatalog
 from tailrace_connectors.mysql.schema.table import Table
 from tailrace_connectors.mysql.server import commit_visibility, positions
@@ -28,7 +27,9 @@ from tailrace_connectors.mysql.snapshot.locking import (
     refusal,
     retry_on_lock_timeout,
 )
+from tailrace_connectors.mysql.snapshot.ranges import RangeReader
 from tailrace_connectors.mysql.snapshot.selection import Selection
+from tailrace_connectors.readers import Readers, range_limits
 from tailrace_connectors.source import CHUNK_BYTES
 
 SILENCE_SECONDS = 120
@@ -38,10 +39,11 @@ _QUIET_TIMEOUT = 0.25
 _MYSQL_PROBE = "SELECT /*+ MAX_EXECUTION_TIME(5000) */"
 _MARIADB_PROBE = "SET STATEMENT max_statement_time = 5 FOR SELECT"
 _PROBE_TIMED_OUT = (3024, 1969)
-_FILL = 0.8
-"""A chunk aims at this share of CHUNK_BYTES, so that slightly wider rows than the last do not cut it off."""
 # A cursor can hold any date that a table can, and an invisible index still keeps its order.
-_SETTINGS = f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}, sql_mode = 'ALLOW_INVALID_DATES', "
+_SETTINGS = (
+    f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}, net_write_timeout = {ABANDONED_SECONDS},"
+    " sql_mode = 'ALLOW_INVALID_DATES', "
+)
 _MYSQL_SETTINGS = "range_optimizer_max_mem_size = 0, optimizer_switch = 'default,use_invisible_indexes=on'"
 _MARIADB_SETTINGS = "optimizer_switch = 'default', in_predicate_conversion_threshold = 0"
 
@@ -51,6 +53,7 @@ class ChunkReader:
         self._connect = connect
         self._control = control
         self._reading: Session | None = None
+        self.readers = Readers(self._connect_reader, lambda session: session.is_open)
         self._row_bytes: dict[str, float] = {}
         """By table, the mean size of a row in its last chunk."""
 
@@ -63,14 +66,15 @@ class ChunkReader:
         except StatementFailed as error:
             return refusal(self._catalog(), known.name, error)
 
-    def chunk(self, known: SourceTable, after: str | None, rows: int) -> list[ChunkMessage]:
+    def chunk(self, known: SourceTable, after: str | None, rows: int, connections: int = 1) -> list[ChunkMessage]:
         """Read a chunk whole before returning any of it, so that a slow consumer does not keep the transaction open."""
         try:
-            return self._chunk(known, after, rows) if self._log_is_visible(known.name) else []
+            return self._chunk(known, after, rows, connections) if self._log_is_visible(known.name) else []
         except StatementFailed as error:
             return [] if error.code in WORTH_RETRYING else [refusal(self._catalog(), known.name, error)]
 
     def close(self) -> None:
+        self.readers.close()
         if self._reading:
             self._reading.close()
 
@@ -87,9 +91,8 @@ class ChunkReader:
             described = table.for_snapshot(known)
             if not Keyset.of(self._control(), table, described.key) or self._fits(reading, table, rows):
                 return None
-        return IncrementalStart(
-            described, position, catalog.estimated_rows([table.name]).get(table.name), logs_old_rows=True
-        )
+        size = catalog.sizes([table.name]).get(table.name)
+        return IncrementalStart(described, position, size.rows if size else None, logs_old_rows=True)
 
     def _fits(self, reading: Session, table: Table, rows: int) -> bool:
         """Tell whether the table fits in one chunk. Statistics can be far off, so it counts. A slow count means no."""
@@ -116,7 +119,9 @@ class ChunkReader:
             reading.rows("UNLOCK TABLES")
         return True
 
-    def _chunk(self, known: SourceTable, after: str | None, rows: int) -> list[ChunkMessage]:
+    def _chunk(self, known: SourceTable, after: str | None, rows: int, connections: int) -> list[ChunkMessage]:
+        others = self.readers.take(connections - 1)
+        limits = range_limits(rows, CHUNK_BYTES, self._row_bytes.get(known.name), len(others) + 1)
         with self._holding(known.name) as reading:
             catalog = self._catalog()
             found = catalog.table(known.name)
@@ -125,41 +130,22 @@ class ChunkReader:
             if not (keyset := Keyset.of(self._control(), found, known.key)):
                 reason = "The table's key or engine changed during its snapshot, so that it cannot be read in chunks."
                 return [Blocked(known.name, reason, "Run `tailrace resync` for it, which reads it whole.")]
+            reader = RangeReader(Selection(found, known), keyset, *limits, SILENCE_SECONDS)
             try:
-                parts, cursor = self._read(reading, found, known, keyset, after, rows)
+                parts, cursor = reader.read(reading, others, after)
             except DECODING_ERRORS:
                 raise reading.lost(f"the rows of {known.name} arrived damaged") from None
+        if parts:
+            self._row_bytes[known.name] = sum(it.rows.nbytes for it in parts) / sum(len(it.rows) for it in parts)
         high_watermark = commit_visibility.high_watermark(self._control(), COMMIT_WAIT_SECONDS)
         return [*parts, ChunkEnd(known.name, cursor, high_watermark)]
-
-    def _read(
-        self, reading: Session, table: Table, known: SourceTable, keyset: Keyset, after: str | None, rows: int
-    ) -> tuple[list[SnapshotRows], str | None]:
-        selection = Selection(table, known)
-        selected = [*selection.expressions, *(each for each in keyset.selected if each not in selection.expressions)]
-        key_at = [selected.index(expression) for expression in keyset.selected]
-        limit = max(1, min(rows, int(_FILL * CHUNK_BYTES / self._row_bytes.get(table.name, 1))))
-        parts = []
-        count = 0
-        size = 0
-        cursor = None
-        for cells in stream_cells(reading, keyset.query(selected, after, limit), len(selected), SILENCE_SECONDS):
-            parts.append(selection.rows(cells))
-            count = count + cells.rows
-            size = size + parts[-1].rows.nbytes
-            cursor = keyset.cursor([cells.binary(column)[-1].as_py() for column in key_at])
-            self._row_bytes[table.name] = size / count
-            if size >= CHUNK_BYTES and count < limit:
-                reading.close()  # Hanging up is the only way to stop an answer.
-                return parts, cursor
-        return parts, cursor if count == limit else None
 
     @contextlib.contextmanager
     def _holding(self, name: str) -> Iterator[Session]:
         """Open a transaction that keeps DDL from the table. Its read view is taken by its first real read."""
         reading = self._session()
         try:
-            reading.rows(f"SET wait_timeout = {ABANDONED_SECONDS}, net_write_timeout = {ABANDONED_SECONDS}")
+            reading.rows(f"SET wait_timeout = {ABANDONED_SECONDS}")
             reading.rows("START TRANSACTION READ ONLY")
             reading.rows(f"SELECT 1 FROM {reading.quoted_table(name)} LIMIT 0")
             yield reading
@@ -173,9 +159,13 @@ class ChunkReader:
 
     def _session(self) -> Session:
         if not (self._reading and self._reading.is_open):
-            self._reading = self._connect()
-            self._reading.rows(_SETTINGS + (_MARIADB_SETTINGS if self._reading.is_mariadb else _MYSQL_SETTINGS))
+            self._reading = self._connect_reader()
         return self._reading
+
+    def _connect_reader(self) -> Session:
+        session = self._connect()
+        session.rows(_SETTINGS + (_MARIADB_SETTINGS if session.is_mariadb else _MYSQL_SETTINGS))
+        return session
 
     def _catalog(self) -> SourceCatalog:
         return SourceCatalog(self._control())

@@ -63,13 +63,14 @@ class _Part:
     def at(self, value: bytes) -> str:
         return f"{quoted(self.column.name)} = {self._literal(value)}"
 
-    def beyond(self, value: bytes) -> str | None:
-        """Return the condition for the values after this one, or None if none can follow."""
+    def beyond(self, value: bytes, *, backwards: bool = False) -> str | None:
+        """Return the condition for the values after this one, or before it. Return None if there can be none."""
+        descending = self.descending != backwards
         name = quoted(self.column.name)
         if self.kind != "enum":
-            return f"{name} {'<' if self.descending else '>'} {self._literal(value)}"
+            return f"{name} {'<' if descending else '>'} {self._literal(value)}"
         # The optimizer makes ranges of an ENUM only from equalities.
-        numbers = range(int(value)) if self.descending else range(int(value) + 1, self._labels + 1)
+        numbers = range(int(value)) if descending else range(int(value) + 1, self._labels + 1)
         return f"{name} IN ({', '.join(map(str, numbers))})" if numbers else None
 
     @property
@@ -125,20 +126,28 @@ class Keyset:
     def cursor(self, values: Sequence[bytes]) -> str:
         return " ".join([self._ordering, *(value.hex() for value in values)])
 
-    def query(self, selected: Sequence[str], after: str | None, limit: int) -> str:
-        """Select the rows after a cursor. If the index was put in another order since, the rows start over."""
+    def query(self, selected: Sequence[str], after: str | None, limit: int, until: str | None = None) -> str:
+        """Select the rows after a cursor, up to and including the row of the cursor `until`.
+
+        If the index was put in another order since `after` was made, the rows start over.
+        """
         ordering, *values = (after or "").split(" ")
-        where = ""
+        conditions = []
         ordered = self.parts
         if ordering == self._ordering:
             ranges = self._ranges(list(map(bytes.fromhex, values)))
             # A leading ENUM at its last label is constant. The server would not notice that, and would sort.
-            where = f"WHERE {' OR '.join(ranges.values()) or 'FALSE'}"
+            conditions.append(" OR ".join(ranges.values()) or "FALSE")
             ordered = self.parts[min(ranges, default=0) :]
+        if until:
+            last = list(map(bytes.fromhex, until.split(" ")[1:]))
+            at_last = " AND ".join(part.at(value) for part, value in zip(self.parts, last, strict=True))
+            conditions.append(" OR ".join([*self._ranges(last, backwards=True).values(), at_last]))
+        where = f"WHERE ({') AND ('.join(conditions)})" if conditions else ""
         order = ", ".join(quoted(part.column.name) + " DESC" * part.descending for part in ordered)
         return f"SELECT {', '.join(selected)} FROM {self.source} {where} ORDER BY {order} LIMIT {limit}"
 
-    def _ranges(self, values: Sequence[bytes]) -> dict[int, str]:
+    def _ranges(self, values: Sequence[bytes], *, backwards: bool = False) -> dict[int, str]:
         """Return a condition for each key part: that it is the first to differ.
 
         `(a, b) > (x, y)` gives no index range.
@@ -146,7 +155,7 @@ class Keyset:
         equal: list[str] = []
         ranges = {}
         for number, (part, value) in enumerate(zip(self.parts, values, strict=True)):
-            if beyond := part.beyond(value):
+            if beyond := part.beyond(value, backwards=backwards):
                 ranges[number] = " AND ".join([*equal, beyond])
             equal.append(part.at(value))
         return ranges
