@@ -64,6 +64,7 @@ def test_what_is_not_needed_may_be_revoked(database, account, mirrors):
         mirror.sync()
     mirror.assert_equal()
     assert not mirror.source.retention().is_lost
+    assert mirror.source.is_busy(0)
 
 
 @pytest.mark.parametrize(

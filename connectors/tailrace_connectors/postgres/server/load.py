@@ -1,8 +1,9 @@
-"""Whether the server has other work than ours. Any role can see this."""
+"""Whether the server has other work than ours. Any role can see this, unless that was revoked."""
 
 from typing import Final
 
 from tailrace_connectors.polling import polls
+from tailrace_connectors.postgres.client.failures import StatementFailed
 from tailrace_connectors.postgres.client.session import Session
 
 # Other roles' states are hidden, but not their snapshots, and a running statement has one. Autovacuum has no role, and
@@ -16,4 +17,7 @@ LIMIT 1
 
 
 def is_busy(session: Session, seconds: float) -> bool:
-    return any(session.rows(_OTHERS_AT_WORK) for _ in polls(seconds))
+    try:
+        return any(session.rows(_OTHERS_AT_WORK) for _ in polls(seconds))
+    except StatementFailed:
+        return True  # An administrator has hidden the sessions, so the server is spared just in case.
