@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from operator import or_
@@ -21,12 +21,12 @@ from tailrace.stream.messages import (
 from tailrace.stream.positions import Position
 from tailrace_connectors.mysql.binlog.restores import RestoreWatch, marked_if_restoring, require_restore_ended
 from tailrace_connectors.mysql.client.session import Session
-from tailrace_connectors.mysql.client.url import Address, parse_url
+from tailrace_connectors.mysql.client.url import Address, parse_hosts
 from tailrace_connectors.mysql.mariadb import preflight as mariadb_preflight
 from tailrace_connectors.mysql.schema.catalog import open_memory_tables
 from tailrace_connectors.mysql.schema.catalog_cache import CatalogCache
 from tailrace_connectors.mysql.schema.discovery import Discovery
-from tailrace_connectors.mysql.server import load, positions, preflight, server_identity
+from tailrace_connectors.mysql.server import hosts, load, positions, preflight, server_identity
 from tailrace_connectors.mysql.server.retention import retention_of
 from tailrace_connectors.mysql.server.server_identity import Identity
 from tailrace_connectors.passwords import separate_password
@@ -51,6 +51,7 @@ class MySQLSource:
         self._settings = settings
         self._session: Session | None = None
         self._chunk_reader: ChunkReader | None = None
+        self._address: Address | None = None
         self._reached: Identity | None = None
         """The one server of this attempt."""
         self._attempt_is_over = False
@@ -63,8 +64,7 @@ class MySQLSource:
     def check(self) -> list[TailraceError]:
         try:
             self._begin_attempt()
-            with self._reach()[0] as session:
-                return mariadb_preflight.problems(session) if session.is_mariadb else preflight.problems(session)
+            return self._problems()
         except TailraceError as error:
             return [error]
 
@@ -80,27 +80,8 @@ class MySQLSource:
     def verify_stream(self, identity: str, position: Position) -> None:
         """Run the failover checks, in the order that `server_identity` explains."""
         stream = Identity.from_json(identity)
-        found = self._reconnect()
-        session = self._control()
-        self._had_stream = True
-        server_identity.require_kinship(session, stream, found, position)
-        if session.is_mariadb:
-            server_identity.require_same_address(self._connect, stream, found)
-        if stream.gtids and found.gtids:
-            server_identity.require_transactions(session, position)
-        is_first_server = found.server_uuid == stream.server_uuid
-        if is_first_server and stream.first_file_time and server_identity.was_reset(session, self._connect, stream):
-            raise server_identity.reset_failure(session, stream, position)
-        if found.gtids != stream.gtids:
-            raise positions.mode_changed(gtids=found.gtids)
-        if stream.gtids:
-            server_identity.require_log_after(session, position)
-        else:
-            positions.locate(session, position)
-        if is_first_server:
-            require_restore_ended(session, self._settings.selects, stream)
-        self._watch_for_restores(stream)
-        open_memory_tables(session, self._settings.selects)
+        self._begin_attempt()
+        self._pick_host(lambda: self._verify(stream, position))
 
     def head(self) -> Position:
         return positions.head(self._control())
@@ -202,6 +183,29 @@ class MySQLSource:
             logger.warning("%s: %s %s", self._settings.name, problem.cause, problem.remedy)
         self._has_looked_at_retention = True
 
+    def _verify(self, stream: Identity, position: Position) -> None:
+        found = self._reconnect()
+        session = self._control()
+        self._had_stream = True
+        server_identity.require_kinship(session, stream, found, position)
+        if session.is_mariadb and stream.address not in map(str, self._hosts):
+            server_identity.require_same_address(self._connect, stream, found)
+        if stream.gtids and found.gtids:
+            server_identity.require_transactions(session, position)
+        is_first_server = found.server_uuid == stream.server_uuid
+        if is_first_server and stream.first_file_time and server_identity.was_reset(session, self._connect, stream):
+            raise server_identity.reset_failure(session, stream, position)
+        if found.gtids != stream.gtids:
+            raise positions.mode_changed(gtids=found.gtids)
+        if stream.gtids:
+            server_identity.require_log_after(session, position)
+        else:
+            positions.locate(session, position)
+        if is_first_server:
+            require_restore_ended(session, self._settings.selects, stream)
+        self._watch_for_restores(stream)
+        open_memory_tables(session, self._settings.selects)
+
     def _has_gtid_purged(self) -> bool:
         return self._control().has_gtids and not self._control().is_mariadb
 
@@ -228,8 +232,27 @@ class MySQLSource:
             self._chunk_reader = None
 
     @cached_property
-    def _address(self) -> Address:
-        return parse_url(self._settings.url, separate_password(self._settings.section))
+    def _hosts(self) -> list[Address]:
+        return parse_hosts(self._settings.url, separate_password(self._settings.section))
+
+    def _pick_host(self, verify: Callable[[], None] = lambda: None) -> None:
+        """Give the attempt the first host that has no problem, and that passes `verify`."""
+
+        def attempt(address: Address) -> None:
+            if address is not self._address:
+                self._hang_up()
+                self._reached = None
+                self._address = address
+                if len(self._hosts) > 1 and (problems := self._problems()):
+                    self._address = None
+                    raise problems[0]
+            verify()
+
+        hosts.first_fit(self._hosts, self._settings.tls, attempt)
+
+    def _problems(self) -> list[TailraceError]:
+        with self._reach()[0] as session:
+            return mariadb_preflight.problems(session) if session.is_mariadb else preflight.problems(session)
 
     @cached_property
     def _charsets(self) -> "Charsets":
@@ -254,6 +277,7 @@ class MySQLSource:
     def _begin_attempt(self) -> None:
         if self._attempt_is_over:
             self._hang_up()
+            self._address = None
             self._reached = None
             self._attempt_is_over = False
 
@@ -278,6 +302,9 @@ class MySQLSource:
 
     def _reach(self) -> tuple[Session, Identity]:
         """Connect, and check that it is the attempt's server, as a name or a proxy can lead elsewhere at any time."""
+        if self._address is None:
+            self._pick_host()
+        assert self._address
         session = Session(self._address, self._settings.tls)
         try:
             found = Identity.of(session)

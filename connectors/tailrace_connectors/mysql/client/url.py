@@ -1,5 +1,6 @@
 """A source's url: where the server is, who logs in, and how far its certificate is checked."""
 
+import re
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,6 +32,13 @@ class Address:
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_hosts(url: str, separate: Password | None = None) -> list[Address]:
+    """Return an address for each of the url's hosts, between which there are commas."""
+    parts = re.fullmatch(r"([^/]*//(?:[^/?#]*@)?)([^/?#@]*)([^@]*)", url, re.DOTALL)
+    urls = [parts[1] + host + parts[3] for host in parts[2].split(",")] if parts else [url]
+    return [parse_url(each, separate) for each in urls]
 
 
 def parse_url(url: str, separate: Password | None = None) -> Address:

@@ -120,7 +120,8 @@ def require_same_address(connect: Callable[[], Session], stream: Identity, found
     ):
         raise DifferentServer(
             f"The tables follow MariaDB at {stream.address}, and nothing shows that {found.address} has the same"
-            " history. A failover of MariaDB is followed only if the url's host and port stay the same."
+            " history. A failover of MariaDB is followed only if the url's host and port stay the same,"
+            " or the url lists both hosts."
         )
 
 
@@ -167,6 +168,10 @@ def require_transactions(session: Session, position: Position) -> None:
 def require_log_after(session: Session, position: Position) -> None:
     if not position.includes(purged(session)):
         raise PositionLost("The server has purged transactions that were not read yet.", how_to_keep_binlogs(session))
+
+
+def is_replicating(session: Session) -> bool:
+    return any(it["Replica_SQL_Running"] == "Yes" and it["Replica_IO_Running"] != "No" for it in _channels(session))
 
 
 def _may_bring(channel: dict[str, Any], present: Position, position: Position) -> bool:
