@@ -72,7 +72,8 @@ class Session:
         try:
             self.login = login
             """From the end of this method on, it leads only to this session's server."""
-            server = Server(*self.rows(f"{_PIN}; {_SERVER}")[0])
+            self.rows(_PIN)  # Before 14.2, a replication connection takes only one statement at a time.
+            server = Server(*self.rows(_SERVER)[0])
             if login.server not in (None, server):
                 raise server_changed(login.address, "has restarted, has been promoted or is now another server")
         except BaseException:
