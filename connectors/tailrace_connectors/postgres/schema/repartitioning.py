@@ -51,6 +51,8 @@ class Repartitioning:
         }
         # What has happened to every partition is better met by a re-read, which can go in chunks.
         is_whole = not followed and any(leaf.oid not in self._unread for _, leaf, _ in stayed)
+        # Only a re-read waits for the transactions that may still bring rows under an earlier row filter.
+        is_whole |= not root.is_own_publication and any(then.membership != leaf.membership for then, leaf, _ in stayed)
         applies = root.kind == "p" and earlier.oid == now.oid and not is_whole
         self._came = {leaf.oid for leaf in now.leaves} - followed if applies else set()
         self._gone = before.keys() - followed if applies else set()

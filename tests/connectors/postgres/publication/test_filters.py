@@ -44,7 +44,7 @@ def assert_holds(rows, database, selection):
     assert_equals_source(rows, database, "expected")
 
 
-@pytest.mark.sample(*(f"{case}-postgres" for case in CASES))
+@pytest.mark.sample("table-postgres", "schema overrides-postgres", "root-postgres", "partitions-postgres")
 @pytest.mark.parametrize("database", ALL_VERSIONS, indirect=True)
 @pytest.mark.parametrize(("published", "selection"), CASES.values(), ids=CASES)
 def test_the_log_and_both_kinds_of_snapshot_agree(database, follower, published, selection):
@@ -85,22 +85,30 @@ def test_a_row_that_moves_into_the_filter_gets_its_unchanged_large_value(databas
     assert mirror.snapshots["t"] == (1 if identity == "FULL" else 2)
 
 
-def test_a_transaction_from_before_a_change_of_the_filter_adds_no_row(database, follower, tmp_path, monkeypatch):
+@pytest.mark.sample("partition")
+@pytest.mark.parametrize(
+    ("name", "published", "selection"),
+    [("t", f"t {EVEN}, parted", EVEN), ("parted", f"t, parted, high {EVEN}", "WHERE id < 10 OR id % 2 = 0")],
+    ids=["table", "partition"],
+)
+def test_a_transaction_from_before_a_change_of_the_filter_adds_no_row(
+    database, follower, tmp_path, monkeypatch, name, published, selection
+):
     monkeypatch.setattr(earlier_writers, "WAIT_SECONDS", 0.1)
-    database.execute(TABLES, "CREATE PUBLICATION theirs FOR TABLE t")
+    database.execute(TABLES, "CREATE PUBLICATION theirs FOR TABLE t, parted")
     product = Product(tmp_path, url=follower.url, source_options='publication = "theirs"\nsnapshot_chunk_rows = 4')
     sync(product)
     with database.connect() as writer:
-        writer.execute("BEGIN; INSERT INTO t VALUES (101)")
-        database.execute(f"ALTER PUBLICATION theirs SET TABLE t {EVEN}")
-        commit = threading.Timer(8, writer.commit)
+        writer.execute(f"BEGIN; INSERT INTO {name} VALUES (101)")
+        database.execute(f"ALTER PUBLICATION theirs SET TABLE {published}")
+        commit = threading.Timer(8, writer.commit)  # For a snapshot that has begun, and waits for the writer.
         commit.start()
         with contextlib.suppress(AssertionError):  # It fails if the table is blocked meanwhile.
             sync(product)
         commit.cancel()
         writer.commit()
     sync(product)
-    assert_holds(product.table("t"), database, f"* FROM t {EVEN}")
+    assert_holds(product.table(name), database, f"* FROM {name} {selection}")
 
 
 def test_changes_to_unlisted_columns_cost_nothing(database, follower):

@@ -180,6 +180,7 @@ def test_a_table_without_an_identity_or_a_grant_is_blocked_alone(database, follo
     mirror.assert_equal()
 
 
+@pytest.mark.sample("truncate")
 @pytest.mark.parametrize("operation", ["insert", "update", "delete", "truncate"])
 def test_a_publication_that_leaves_out_an_operation_is_refused(database, follower, operation):
     mirror = synced(database, follower, ALL)
