@@ -23,7 +23,7 @@ from testbed.relays.warehouse import S3Product
 from testbed.servers import eventually, free_port
 
 _ROWS = 1000
-_WARM_UP_SECONDS = 20
+_WARM_UP_SECONDS = 30
 _BUSY_SECONDS = 180
 """Long enough for each table's checkpoints and compactions to count."""
 _IDLE_SECONDS = 600

@@ -16,6 +16,7 @@ from tailrace.delta.log.log import Commit, Log
 from tailrace.delta.log.retention import first_in_feed
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
+from tailrace.errors import NotFound
 
 NamedStart = Literal["earliest", "snapshot", "latest"]
 _GAP_CHECK_SECONDS = 60.0
@@ -134,11 +135,16 @@ class FeedCursor:
         return step
 
     def _before(self) -> Snapshot:
-        return self._previous or _without_files(self._table.log.snapshot(self._version_before()))
-
-    def _version_before(self) -> int:
         """Return the previous version, or this one if it is the first that the log still has."""
-        return self.version - (self.version != self._table.log.versions().start)
+        if self._previous:
+            return self._previous
+        log = self._table.log
+        try:
+            return _without_files(log.snapshot(max(self.version - 1, 0)))
+        except NotFound:
+            if self.version != log.versions().start:
+                raise
+        return _without_files(log.snapshot(self.version))
 
     def _commit_unless_to_come(self) -> Commit | None:
         """Check now and then whether the log has later commits. A lost commit must be an error, not an endless wait."""
