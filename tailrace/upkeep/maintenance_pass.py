@@ -98,7 +98,8 @@ class MaintenancePass:
         # The writer beside the pass compacts its tables, but does not come back to one that has gone idle.
         if self._beside_writers and entry.kind == TableKind.BINLOG and now < (last.ran_at or 0) + ERASURE_SECONDS:
             return False
-        if entry.id in self._current:
+        # A `sync` can afford to look for another engine's commit to a managed table, which leaves no notice.
+        if entry.id in self._current and (self._beside_writers or entry.kind == TableKind.BINLOG):
             return self._current[entry.id].version != last.version
         return self._warehouse.open_table(entry).log.folder.has(commit_name(last.version + 1))
 

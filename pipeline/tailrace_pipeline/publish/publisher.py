@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from tailrace.base.cancellation import CancelScope
+from tailrace.catalog.catalog import TableKind
 from tailrace.catalog.pauses import PauseKind
 from tailrace.catalog.sink_progress import SinkProgress
 from tailrace.config.file import Config
@@ -90,7 +91,8 @@ def _goals(warehouse: Warehouse, name: str) -> tuple[dict[str, int], list[Tailra
     goals = {}
     errors = []
     assignments = Subscription(warehouse, name).assignments(SinkProgress(warehouse.catalog, name).read().positions)
-    notices = warehouse.notices.current(assignment.entry for assignment in assignments)
+    # Another engine may have committed to a managed table, which leaves no notice.
+    notices = warehouse.notices.current(it.entry for it in assignments if it.entry.kind == TableKind.BINLOG)
     for assignment in assignments:
         entry = assignment.entry
         try:

@@ -15,14 +15,16 @@ from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import CommitConflict
 from tailrace.ownership.generation import GenerationRecord, StreamGeneration
-from tailrace.storage import s3
+from tailrace.storage import clouds
 from tailrace.stream.lifecycle import State
 from tailrace.stream.messages import DELETE, INSERT, UPDATE, UPDATE_BEFORE, StreamStart
 from tailrace.upkeep.compactor import Compactor
 from tailrace.upkeep.maintenance_pass import MaintenancePass
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.publish import commit_watcher, read_schedule
+from tailrace_pipeline.publish.publisher import sink_tasks
 from tailrace_pipeline.publish.sink_worker import SinkWorker
+from tailrace_pipeline.runtime.run_mode import RunMode
 from tailrace_pipeline.status.report import status_rows
 from tailrace_sinks.mirror.mirror import Mirror
 from testbed.relays.s3 import Failure, S3Relay
@@ -191,7 +193,8 @@ def test_a_publisher_in_another_process_reads_its_tables_at_once_and_each_file_o
     assert sorted(published_ids(recorder)) == sorted([1, 2, 3, 4, 5] * 3)
 
 
-def test_a_commit_that_the_catalog_never_heard_of_is_found_by_a_probe(make_rig, recorder, monkeypatch):
+@pytest.mark.parametrize("is_sync", [False, True])
+def test_a_commit_that_the_catalog_never_heard_of_is_found_too(make_rig, recorder, monkeypatch, is_sync):
     rig = make_rig(SINK)
     rig.sql("CREATE TABLE shop.m AS SELECT 1 AS id")
     publish = publisher(rig.warehouse)
@@ -201,7 +204,10 @@ def test_a_commit_that_the_catalog_never_heard_of_is_found_by_a_probe(make_rig, 
         rig.sql("INSERT INTO shop.m VALUES (2)")
     publish()
     assert 2 not in published_ids(recorder)
-    monkeypatch.setattr(commit_watcher, "_REMOTE_PROBE_SECONDS", 0.01)
+    if is_sync:
+        sink_tasks(rig.warehouse, CancelScope(), RunMode.CATCH_UP)["out"]()
+    else:
+        monkeypatch.setattr(commit_watcher, "_REMOTE_PROBE_SECONDS", 0.01)
     eventually(lambda: publish() and 2 in published_ids(recorder), seconds=10)
 
 
@@ -262,7 +268,7 @@ def test_the_writer_learns_of_upkeep_a_restore_and_a_rival_from_its_put(make_rig
 
 @pytest.mark.parametrize(("failure", "only"), [(Failure.BUSY, ""), (Failure.LOST_ANSWER, r"^PUT .*\d\.json")])
 def test_a_commit_outlasts_a_burst_of_failures(make_rig, monkeypatch, failure, only):
-    monkeypatch.setitem(s3._RETRIES, "max_retries", 0)
+    monkeypatch.setitem(clouds._RETRIES, "max_retries", 0)
     rig = make_rig()
     with contextlib.ExitStack() as burst:
         burst.enter_context(rig.relay.failing(failure, only))

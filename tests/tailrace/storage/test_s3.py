@@ -13,7 +13,7 @@ from tailrace.config.clouds import S3Config
 from tailrace.crypto.keys import Key
 from tailrace.delta.files import parquet
 from tailrace.errors import ConfigError, StorageError
-from tailrace.storage import recent_files
+from tailrace.storage import clouds, recent_files
 from tailrace.storage import s3 as s3_storage
 from tailrace.storage.s3 import S3Storage
 from tailrace_pipeline.operations.preflight import problems_of
@@ -66,7 +66,7 @@ def relay(servers):
 @pytest.mark.sample("Failure.BUSY", "Failure.RESET")
 @pytest.mark.parametrize("failure", Failure)
 def test_every_request_outlasts_a_burst_of_failures(bucket, relay, failure, monkeypatch):
-    monkeypatch.setitem(s3_storage._RETRIES, "max_retries", 0)
+    monkeypatch.setitem(clouds._RETRIES, "max_retries", 0)
     storage = storage_of(bucket, endpoint=relay.endpoint)
     for name in ("taken", "gone", "folder/file"):
         storage.put_if_absent(name, b"theirs")
@@ -93,7 +93,7 @@ def test_every_request_outlasts_a_burst_of_failures(bucket, relay, failure, monk
 
 
 def test_a_burst_that_does_not_end_is_reported(bucket, relay, monkeypatch):
-    monkeypatch.setitem(s3_storage._RETRIES, "max_retries", 0)
+    monkeypatch.setitem(clouds._RETRIES, "max_retries", 0)
     monkeypatch.setattr(s3_storage, "BUSY_SECONDS", 0.1)
     with relay.failing(), pytest.raises(StorageError, match="answered 503 SlowDown"):
         storage_of(bucket, endpoint=relay.endpoint).put_if_absent("commit", b"")
@@ -122,7 +122,7 @@ def test_a_put_that_cannot_tell_raises(storage, proxy):
 
 @pytest.mark.parametrize("status", [200, 501], ids=["ignores", "lacks"])
 def test_a_server_without_conditional_puts_is_refused(tmp_path, bucket, proxy, catalog, status, monkeypatch):
-    monkeypatch.setitem(s3_storage._RETRIES, "max_retries", 0)
+    monkeypatch.setitem(clouds._RETRIES, "max_retries", 0)
     deployment = Deployment(tmp_path, replace(bucket, endpoint=proxy.endpoint), catalog)
     proxy.put_status = status
     with pytest.raises(ConfigError, match="If-None-Match"):
@@ -163,7 +163,7 @@ def test_keys_that_may_only_read_can_query(tmp_path, bucket, proxy, catalog):
 
 
 def test_faults_are_never_taken_for_a_missing_file(bucket, monkeypatch):
-    monkeypatch.setitem(s3_storage._RETRIES, "max_retries", 0)
+    monkeypatch.setitem(clouds._RETRIES, "max_retries", 0)
     broken = {
         "no such bucket": storage_of(replace(bucket, name="absent")),
         "SignatureDoesNotMatch": storage_of(bucket, secret_key="hunter2"),
