@@ -8,6 +8,7 @@ from tests.connectors.mysql.conftest import follow  # noqa: F401
 SHORT_RUN = (
     "test_access.py::test_the_documented_grants_are_enough",
     "test_access.py::test_each_wrong_setting",
+    "test_as_on_mysql.py::test_a_virtual_column_is_no_constant",
     "test_as_on_mysql.py::test_changes_come_in_order_with_their_transactions",
     "test_as_on_mysql.py::test_chunks_under_writes_join_the_log",
     "test_as_on_mysql.py::test_declarations_lead_to_the_catalogs_keys",

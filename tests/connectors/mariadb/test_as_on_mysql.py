@@ -58,6 +58,7 @@ from tests.connectors.mysql.test_incremental_snapshot import (
 from tests.connectors.mysql.test_key_losses import test_every_image_counts_its_adjusted_keys
 from tests.connectors.mysql.test_omitted_columns import (
     test_a_default_that_is_lost_is_not_guessed,
+    test_a_virtual_column_is_no_constant,
     test_each_insert_gets_the_default_of_its_time,
     test_every_kind_of_default,
     test_the_defaults_of_a_table_that_is_empty_again,

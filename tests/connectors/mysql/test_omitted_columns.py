@@ -6,9 +6,10 @@ from tailrace.stream.messages import INSERT, RowChanges, SchemaChange, UnloggedC
 from tailrace_connectors.mysql.client.session import Session
 from testbed.compare import assert_same_rows, bag, rows_of
 from tests.connectors.mysql.rig import BOTH, assert_followed, images, unexplained
-from tests.connectors.mysql.test_defaults import ROUTINE, listed
+from tests.connectors.mysql.test_defaults import ROUTINE, is_mariadb, listed
 
 MINIMAL = "SET binlog_row_image = MINIMAL"
+FULL = "SET binlog_row_image = FULL"
 TABLE = ("CREATE TABLE t (id INT PRIMARY KEY, n INT NOT NULL DEFAULT 7, v TEXT)", "INSERT INTO t VALUES (1, 1, 'a')")
 
 
@@ -22,7 +23,7 @@ def inserted(events):
 @pytest.mark.parametrize("image", ["MINIMAL", "NOBLOB"])
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""], ids=["keyed", "keyless"])
 def test_every_kind_of_default(database, follow, image, key):
-    columns = [*listed(ROUTINE), "INT DEFAULT (id + 1)", "INT AS (id * 2)", "INT AS (id * 3) STORED", "INT DEFAULT 3"]
+    columns = [*listed(ROUTINE), "INT DEFAULT (id + 1)", "INT AS (id * 3) STORED", "INT DEFAULT 3"]
     declared = ", ".join(f"c{at} {column}" for at, column in enumerate(columns))
     rig = follow(
         f"CREATE TABLE t (id INT {key}, by_trigger INT DEFAULT 1, {declared})",
@@ -48,8 +49,8 @@ def test_the_defaults_of_a_table_that_is_empty_again(database, follow):
 def test_what_happens_to_the_row_afterwards_does_not_show(database, follow):
     rig = follow(*TABLE)
     database.execute(MINIMAL, "INSERT INTO t (id) VALUES (2), (3), (4)")
-    database.execute("UPDATE t SET n = 8, v = 'later' WHERE id = 2", "DELETE FROM t WHERE id = 3")
-    database.execute("UPDATE t SET id = 5 WHERE id = 4", "INSERT INTO t VALUES (4, 9, 'other')")
+    database.execute(FULL, "UPDATE t SET n = 8, v = 'later' WHERE id = 2", "DELETE FROM t WHERE id = 3")
+    database.execute(FULL, "UPDATE t SET id = 5 WHERE id = 4", "INSERT INTO t VALUES (4, 9, 'other')")
     assert inserted(rig.drain()) == [(2, 7, None), (3, 7, None), (4, 7, None), (4, 9, "other")]
 
 
@@ -59,7 +60,9 @@ def test_each_insert_gets_the_default_of_its_time(database, follow):
     database.execute(
         MINIMAL,
         "INSERT INTO t (id) VALUES (2), (3)",
+        FULL,
         "UPDATE t SET n = 0 WHERE id = 3",
+        MINIMAL,
         "ALTER TABLE t ALTER n SET DEFAULT 8",
         "INSERT INTO t (id) VALUES (4)",
         "ALTER TABLE t MODIFY n INT NOT NULL DEFAULT 9, ADD INDEX (n)",
@@ -88,6 +91,16 @@ def test_a_default_that_is_lost_is_not_guessed(database, follow, later):
     first, *_ = rig.drain()
     assert isinstance(first, UnloggedChange)
     assert "the column n," in first.reason
+
+
+def test_a_virtual_column_is_no_constant(database, follow):
+    """MySQL logs it, and MariaDB does not."""
+    rig = follow("CREATE TABLE t (id INT PRIMARY KEY, n INT DEFAULT 7, twice INT AS (id * 2))")
+    events = rig.run(MINIMAL, "INSERT INTO t (id) VALUES (1), (2)")
+    if is_mariadb(database):
+        assert ["the column twice," in event.reason for event in events] == [True]
+    else:
+        assert inserted(events) == [(1, 7, 2), (2, 7, 4)]
 
 
 def test_other_changes_of_the_table_do_not_matter(database, follow):

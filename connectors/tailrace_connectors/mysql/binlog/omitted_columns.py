@@ -7,6 +7,7 @@ found once, and kept until the log alters the table.
 It is the default that the catalog shows now, unless a statement has changed that since the insert. Only the log can
 tell, so it is read ahead up to the present. If there is such a statement, some of the inserted rows are fetched by
 their keys instead, and the value comes from one that the log shows to be untouched. Failing both, the table is re-read.
+So it is if MariaDB leaves out a virtual column, whose value differs from row to row.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ from tailrace_connectors.mysql.generated.current_defaults import current_default
 from tailrace_connectors.mysql.generated.formulas import as_tuples, current_rows
 from tailrace_connectors.mysql.rows.partial_images import Mask
 from tailrace_connectors.mysql.schema.catalog import SourceCatalog
+from tailrace_connectors.mysql.schema.definition import Definition
 from tailrace_connectors.mysql.server import positions
 from tailrace_connectors.mysql.snapshot.locking import await_commits
 
@@ -63,7 +65,7 @@ class OmittedColumns:
         # A zero date becomes NULL, which no key may be.
         for name in (name for name in needed if name not in values or (name in table.key and values[name].null_count)):
             self._given_up.add(table.name)
-            reason = f"an insert was logged without the column {name}, whose default is not known (binlog_row_image)"
+            reason = f"an insert was logged without the column {name}, whose value is not known (binlog_row_image)"
             for number in np.unique(changes.transactions).tolist():
                 yield UnloggedChange(table.name, TransactionId(changes.origin, number), reason)
             return
@@ -84,6 +86,8 @@ class OmittedColumns:
         values = self._values[table.name][1]
         if table.name in self._given_up:  # Its re-read opens another reader.
             return values
+        generated = {field.name for field in Definition.of(table).fields if field.generated}
+        needed = {name: mask for name, mask in needed.items() if name not in generated}
         try:
             if lacking := [name for name in needed if name not in values]:
                 values |= self._from_catalog(table, lacking, at)
