@@ -17,8 +17,9 @@ from tailrace_pipeline.runtime.health import Component
 logger = logging.getLogger(__name__)
 
 _PAUSE_PER_SECOND_POLLED = 10
-_PAUSE_PER_CPU_SECOND = 300
-"""This keeps a poll of thousands of tables to a third of a percent of a core."""
+_PAUSE_PER_CPU_SECOND = 600
+_CHEAP_CPU_SECONDS = 0.01
+"""Beyond this cost, the pause keeps a poll of thousands of tables to a sixth of a percent of a core."""
 _MAX_PAUSE_SECONDS = 60.0
 _STANDBY_SECONDS = 0.5
 
@@ -76,7 +77,7 @@ class Poll:
             started = time.monotonic()
             used = time.thread_time()
             self._refresh()
-            cost = time.thread_time() - used
+            cost = time.thread_time() - used - _CHEAP_CPU_SECONDS
             # One costly poll, such as the first, does not count.
             pause = max(
                 (time.monotonic() - started) * _PAUSE_PER_SECOND_POLLED, min(cost, last_cost) * _PAUSE_PER_CPU_SECOND
