@@ -10,6 +10,8 @@ from benchmarks.scale import (
     large_index,
     migrations,
     object_storage,
+    partitions,
+    rereads,
     sql,
     thousands_of_tables,
 )
@@ -26,6 +28,8 @@ SUITES: dict[str, Suite] = {
     "migrations": migrations.run,
     "s3-busy": commits.busy,
     "s3-idle": commits.idle,
+    "partitions": partitions.run,
+    "reread-load": rereads.run,
     "s3-request": object_storage.run,
     "sql": sql.run,
     "thousands-of-tables": thousands_of_tables.run,
