@@ -15,6 +15,8 @@ from benchmarks.scale.object_storage import s3_product
 from benchmarks.sources import Truth, quick_server, url_of
 from benchmarks.targets import Figure
 from benchmarks.workload import Workload
+from tailrace.config.file import load_config
+from tailrace.warehouse.warehouse import Warehouse
 from testbed.product import Product
 from testbed.relays.warehouse import S3Product
 from testbed.servers import Server, eventually, free_port
@@ -100,6 +102,7 @@ def _require_commits(product: Product, count: int) -> None:
 
 def _table_bytes(product: S3Product) -> int:
     """It leaves the relay's count empty."""
-    size: int = product.sql("DESCRIBE DETAIL shop.orders")["sizeInBytes"][0].as_py()
+    with Warehouse(load_config(product.config)) as warehouse:
+        snapshot = warehouse.open_table(warehouse.catalog.find_table("shop", "orders")).log.snapshot()
     product.relay.take()
-    return size
+    return sum(file.size for file in snapshot.files.values())

@@ -1,4 +1,7 @@
-"""Keys of any shape as one or two machine words, and whether rows are the same, bit for bit."""
+"""Keys of any shape as one or two machine words, and whether rows are the same, bit for bit.
+
+The cache stores these words, so a change to how they are made needs a new version of `formats.CACHE`.
+"""
 
 import os
 from collections.abc import Sequence

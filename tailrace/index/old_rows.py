@@ -26,16 +26,20 @@ class OldRows:
     def __init__(self, cached: Entries | None) -> None:
         self._cached = cached
         self._copies: dict[str, SealedFile] = {}
+        self._is_catching_up = False
+        """Whether this commit changes so much of a local table that a file which it hardly touches gets no copy."""
 
     def follow(self, paths: Container[str]) -> None:
         """Move to a version that has these files."""
         self._copies = {path: copy for path, copy in self._copies.items() if path in paths}
+        self._is_catching_up = False
 
     def expect(self, reader: Reader, changed_rows: int, *, are_logged: bool) -> None:
         """Go by a commit that updates or deletes so many rows, to decide whether new files get a copy."""
         if self._cached and changed_rows:
-            is_useful = reader.table.storage.is_remote or _is_sparse(reader.snapshot.row_count, changed_rows)
-            self._cached.cache.keeps_rows = is_useful and not are_logged
+            is_local = not reader.table.storage.is_remote
+            self._is_catching_up = is_local and not _is_sparse(reader.snapshot.row_count, changed_rows)
+            self._cached.cache.keeps_rows = not (are_logged or self._is_catching_up)
 
     def take(
         self, reader: Reader, wanted: Sequence[tuple[DataFile, RowNumbers]], columns: Sequence[str] | None
@@ -71,7 +75,7 @@ class OldRows:
         """Read from the file itself, and leave a copy if the next such read would use it."""
         cached = self._cached
         is_downloaded_again = reader.table.storage.is_remote and cached and cached.cache.keeps_rows
-        wants_copy = is_downloaded_again or _is_sparse(file.stored_rows, len(numbers))
+        wants_copy = is_downloaded_again or (_is_sparse(file.stored_rows, len(numbers)) and not self._is_catching_up)
         if cached and wants_copy and cached.has_room_for_copy(file):
             yield cached.read_and_keep_rows(reader, file).select(columns or reader.schema.names).take(numbers)
         else:

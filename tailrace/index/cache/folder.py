@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from tailrace.base.timers import Deadline
+from tailrace.base.timers import Deadline, Every
 from tailrace.config.warehouse import WarehouseConfig
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _IDLE_SECONDS = 3600
 """Only an entry that was unused for so long makes room. Otherwise a table larger than the cache would evict itself."""
 _ABANDONED_SECONDS = 30 * 86400
 _PAUSE_SECONDS = 60
-"""After a failed write, or a count that found no room, so long passes before the next."""
+"""After a failed write, or a search for idle entries, so long passes before the next."""
 
 
 class CacheMiss(Exception):
@@ -65,7 +65,8 @@ class CacheFolder:
         self._index = _Quota("index_cache_size", config.index_cache_size)
         self._lock = threading.RLock()
         self._secret = b""
-        self._next_count: Deadline | None = None
+        self._counts = Every(86400)
+        self._next_eviction = Deadline(0)
         self._next_write = Deadline(0)
         self._warned = set[str]()
 
@@ -135,13 +136,14 @@ class CacheFolder:
         return self._rows if ROWS in name else self._index
 
     def _has_room(self, quota: _Quota, size: int) -> bool:
-        if not self._next_write.has_passed or not (quota.limit or self._next_count is None):
+        if not self._next_write.has_passed or not (quota.limit or self._counts.is_due):
             return False
         size = _on_disk(size)
         try:
-            if not (self._next_count and self._path.is_dir()) or quota.written_since_count > quota.limit / 16:
+            if self._counts.is_due or quota.written_since_count > quota.limit / 16 or not self._path.is_dir():
                 self._count(needs={})
-            elif size > self._room_of(quota) and self._next_count.has_passed:
+            if quota.limit and size > self._room_of(quota) and self._next_eviction.has_passed:
+                self._next_eviction = Deadline(_PAUSE_SECONDS)
                 self._count(needs={quota: size + quota.limit // 16})
             if size <= self._room_of(quota):
                 return True
@@ -170,7 +172,7 @@ class CacheFolder:
             if quota.used > quota.limit or (is_in_the_way and entry.used_at < time.time() - _IDLE_SECONDS):
                 _unlink(entry.path)
                 quota.used -= entry.size
-        self._next_count = Deadline(_PAUSE_SECONDS if needs else 0)
+        self._counts.done()
 
     def _prepare(self) -> None:
         """Make the folder and mark it as in use. Delete the folders of warehouses that nobody has used for long."""

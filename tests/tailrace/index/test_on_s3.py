@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tailrace.config.warehouse import S3Config
+from tailrace.config.clouds import S3Config
 from tailrace.delta.files import parquet
 from tailrace.delta.files.reader import Reader
 from tailrace.errors import DamagedData

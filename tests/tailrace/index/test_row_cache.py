@@ -106,6 +106,19 @@ def test_a_few_rows_come_from_the_copies_and_many_from_a_local_file(tmp_path, fi
     assert files_opened_for(subject, 14_000, *range(5000, 9000), 2) == 1
 
 
+@pytest.mark.parametrize(("changed", "copies"), [(10, 2), (5000, 0)])
+def test_a_commit_of_many_changes_on_a_local_disk_makes_no_copies(changed, copies, tmp_path):
+    subject = three_files(tmp_path)
+    for file in subject.entries(folder.ROWS):
+        file.unlink()
+    index = subject.index()
+    ids = subject.find([7])
+    index.expect_old_rows(changed, are_logged=False)
+    assert index.take(ids) == rows_with([7])
+    subject.commit([-1])
+    assert len(subject.entries(folder.ROWS)) == copies
+
+
 @pytest.mark.parametrize("spoil", damage.DAMAGES)
 def test_a_spoilt_copy_is_made_again_from_its_file(spoil, tmp_path, files_opened_for):
     subject = three_files(tmp_path)
