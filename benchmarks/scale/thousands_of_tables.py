@@ -80,7 +80,9 @@ def _require_mirrored(product: Product, database: Database, tables: int) -> None
     if list(product.states().values()) != ["streaming"] * tables:
         raise AssertionError("not every table is streaming")
     for number in range(0, tables, max(tables // 20, 1)):
-        if product.rows(f"FROM shop.t{number} ORDER BY id") != database.execute(f"SELECT * FROM t{number} ORDER BY id"):
+        copy = product.rows(f"FROM shop.t{number} ORDER BY id")
+        rows = database.execute(f"SELECT * FROM t{number} ORDER BY id")
+        if [list(map(str, row)) for row in copy] != [list(map(str, row)) for row in rows]:
             raise AssertionError(f"the copy of t{number} differs from the source")
 
 

@@ -113,6 +113,19 @@ def test_a_standby_that_follows_another_to_a_new_timeline(started):
 
 
 @pytest.mark.long
+def test_small_tables_and_ranges_are_read_side_by_side_from_the_standby(started):
+    site = started
+    scans = "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_user_tables"
+    for name, rows in (("one", 3), ("two", 4), ("large", 500)):
+        site.database.execute(
+            f"CREATE TABLE {name} (id int PRIMARY KEY)", f"INSERT INTO {name} SELECT generate_series(1, {rows})"
+        )
+    before = site.database.execute(scans)
+    sync(site)
+    assert site.database.execute(scans) == before
+    site.product.assert_mirrors(site.database)
+
+
 def test_a_lagging_standby_is_not_taken_for_fresh(started):
     site = started
     standby = site.cluster.standby
