@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Protocol, Self
 
 import pyarrow as pa
@@ -40,6 +39,7 @@ class DeltaTable:
         self.storage = storage
         self.log = Log(storage, lambda: self._key, notices)
         self._master_key = master_key
+        self._loaded_key: Key | None = None
         self.retained_schemas = RetainedSchemas(self.log)
         self.observer: FileObserver | None = None
         self.last_vectors: Mapping[DeletionVector, BitMap64] = {}
@@ -78,6 +78,9 @@ class DeltaTable:
         )
         return self._key
 
-    @cached_property
+    @property
     def _key(self) -> Key:
-        return load_table_key(self.storage, self._master_key())
+        # In Python 3.11 a `cached_property` has one lock for all instances, so tables would load their keys in turn.
+        if self._loaded_key is None:
+            self._loaded_key = load_table_key(self.storage, self._master_key())
+        return self._loaded_key

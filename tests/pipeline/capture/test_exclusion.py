@@ -236,8 +236,9 @@ def test_a_column_stays_out_when_another_takes_its_name(shop, database):
 
 
 def test_a_column_in_its_place_blocks_a_reread(shop, database):
+    computed = "id + 6" if database.kind == "mysql" else "7 + 0 * random()"  # A constant would need no re-read.
     database.execute(
-        "ALTER TABLE orders ADD filled INT DEFAULT 7",
+        f"ALTER TABLE orders ADD filled INT DEFAULT ({computed})",
         "ALTER TABLE orders RENAME COLUMN card TO pan",
         "ALTER TABLE orders ADD card INT",
     )

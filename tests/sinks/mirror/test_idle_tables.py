@@ -1,6 +1,7 @@
 """Tables that do not change cost nothing: not in a heartbeat, a poll or a discovery, and not in another's commit."""
 
 import sys
+import threading
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from tailrace.base.cancellation import CancelScope
+from tailrace.delta import table
 from tailrace.stream.messages import (
     INSERT,
     ChangeBatch,
@@ -119,3 +121,11 @@ def test_a_poll_a_step_and_a_discovery(rigs):
                 scheduler.poll()
                 scheduler.next_step()
     assert_alike(counts)
+
+
+def test_a_start_loads_the_keys_of_its_tables_side_by_side(rigs, monkeypatch):
+    both_are_loading = threading.Barrier(FEW, timeout=30)
+    load = table.load_table_key
+    monkeypatch.setattr(table, "load_table_key", lambda *given: (both_are_loading.wait(), load(*given))[1])
+    rigs[0].restart()
+    assert len(rigs[0].mirror.stream_state().following()) == FEW
