@@ -4,6 +4,7 @@ CREATE TABLE parts (id INT PRIMARY KEY, n INT) PARTITION BY RANGE (id) (PARTITIO
 INSERT INTO t VALUES (1, 1), (2, 1), (3, 2);
 INSERT INTO parts SELECT * FROM t;
 -- sync
+-- re-reads only: t
 ALTER IGNORE TABLE t ADD UNIQUE (n);
 ALTER TABLE parts CONVERT PARTITION high TO TABLE apart;
 -- keeps its history: t
@@ -15,6 +16,7 @@ INSERT INTO t VALUES (4, 4);
 DELETE FROM apart WHERE id = 3;
 -- no re-read
 -- sync
+-- no re-read
 DROP TABLE t;
 ALTER TABLE parts CONVERT TABLE apart TO PARTITION high VALUES LESS THAN (9);
 -- sync
