@@ -16,9 +16,10 @@ from tailrace_connectors.postgres.client.session import Session
 from tailrace_connectors.postgres.replication.decoder import Framed
 from tailrace_connectors.postgres.replication.relations import Refreshed, SchemaValidity
 from tailrace_connectors.postgres.rows.defaults import read_defaults
-from tailrace_connectors.postgres.rows.labels import outgrown, read_labels
+from tailrace_connectors.postgres.rows.labels import Labels, outgrown, read_labels
 from tailrace_connectors.postgres.rows.row_decoder import CatalogValues, RowDecoder
 from tailrace_connectors.postgres.schema.catalog import SourceCatalog
+from tailrace_connectors.postgres.schema.datatypes import DataType
 from tailrace_connectors.postgres.schema.definition import Definition
 from tailrace_connectors.postgres.schema.differ import SchemaDiffer, columns_with_defaults
 from tailrace_connectors.postgres.schema.relation import Relation
@@ -39,6 +40,8 @@ class RelationRefresher:
         self._fresh_until: dict[int, int] = {}
         """By table number, the offset before which its definition reflects all DDL."""
         self._visible_by: Deadline | None = None
+        self._labels: dict[tuple[int, str], Labels | None] = {}
+        """By an enum's OID and version, because many tables may share one."""
 
     def refresh(self, tables: Sequence[RowDecoder], framed: Framed, offset: int) -> list[Refreshed] | None:
         """Compare the described tables with the catalog, for the log from `offset` on.
@@ -98,5 +101,10 @@ class RelationRefresher:
     def _values(self, root: Relation, table: SourceTable, offset: int) -> CatalogValues:
         definition = Definition.of(table)
         defaults = read_defaults(self._session, root, table, columns_with_defaults(definition, offset))
-        found = {name: read_labels(self._session, enum) for name, enum in enum_columns(definition, root).items()}
+        found = {name: self._labels_of(enum) for name, enum in enum_columns(definition, root).items()}
         return CatalogValues(defaults, {name: labels for name, labels in found.items() if labels})
+
+    def _labels_of(self, enum: DataType) -> Labels | None:
+        if (enum.oid, enum.version) not in self._labels:
+            self._labels[enum.oid, enum.version] = read_labels(self._session, enum)
+        return self._labels[enum.oid, enum.version]
