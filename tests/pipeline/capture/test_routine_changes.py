@@ -18,7 +18,7 @@ def shop(tmp_path, database):
     return made
 
 
-@postgres_only
+@pytest.mark.parametrize("database", ["mysql", "postgres"], indirect=True)
 def test_the_default_of_an_excluded_column_stays_at_the_source(tmp_path, database, shop):
     database.execute(
         "INSERT INTO orders VALUES (3, 3)",
@@ -65,3 +65,24 @@ def test_the_log_does_not_show_what_a_rewrite_did_so_a_widening_reads_once_and_p
     assert sent == []
     assert shop.synced() == [(1, 1), (2, 2)]
     assert shop.changes("shop.orders")["_change_type"].to_pylist() == ["insert", "insert"]
+
+
+@postgres_only
+def test_rows_that_are_published_under_their_root_get_defaults_and_new_labels(tmp_path, database):
+    database.execute(
+        "CREATE TYPE state AS ENUM ('new')",
+        "CREATE TABLE orders (id int PRIMARY KEY, state state) PARTITION BY HASH (id)",
+        *(f"CREATE TABLE p{n} PARTITION OF orders FOR VALUES WITH (MODULUS 2, REMAINDER {n})" for n in (0, 1)),
+        "INSERT INTO orders VALUES (1, 'new')",
+        "CREATE PUBLICATION theirs FOR ALL TABLES WITH (publish_via_partition_root)",
+    )
+    shop = Shop(tmp_path, database, 'publication = "theirs"')
+    shop.synced()
+    database.execute(
+        "ALTER TYPE state ADD VALUE 'paid'",
+        "INSERT INTO orders VALUES (2, 'paid'), (3, 'new')",
+        "ALTER TABLE orders ADD n int DEFAULT 5",
+        "INSERT INTO orders VALUES (4, 'paid', NULL)",
+    )
+    assert shop.synced() == [(1, "new", 5), (2, "paid", 5), (3, "new", 5), (4, "paid", None)]
+    assert not shop.rereads()
