@@ -16,16 +16,13 @@ _OF_A_BROKEN_READING = (
     "the notes of its unfinished re-read are gone",
 )
 """A reading that had a cause starts again under one of these."""
-_OF_A_DEFINITION = {
-    "mysql": (
-        "added a column with a default",
-        "after a change that could not be followed",
-        "rows were logged with other columns than the table was read with",
-    ),
-    "postgres": ("its columns or its replica identity changed",),
-}
+_OF_A_DEFINITION = (
+    "its definition changed at the source",
+    "its columns or its replica identity changed",
+    "the log's rows cannot be matched",
+    "was rewritten before the log was read that far",
+)
 _OF_A_FAILOVER = "promoted without some changes"
-_OF_A_DISCOVERY = "its definition changed at the source"
 
 
 class Rereads:
@@ -45,10 +42,10 @@ class Rereads:
         table = f"{source}.{change.table}"
         self._changes[table].append(change.kind)
         # Postgres rewrites a table to widen an integer, and does not log the order of a drop and another change.
-        moves = [kind for kind in self._changes[table] if kind in ("add-column", "drop-column")]
+        moves = [kind for kind in self._changes[table] if kind in ("add-column", "fill-column", "drop-column")]
         is_unclear = "drop-column" in moves and len(moves) > 1
-        if change.kind == "fill-column" or (source == "postgres" and (change.kind == "widen-column" or is_unclear)):
-            self._reasons[table].update(_OF_A_DEFINITION[source], [_OF_A_DISCOVERY], _OF_A_BROKEN_READING)
+        if source == "postgres" and (change.kind == "widen-column" or is_unclear):
+            self._reasons[table].update(_OF_A_DEFINITION, _OF_A_BROKEN_READING)
         elif change.kind == "create":
             self._reasons[table].update(_OF_A_BROKEN_READING)
 

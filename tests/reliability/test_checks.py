@@ -35,14 +35,13 @@ def test_only_a_daemon_that_never_came_up_may_give_up(tmp_path, earlier, is_excu
 @pytest.mark.parametrize(
     ("source", "changes", "reason", "is_excused"),
     [
-        ("mysql", "fill", "ALTER TABLE added a column with a default", True),
-        ("mysql", "fill", DRIFT, False),
-        ("mysql", "fill", "one of its files is damaged", False),
-        ("mysql", "add drop rename widen", REDEFINED, False),
+        ("postgres", "widen", DRIFT, False),
+        ("postgres", "widen", "one of its files is damaged", False),
+        ("mysql", "add fill drop rename widen", REDEFINED, False),
         ("postgres", "widen", REDEFINED, True),
         ("postgres", "drop add", REDEFINED, True),
         ("postgres", "drop rename", REDEFINED, False),
-        ("postgres", "add add", REDEFINED, False),
+        ("postgres", "add fill", REDEFINED, False),
     ],
 )
 def test_a_schema_change_excuses_only_the_reread_that_it_costs(source, changes, reason, is_excused):

@@ -201,3 +201,15 @@ def test_a_default_of_a_domain_and_one_that_differs_by_partition_come_out_right(
     mirror.sync()
     mirror.assert_equal()
     assert mirror.snapshots["t1"] == 2
+
+
+def test_only_a_change_of_columns_or_of_the_order_of_the_key_ends_an_incremental_snapshot(database, mirror):
+    cases = {"label": NEW_LABEL, "default": FREE["default dropped"], "full": [FULL]}
+    cases["order"] = [*FREE_WITH_KEY["index"], "ALTER TABLE t DROP CONSTRAINT t_pkey"]
+    cases["replaced"] = ["ALTER TABLE t DROP ms, ADD ms e[]"]
+    tables = Tables(database, cases, "keyed")
+    mirror.sync()
+    for case, statements in cases.items():
+        tables.run(case, *statements)
+    goes_on = {change.table.name for change in mirror.source.discover(mirror.known) if change.only_partitions}
+    assert goes_on == {tables.names["label"], tables.names["full"]}

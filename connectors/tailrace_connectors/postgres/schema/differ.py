@@ -82,7 +82,12 @@ class SchemaDiffer:
         for new, old in kept.items():
             if not keeps_values(known.schema.field(old).type, table.schema.field(new).type):
                 return f"the type of {the_columns([new])} changed"
-        return repartitioning.added_to(SchemaChange(known, table, kept)) if kept else "all of its columns were replaced"
+        if not kept:
+            return "all of its columns were replaced"
+        # A new enum label or replica identity need not end an incremental snapshot, unless the key's order changes.
+        has_same_columns = table.schema == known.schema and kept == {column: column for column in known.schema.names}
+        goes_on = has_same_columns and (name, now.key_order) == (known.name, earlier.key_order)
+        return repartitioning.added_to(SchemaChange(known, table, kept, only_partitions=goes_on))
 
     def _define(self, root: Relation, earlier: Definition | None) -> Definition:
         printed = set(earlier.printed_arrays if earlier else ())
