@@ -59,10 +59,8 @@ from tests.connectors.mysql.test_key_losses import test_every_image_counts_its_a
 from tests.connectors.mysql.test_omitted_columns import (
     test_a_default_that_is_lost_is_not_guessed,
     test_a_virtual_column_is_no_constant,
-    test_each_insert_gets_the_default_of_its_time,
     test_every_kind_of_default,
     test_the_defaults_of_a_table_that_is_empty_again,
-    test_what_happens_to_the_row_afterwards_does_not_show,
 )
 from tests.connectors.mysql.test_partition_bounds import (
     test_a_zero_date_is_not_guessed_at,

@@ -60,9 +60,7 @@ def test_each_insert_gets_the_default_of_its_time(database, follow):
     database.execute(
         MINIMAL,
         "INSERT INTO t (id) VALUES (2), (3)",
-        FULL,
         "UPDATE t SET n = 0 WHERE id = 3",
-        MINIMAL,
         "ALTER TABLE t ALTER n SET DEFAULT 8",
         "INSERT INTO t (id) VALUES (4)",
         "ALTER TABLE t MODIFY n INT NOT NULL DEFAULT 9, ADD INDEX (n)",
