@@ -1,5 +1,6 @@
 """Tables that do not change cost nothing: not in a heartbeat, a poll or a discovery, and not in another's commit."""
 
+import gc
 import sys
 import threading
 from contextlib import contextmanager
@@ -33,7 +34,8 @@ from tests.sinks.mirror.model import MirrorRig, after
 
 ROW = pa.record_batch({"id": [0]})
 FEW = 2
-MANY = 42
+MANY = 202
+"""Enough that one call for each table outweighs those of a commit that happens to wait for one of its threads."""
 
 
 class ManyTables(MirrorRig):
@@ -74,11 +76,13 @@ def rigs(tmp_path_factory):
 @contextmanager
 def counting_calls(counts):
     calls = []
+    gc.disable()  # A collection would call the finalizers of other tests' objects.
     sys.setprofile(lambda *_: calls.append(None))
     try:
         yield
     finally:
         sys.setprofile(None)
+        gc.enable()
     counts.append(len(calls))
 
 
@@ -90,10 +94,11 @@ def test_a_commit_to_one_table_and_a_heartbeat(rigs):
     commits = []
     heartbeats = []
     for rig in rigs:
-        rig.insert(1)
-        rig.insert(2)
-        with counting_calls(commits):
-            rig.insert(3)
+        attempts = []
+        for number in (1, 2, 3):
+            with counting_calls(attempts):
+                rig.insert(number)
+        commits.append(min(attempts))
         rig.commit(ChangeBatch([], after(4)))
         with counting_calls(heartbeats):
             rig.commit(ChangeBatch([], after(5)))
