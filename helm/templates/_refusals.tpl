@@ -50,7 +50,7 @@
   {{- $found = append $found "Several publishers must see the same files. Set persistence.accessMode: ReadWriteMany, or run one." -}}
 {{- end -}}
 
-{{- $passwords := dict "warehouse.s3.secret_key" (dig "s3" "secret_key" "" $warehouse) "warehouse.s3.security_token" (dig "s3" "security_token" "" $warehouse) "kafka.sasl.password" (dig "sasl" "password" "" $kafka) "kafka.sasl.client_secret" (dig "sasl" "client_secret" "" $kafka) -}}
+{{- $passwords := dict "warehouse.s3.secret_key" (dig "s3" "secret_key" "" $warehouse) "warehouse.s3.security_token" (dig "s3" "security_token" "" $warehouse) "warehouse.azure.access_key" (dig "azure" "access_key" "" $warehouse) "warehouse.azure.sas_token" (dig "azure" "sas_token" "" $warehouse) "kafka.sasl.password" (dig "sasl" "password" "" $kafka) "kafka.sasl.client_secret" (dig "sasl" "client_secret" "" $kafka) -}}
 {{- $urls := dict "warehouse.catalog" $warehouse.catalog -}}
 {{- range $kind, $sections := dict "sources" $sources "sinks" $sinks -}}
   {{- range $name, $section := $sections -}}

@@ -54,11 +54,11 @@ class WarehouseConfig(Clouds):
     row_cache_size: ByteSize = Field("4GiB", validate_default=True, ge=0)
 
     @property
-    def is_on_s3(self) -> bool:
+    def is_remote(self) -> bool:
         return isinstance(self.path, str)
 
     @model_validator(mode="after")
     def _has_a_place_for_the_catalog(self) -> Self:
-        if self.is_on_s3 and self.catalog is None:
+        if self.is_remote and self.catalog is None:
             raise ValueError('needs catalog = "postgresql://...", as its path is in an object store')
         return self

@@ -41,9 +41,9 @@ def open_storage(place: Path | str, clouds: Clouds) -> Storage:
     """Open a local folder, or the URL of one in an object store."""
     if isinstance(place, Path):
         return LocalStorage(place)
-    from tailrace.storage.s3 import S3Storage
+    from tailrace.storage.objects import ObjectStorage
 
-    return S3Storage.at(place, clouds.section_for(place))
+    return ObjectStorage.at(place, clouds.section_for(place))
 
 
 def holds_tables(storage: Storage) -> bool:

@@ -62,6 +62,7 @@ REFUSALS = [
     ([ROLES, config(warehouse={"catalog": "postgresql://db/a?password=hunter2"})], "catalog holds a password"),
     ([ROLES, config(warehouse={"s3": {"secret_key": "hunter2"}})], "secret_key holds a password"),
     ([ROLES, config(kafka={"sasl": {"password": "hunter2"}})], "kafka.sasl.password holds a password"),
+    ([ROLES, config(warehouse={"azure": {"sas_token": "hunter2"}})], "warehouse.azure.sas_token holds a password"),
     ([ROLES, config(kafka={"sasl": {"client_secret": "hunter2"}})], "kafka.sasl.client_secret holds a password"),
     ([ROLES, webhook(secret="hunter2")], "hook.secret holds a password"),
     ([ROLES, webhook(token="hunter2")], "hook.token holds a password"),

@@ -10,7 +10,7 @@ from tailrace.config.clouds import S3Config
 from tailrace.delta.files import parquet
 from tailrace.delta.files.reader import Reader
 from tailrace.errors import DamagedData
-from tailrace.storage.s3 import S3Storage
+from tailrace.storage.objects import ObjectStorage
 from testbed.relays.s3 import S3Relay
 from tests.tailrace.index.rig import Subject, rows_with
 
@@ -27,9 +27,9 @@ def relay(servers):
 @pytest.fixture(params=[True, False], ids=["encrypted", "clear"])
 def subject(request, tmp_path, bucket, relay, monkeypatch):
     monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 2**19)
-    monkeypatch.setattr(S3Storage, "remember", lambda *_: None)
+    monkeypatch.setattr(ObjectStorage, "remember", lambda *_: None)
     config = S3Config(endpoint=relay.endpoint, access_key=bucket.access_key, secret_key=bucket.secret_key)
-    subject = Subject(tmp_path, storage=S3Storage.at(f"{bucket.url}/t", config), encrypted=request.param)
+    subject = Subject(tmp_path, storage=ObjectStorage.at(f"{bucket.url}/t", config), encrypted=request.param)
     for ids in IDS:
         subject.commit(ids.tolist())
     subject.commit(deleted=IDS[:, 0].tolist())

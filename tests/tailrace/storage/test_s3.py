@@ -13,9 +13,8 @@ from tailrace.config.clouds import S3Config
 from tailrace.crypto.keys import Key
 from tailrace.delta.files import parquet
 from tailrace.errors import ConfigError, StorageError
-from tailrace.storage import clouds, recent_files
-from tailrace.storage import s3 as s3_storage
-from tailrace.storage.s3 import S3Storage
+from tailrace.storage import clouds, objects, recent_files
+from tailrace.storage.objects import ObjectStorage
 from tailrace_pipeline.operations.preflight import problems_of
 from testbed.relays.s3 import Failure, S3Relay
 from testbed.servers import eventually, free_port
@@ -27,7 +26,7 @@ PASSES = (True, None)
 
 def storage_of(bucket, **settings):
     given = {"endpoint": bucket.endpoint, "access_key": bucket.access_key, "secret_key": bucket.secret_key}
-    return S3Storage.at(f"{bucket.url}/w", S3Config(**given | settings))
+    return ObjectStorage.at(f"{bucket.url}/w", S3Config(**given | settings))
 
 
 @pytest.fixture
@@ -94,7 +93,7 @@ def test_every_request_outlasts_a_burst_of_failures(bucket, relay, failure, monk
 
 def test_a_burst_that_does_not_end_is_reported(bucket, relay, monkeypatch):
     monkeypatch.setitem(clouds._RETRIES, "max_retries", 0)
-    monkeypatch.setattr(s3_storage, "BUSY_SECONDS", 0.1)
+    monkeypatch.setattr(objects, "BUSY_SECONDS", 0.1)
     with relay.failing(), pytest.raises(StorageError, match="answered 503 SlowDown"):
         storage_of(bucket, endpoint=relay.endpoint).put_if_absent("commit", b"")
 
@@ -182,7 +181,7 @@ def test_the_config_wins_over_the_environment(bucket, servers, monkeypatch):
     temporary = replace(bucket, access_key=access, secret_key=secret)
     for name, value in (temporary.environment | {"AWS_SESSION_TOKEN": token}).items():
         monkeypatch.setenv(name, value)
-    S3Storage.at(f"{bucket.url}/w", S3Config()).put("file", b"content")
+    ObjectStorage.at(f"{bucket.url}/w", S3Config()).put("file", b"content")
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{free_port()}")
     assert storage_of(bucket).get("file") == storage_of(temporary, security_token=token).get("file") == b"content"
 

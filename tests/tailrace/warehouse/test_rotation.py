@@ -10,7 +10,7 @@ from tailrace.errors import CommitConflict, DamagedData, MasterKeyError, UsageEr
 from tailrace.sql.engine.context import Context
 from tailrace.sql.session import run_script
 from tailrace.storage.local import LocalStorage
-from tailrace.storage.s3 import S3Storage
+from tailrace.storage.objects import ObjectStorage
 from tailrace.warehouse import key_rotation
 from tailrace.warehouse.key_rotation import rotate
 from tailrace.warehouse.signals import Signals, VerifyResult
@@ -98,7 +98,7 @@ def test_a_kill_after_any_write_loses_nothing(deployment, place, monkeypatch):
             old = parse_master_key(warehouse.master_key().line().decode(), "")
             new = key_in(monkeypatch, NEW) if place == "environment" else None
             writes = itertools.count()
-            for kind, method in itertools.product((LocalStorage, S3Storage), ("put", "put_if_absent")):
+            for kind, method in itertools.product((LocalStorage, ObjectStorage), ("put", "put_if_absent")):
                 patches.setattr(kind, method, killing(getattr(kind, method), writes, survived))
             try:
                 rotate(warehouse)

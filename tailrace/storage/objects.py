@@ -18,9 +18,9 @@ from tailrace.config.clouds import CloudConfig
 from tailrace.errors import ConfigError, StorageError
 from tailrace.storage.base import KeysRefused, StoredFile
 from tailrace.storage.clouds import CLOUDS, REQUEST_TIMEOUT, Cloud, Store, connect
+from tailrace.storage.object_errors import NO_BUCKET, ServerBusy, answer_in, explained
 from tailrace.storage.ranged_file import RangedFile
 from tailrace.storage.recent_files import RecentFiles
-from tailrace.storage.s3_errors import NO_BUCKET, ServerBusy, answer_in, explained
 
 TAIL_BYTES = 2**20
 """So much of a file's end is read on opening it, to get a Parquet footer or all of a small file."""
@@ -69,7 +69,7 @@ class _NotStored(StorageError):
     kind = "storage_error"
 
 
-class S3Storage:
+class ObjectStorage:
     is_remote = True
 
     def __init__(self, cloud: Cloud, store: Store, bucket: str, prefix: str, recent: RecentFiles) -> None:
@@ -80,7 +80,7 @@ class S3Storage:
         self._prefix = prefix.strip("/")
 
     @classmethod
-    def at(cls, url: str, config: CloudConfig) -> "S3Storage":
+    def at(cls, url: str, config: CloudConfig) -> "ObjectStorage":
         bucket, _, prefix = url.partition("://")[2].partition("/")
         return cls(CLOUDS[type(config)], connect(bucket, config), bucket, prefix, RecentFiles())
 
@@ -88,8 +88,8 @@ class S3Storage:
     def location(self) -> str:
         return self._url("")
 
-    def child(self, folder: str) -> "S3Storage":
-        return S3Storage(self._cloud, self._store, self._bucket, self._key(folder), self._recent)
+    def child(self, folder: str) -> "ObjectStorage":
+        return ObjectStorage(self._cloud, self._store, self._bucket, self._key(folder), self._recent)
 
     @_patient
     def get(self, path: str) -> bytes:
