@@ -183,10 +183,14 @@ def _only_counted(tree: Node | None) -> Iterator[int]:
     """Yield the location of each table that is all the FROM of a SELECT in which no column appears."""
     for node in _nodes(tree):
         match node:
-            case {"type": "SELECT_NODE", "from_table": {"type": "BASE_TABLE", "column_name_alias": []} as table} if all(
-                inner.get("class") in _WITHOUT_COLUMNS for inner in _nodes(node)
-            ):
-                yield table["query_location"]
+            case {"type": "SELECT_NODE", "from_table": {"type": "BASE_TABLE", "column_name_alias": []} as table}:
+                if not any(map(_may_name_column, _nodes(node))):
+                    yield table["query_location"]
+
+
+def _may_name_column(node: Node) -> bool:
+    # In `name.upper()`, the parser takes the column for the function's schema.
+    return node.get("class") not in _WITHOUT_COLUMNS or bool(node.get("class") == "FUNCTION" and node["schema"])
 
 
 def _nodes(tree: Node | None) -> Iterator[Node]:

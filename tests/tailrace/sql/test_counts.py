@@ -35,6 +35,8 @@ def test_no_file_is_read(connection, opened, query, expected):
     [
         ("SELECT count(v) FROM db.t", [(1,)]),
         ("SELECT count(*) FROM db.t WHERE id > 1", [(2,)]),
+        ("SELECT count(v.abs()) FROM db.t", [(1,)]),
+        ("SELECT t.id.abs() FROM db.t", [(1,), (3,), (5,)]),
         ("SELECT count(*) FILTER (v IS NULL) FROM db.t", [(2,)]),
         ("SELECT count(*) FROM db.t GROUP BY v", [(1,), (2,)]),
         ("SELECT count(COLUMNS(*)) FROM db.t", [(3, 1)]),
