@@ -3,6 +3,7 @@
 import pytest
 
 from tailrace_connectors.postgres.client.session import Session
+from tailrace_connectors.postgres.schema import discovery
 from tailrace_connectors.postgres.schema.catalog import SourceCatalog
 from tailrace_connectors.postgres.schema.catalog_digest import catalog_digest
 from tailrace_connectors.postgres.server.names import Names
@@ -42,6 +43,20 @@ def test_an_unchanged_catalog_is_not_read_again(database, mirror, statements):
         statements.clear()
         assert mirror.source.discover(mirror.known) == list(mirror.known.values())
     assert len(statements) == 1
+
+
+def test_a_table_that_came_while_the_catalog_was_read_and_went_again_is_forgotten(database, mirror, monkeypatch):
+    def digest_and_create(session):
+        monkeypatch.undo()
+        digest = catalog_digest(session)
+        create(database, [1])
+        return digest
+
+    create(database, [0])
+    monkeypatch.setattr(discovery, "catalog_digest", digest_and_create)
+    mirror.source.discover({})
+    database.execute("DROP TABLE t1")
+    assert [table.name for table in mirror.source.discover({})] == ["t0"]
 
 
 def test_looking_up_one_table_does_not_read_the_others(database, mirror):

@@ -50,7 +50,8 @@ class Discovery:
         self.tables = SourceCatalog(session, self._names).select(self._selects)
         self._children = inheritance.children_of(session, [it.oid for found in self.tables.values() for it in found])
         self.ancestors = inheritance.ancestors_of(self.tables, self._children)
-        self._read_at = read_at
+        # What was made during the read may be dropped again, which would bring the same digest back.
+        self._read_at = read_at if catalog_digest(session) == read_at[1] else None
         self._fit = set()
         self.forget_answers()
 
