@@ -20,10 +20,12 @@ def scheme_problem(url: str) -> str | None:
         *others, last = (f"{scheme}://" for kind in SOURCES.values() for scheme in kind.schemes)
         return f"must start with {', '.join(others)} or {last}"
     form = "JDBC" if start["jdbc"] else "SQLAlchemy"
+    # The other forms have other names for these options, so they are not carried over.
+    tls = ". Add its TLS options again, as `sslmode` for Postgres or `ssl-mode` for MySQL"
     return (
         f"is in the form of {form}. Write it as {scheme}://{_without_secrets(url[start.end() :])},"
         " and give the password in the source's `password` or `password_file`"
-    )
+    ) + (tls if re.search(r"[?&]\w*ssl", url, re.IGNORECASE) else "")
 
 
 def _without_secrets(address: str) -> str:

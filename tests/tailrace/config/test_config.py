@@ -56,6 +56,7 @@ def test_patterns_select_tables(tmp_path):
         (BASE.replace("mysql", "oracle"), "must start with"),
         (at("jdbc:oracle:thin:@db:1521/shop"), "must start with"),
         (at("jdbc:postgresql://db:5432/shop?user=cdc&password=hunter2"), "JDBC. .* postgresql://cdc@db:5432/shop,"),
+        (at("jdbc:postgresql://db/shop?sslmode=verify-full"), "Add its TLS options again"),
         (at("jdbc:mysql:aurora://db/shop"), "JDBC. .* mysql://USER@db/shop,"),
         (at("postgresql+psycopg2://cdc:hunter2@db/shop"), "SQLAlchemy. .* postgresql://cdc@db/shop,"),
         (at("mysql+pymysql://cdc:1/hunter2?@db/shop"), "SQLAlchemy. .* mysql://USER@HOST:PORT/DATABASE,"),
