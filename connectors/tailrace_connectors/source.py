@@ -163,8 +163,11 @@ class Source(Protocol):
     def retention(self) -> Retention | None:
         """Return the limit on how long the server keeps its log for us, where it can tell. Changes nothing."""
 
-    def teardown(self) -> list[str]:
-        """Remove what this warehouse made on the server, and name each thing removed."""
+    def teardown(self, identity: str | None = None) -> list[str]:
+        """Remove what this warehouse made on the server, and name each thing removed.
+
+        `identity` is that of the last stream, which may have been started under another config.
+        """
 
     def close(self) -> None:
         """Hang up. It is safe to call this on a source that never connected."""

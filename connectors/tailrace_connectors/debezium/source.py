@@ -142,7 +142,7 @@ class DebeziumSource:
     def retention(self) -> None:
         """Return nothing, because it is Debezium that reads the database's log."""
 
-    def teardown(self) -> list[str]:
+    def teardown(self, identity: str | None = None) -> list[str]:
         return []
 
     def close(self) -> None:

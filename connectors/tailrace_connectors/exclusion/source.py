@@ -215,8 +215,8 @@ class ExcludingSource:
     def retention(self) -> Retention | None:
         return self._source.retention()
 
-    def teardown(self) -> list[str]:
-        return self._source.teardown()
+    def teardown(self, identity: str | None = None) -> list[str]:
+        return self._source.teardown(identity)
 
     def close(self) -> None:
         self._source.close()

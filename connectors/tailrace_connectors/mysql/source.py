@@ -170,7 +170,7 @@ class MySQLSource:
     def retention(self) -> BinlogRetention:
         return retention_of(self._control())
 
-    def teardown(self) -> list[str]:
+    def teardown(self, identity: str | None = None) -> list[str]:
         """Nothing is ever made on the server."""
         return []
 

@@ -104,7 +104,9 @@ class PostgresSource:
         for removed in leftovers.drop_unused(self._session, self._names, self._earlier_names):
             log.info("Removed %s, which the source no longer uses", removed)
         self._earlier_names = self._names
-        self._slot.drop()
+        if self._slot.drop() and self._names.named_slot:
+            message = "Dropped the existing slot %s to make it anew. Any other program that read it has lost its place"
+            log.warning(message, self._names.slot)
         # pgoutput looks the publication up as of each change, so it must be older than all that the slot holds.
         self._publication.prepare()
         found = self._join(identify(self._session))
@@ -227,10 +229,11 @@ class PostgresSource:
     def retention(self) -> SlotRetention:
         return self._slot.retention()
 
-    def teardown(self) -> list[str]:
+    def teardown(self, identity: str | None = None) -> list[str]:
         self._slot.warn_of_idle_siblings()
         named_slot.require_unshared(self._session, self._names)
-        removed = leftovers.drop_all(self._session, self._names)
+        earlier = self._names.split_identity(identity)[1] if identity else self._names
+        removed = leftovers.drop_all(self._session, self._names, earlier)
         return removed + failover.drop_stale_slots(self._server.others, self._names)
 
     def close(self) -> None:

@@ -30,9 +30,10 @@ def tear_down(config: Config, name: str) -> list[str]:
     ):
         if not acquired:
             raise TailraceError(f"Another process is mirroring {name}.", "Stop it first.")
-        removed = source.teardown()
-        GenerationRecord(warehouse.catalog, name).end()
         progress = SourceProgress(warehouse.catalog, name)
+        checkpoint = progress.checkpoint()
+        removed = source.teardown(checkpoint.identity if checkpoint else None)
+        GenerationRecord(warehouse.catalog, name).end()
         states = TableStates(progress)
         for table in states.names():
             states.advance(table, NeedsSnapshot(Reason("the source was torn down")))

@@ -13,21 +13,25 @@ from tailrace_connectors.postgres.server.slot import Slot
 log = logging.getLogger(__name__)
 
 
-def drop_all(session: Session, names: Names) -> list[str]:
-    """Return what was removed."""
-    removed = _drop_slots(session, {names.slot, names.default})
+def drop_all(session: Session, names: Names, earlier: Names) -> list[str]:
+    """Return what was removed. `earlier` has the names with which the last stream was started."""
+    removed = _drop_slots(session, {names.slot, *_earlier_slots(session, names, earlier)})
     return removed + _drop_own_publication(session, names)
 
 
 def drop_unused(session: Session, names: Names, earlier: Names) -> list[str]:
     """Remove what the source used before its `slot` or `publication` was changed, and return what that was."""
+    removed = _drop_slots(session, _earlier_slots(session, names, earlier))
+    return removed if names.is_own_publication else removed + _drop_own_publication(session, names)
+
+
+def _earlier_slots(session: Session, names: Names, earlier: Names) -> set[str]:
     slots = {names.default}
     with contextlib.suppress(SourceRefused):  # The name may have been changed because something else has that slot.
         if earlier.slot != names.slot:
             named_slot.require_unshared(session, earlier)
             slots.add(earlier.slot)
-    removed = _drop_slots(session, slots - {names.slot})
-    return removed if names.is_own_publication else removed + _drop_own_publication(session, names)
+    return slots - {names.slot}
 
 
 def _drop_slots(session: Session, slots: set[str]) -> list[str]:

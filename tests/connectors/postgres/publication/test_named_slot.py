@@ -19,7 +19,7 @@ def slots_of(database):
     return [name for (name,) in database.execute(query)]
 
 
-def test_a_slot_made_beforehand_is_taken_over_even_if_the_publication_is_younger(database, follower):
+def test_a_slot_made_beforehand_is_taken_over_even_if_the_publication_is_younger(database, follower, caplog):
     name = database.name.ljust(63, "x")
     database.execute(f"SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')", TABLE, PUBLICATION)
     mirror = follower(slot=name)
@@ -29,6 +29,7 @@ def test_a_slot_made_beforehand_is_taken_over_even_if_the_publication_is_younger
         mirror.sync()
         mirror.assert_equal()
     assert (slots_of(database), mirror.snapshots["t"]) == ([name], 1)
+    assert caplog.text.count(f"Dropped the existing slot {name}") == 1
     assert mirror.source.teardown() == [f"replication slot {name}"]
 
 
@@ -93,3 +94,13 @@ def test_a_change_of_either_key_re_reads_once_and_leaves_nothing_behind(database
     sync(product)
     history = product.sql("DESCRIBE HISTORY shop.t")["description"].to_pylist()
     assert sum("another slot or publication" in (line or "") for line in history) == 3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("later", ["", 'slot = "another"'], ids=["removed", "changed"])
+def test_teardown_also_drops_the_slot_that_the_config_named_before(database, tmp_path, later):
+    database.execute(TABLE)
+    sync(Product(tmp_path, database, source_options=f'slot = "{database.name}_one"'))
+    product = Product(tmp_path, database, source_options=later)
+    assert f"Removed replication slot {database.name}_one.".encode() in product.run("teardown", "shop")
+    assert slots_of(database) == []
