@@ -27,7 +27,7 @@ def remedies(server):
         ("rds_superuser", "rds.logical_replication to 1", "RDS parameter group", 'GRANT rds_replication TO "cdc";'),
         ("cloudsqlsuperuser", "cloudsql.logical_decoding to on", "database flag", 'ALTER ROLE "cdc" REPLICATION;'),
         ("azure_pg_admin", "server parameter wal_level to logical", "Azure", 'ALTER ROLE "cdc" REPLICATION;'),
-        ("supabase_admin", "wal_level=logical", "--config max_replication_slots=2", "Use the role postgres"),
+        ("supabase_admin", "wal_level=logical", "--config max_replication_slots=2", 'ALTER ROLE "cdc" REPLICATION;'),
         ("neon_superuser", "settings of the Neon project", "Neon's support", "created in Neon's console"),
     ],
 )

@@ -47,7 +47,6 @@ _BY_ROLE: Final = {
     ),
 }
 """By a role that each server of the service has."""
-_FIRST_SUPABASE_TO_GRANT: Final = 170000
 _SIGNS: Final = """
 SELECT ARRAY(SELECT role FROM unnest($1::text[]) role WHERE to_regrole(role) IS NOT NULL),
        current_setting('allow_alter_system', true) = 'off'
@@ -58,7 +57,4 @@ def service_of(session: Session) -> Service:
     roles, refuses_alter_system = session.rows(_SIGNS, list(_BY_ROLE))[0]
     if not roles:
         return _MANAGED if refuses_alter_system else Service()
-    service = _BY_ROLE[roles[0]]
-    if roles[0] == "supabase_admin" and session.pgconn.server_version < _FIRST_SUPABASE_TO_GRANT:
-        return service._replace(replication="Use the role postgres. Before version 17, no other may replicate.")
-    return service
+    return _BY_ROLE[roles[0]]
