@@ -11,8 +11,8 @@ from tailrace_connectors.source import BATCH_BYTES
 
 log = logging.getLogger(__name__)
 
-_GROUP_TABLES = 50
-"""A group's tables are locked together, so this also bounds the locks that one connection holds."""
+GROUP_TABLES = 50
+"""How many tables or partitions a group locks at most. All sessions of Postgres share one table of locks."""
 _FIRST_RANGE_ROWS = 2000
 """A range that is cut off voids those after it, so they are short until the size of a row is known."""
 _FILL = 0.8
@@ -93,17 +93,23 @@ def range_limits(rows: int, chunk_bytes: int, row_bytes: float | None, ranges: i
     return max(1, min(rows, fitting)), min(2 * share, chunk_bytes)
 
 
-def in_groups(sizes: Sequence[tuple[Item, int]], connections: int) -> Iterator[list[Item]]:
+def in_groups(
+    sizes: Sequence[tuple[Item, int]], connections: int, partitions: Callable[[Item], int] = lambda _: 0
+) -> Iterator[list[Item]]:
     """Divide small tables, each with its bytes, into groups that one connection reads in one transaction."""
-    most_tables = min(_GROUP_TABLES, -(-len(sizes) // connections))
+    most_tables = -(-len(sizes) // connections)
     group: list[Item] = []
     total = 0
+    locks = 0
     for table, size in sizes:
-        if group and (len(group) == most_tables or total + size > BATCH_BYTES):
+        own_locks = max(1, partitions(table))
+        if group and (len(group) == most_tables or total + size > BATCH_BYTES or locks + own_locks > GROUP_TABLES):
             yield group
             group = []
             total = 0
+            locks = 0
         group.append(table)
         total += size
+        locks += own_locks
     if group:
         yield group

@@ -1,6 +1,7 @@
 """First snapshots over several connections: a chunk in ranges, and small tables in groups."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -16,6 +17,7 @@ from tailrace_connectors.readers import Readers
 from tailrace_connectors.source import PassedOver, SourceSettings
 from testbed.compare import rows_of
 from testbed.relays.tcp import TcpRelay
+from testbed.servers import eventually
 from tests.connectors.mysql import test_incremental_snapshot as mysql_keys
 from tests.connectors.postgres import test_incremental_snapshot as postgres_keys
 
@@ -159,12 +161,44 @@ def test_a_table_that_changes_after_the_database_snapshot_is_passed_over(databas
     database.execute(*filled("a", 1), *filled("b", 2), *filled("c", 3))
     in_groups = postgres_small.in_groups
 
-    def change_and_group(sizes, _):
+    def change_and_group(sizes, *_):
         database.execute(change)
         return in_groups(sizes, 1)
 
     monkeypatch.setattr(postgres_small, "in_groups", change_and_group)
     assert small_tables(source, followed(source)) == {"a": 1, "b": None, "c": 3}
+
+
+def partitioned(name, partitions):
+    yield f"CREATE TABLE {name} (id int PRIMARY KEY) PARTITION BY HASH (id)"
+    for n in range(partitions):
+        yield f"CREATE TABLE {name}_{n} PARTITION OF {name} FOR VALUES WITH (MODULUS {partitions}, REMAINDER {n})"
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_group_locks_few_partitions(database, source, monkeypatch):
+    database.execute(*partitioned("a", 30), *partitioned("b", 20), *partitioned("c", 30), *partitioned("d", 51))
+    copy = postgres_small._copy
+    locked = []
+
+    def copy_and_count(session, *arguments):
+        parts = copy(session, *arguments)
+        held = "SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()"
+        locked.extend(
+            *session.rows(f"SELECT count(*) FROM pg_class WHERE relispartition AND relkind = 'r' AND oid IN ({held})")
+        )
+        return parts
+
+    monkeypatch.setattr(postgres_small, "_copy", copy_and_count)
+    found = list(source.small_tables(followed(source), 10, 1))
+    assert ([it for it in found if isinstance(it, PassedOver)], locked) == ([PassedOver("d")], [30, 50, 30])
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_table_of_many_partitions_is_read_over_fewer_connections(database, source, monkeypatch):
+    database.execute(*partitioned("t", 5), "INSERT INTO t SELECT generate_series(1, 45)")
+    monkeypatch.setattr(postgres_chunks, "_MOST_LOCKED_PARTITIONS", 10)
+    assert list(map(len, chunks(source, *followed(source), 10, 4))) == [20, 20, 5]
 
 
 def test_a_further_small_table_costs_about_one_round_trip(database, source, relay):
@@ -201,3 +235,19 @@ def test_readers_leave_a_connection_free_and_ask_only_once(limit, taken):
     assert [len(readers.take(3)), len(readers.take(3)), len(server)] == [taken] * 3
     readers.close()
     assert server == []
+
+
+@pytest.mark.parametrize("database", ["mysql", "mysql-8.0-offsets"], indirect=True)
+def test_locking_small_tables_deadlocks_no_transaction_of_the_application(database, source):
+    database.execute(*filled("a", 1, ""), *filled("b", 1, ""))
+    tables = followed(source)
+    waiting = "SELECT 1 FROM information_schema.processlist WHERE state = 'Waiting for table metadata lock'"
+    with database.connect() as application, ThreadPoolExecutor() as pool:
+        cursor = application.cursor()
+        cursor.execute("BEGIN")
+        cursor.execute("INSERT INTO b VALUES (1, '')")
+        found = pool.submit(list, source.small_tables(tables, 10, 1))
+        eventually(lambda: found.done() or database.execute(waiting))
+        cursor.execute("INSERT INTO a VALUES (1, '')")
+        cursor.execute("COMMIT")
+        assert len(found.result()) == 2

@@ -36,7 +36,8 @@ class ReadViews:
     def open(self, reading: Session, tables: Sequence[Table]) -> tuple[Position, Position]:
         """Start a transaction on `reading`, and return its low and high watermark. A failure leaves no lock.
 
-        The tables must be in the order of their names, and all get their watermarks in the same way.
+        The tables must be in the order of their names, and all get their watermarks in the same way. One that
+        needs a lock must come alone.
         """
         try:
             return self._open(reading, tables)
@@ -52,7 +53,7 @@ class ReadViews:
         control = self._control
         first = tables[0]
         if first.needs_lock(control):
-            control.rows("LOCK TABLES " + ", ".join(f"{control.quoted_table(table.name)} READ" for table in tables))
+            control.rows(f"LOCK TABLES {control.quoted_table(first.name)} READ")
             position = self._open_view(reading, tables)
             high_watermark = position
             if first.has_read_views:

@@ -23,9 +23,6 @@ from tailrace_connectors.mysql.snapshot.selection import Selection
 from tailrace_connectors.readers import Readers, in_groups, side_by_side
 from tailrace_connectors.source import CHUNK_BYTES, PassedOver
 
-_MAX_LOCKED_TABLES = 10
-"""Writes to a group's tables wait until all of them are locked, so few are locked together."""
-
 
 class _Group(NamedTuple):
     tables: Sequence[Table]
@@ -100,9 +97,8 @@ def _groups(control: Session, views: ReadViews, rows: int, connections: int) -> 
         if size and looks_small and table.has_read_views and readable_table(views.catalog, name, table) is table:
             kinds[table.needs_lock(control), bool(table.keys)].append((table, size.stored_bytes))
     for (needs_lock, _), sized in kinds.items():
-        for group in in_groups(sized, connections):
-            most = _MAX_LOCKED_TABLES if needs_lock else len(group)
-            yield from (group[first : first + most] for first in range(0, len(group), most))
+        # Locking two tables can deadlock with a transaction that writes to both, which the server then rolls back.
+        yield from ([table] for table, _ in sized) if needs_lock else in_groups(sized, connections)
 
 
 def _select(session: Session, table: Table, described: SourceTable, most_rows: int) -> list[SnapshotRows] | None:

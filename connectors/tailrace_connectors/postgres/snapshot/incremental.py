@@ -37,6 +37,8 @@ from tailrace_connectors.source import CHUNK_BYTES
 _SIZE: Final = "SELECT coalesce(sum(pg_table_size(leaf)), 0) FROM unnest($1::oid[]) leaf"
 _WRITER_TIMEOUT: Final = 0.25
 _ARRAY_SEARCH_PAGES: Final = 10_000
+_MOST_LOCKED_PARTITIONS: Final = 1000
+"""Each of a chunk's connections locks every partition and its indexes, in a table that all sessions share."""
 
 
 class ChunkReader:
@@ -97,6 +99,7 @@ class ChunkReader:
         definition = Definition.of(table)
         if self._misses_a_writer(table.name, definition):
             return []
+        connections = max(1, min(connections, _MOST_LOCKED_PARTITIONS // max(len(definition.leaves), 1)))
         try:
             return self._read(table, definition.oid, after, rows, connections)
         except SourceBusy:

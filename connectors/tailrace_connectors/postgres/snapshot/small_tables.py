@@ -24,7 +24,7 @@ from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.snapshot.blocking import WAIT_SECONDS
 from tailrace_connectors.postgres.snapshot.ranges import BEGIN, transaction
 from tailrace_connectors.postgres.snapshot.row_filter import row_filter
-from tailrace_connectors.readers import Readers, in_groups, side_by_side
+from tailrace_connectors.readers import GROUP_TABLES, Readers, in_groups, side_by_side
 from tailrace_connectors.source import BATCH_BYTES, CHUNK_BYTES, PassedOver
 
 # Measuring a table locks it, so those that another session has locked, or waits to lock, are left out.
@@ -66,7 +66,7 @@ def read_small_tables(
         position = wal.position(offset)
         small = list(_described(SourceCatalog(frozen, names).look_up(sizes), tables, sizes))
         yield from map(PassedOver, {table.name for table in tables} - {it.table.name for it in small})
-        groups = list(in_groups([(it, it.size) for it in small], connections))
+        groups = list(in_groups([(it, it.size) for it in small], connections, lambda it: len(it.root.leaves)))
         sessions = [frozen, *readers.take(min(connections, len(groups)) - 1)]
         exported = frozen.rows("SELECT pg_export_snapshot()")[0][0]
         frozen.rows(_UNLOCKED)
@@ -84,8 +84,9 @@ def read_small_tables(
 
 
 def _sizes(session: Session, tables: Sequence[SourceTable]) -> dict[str, int]:
-    """Return the bytes of those tables that take no more than a chunk."""
+    """Return the bytes of those tables that take no more than a chunk, and have no more partitions than a group."""
     leaves = {table.name: [leaf.oid for leaf in Definition.of(table).leaves] for table in tables}
+    leaves = {name: oids for name, oids in leaves.items() if len(oids) <= GROUP_TABLES}
     found = {}
     with contextlib.suppress(SourceBusy), transaction(session, "SELECT"):
         found = dict(session.rows(_SIZES, [oid for oids in leaves.values() for oid in oids], may_take_long=True))
