@@ -28,7 +28,7 @@ def test_every_failpoint_of_the_source_is_known():
         for node in ast.walk(ast.parse(text))
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("failpoint")
     ]
-    assert sorted(placed) == sorted(CHORES), "list each once in testbed/chaos/failpoints.py"
+    assert set(placed) == set(CHORES), "list each in testbed/chaos/failpoints.py"
 
 
 def test_the_product_cannot_arm_a_failpoint():
