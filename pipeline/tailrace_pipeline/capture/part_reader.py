@@ -19,6 +19,7 @@ from tailrace.stream.messages import (
     SnapshotRows,
     SnapshotStart,
 )
+from tailrace.stream.positions import Position
 from tailrace.stream.state import KnownTable
 from tailrace_connectors.source import Partitioned
 from tailrace_pipeline.capture.emitter import StreamEmitter
@@ -54,6 +55,8 @@ class PartReader:
         self._read: _Read | None = None
         self._next_rows_at = 0.0
         self._failed_at: dict[str, float] = {}
+        self._noticed: dict[str, tuple[KnownTable, Position]] = {}
+        """By name, each table with a stale part, and the end of the source's log when it was first seen like that."""
 
     def go_on(self) -> bool:
         """Take the next step. Return False if a part cannot be read just now, as when its table has changed again."""
@@ -83,10 +86,17 @@ class PartReader:
             read.snapshot.close()
 
     def _begin(self) -> _Read | None:
+        """A part may be found stale while the stream is behind. The log's older changes within its bounds then belong
+        to the partitions that were there before, so the stream must pass them before the read begins."""
         stream = self._stream
-        for known in stale_tables(stream.state.tables.values()):
-            has_rested = time.monotonic() >= self._failed_at.get(known.table.name, 0) + _RETRY_SECONDS
-            if has_rested and stream.has_passed(known.position):
+        stale = {known.table.name: known for known in stale_tables(stream.state.tables.values())}
+        self._noticed = {name: seen for name, seen in self._noticed.items() if stale.get(name) is seen[0]}
+        if new := [name for name in stale if name not in self._noticed]:
+            head = stream.source.head()
+            self._noticed |= {name: (stale[name], head) for name in new}
+        for name, (known, head) in self._noticed.items():
+            has_rested = time.monotonic() >= self._failed_at.get(name, 0) + _RETRY_SECONDS
+            if has_rested and stream.has_passed(known.position | head):
                 assert isinstance(stream.source, Partitioned)
                 snapshot = stream.source.snapshot_part(known.table)
                 return _Read(known, snapshot, self._pauses.timing(snapshot))
