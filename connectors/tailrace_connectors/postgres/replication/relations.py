@@ -153,7 +153,7 @@ class Relations:
         if place >= len(definition.leaves):
             return _match_carrier(relation, definition, leaf, refreshed, commit, xid)
         if refreshed.validity is SchemaValidity.CURRENT:
-            return _match_current(relation, definition, leaf, commit, xid)
+            return _match_current(relation, definition, leaf, commit, xid, self.since.get(relation.oid, 0))
         may_fit = refreshed.validity is SchemaValidity.SAME_COLUMNS and relation.full_identity == leaf.full_identity
         numbers = match_exactly(relation.columns, definition.layouts[leaf.layout]) if may_fit else None
         return _Match(numbers, relation.full_identity) if numbers else _Match(misfit=refreshed.doubt)
@@ -168,7 +168,9 @@ class Relations:
         return self.layout_of[oid]
 
 
-def _match_current(relation: RelationMessage, definition: Definition, leaf: Leaf, commit: int, xid: int) -> _Match:
+def _match_current(
+    relation: RelationMessage, definition: Definition, leaf: Leaf, commit: int, xid: int, since: int
+) -> _Match:
     """Match a message that may be older than the definition, also if its replica identity was another."""
     key = definition.key
     if relation.full_identity:
@@ -182,6 +184,8 @@ def _match_current(relation: RelationMessage, definition: Definition, leaf: Leaf
     layout = under_identity(definition.layouts[leaf.layout], None if relation.full_identity else key)
     if numbers := match(relation.columns, layout, commit, xid):
         return _Match(numbers, relation.full_identity)
+    if commit < since:
+        return _Match()  # A new partition's earlier columns are not known, and its rows from then are passed over.
     changed = [it.names[-1] for it in layout if it.names and commit < max(it.added_by, it.dropped_by or 0)]
     names = dict.fromkeys(changed or (column.name for column in relation.columns))
     return _Match(misfit=f"after several changes, the log's rows cannot be matched with {the_columns(names)}")
