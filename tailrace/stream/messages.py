@@ -46,6 +46,8 @@ class StalePart(WireRecord, frozen=True, tag="StalePart"):
     partitions: tuple[str, ...]
     """Where the source has exactly those rows, in a form that only the connector reads."""
     reason: str
+    is_unvalidated: bool = False
+    """Whether the source took rows into these partitions without checking that they lie within the bounds."""
 
 
 class SourceTable(WireRecord, frozen=True, tag="SourceTable"):

@@ -23,7 +23,8 @@ _MAX_PAUSE_SECONDS: Final = 10.0
 class LoadPauses:
     """Pauses a re-read while the source is busy, for `reread_pause_ratio` times as long as the reading took.
 
-    A pause depends only on the work before it, so a re-read ends however busy the source stays.
+    A pause comes only between two transactions at the source, because an open one holds locks and old row versions.
+    It depends only on the work before it, so a re-read ends however busy the source stays.
     """
 
     def __init__(self, source: Source, config: SourceConfig, state: StreamState) -> None:
@@ -37,25 +38,25 @@ class LoadPauses:
         """When the last pause ends, by the monotonic clock. The caller reads the log until then."""
 
     def timing(self, messages: Iterator[Item]) -> Iterator[Item]:
-        """Pass a snapshot's messages on, and begin a pause after its rows if one is due. A first snapshot gets none."""
+        """Pass a snapshot's messages on, and note how long its rows took. Those of a first snapshot do not count."""
         started_at = time.monotonic()
         for message in messages:
             if isinstance(message, SnapshotRows) and not self._is_first(message.table):
-                self._note_work(time.monotonic() - started_at)
+                self._worked += time.monotonic() - started_at
             yield message
             started_at = time.monotonic()
 
-    def _is_first(self, name: str) -> bool:
-        phase = self._state.phase_of(name)
-        return not isinstance(phase, Streaming) and phase.reason.cause is Cause.NEW
-
-    def _note_work(self, seconds: float) -> None:
-        self._worked += seconds
+    def begin_if_busy(self) -> None:
+        """Begin a pause for the work so far, if one is due. Call this once the source's transaction has ended."""
         if self._worked < _MIN_WORK_SECONDS or not (self._ratio and isinstance(self._source, ShowsLoad)):
             return
         if self._looks.is_due:
             self._is_busy = self._source.is_busy(_LOOK_SECONDS)
             self._looks.done()
         if self._is_busy:
-            self.ends_at = max(self.ends_at, time.monotonic()) + min(self._ratio * self._worked, _MAX_PAUSE_SECONDS)
+            self.ends_at = time.monotonic() + min(self._ratio * self._worked, _MAX_PAUSE_SECONDS)
         self._worked = 0.0
+
+    def _is_first(self, name: str) -> bool:
+        phase = self._state.phase_of(name)
+        return not isinstance(phase, Streaming) and phase.reason.cause is Cause.NEW

@@ -9,15 +9,18 @@ from msgspec.structs import replace
 
 from tailrace.base.timers import Deadline
 from tailrace.config.sources import SourceConfig
+from tailrace.stream.evaluation import Undecidable, meets
 from tailrace.stream.lifecycle import Streaming
 from tailrace.stream.messages import (
     Blocked,
     PartRead,
+    RereadRequired,
     SchemaChange,
     SnapshotEnd,
     SnapshotMessage,
     SnapshotRows,
     SnapshotStart,
+    SourceTable,
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.state import KnownTable
@@ -61,7 +64,9 @@ class PartReader:
     def go_on(self) -> bool:
         """Take the next step. Return False if a part cannot be read just now, as when its table has changed again."""
         stream = self._stream
-        read = self._read = self._read or self._begin()
+        if not self._read and time.monotonic() >= self._pauses.ends_at:
+            self._read = self._begin()
+        read = self._read
         if read and read.end and stream.has_passed(read.end.position | read.end.high_watermark):
             self._finish(read, read.end)
         elif read and not read.end and not self._is_held_back():
@@ -103,7 +108,7 @@ class PartReader:
         return None
 
     def _is_held_back(self) -> bool:
-        return time.monotonic() < max(self._next_rows_at, self._pauses.ends_at)
+        return time.monotonic() < self._next_rows_at
 
     def _send_slice(self, read: _Read) -> bool:
         """Return False if the snapshot has failed."""
@@ -116,11 +121,15 @@ class PartReader:
                 case SnapshotEnd():
                     read.end = message
                     read.snapshot.close()
+                    self._pauses.begin_if_busy()
                     return True
                 case SnapshotStart():
                     # The log's reader may have met a new partition before it knew the partition's table.
                     self._stream.close_log()
                     self._stream.send(PartRead(message))
+                case SnapshotRows(name, _) if doubt := _why_misplaced(message, read.known.table):
+                    self._stream.send(RereadRequired(name, doubt))
+                    break
                 case SnapshotRows(_, rows):
                     self._stream.send(PartRead(message))
                     self._next_rows_at = time.monotonic() + len(rows) / self._rate if self._rate else 0
@@ -141,3 +150,13 @@ class PartReader:
         self._stream.send(PartRead(end))
         self._stream.send(SchemaChange(table, replace(table, stale=None), columns, only_partitions=True))
         self.close()
+
+
+def _why_misplaced(message: SnapshotRows, table: SourceTable) -> str | None:
+    """The capture checks this itself, so that the part is still stale when the re-read of the table begins."""
+    assert table.stale
+    try:
+        is_inside = meets(message.rows, table.stale.rows).all()
+    except Undecidable as doubt:
+        return f"one of its partitions changed, and {doubt}"
+    return None if is_inside else "one of its partitions holds a row that lies outside its bounds"

@@ -81,6 +81,9 @@ class Snapshotter:
                 is_free = False
         if blocking:
             self._take_blocking(blocking)
+            self._pauses.begin_if_busy()
+            if scheduler.due(blocking[1:]):
+                self._sit_out_pause()
         scheduler.note_left_over(blocking[1:])
 
     def go_on(self, step: Chunk) -> bool:
@@ -101,11 +104,12 @@ class Snapshotter:
         return self._source.begin_incremental_snapshot(table, self._chunk_rows)
 
     def await_log(self, *watermarks: Position) -> bool:
-        """Return True if the stream has passed the watermarks and the rate limit allows a chunk.
+        """Return True if the stream has passed the watermarks and neither the rate limit nor a pause is in the way.
 
         Otherwise read the log.
         """
-        if all(map(self._stream.has_passed, watermarks)) and time.monotonic() >= self._next_rows_at:
+        is_allowed = time.monotonic() >= max(self._next_rows_at, self._pauses.ends_at)
+        if all(map(self._stream.has_passed, watermarks)) and is_allowed:
             return True
         self._stream.read_log(_SHORT_READ_SECONDS)
         return False
@@ -129,6 +133,7 @@ class Snapshotter:
                     break
                 self._stream.send(VerifyPart(message) if for_verify else message)
                 if isinstance(message, ChunkEnd):
+                    self._pauses.begin_if_busy()
                     self._stream.read_log(0)
                     return message
                 self._pace(message)
@@ -188,6 +193,10 @@ class Snapshotter:
                 if stream.stop.is_set() or (is_between_tables and has_read_log):
                     return
 
+    def _sit_out_pause(self) -> None:
+        while time.monotonic() < self._pauses.ends_at and not self._stream.stop.is_set():
+            self._stream.read_log(_SHORT_READ_SECONDS)
+
     def _yield_to_log(self, rows: SnapshotRows) -> bool:
         """Read the log if the snapshot's time slice is over, or the rate limit holds it up. Return whether it did."""
         self._pace(rows)
@@ -212,4 +221,3 @@ class Snapshotter:
         if self._rate:
             earliest = time.monotonic() - _SLICE_SECONDS
             self._next_rows_at = max(self._next_rows_at, earliest) + len(rows.rows) / self._rate
-        self._next_rows_at = max(self._next_rows_at, self._pauses.ends_at)

@@ -6,6 +6,7 @@ import uuid
 from types import SimpleNamespace
 
 import pyarrow as pa
+import pymysql
 import pytest
 
 from tailrace.config.file import load_config
@@ -14,8 +15,10 @@ from tailrace.stream.messages import IncrementalStart, SnapshotRows, SourceTable
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Cause
 from tailrace.stream.state import StreamState
+from tailrace_connectors.mysql.server import load
 from tailrace_pipeline.capture import pacing
 from tailrace_pipeline.capture.sources import open_source
+from testbed.in_process import sync
 from testbed.product import Product
 from testbed.servers import eventually
 
@@ -45,8 +48,36 @@ def test_a_pause_is_in_proportion_to_the_reading(monkeypatch, is_busy, cause, op
             yield SnapshotRows("t", rows)
 
     for _ in pauses.timing(chunks()):
+        assert pauses.ends_at < clock[0]  # The transaction is still open.
+        pauses.begin_if_busy()
         assert max(pauses.ends_at - clock[0], 0) == pause
         clock[0] += 60  # The time that the stream takes over the rows does not count.
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("database", ["mysql"], indirect=True)
+@pytest.mark.parametrize("table", ["(id INT) ENGINE MyISAM", "(id INT)", "(id INT PRIMARY KEY)"])
+def test_no_pause_begins_while_the_table_is_held(database, table, monkeypatch, tmp_path):
+    database.execute(f"CREATE TABLE t {table}", "INSERT INTO t VALUES (1), (2), (3), (4), (5)")
+    product = Product(tmp_path, database, source_options="snapshot_chunk_rows = 2")
+    sync(product)
+    was_held = []
+
+    def is_busy(*_):
+        try:
+            database.execute("SET lock_wait_timeout = 1", "LOCK TABLES t WRITE", "UNLOCK TABLES")
+            was_held.append(False)
+        except pymysql.OperationalError:
+            was_held.append(True)
+        return True
+
+    monkeypatch.setattr(load, "is_busy", is_busy)
+    monkeypatch.setattr(pacing, "_MIN_WORK_SECONDS", 1e-9)
+    database.execute("ALTER TABLE t ADD c DOUBLE AS (id * 2) STORED")
+    sync(product)
+    product.assert_mirrors(database)
+    assert was_held
+    assert not any(was_held)
 
 
 @pytest.mark.parametrize("database", ["mysql", "mariadb", "postgres"], indirect=True)

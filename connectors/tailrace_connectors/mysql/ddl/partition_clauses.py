@@ -17,6 +17,8 @@ from tailrace_connectors.mysql.schema.tokens import GROUP, NotUnderstood, Token,
 
 _WITHOUT_EFFECT: Final = ("COALESCE", "REBUILD", "OPTIMIZE", "ANALYZE", "CHECK")
 _MOVE_ROWS: Final = ("DROP", "TRUNCATE", "EXCHANGE", "CONVERT")
+_NEED_BOUNDS: Final = (*_MOVE_ROWS, "REORGANIZE", "REBUILD")
+"""These are followed rightly only if every row lies within the bounds of its partition."""
 
 
 class UnknownRows(Exception):
@@ -42,7 +44,12 @@ def repartitioned(change: SchemaChange, clause: tuple[Token, ...], dialect: Dial
     columns = earlier.partitioning.columns if earlier.partitioning else ()
     tokens = Tokens(clause)
     verb = tokens.peek()
-    if verb in ("PARTITION", "REMOVE") or any(change.columns.get(name) != name for name in columns):
+    known = Scheme.of(earlier)
+    places_anew = verb in ("PARTITION", "REMOVE")
+    renames_key = any(change.columns.get(name) != name for name in columns)
+    if known and known.unvalidated and not places_anew and (renames_key or verb in _NEED_BOUNDS):
+        raise UnknownRows("changed the partitions, of which one may have misplaced rows after WITHOUT VALIDATION")
+    if places_anew or renames_key:
         if earlier.stale:
             raise UnknownRows("partitioned the table anew before an exchanged partition was read")
         scheme = _new_scheme(tokens, change.table, _zone(dialect)) if verb == "PARTITION" else None
@@ -53,8 +60,8 @@ def repartitioned(change: SchemaChange, clause: tuple[Token, ...], dialect: Dial
         return change
     if verb not in (*_MOVE_ROWS, "ADD", "REORGANIZE"):
         raise UnknownRows(f"ran {verb} PARTITION") if verb in ("REPAIR", "DISCARD", "IMPORT") else NotUnderstood
-    if scheme := Scheme.of(earlier):
-        return _Maintenance(scheme, change, _zone(dialect)).follow(tokens)
+    if known:
+        return _Maintenance(known, change, _zone(dialect)).follow(tokens)
     if verb in _MOVE_ROWS or (verb == "REORGANIZE" and "IN" in words(clause)):
         cause = PARTITIONED_BY_EXCLUDED if earlier.partitioning else "its partitions' bounds are not known"
         raise UnknownRows(f"ran {verb} PARTITION, and {cause}")
@@ -73,8 +80,10 @@ class _Maintenance:
         self._unread = set(self._stale.partitions if self._stale else ())
         self._removed: Condition | None = None
         self._verb = ""
+        self._is_unvalidated = bool(self._stale and self._stale.is_unvalidated)
 
     def follow(self, tokens: Tokens) -> SchemaChange:
+        self._is_unvalidated |= "WITHOUT VALIDATION" in tokens.shape
         self._verb = tokens.next().shape
         if tokens.skip("TABLE"):
             tokens.table("")
@@ -132,7 +141,8 @@ class _Maintenance:
     def _result(self) -> SchemaChange:
         scheme = replace(self._scheme, partitions=tuple(self._partitions))
         unread = tuple(sorted(self._unread))
-        stale = StalePart(scheme.rows_of(unread), unread, "a partition was exchanged") if unread else None
+        reason = "a partition was exchanged"
+        stale = StalePart(scheme.rows_of(unread), unread, reason, self._is_unvalidated) if unread else None
         for rows in filter(None, [self._removed, stale.rows if stale else None]):
             if cause := why_unknown(rows):
                 raise UnknownRows(f"ran {self._verb} PARTITION, and {cause}")

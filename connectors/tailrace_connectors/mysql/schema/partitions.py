@@ -59,6 +59,8 @@ class Scheme(msgspec.Struct, frozen=True, array_like=True):
     is_list: bool
     key: tuple[KeyPart, ...]
     partitions: tuple[Partition, ...] = ()
+    unvalidated: tuple[str, ...] = ()
+    """The partitions that may hold rows outside their bounds. While there are any, no row is found by its bounds."""
 
     @classmethod
     def of(cls, table: SourceTable) -> Self | None:
@@ -147,13 +149,26 @@ def with_partitions(table: SourceTable, found: Sequence[CatalogPartition], known
     scheme = _from_catalog(table, found)
     if scheme is None:
         return table
-    partitioning = scheme.stored()
+    earlier = Scheme.of(known) if known else None
+    unvalidated = tuple(name for name in (earlier.unvalidated if earlier else ()) if name in scheme.names)
+    partitioning = replace(scheme, unvalidated=unvalidated).stored()
     if known and known.partitioning == replace(partitioning, bounds=""):
         return replace(table, partitioning=known.partitioning)
-    earlier = Scheme.of(known) if known and known.stale else None
     is_same = earlier and (earlier.key, earlier.names) == (scheme.key, scheme.names)
     stale = known.stale if known and is_same else None
     return replace(table, partitioning=partitioning, stale=stale)
+
+
+def before_reread(known: SourceTable) -> SourceTable:
+    """Return what still holds of the table's partitions after a snapshot of all its rows.
+
+    Such a snapshot does not show in which partition a row is. So unlike a read of the stale part, it cannot clear the
+    doubt about an exchange WITHOUT VALIDATION.
+    """
+    scheme = Scheme.of(known)
+    if scheme and known.stale and known.stale.is_unvalidated:
+        scheme = replace(scheme, unvalidated=tuple(sorted({*scheme.unvalidated, *known.stale.partitions})))
+    return replace(known, partitioning=scheme.stored() if scheme else None, stale=None)
 
 
 def _from_catalog(table: SourceTable, found: Sequence[CatalogPartition]) -> Scheme | None:

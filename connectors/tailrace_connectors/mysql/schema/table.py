@@ -9,7 +9,7 @@ from tailrace_connectors.mysql.client.session import Session
 from tailrace_connectors.mysql.schema.columns import Column
 from tailrace_connectors.mysql.schema.definition import Definition, constraints_of
 from tailrace_connectors.mysql.schema.foreign_keys import Constraint
-from tailrace_connectors.mysql.schema.partitions import CatalogPartition, with_partitions
+from tailrace_connectors.mysql.schema.partitions import CatalogPartition, before_reread, with_partitions
 
 PRIMARY_INDEX = "PRIMARY"
 
@@ -61,7 +61,7 @@ class Table:
 
     def for_snapshot(self, known: SourceTable) -> SourceTable:
         """Describe the table for a snapshot of all its rows, after which no part is stale."""
-        return self.described(structs.replace(known, partitioning=None, stale=None))
+        return self.described(before_reread(known))
 
     def compared_with(self, known: SourceTable | None) -> SourceTable:
         """Like `described`, but a definition that lacks only the record of foreign keys still counts as right."""

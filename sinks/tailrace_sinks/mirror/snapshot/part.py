@@ -7,7 +7,6 @@ stream, and after a crash the part is simply still stale.
 """
 
 from tailrace.stream.messages import SnapshotEnd, SnapshotRows, SnapshotStart, StalePart
-from tailrace_sinks.mirror.merge import parts
 from tailrace_sinks.mirror.merge.net_changes import AdjustedKey, ReplicaDiverged
 from tailrace_sinks.mirror.merge.pending import PendingChanges
 
@@ -23,8 +22,6 @@ class PartSnapshot:
     def add(self, message: SnapshotRows) -> None:
         if any(map(message.adjusted.get, self.start.table.key)):
             raise AdjustedKey
-        if not parts.inside(message.rows, self.stale.rows).all():
-            raise ReplicaDiverged("one of its partitions holds a row that lies outside its bounds")
         self.rows.add_rows(message.rows)
 
     def overlaid(self, end: SnapshotEnd) -> PendingChanges:
