@@ -2,13 +2,13 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from operator import or_
 from typing import TYPE_CHECKING
 
-from tailrace.errors import SourceUnreachable, TailraceError
+from tailrace.errors import TailraceError
 from tailrace.stream.messages import (
     Blocked,
     ChunkMessage,
@@ -21,15 +21,13 @@ from tailrace.stream.messages import (
 from tailrace.stream.positions import Position
 from tailrace_connectors.mysql.binlog.restores import RestoreWatch, marked_if_restoring, require_restore_ended
 from tailrace_connectors.mysql.client.session import Session
-from tailrace_connectors.mysql.client.url import Address, parse_hosts
-from tailrace_connectors.mysql.mariadb import preflight as mariadb_preflight
 from tailrace_connectors.mysql.schema.catalog import open_memory_tables
 from tailrace_connectors.mysql.schema.catalog_cache import CatalogCache
 from tailrace_connectors.mysql.schema.discovery import Discovery
-from tailrace_connectors.mysql.server import hosts, load, positions, preflight, server_identity
+from tailrace_connectors.mysql.server import load, positions, preflight, server_identity
+from tailrace_connectors.mysql.server.followed_server import FollowedServer
 from tailrace_connectors.mysql.server.retention import retention_of
 from tailrace_connectors.mysql.server.server_identity import Identity
-from tailrace_connectors.passwords import separate_password
 from tailrace_connectors.source import BinlogRetention, LogReader, PassedOver, SourceSettings
 
 if TYPE_CHECKING:
@@ -41,20 +39,10 @@ logger = logging.getLogger(__name__)
 
 
 class MySQLSource:
-    """Keeps a control session for queries, and opens further ones for the binlog and for snapshots.
-
-    An attempt lasts until `close`, and all of its connections must lead to one server. If one leads elsewhere, the
-    attempt fails, and the next one verifies the stream against the new server.
-    """
-
     def __init__(self, settings: SourceSettings) -> None:
         self._settings = settings
-        self._session: Session | None = None
+        self._server = FollowedServer(settings, self._forget_server)
         self._chunk_reader: ChunkReader | None = None
-        self._address: Address | None = None
-        self._reached: Identity | None = None
-        """The one server of this attempt."""
-        self._attempt_is_over = False
         self._had_stream = False
         self._has_looked_at_retention = False
         self._restores: RestoreWatch | None = None
@@ -63,33 +51,35 @@ class MySQLSource:
 
     def check(self) -> list[TailraceError]:
         try:
-            self._begin_attempt()
-            return self._problems()
+            self._server.begin_attempt()
+            return self._server.problems()
         except TailraceError as error:
             return [error]
 
     def start_stream(self) -> StreamStart:
-        found = self._reconnect()
-        file = positions.status(self._control())[0]
-        identity = replace(found, first_file=file, first_file_time=server_identity.file_time(self._connect(), file))
+        found = self._server.reconnect()
+        file = positions.status(self._server.control())[0]
+        identity = replace(
+            found, first_file=file, first_file_time=server_identity.file_time(self._server.connect(), file)
+        )
         if self._had_stream and self._has_gtid_purged():
-            identity = marked_if_restoring(self._control(), identity)
+            identity = marked_if_restoring(self._server.control(), identity)
         self._watch_for_restores(identity)
         return StreamStart(identity.to_json(), self.head())
 
     def verify_stream(self, identity: str, position: Position) -> None:
         """Run the failover checks, in the order that `server_identity` explains."""
         stream = Identity.from_json(identity)
-        self._begin_attempt()
-        self._pick_host(lambda: self._verify(stream, position))
+        self._server.begin_attempt()
+        self._server.pick_host(lambda: self._verify(stream, position))
 
     def head(self) -> Position:
-        return positions.head(self._control())
+        return positions.head(self._server.control())
 
     def discover(self, known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
         if self._restores:
-            self._restores.sample(self._control(), known.keys())
-        session = self._control()
+            self._restores.sample(self._server.control(), known.keys())
+        session = self._server.control()
         preflight.enter_database(session)
         discovery = self._discoveries.get(
             session, lambda: Discovery(session, self._settings.selects, known), lambda kept: kept.serves(known)
@@ -103,15 +93,15 @@ class MySQLSource:
     def snapshot(self, tables: Sequence[SourceTable]) -> Generator[SnapshotMessage]:
         from tailrace_connectors.mysql.snapshot.blocking import read_tables
 
-        return read_tables(self._connect, tables, self._before_snapshot)
+        return read_tables(self._server.connect, tables, self._before_snapshot)
 
     def snapshot_part(self, table: SourceTable) -> Generator[SnapshotMessage]:
         from tailrace_connectors.mysql.snapshot.blocking import read_stale_part
 
-        return read_stale_part(self._connect, table)
+        return read_stale_part(self._server.connect, table)
 
     def is_busy(self, seconds: float) -> bool:
-        return load.is_busy(self._control(), seconds)
+        return load.is_busy(self._server.control(), seconds)
 
     def begin_incremental_snapshot(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         return self._chunks().begin(self._before_snapshot(table), rows)
@@ -129,7 +119,7 @@ class MySQLSource:
     ) -> Generator[WholeTable | PassedOver]:
         from tailrace_connectors.mysql.snapshot.small_tables import read_small_tables
 
-        return read_small_tables(self._connect, tables, rows, connections, self._before_snapshot)
+        return read_small_tables(self._server.connect, tables, rows, connections, self._before_snapshot)
 
     def release_connections(self) -> None:
         if self._chunk_reader:
@@ -143,7 +133,7 @@ class MySQLSource:
         from tailrace_connectors.mysql.binlog.reader import BinlogReader
         from tailrace_connectors.mysql.ddl.catalog_snapshot import CatalogSnapshot
 
-        session = self._connect()
+        session = self._server.connect()
         try:
             self._warn_of_retention(session)
             if session.has_gtids:  # A table's copy can be ahead of the stream, and of a server that took over.
@@ -157,26 +147,27 @@ class MySQLSource:
                 tables,
                 copied or {},
                 self._charsets,
-                self._connect,
+                self._server.connect,
                 self._settings.selects,
                 catalog,
                 self._note_ddl,
             )
-            return BinlogReader(session, self._replica_id(), position, ddl_handler, self._control, self._restores)
+            return BinlogReader(
+                session, self._replica_id(), position, ddl_handler, self._server.control, self._restores
+            )
         except BaseException:
             session.close()
             raise
 
     def retention(self) -> BinlogRetention:
-        return retention_of(self._control())
+        return retention_of(self._server.control())
 
     def teardown(self, identity: str | None = None) -> list[str]:
         """Nothing is ever made on the server."""
         return []
 
     def close(self) -> None:
-        self._attempt_is_over = True
-        self._hang_up()
+        self._server.close()
 
     def _warn_of_retention(self, session: Session) -> None:
         if not self._has_looked_at_retention and (problem := retention_of(session).problem):
@@ -184,16 +175,20 @@ class MySQLSource:
         self._has_looked_at_retention = True
 
     def _verify(self, stream: Identity, position: Position) -> None:
-        found = self._reconnect()
-        session = self._control()
+        found = self._server.reconnect()
+        session = self._server.control()
         self._had_stream = True
         server_identity.require_kinship(session, stream, found, position)
-        if session.is_mariadb and stream.address not in map(str, self._hosts):
-            server_identity.require_same_address(self._connect, stream, found)
+        if session.is_mariadb and stream.address not in map(str, self._server.hosts):
+            server_identity.require_same_address(self._server.connect, stream, found)
         if stream.gtids and found.gtids:
             server_identity.require_transactions(session, position)
         is_first_server = found.server_uuid == stream.server_uuid
-        if is_first_server and stream.first_file_time and server_identity.was_reset(session, self._connect, stream):
+        if (
+            is_first_server
+            and stream.first_file_time
+            and server_identity.was_reset(session, self._server.connect, stream)
+        ):
             raise server_identity.reset_failure(session, stream, position)
         if found.gtids != stream.gtids:
             raise positions.mode_changed(gtids=found.gtids)
@@ -207,11 +202,11 @@ class MySQLSource:
         open_memory_tables(session, self._settings.selects)
 
     def _has_gtid_purged(self) -> bool:
-        return self._control().has_gtids and not self._control().is_mariadb
+        return self._server.control().has_gtids and not self._server.control().is_mariadb
 
     def _watch_for_restores(self, stream: Identity) -> None:
         is_needed = self._has_gtid_purged()
-        self._restores = RestoreWatch(self._control(), self._settings.selects, stream) if is_needed else None
+        self._restores = RestoreWatch(self._server.control(), self._settings.selects, stream) if is_needed else None
 
     def _before_snapshot(self, table: SourceTable) -> SourceTable:
         if self._restores:
@@ -222,48 +217,23 @@ class MySQLSource:
         self._discoveries.note_statement()
         self._catalog_snapshots.note_statement()
 
-    def _hang_up(self) -> None:
+    def _forget_server(self) -> None:
         self._discoveries.clear()
         self._catalog_snapshots.clear()
-        if self._session:
-            self._session.close()
         if self._chunk_reader:
             self._chunk_reader.close()
             self._chunk_reader = None
 
     @cached_property
-    def _hosts(self) -> list[Address]:
-        return parse_hosts(self._settings.url, separate_password(self._settings.section))
-
-    def _pick_host(self, verify: Callable[[], None] = lambda: None) -> None:
-        """Give the attempt the first host that has no problem, and that passes `verify`."""
-
-        def attempt(address: Address) -> None:
-            if address is not self._address:
-                self._hang_up()
-                self._reached = None
-                self._address = address
-                if len(self._hosts) > 1 and (problems := self._problems()):
-                    self._address = None
-                    raise problems[0]
-            verify()
-
-        hosts.first_fit(self._hosts, self._settings.tls, attempt)
-
-    def _problems(self) -> list[TailraceError]:
-        with self._reach()[0] as session:
-            return mariadb_preflight.problems(session) if session.is_mariadb else preflight.problems(session)
-
-    @cached_property
     def _charsets(self) -> "Charsets":
         from tailrace_connectors.mysql.rows.charsets import Charsets
 
-        return Charsets(self._connect)
+        return Charsets(self._server.connect)
 
     def _chunks(self) -> "ChunkReader":
         from tailrace_connectors.mysql.snapshot.incremental import ChunkReader
 
-        self._chunk_reader = self._chunk_reader or ChunkReader(self._connect, self._control)
+        self._chunk_reader = self._chunk_reader or ChunkReader(self._server.connect, self._server.control)
         return self._chunk_reader
 
     def _replica_id(self) -> int:
@@ -273,49 +243,3 @@ class MySQLSource:
         """
         digest = hashlib.sha256(f"{self._settings.warehouse_id}/{self._settings.name}".encode()).digest()
         return 2**31 | int.from_bytes(digest[:4])
-
-    def _begin_attempt(self) -> None:
-        if self._attempt_is_over:
-            self._hang_up()
-            self._address = None
-            self._reached = None
-            self._attempt_is_over = False
-
-    def _reconnect(self) -> Identity:
-        """Connect afresh, and return the attempt's server with the gtid_mode that it has now."""
-        self._begin_attempt()
-        self._hang_up()
-        self._session, self._reached = self._reach()
-        return self._reached
-
-    def _control(self) -> Session:
-        if not (self._session and self._session.is_open):
-            self._session = self._connect()
-        return self._session
-
-    def _connect(self) -> Session:
-        session, found = self._reach()
-        if self._reached and found.gtids != self._reached.gtids:
-            session.close()
-            raise positions.mode_changed(gtids=found.gtids)
-        return session
-
-    def _reach(self) -> tuple[Session, Identity]:
-        """Connect, and check that it is the attempt's server, as a name or a proxy can lead elsewhere at any time."""
-        if self._address is None:
-            self._pick_host()
-        assert self._address
-        session = Session(self._address, self._settings.tls)
-        try:
-            found = Identity.of(session)
-            if self._reached and (found.server, found.machine) != (self._reached.server, self._reached.machine):
-                self._attempt_is_over = True
-                raise SourceUnreachable(
-                    f"{self._address} led to {self._reached.server}, and now to another: {found.server}.",
-                    "Nothing, after a failover. Otherwise use an address that always leads to one server.",
-                )
-        except TailraceError:
-            session.close()
-            raise
-        self._reached = self._reached or found
-        return session, found
