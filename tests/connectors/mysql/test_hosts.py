@@ -1,5 +1,7 @@
 """Several hosts in a url."""
 
+from functools import partial
+
 import pytest
 
 from tailrace.errors import ConfigError
@@ -7,7 +9,7 @@ from tailrace_connectors.mysql.client.url import parse_hosts
 from testbed.databases import MySQLDatabase
 from testbed.in_process import sync
 from testbed.product import Product
-from testbed.servers import MariaDB, MySQL, free_port
+from testbed.servers import MariaDB, MySQL, eventually, free_port
 
 
 def test_each_host_gets_the_rest_of_the_url():
@@ -37,7 +39,7 @@ def test_the_first_host_that_answers_and_fits_is_followed(tmp_path, servers, sta
         second.promote()
         successor = MySQLDatabase(second, database.name)
         # At first the former primary has all that the tables hold, and later it lacks some.
-        for number, is_read_only in ((2, "ON"), (3, "OFF")):
+        for number, is_read_only in ((2, "OFF"), (3, "ON"), (4, "OFF")):
             first.execute(f"SET GLOBAL read_only = {is_read_only}")
             successor.execute(f"INSERT INTO t VALUES ({number})")
             sync(product)
@@ -48,3 +50,31 @@ def test_the_first_host_that_answers_and_fits_is_followed(tmp_path, servers, sta
         refusal = product.refusal("sync")
         assert all(host in refusal for host in hosts.split(","))
         assert "lacks" in refusal
+        first.execute("SET GLOBAL read_only = ON")
+        assert "read-only" in product.refusal("sync")
+
+
+@pytest.mark.long
+def test_a_replica_that_has_purged_its_binlog_gives_way_to_the_primary(tmp_path, servers):
+    with MySQL("8.4", "--server-id=1") as primary, MySQL("8.4", "--server-id=2") as replica:
+        replica.replicate(primary)
+        with primary.database() as database:
+            database.execute("CREATE TABLE t (id INT PRIMARY KEY)")
+            replica.catch_up_with(primary)
+            hosts = f"127.0.0.1:{replica.port},127.0.0.1:{primary.port}"
+            product = Product(tmp_path, url=f"mysql://root@{hosts}/{database.name}")
+            sync(product)
+            for number, purging in enumerate([[replica], [replica, primary]]):
+                database.execute(f"INSERT INTO t VALUES ({number})")
+                replica.catch_up_with(primary)
+                for server in purging:
+                    server.execute("FLUSH BINARY LOGS")
+                    eventually(partial(purge, server))
+                sync(product)
+                product.assert_mirrors(database)
+                assert ("Re-read" in str(product.rows("DESCRIBE HISTORY shop.t"))) == (primary in purging)
+
+
+def purge(server):
+    server.execute(f"PURGE BINARY LOGS TO '{server.execute('SHOW BINARY LOGS')[-1][0]}'")
+    return len(server.execute("SHOW BINARY LOGS")) == 1
