@@ -117,6 +117,15 @@ class CommitNotices:
                     batch.outcome.set_exception(error)
         return batch.outcome.result()[table_id]
 
+    def forget_versions(self) -> None:
+        """Have every reader look at the logs again. A catalog from a backup has missed the commits since."""
+
+        def forget(notice: Notice) -> Notice:
+            return notice._replace(version=-1, committed_at=0, claimed=notice.claimed if notice.has_open_claim else -1)
+
+        if table_ids := self.read().keys():
+            self._save([(table_id, forget) for table_id in table_ids])
+
     def _save(self, edits: list[tuple[str, Edit]]) -> dict[str, Notice]:
         with self._catalog.transaction() as connection:
             sequence = count_change(connection, COMMITS)  # This comes first, as it keeps other writers out.

@@ -71,6 +71,7 @@ def recover(config: Config) -> Recovery:
             storage.delete_folder(GENERATIONS_FOLDER)
             mark(storage, catalog_id)
     with Warehouse(config) as warehouse:
+        warehouse.notices.forget_versions()
         recovery.volumes = [volume.full_name for volume in recover_volumes(warehouse)]
     return recovery
 

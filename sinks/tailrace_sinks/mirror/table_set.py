@@ -12,6 +12,7 @@ from tailrace.stream.lifecycle import Event, NeedsSnapshot, Restored, follows_lo
 from tailrace.stream.messages import Blocked
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Reason
+from tailrace.warehouse.commit_notices import Notice
 from tailrace.warehouse.restore_pause import Paused, require_unpaused
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_sinks.mirror.merge.foreign_key_action import ForeignKeyAction, reached_through
@@ -76,7 +77,17 @@ class TableSet:
 
     def continue_all(self, names: Iterable[str], checkpoint: SourceCheckpoint | None) -> None:
         """Call `continue_from` for each table, and read them side by side."""
-        with contextlib.closing(in_order(self.new_writer, names, STORAGE_THREADS)) as writers:
+        notices = self.warehouse.notices
+        seen = notices.read()
+
+        def read(name: str) -> TableWriter:
+            table = self.new_writer(name)
+            table_id = self.registry.id_of(name)
+            # The catalog may have lost notices, as in a failover, and an idle table has no commit that would mend that.
+            notices.of(table_id).correct(seen.get(table_id, Notice()), table.snapshot)
+            return table
+
+        with contextlib.closing(in_order(read, names, STORAGE_THREADS)) as writers:
             for name, writer in writers:
                 with self.isolating_errors(name):
                     self.continue_from(name, checkpoint, writer.result())
