@@ -61,4 +61,6 @@ def _memory_for(table: TableWriter, *, deletion_vectors: bool) -> int:
     if buffer.has_spilled:
         return _MAX_BYTES
     stored = _EXPANSION * sum(file.size for file in table.snapshot.files.values())
-    return 2 * buffer.bytes_in_memory + min(stored, ROW_GROUP_BYTES if deletion_vectors else 2 * FILE_BYTES)
+    # Building the key index, like rewriting a file, holds whole files.
+    most = ROW_GROUP_BYTES if deletion_vectors and table.has_index else 2 * FILE_BYTES
+    return 2 * buffer.bytes_in_memory + min(stored, most)

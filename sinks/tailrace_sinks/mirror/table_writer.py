@@ -86,6 +86,10 @@ class TableWriter:
         """Whether `commit` may have to wait for storage."""
         return self.pending.buffer is not None or self.is_changelog_only
 
+    @property
+    def has_index(self) -> bool:
+        return self._index is not None
+
     def stands_at(self, position: Position) -> bool:
         """Whether the table holds no transaction beyond `position`.
 

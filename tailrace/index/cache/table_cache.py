@@ -59,13 +59,14 @@ class TableCache:
         return table.observer if isinstance(table.observer, cls) else None
 
     def file_written(self, table: DeltaTable, metadata: Metadata, file: DataFile, stored: pa.Table) -> None:
-        if self.key is None or has_schema_on_read(metadata) or not set(self.key) <= set(metadata.schema.names):
+        key = self.key  # A new writer may set another meanwhile.
+        if key is None or has_schema_on_read(metadata) or not set(key) <= set(metadata.schema.names):
             return
         with self._lock:
             self._uncommitted[file_id(file)] = Deadline(_UNCOMMITTED_SECONDS)
         rows = _as_read(metadata, file, stored)
-        entries = Entries(self, table, metadata, self.key)
-        entries.keep_keys(file, keys_of(rows, self.key))
+        entries = Entries(self, table, metadata, key)
+        entries.keep_keys(file, keys_of(rows, key))
         if self.keeps_rows:
             entries.keep_rows(file, rows)
 

@@ -48,6 +48,24 @@ def test_tables_that_do_not_fit_in_memory_together_commit_in_turn(rig, monkeypat
     assert seen == [[1, 1, 1], [2, 1, 1], [2, 2, 1]]
 
 
+def test_large_tables_build_their_key_indexes_in_turn(rig, monkeypatch):
+    monkeypatch.setattr(side_by_side, "_EXPANSION", 2**20)
+    seen = []
+
+    def look(_):
+        time.sleep(0.05)
+        seen.append(sum(table.has_index for table in rig.mirror._set.tables.values()))
+
+    with monkeypatch.context() as patch:
+        before_each_commit(patch, look)
+        rig.commit(transaction(1))
+    assert seen == [0, 1, 2]
+    meeting = threading.Barrier(len(NAMES), timeout=60)
+    before_each_commit(monkeypatch, lambda _: meeting.wait())
+    rig.commit(transaction(2))
+    assert positions(rig) == (2, 2, 2)
+
+
 def test_a_damaged_table_stops_only_itself(rig, monkeypatch):
     def fail(table):
         if table.name == "b":
