@@ -6,6 +6,7 @@ from dataclasses import replace
 from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.log.folder import FOLDER, commit_name
 from tailrace.delta.maintenance.compaction_policy import ERASURE_SECONDS
+from tailrace.delta.maintenance.vacuum import NOT_DATA
 from tailrace.upkeep.schedule import LastRun
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -28,7 +29,8 @@ def after_listing(warehouse: Warehouse, entry: TableEntry, last: LastRun) -> Las
         return None  # The log is lost, or another engine has committed.
     if any(file.modified_at > last.swept_at - _CLOCKS_DIFFER_SECONDS for file in of_log.values()):
         return None  # A vacuum or a clean-up may have been cut short since.
-    of_age_at = [file.modified_at + last.orphan_age for file in files]
+    may_be_orphans = (file for file in files if file.is_draft or not file.path.startswith(NOT_DATA))
+    of_age_at = [file.modified_at + last.orphan_age for file in may_be_orphans]
     if any(last.swept_at - _CLOCKS_DIFFER_SECONDS < moment <= now for moment in of_age_at):
         return None
     next_at = min((moment for moment in of_age_at if moment > now), default=now + last.orphan_age)

@@ -92,8 +92,8 @@ class MaintenancePass:
             return True
         if last.version is None:
             return False
-        notice = self._notices.get(entry.id)
-        if notice is None or (notice.has_open_claim and now - notice.claimed_at > ABANDONED_SECONDS):
+        notice = self._notices.get(entry.id, Notice())
+        if notice.version < 0 or (notice.has_open_claim and now - notice.claimed_at > ABANDONED_SECONDS):
             return True  # The visit corrects the notice.
         # The writer beside the pass compacts its tables, but does not come back to one that has gone idle.
         if self._beside_writers and entry.kind == TableKind.BINLOG and now < (last.ran_at or 0) + ERASURE_SECONDS:
@@ -169,7 +169,11 @@ class MaintenancePass:
         policy = Policy.of(self._config, entry.full_name, snapshot.metadata.properties)
         # Once a vacuum has found every commit expired, and its history too, only a new commit gives it work.
         kept = max(policy.retention, policy.log_retention if policy.log_retention < math.inf else 0)
-        is_spent = last.oldest_at >= last.vacuumed_at > snapshot.timestamp / 1000 + kept
+        changed_at = snapshot.timestamp / 1000
+        is_spent = last.oldest_at >= last.vacuumed_at > changed_at + kept
+        # Before that only history is left to expire, and a binlog table's has no condition that could quote a value.
+        if entry.kind == TableKind.BINLOG and last.oldest_at >= last.vacuumed_at > changed_at + policy.retention:
+            vacuum_at = max(vacuum_at, changed_at + kept)
         work_at = min(due_at, math.inf if is_spent else vacuum_at, _NEVER)
         last_runs[entry.id] = replace(
             last,

@@ -25,7 +25,7 @@ from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import NotFound
 from tailrace.storage.base import StoredFile
 
-_NOT_DATA = (f"{log_folder.FOLDER}/", "_tailrace/")
+NOT_DATA = (f"{log_folder.FOLDER}/", "_tailrace/")
 _BATCH_FILES = 200
 _CLOCKS_DIFFER_SECONDS = 15 * 60
 _LATE_MILLISECONDS = 22 * 3600 * 1000
@@ -140,7 +140,7 @@ class Vacuum:
         needed = self._needed_paths()
         stored = self._table.storage.walk()
         self._debris = list(filter(self._is_debris, stored))
-        unneeded = [file for file in stored if not (file.path in needed or file.path.startswith(_NOT_DATA))]
+        unneeded = [file for file in stored if not (file.path in needed or file.path.startswith(NOT_DATA))]
         unknown = {file.path for file in unneeded}
         oldest = min((file.modified_at for file in unneeded), default=0) - _CLOCKS_DIFFER_SECONDS
         for commit in self._commits(range(self.first_retained, self._start - 1, -1)):
@@ -162,7 +162,7 @@ class Vacuum:
         folder, _, name = file.path.partition("/")
         if folder == log_folder.FOLDER and (version := log_folder.version_of(name)) is not None:
             return version < self._start
-        return file.path.startswith(_NOT_DATA) and file.is_draft and file.modified_at <= self._settled_at
+        return file.path.startswith(NOT_DATA) and file.is_draft and file.modified_at <= self._settled_at
 
     def _needed_paths(self) -> set[str]:
         """Later versions can need an older file only through a RESTORE, so the commits after the last are not read."""

@@ -21,6 +21,7 @@ from tailrace.stream.messages import DELETE, INSERT, UPDATE, UPDATE_BEFORE, Stre
 from tailrace.upkeep.compactor import Compactor
 from tailrace.upkeep.maintenance_pass import MaintenancePass
 from tailrace.warehouse.warehouse import Warehouse
+from tailrace_pipeline.operations.recovery import recover
 from tailrace_pipeline.publish import commit_watcher, read_schedule
 from tailrace_pipeline.publish.publisher import sink_tasks
 from tailrace_pipeline.publish.sink_worker import SinkWorker
@@ -159,7 +160,9 @@ def test_a_table_that_stays_idle_costs_upkeep_a_listing_a_week_and_still_loses_i
 
     requests_until(3)
     rig.delta.storage.put("part-orphan.parquet", b"")
-    assert len(requests_until(45)) < 45 * 15
+    assert len(requests_until(17)) < 250
+    assert [request.kind for request in requests_until(36)] == ["LIST"] * 3
+    assert len(requests_until(45)) < 60
     assert not rig.delta.storage.existing(["part-orphan.parquet"])
     assert [request.kind for request in requests_until(59)] == ["LIST"] * 2
 
@@ -209,6 +212,23 @@ def test_a_commit_that_the_catalog_never_heard_of_is_found_too(make_rig, recorde
     else:
         monkeypatch.setattr(commit_watcher, "_REMOTE_PROBE_SECONDS", 0.01)
     eventually(lambda: publish() and 2 in published_ids(recorder), seconds=10)
+
+
+@pytest.mark.parametrize("mend", ["restart", "recover"])
+def test_a_catalog_that_was_set_back_hides_no_commit(make_rig, recorder, mend):
+    rig = make_rig(SINK)
+    publisher(rig.warehouse)()
+    (entry,) = rig.warehouse.catalog.tables()
+    backed_up = rig.warehouse.notices.read()[entry.id]
+    insert(rig.model, rig, 7)
+    rig.warehouse.notices.edit(entry.id, lambda _: backed_up)
+    if mend == "restart":
+        Mirror(rig.warehouse, "shop")
+    else:
+        recover(rig.warehouse.config)
+    assert [(row["rows"], row["version"]) for row in status_rows(rig.warehouse) if row["table"]] == [(31, 2)]
+    sink_tasks(rig.warehouse, CancelScope(), RunMode.CATCH_UP)["out"]()
+    assert 7 in published_ids(recorder)
 
 
 def test_upkeep_withdraws_the_claim_of_a_commit_that_was_never_made(make_rig, monkeypatch):
