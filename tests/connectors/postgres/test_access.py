@@ -124,6 +124,7 @@ def test_failed_logins(account, mirrors, tmp_path):
         ("u:s3cret@127.0.0.1/db?ssl_mode=require", "`ssl_mode`.\nFix: Did you mean sslmode?"),
         ("u:s3cret@127.0.0.1/db?sslmode", "The options"),
         ("127.0.0.1:1/x?s3cret=y@127.0.0.1/db", "The options"),
+        ("u@127.0.0.1/db?password=x&s3cret=y", "The options"),
         ("u:s3cret@[::1/db", "The host"),
     ],
 )

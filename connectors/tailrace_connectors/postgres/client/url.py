@@ -78,8 +78,8 @@ def _malformed(parts: dict[str, str]) -> ConfigError:
             )
     known = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
     query = parts.get("query", "")
-    # With an @ in it, the query may be the rest of a password.
-    for pair in query.split("&") if query and "@" not in query else ():
+    # With an @ in it, the query may be the rest of a password. So may whatever follows a `password` option.
+    for pair in query.partition("password=")[0].split("&") if "@" not in query else ():
         name, *values = pair.split("=")
         if values and name not in known and pair != "ssl=true":
             near = difflib.get_close_matches(name, known, n=1)
