@@ -49,6 +49,8 @@ class _Match(NamedTuple):
     full_identity: bool = False
     misfit: str = ""
     """Why it does not fit."""
+    has_primary_key: bool = False
+    """Whether its replica identity is known to be the table's primary key, whichever columns it lists."""
 
 
 class _Layout(NamedTuple):
@@ -117,7 +119,8 @@ class Relations:
     def carried_misfit(self, oid: int) -> str:
         """Return why a relation does not fit its table, if its rows may come under a carrier, which hides that."""
         is_carried = oid in self.leaves and self.tables[self.leaves[oid][0]].definition.carriers
-        return self._matches[oid].misfit if is_carried else ""
+        # Postgres applies a carrier's column list to a partition's message by number, so it may list other columns.
+        return self._matches[oid].misfit if is_carried and not self._matches[oid].has_primary_key else ""
 
     def arrays(self) -> LayoutArrays:
         layouts = self._layouts
@@ -153,7 +156,9 @@ class Relations:
         if place >= len(definition.leaves):
             return _match_carrier(relation, definition, leaf, refreshed, commit, xid)
         if refreshed.validity is SchemaValidity.CURRENT:
-            return _match_current(relation, definition, leaf, commit, xid, self.since.get(relation.oid, 0))
+            found = _match_current(relation, definition, leaf, commit, xid, self.since.get(relation.oid, 0))
+            had_constraint = definition.key_constraint is not None and commit >= leaf.keyed_since
+            return found._replace(has_primary_key=relation.default_identity and had_constraint)
         may_fit = refreshed.validity is SchemaValidity.SAME_COLUMNS and relation.full_identity == leaf.full_identity
         numbers = match_exactly(relation.columns, definition.layouts[leaf.layout]) if may_fit else None
         return _Match(numbers, relation.full_identity) if numbers else _Match(misfit=refreshed.doubt)

@@ -52,6 +52,7 @@ class LoggedColumn(NamedTuple):
 class RelationMessage(NamedTuple):
     oid: int
     full_identity: bool
+    default_identity: bool
     columns: list[LoggedColumn]
 
 
@@ -81,7 +82,7 @@ def parse_relation(message: bytes, decode: Callable[[bytes], str]) -> RelationMe
         at = end + 9
     if at != len(rest):
         raise ValueError("bytes are left after the last column")
-    return RelationMessage(oid, identity == b"f", columns)
+    return RelationMessage(oid, identity == b"f", identity == b"d", columns)
 
 
 def parse_truncate(message: bytes) -> tuple[int, ...]:

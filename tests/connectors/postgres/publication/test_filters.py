@@ -111,6 +111,24 @@ def test_a_transaction_from_before_a_change_of_the_filter_adds_no_row(
     assert_holds(product.table(name), database, f"* FROM {name} {selection}")
 
 
+def test_a_parents_column_list_holds_for_a_partition_with_other_column_numbers(database, follower):
+    database.execute(TABLES, f"CREATE PUBLICATION theirs FOR TABLE parted (id, secret) {VIA_ROOT}")
+    mirror = follower()
+    mirror.sync()
+    database.execute(WRITES.format("parted"))
+    mirror.sync()
+    assert_holds(mirror.copies["parted"].arrow(), database, "id, secret FROM parted")
+    assert mirror.snapshots["parted"] == 1
+    database.execute(
+        "UPDATE high SET secret = id; ALTER TABLE high ALTER secret SET NOT NULL",
+        "CREATE UNIQUE INDEX other ON high (secret); ALTER TABLE high REPLICA IDENTITY USING INDEX other",
+        "DELETE FROM high WHERE id = 13",
+        "ALTER TABLE high REPLICA IDENTITY DEFAULT",
+    )
+    mirror.sync()
+    assert_holds(mirror.copies["parted"].arrow(), database, "id, secret FROM parted")
+
+
 def test_changes_to_unlisted_columns_cost_nothing(database, follower):
     database.execute(TABLES, "CREATE PUBLICATION theirs FOR TABLE t (id, v)")
     mirror = follower()
@@ -134,6 +152,15 @@ def test_a_column_list_that_cannot_be_followed_blocks_its_table(database, follow
     mirror.sync()
     assert 'leaves out "id" of its key' in mirror.blocked["t"].reason
     assert "different columns of the partitions" in mirror.blocked["parted"].reason
+
+
+@pytest.mark.long
+def test_excluding_a_column_that_the_list_leaves_out_names_that_cause(database, follower, tmp_path):
+    database.execute(TABLES, "CREATE PUBLICATION theirs FOR TABLE t (id, v)")
+    options = 'publication = "theirs"\n[sources.shop.table.t]\nexclude_columns = ["secret"]'
+    product = Product(tmp_path, url=follower.url, source_options=options)
+    with pytest.raises(AssertionError, match="column list already leaves it out"):
+        sync(product)
 
 
 @pytest.mark.parametrize(
