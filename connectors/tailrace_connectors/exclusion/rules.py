@@ -18,7 +18,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from tailrace.base.log_fields import TableName
-from tailrace.config.sources import DebeziumSourceConfig, SourceConfig
+from tailrace.config.sources import DatabaseSourceConfig, DebeziumSourceConfig, SourceConfig
 from tailrace.stream.hidden_columns import Hidden, hidden_in, narrowed, revealed
 from tailrace.stream.messages import Blocked, SchemaChange, SourceTable
 from tailrace_connectors.exclusion.exemptions import Exemptions
@@ -114,6 +114,8 @@ class Rules:
         remedy = f"Under {self.lists.heading(table)}, give the name that it has now, or take it out if it was dropped."
         if isinstance(self.lists.config, DebeziumSourceConfig):
             remedy += " If only later messages have it, also give its type under `columns`."
+        elif isinstance(self.lists.config, DatabaseSourceConfig) and self.lists.config.publication:
+            remedy += " Also take it out if the publication's column list already leaves it out."
         return Blocked(table, f"exclude_columns lists {column}, but the table has no such column.", remedy)
 
     def _suspected(self, table: str, column: str, excluded: str) -> Blocked:
