@@ -74,6 +74,7 @@ def test_what_is_not_needed_may_be_revoked(database, account, mirrors):
         "EXECUTE ON FUNCTION pg_current_wal_insert_lsn",
         "EXECUTE ON FUNCTION pg_replication_slot_advance",
         "EXECUTE ON FUNCTION pg_postmaster_start_time",
+        "EXECUTE ON FUNCTION pg_export_snapshot",
         "SELECT ON pg_locks",
         "SELECT ON pg_replication_slots",
     ],

@@ -35,7 +35,7 @@ FROM pg_roles WHERE rolname = current_user
 _NEEDED: Final = (
     "pg_create_logical_replication_slot pg_drop_replication_slot pg_replication_slot_advance pg_replication_slots"
     " pg_get_replication_slots pg_logical_slot_peek_binary_changes pg_locks pg_lock_status pg_current_snapshot"
-    " pg_table_size pg_get_expr inet_server_addr inet_server_port pg_publication pg_publication_rel"
+    " pg_export_snapshot pg_table_size pg_get_expr inet_server_addr inet_server_port pg_publication pg_publication_rel"
 )
 _NEEDED_ON_PRIMARY: Final = "pg_current_wal_lsn pg_current_wal_flush_lsn pg_current_wal_insert_lsn"
 _NEEDED_ON_STANDBY: Final = (
