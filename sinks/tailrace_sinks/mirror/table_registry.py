@@ -11,6 +11,7 @@ from tailrace.base.log_fields import TableName
 from tailrace.catalog.catalog import TableKind
 from tailrace.config.sources import DatabaseSourceConfig, SourceConfig
 from tailrace.delta.log.layout import Layout
+from tailrace.delta.schema.types import to_schema_string
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
 from tailrace.index.cache.table_cache import TableCache
@@ -61,6 +62,8 @@ class TableRegistry:
         if name in self._entries:
             return {}
         layout = layout_for(config, name, described.schema)
+        layout.check()
+        to_schema_string(layout.schema)  # It refuses the types that Delta cannot store.
         self._free(name)
         return {name: layout}
 

@@ -162,6 +162,16 @@ def test_a_publication_filters_rows_and_columns_on_every_connection(database, tm
         assert sorted(product.rows(f"FROM shop.{name}")) == sorted(expected)
 
 
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_table_that_cannot_be_made_does_not_stop_those_that_travel_with_it(database, tmp_path):
+    fill(database, SMALL[:3], 1)
+    database.execute('ALTER TABLE small_0 ADD "N" int')
+    product = Product(tmp_path, database, extra='[sources.shop.table.small_1]\npartition_by = ["missing"]')
+    with pytest.raises(AssertionError, match="letter case"):
+        in_process.sync(product)
+    assert product.states() == {"small_0": "blocked", "small_1": "blocked", "small_2": "streaming"}
+
+
 def test_small_tables_share_their_checkpoints_and_changes_of_state(database, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("tailrace_pipeline.capture.small_tables._BUNDLE_SECONDS", 3600)
     monkeypatch.setattr("tailrace_pipeline.capture.small_tables._SLICE_SECONDS", 3600)
