@@ -136,7 +136,11 @@ class PostgresDatabase(CatalogDatabase):
             self._keep_writers_out(connection)
 
     def _keep_writers_out(self, connection: sa.Connection) -> None:
-        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_number('writer')})")
+        """The lock lasts until the transaction ends, so only its first write asks for it."""
+        transaction = connection.get_transaction()
+        if transaction is None or connection.info.get("locked_by") is not transaction:
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_number('writer')})")
+            connection.info["locked_by"] = transaction
 
     def _explained(self, error: BaseException | None) -> TailraceError:
         # Later lines may quote a row.
