@@ -11,6 +11,7 @@ from tailrace.base.timers import Deadline
 from tailrace.upkeep.compactor import Compactor
 from tailrace.upkeep.maintenance_pass import MaintenancePass
 from tailrace.upkeep.schedule import LastRun
+from tailrace.upkeep.stale_caches import trim_stale_caches
 from tailrace.upkeep.tasks import Stopped, attempting
 from tailrace.warehouse.table_moves import purge_expired
 from tailrace.warehouse.warehouse import Warehouse
@@ -46,9 +47,7 @@ class Upkeep:
                 config.upkeep.interval,
                 lambda: MaintenancePass(warehouse, self.check_cancelled, beside_writers=True).run(last_runs),
             )
-        self._repeat(
-            "purge", min(config.warehouse.keep_dropped, config.upkeep.interval), lambda: purge_expired(warehouse)
-        )
+        self._repeat("purge", min(config.warehouse.keep_dropped, config.upkeep.interval), self._purge)
 
     def close(self) -> None:
         """Stop the threads, and wait briefly. A thread that is still inside Arrow can crash the interpreter's exit."""
@@ -63,6 +62,10 @@ class Upkeep:
         if self._stop.is_set():
             raise Stopped
         liveness.tick()
+
+    def _purge(self) -> None:
+        purge_expired(self._warehouse)
+        trim_stale_caches(self._warehouse)
 
     def _repeat(self, name: str, pause: float, step: Callable[[], None]) -> None:
         def run() -> None:

@@ -126,6 +126,17 @@ class CacheFolder:
     def table_ids(self) -> list[str]:
         return [name for name in names_in(self._path) if _ID.fullmatch(name)]
 
+    def touch(self, table_id: str) -> None:
+        """Note that the table's entries are in step with its latest version."""
+        with contextlib.suppress(OSError):
+            os.utime(self.of_table(table_id))
+
+    def touched_at(self, table_id: str) -> float:
+        try:
+            return self.of_table(table_id).stat().st_mtime
+        except OSError:
+            return time.time()
+
     def remove_table(self, table_id: str) -> None:
         folder = self.of_table(table_id)
         for name in names_in(folder):

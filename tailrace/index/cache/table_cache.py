@@ -40,11 +40,21 @@ def file_id(file: DataFile) -> str:
     return f"{_digest(file.path)}-{file.size}"
 
 
+def remove_entries_of_gone_files(folder: CacheFolder, table_id: str, snapshot: Snapshot) -> None:
+    """Unlike `TableCache.committed`, this is for any process, as it need not know what the table's writer uses."""
+    live = set(map(file_id, snapshot.files.values()))
+    path = folder.of_table(table_id)
+    for name in names_in(path):
+        if not name.endswith(RUN) and live.isdisjoint(name.split(".")):
+            folder.remove(path / name)
+
+
 class TableCache:
     """The `FileObserver` of a binlog table. It fills the cache as files are written, and clears it as they leave."""
 
     def __init__(self, folder: CacheFolder, table_id: str) -> None:
         self.folder = folder
+        self._table_id = table_id
         self.path = folder.of_table(table_id)
         self.key: Sequence[str] | None = None
         """The table's key columns, once they are known."""
@@ -74,6 +84,7 @@ class TableCache:
         """Remove every entry that this version has no use for."""
         if not (names := names_in(self.path)):
             return
+        self.folder.touch(self._table_id)
         live = set(map(file_id, snapshot.files.values()))
         with self._lock:
             self._uncommitted = {

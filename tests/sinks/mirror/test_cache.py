@@ -1,5 +1,6 @@
 """What a mirror keeps under `cache_dir`, and that its tables do not depend on it."""
 
+import os
 import random
 import shutil
 
@@ -10,6 +11,7 @@ from tailrace.delta.files.reader import Reader
 from tailrace.index.cache.folder import KEYS, ROWS
 from tailrace.stream.lifecycle import State
 from tailrace.stream.messages import DELETE, ChangeBatch
+from tailrace.upkeep.stale_caches import trim_stale_caches
 from tailrace.warehouse.table_moves import purge_expired
 from tailrace_sinks.mirror.table_registry import TableRegistry
 from testbed.caches import damage
@@ -100,6 +102,25 @@ def test_no_copy_keeps_the_values_of_a_column_that_has_gone(tmp_path):
     assert copies
     assert entries(rig) == keys
     rig.commit(model.batch((DELETE, {"id": model.rows.pop()["id"]})))
+    rig.assert_holds(model.rows)
+
+
+def test_the_copies_of_files_that_another_machine_rewrote_go_while_the_table_is_idle(tmp_path):
+    model = Model(5, whole_before=False)
+    rig = started(tmp_path, model)
+    go_on(rig, model, 3)
+    assert len(entries(rig, ROWS)) > 1
+    (folder,) = {entry.parent for entry in entries(rig)}
+    os.utime(folder, (0, 0))
+    before = entries(rig)
+    trim_stale_caches(rig.warehouse)
+    assert entries(rig) == before
+    rig.sql("OPTIMIZE shop.t")
+    os.utime(folder, (0, 0))
+    assert entries(rig) == before
+    trim_stale_caches(rig.warehouse)
+    assert not entries(rig)
+    go_on(rig, model, 2)
     rig.assert_holds(model.rows)
 
 
