@@ -13,13 +13,13 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo demo-kafka demo-live test test-long test-mariadb test-versions test-spark test-kafka-cluster quick prepare kernels lint generated scenarios-kafka chaos fuzz bench kafka constraints clean
 
 demo: $(READY)
-	@$(BIN)/python -m testbed.demo
+	@$(BIN)/python -m testbed.demos.one_run
 
 demo-kafka: $(READY)
-	@$(BIN)/python -m testbed.demo --kafka
+	@$(BIN)/python -m testbed.demos.one_run --kafka
 
 demo-live: $(READY)
-	@exec $(BIN)/python -m testbed.demo_live $(ARGS)
+	@exec $(BIN)/python -m testbed.demos.live $(ARGS)
 
 # More workers than cores, since many tests wait for a server. tests/conftest.py orders the files.
 test: prepare
@@ -79,7 +79,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 kafka: $(READY)
-	@exec $(BIN)/python -m testbed.kafka $(PORT)
+	@exec $(BIN)/python -m testbed.servers.kafka $(PORT)
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:

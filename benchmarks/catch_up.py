@@ -17,7 +17,7 @@ from benchmarks.shapes import ONE_ROW, ORDERS, PGBENCH, Shape
 from benchmarks.sources import TITLES, Truth, quick_server, url_of
 from benchmarks.workload import Pgbench, Workload
 from testbed.databases import Database
-from testbed.kafka import Kafka
+from testbed.servers.kafka import Kafka
 
 SNAPSHOT = "first snapshot"
 OURS = "Tailrace"

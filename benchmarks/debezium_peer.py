@@ -7,7 +7,7 @@ from typing import Self
 from benchmarks.measure import Cost, Result, forget_peak, resident_bytes
 from testbed.databases import Database
 from testbed.debezium import JARS, engine_settings
-from testbed.java import classpath, java
+from testbed.servers.java import classpath, java
 
 _PROGRAM = Path(__file__).with_name("DebeziumCounter.java")
 _JVM_FLAGS = "-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"

@@ -12,7 +12,7 @@ from benchmarks.sources import Truth, quick_server, url_of
 from benchmarks.targets import MAX_MIB, Figure
 from benchmarks.workload import Workload
 from testbed.product import COMMAND, Product
-from testbed.servers import Server
+from testbed.servers.base import Server
 
 _BURSTS = 20
 _BURST_CHANGES = 10_000

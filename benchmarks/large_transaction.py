@@ -9,7 +9,9 @@ from pathlib import Path
 from benchmarks.measure import HEADER, Result, measure
 from benchmarks.workload import Workload
 from testbed.product import COMMAND, Product
-from testbed.servers import MySQL, Postgres, Server
+from testbed.servers.base import Server
+from testbed.servers.mysql import MySQL
+from testbed.servers.postgres import Postgres
 
 SERVERS: dict[str, Callable[[], Server]] = {
     "mysql": lambda: MySQL("8.4", "--sync-binlog=0", "--innodb-buffer-pool-size=4G", "--innodb-redo-log-capacity=4G"),

@@ -22,8 +22,8 @@ from tailrace.delta.files.reader import Reader
 from tailrace.warehouse.consistent_reads import ConsistentReads
 from tailrace.warehouse.warehouse import Warehouse
 from testbed.databases import Database
-from testbed.kafka import Kafka
 from testbed.product import Product
+from testbed.servers.kafka import Kafka
 
 CHANGES_PER_SECOND = 5000
 _WARM_UP_SECONDS = 5

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.measure import Cost, measure, measure_module
 from benchmarks.sources import url_of
 from testbed.databases import Database
-from testbed.programs import install
+from testbed.servers.programs import install
 
 
 class Binlog:

@@ -18,7 +18,7 @@ from tailrace.stream.lifecycle import State
 from tailrace.warehouse.warehouse import Warehouse
 from testbed.databases import Database
 from testbed.product import Process, Product
-from testbed.servers import MySQL
+from testbed.servers.mysql import MySQL
 
 TABLES = 500
 ROWS = 2000

@@ -9,9 +9,9 @@ from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.measure import Cost, Result, measure, resident_bytes
 from benchmarks.sources import Truth
-from testbed.kafka import Kafka
 from testbed.product import COMMAND, Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
+from testbed.servers.kafka import Kafka
 
 _EVENT_COUNT = "SELECT count(*) FROM table_changes('shop.orders', 0) WHERE _change_type <> 'update_preimage'"
 

@@ -6,7 +6,9 @@ import pyarrow.csv
 import tailrace
 from testbed.databases import Database
 from testbed.product import Product
-from testbed.servers import MySQL, Postgres, Server
+from testbed.servers.base import Server
+from testbed.servers.mysql import MySQL
+from testbed.servers.postgres import Postgres
 
 TITLES = {"mysql": "MySQL", "postgres": "Postgres"}
 _TLS_OPTIONS = {"mysql": ("ssl-mode=DISABLED", "ssl-mode=REQUIRED"), "postgres": ("sslmode=disable", "sslmode=require")}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from playwright.sync_api import Browser, sync_playwright
 
-from testbed.programs import system_program
+from testbed.servers.programs import system_program
 
 
 @contextlib.contextmanager

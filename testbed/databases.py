@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
-    from testbed.servers import Server
+    from testbed.servers.base import Server
 
 Rows = Sequence[Sequence[Any]]
 _PASSWORD = "throwaway"

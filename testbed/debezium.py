@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from testbed.databases import Database
-from testbed.java import classpath, java
-from testbed.kafka import JVM_FLAGS
+from testbed.servers.java import classpath, java
+from testbed.servers.kafka import JVM_FLAGS
 
 JARS = (
     *(f"io.debezium:debezium-{part}:3.7.1.Final" for part in ("embedded", "connector-mysql", "connector-postgres")),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tailrace.base.cancellation import CancelScope
 from tailrace.base.timers import Deadline
 from testbed.databases import Database
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 CANARY = "canary-7f3a91c2"
 """In many rows, so that tests can look for values stored in clear."""

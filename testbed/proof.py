@@ -14,8 +14,8 @@ from tailrace.errors import UnsupportedTable
 from testbed.compare import assert_feed_replays, assert_only_true_changes
 from testbed.databases import Database
 from testbed.in_process import sync
-from testbed.kafka import Kafka
 from testbed.product import Product, quoted
+from testbed.servers.kafka import Kafka
 
 
 class Proof:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from testbed.databases import Database
-from testbed.servers import Postgres, eventually
+from testbed.servers.base import eventually
+from testbed.servers.postgres import Postgres
 
 _COPIES = "SELECT slot_name FROM pg_replication_slots WHERE synced AND NOT temporary AND invalidation_reason IS NULL"
 _SLOTS = "SELECT slot_name FROM pg_replication_slots WHERE slot_type = 'logical' AND NOT temporary"

@@ -29,9 +29,10 @@ from tailrace_pipeline.console.jobs.worksheets import Worksheet, Worksheets
 from tailrace_pipeline.transport.kafka import codec
 from tailrace_pipeline.transport.kafka.frames import Assembler
 from testbed.databases import Database
-from testbed.kafka import Kafka
 from testbed.product import Product
-from testbed.servers import MySQL, eventually
+from testbed.servers.base import eventually
+from testbed.servers.kafka import Kafka
+from testbed.servers.mysql import MySQL
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "upgrades"
 KEY_FILE = "master-key.txt"

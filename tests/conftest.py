@@ -6,12 +6,14 @@ import pytest
 pytest.register_assert_rewrite("testbed")
 
 from tailrace.crypto import passwords  # noqa: E402
-from testbed.clouds.azure import Azurite  # noqa: E402
-from testbed.clouds.gcs import GcsStandIn  # noqa: E402
-from testbed.kafka import Kafka  # noqa: E402
 from testbed.product import Product  # noqa: E402
-from testbed.s3 import S3Server  # noqa: E402
-from testbed.servers import MariaDB, MySQL, Postgres, Server  # noqa: E402
+from testbed.servers.azure import Azurite  # noqa: E402
+from testbed.servers.base import Server  # noqa: E402
+from testbed.servers.gcs import GcsStandIn  # noqa: E402
+from testbed.servers.kafka import Kafka  # noqa: E402
+from testbed.servers.mysql import MariaDB, MySQL  # noqa: E402
+from testbed.servers.postgres import Postgres  # noqa: E402
+from testbed.servers.s3 import S3Server  # noqa: E402
 
 # They have make targets of their own.
 collect_ignore = ["spark", "versions"]

@@ -19,7 +19,7 @@ from tailrace.config.file import load_config
 from tailrace.warehouse.warehouse import Warehouse
 from testbed.product import Product
 from testbed.relays.warehouse import S3Product
-from testbed.servers import Server, eventually, free_port
+from testbed.servers.base import Server, eventually, free_port
 
 _DOWNLOAD_ROWS = 1_000_000
 _UPDATES = 100

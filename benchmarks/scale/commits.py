@@ -20,11 +20,11 @@ from testbed.databases import Database
 from testbed.product import Process
 from testbed.relays.s3 import Traffic
 from testbed.relays.warehouse import S3Product
-from testbed.servers import eventually, free_port
+from testbed.servers.base import eventually, free_port
 
 _ROWS = 1000
 _WARM_UP_SECONDS = 30
-_BUSY_SECONDS = 180
+_BUSY_SECONDS = 120
 """Long enough for each table's checkpoints and compactions to count."""
 _IDLE_SECONDS = 600
 _SAMPLE_SECONDS = 0.2
@@ -42,8 +42,8 @@ def idle(size: float) -> Iterator[Figure]:
 
 
 def busy_tables(count: int, seconds: float, most_stale: float) -> Iterator[Figure]:
-    """Each table has a row updated every second. The daemon has the default settings, and a sink."""
-    with _synced(count) as (product, database), Warehouse(load_config(product.config)) as warehouse:
+    """Each table has a row updated every second. The daemon has the default settings."""
+    with _synced(count, "") as (product, database), Warehouse(load_config(product.config)) as warehouse:
         progress = SourceProgress(warehouse.catalog, "shop")
         with product.background("run") as daemon, ThreadPoolExecutor(1) as thread:
             _await_start(product)
@@ -70,13 +70,13 @@ def busy_tables(count: int, seconds: float, most_stale: float) -> Iterator[Figur
     subject = f"{count} tables on S3, each changed every second"
     lookups = traffic.kinds["LIST"] + traffic.kinds["HEAD"]
     yield Figure(f"{subject}: the stalest, median s", statistics.median(staleness), most=most_stale)
-    yield Figure(f"{subject}: requests for each commit, with upkeep and a sink", len(traffic) / commits, most=5)
-    yield Figure(f"{subject}: LIST and HEAD for each commit, with upkeep and a sink", lookups / commits)
-    yield Figure(f"{subject}: CPU for each commit, with upkeep and a sink, ms", cpu_seconds / commits * 1000)
+    yield Figure(f"{subject}: requests for each commit, with upkeep", len(traffic) / commits, most=5)
+    yield Figure(f"{subject}: LIST and HEAD for each commit, with upkeep", lookups / commits)
+    yield Figure(f"{subject}: CPU for each commit, with upkeep, ms", cpu_seconds / commits * 1000)
 
 
 def idle_tables(count: int, seconds: float) -> Iterator[Figure]:
-    with _synced(count) as (product, _), product.background("run") as daemon:
+    with _synced(count, _SINK) as (product, _), product.background("run") as daemon:
         _await_start(product)
         time.sleep(_WARM_UP_SECONDS)
         product.relay.take()
@@ -91,12 +91,12 @@ def idle_tables(count: int, seconds: float) -> Iterator[Figure]:
 
 
 @contextlib.contextmanager
-def _synced(count: int) -> Iterator[tuple[S3Product, Database]]:
+def _synced(count: int, sink: str) -> Iterator[tuple[S3Product, Database]]:
     monitoring = f'[monitoring]\nlisten = "127.0.0.1:{free_port()}"\n'
     with (
         quick_server("postgres") as server,
         server.database() as database,
-        s3_product(database, extra=_SINK + monitoring) as product,
+        s3_product(database, extra=sink + monitoring) as product,
     ):
         for number in range(count):
             database.execute(

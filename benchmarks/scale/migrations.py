@@ -11,7 +11,7 @@ from benchmarks.sources import TITLES, quick_server
 from benchmarks.targets import Figure
 from testbed.databases import Database
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 PACKAGES = (
     *("Django==5.2.20", "wagtail==8.1.1", "django-allauth==65.23.4", "django-oauth-toolkit==3.4.2"),

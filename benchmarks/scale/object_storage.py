@@ -12,8 +12,8 @@ from benchmarks.targets import Figure
 from testbed.databases import Database
 from testbed.relays.s3 import S3Relay
 from testbed.relays.warehouse import S3Product
-from testbed.s3 import S3Server
-from testbed.servers import Postgres
+from testbed.servers.postgres import Postgres
+from testbed.servers.s3 import S3Server
 
 DELAY_SECONDS = 0.03
 _PROBES = 200

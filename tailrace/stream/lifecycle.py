@@ -163,7 +163,7 @@ def transition(phase: Phase, event: Event) -> Phase:
             return InIncrementalSnapshot(reason, progress.after(end))
         case InIncrementalSnapshot(), IncrementalEnd():
             return Streaming()
-        case InIncrementalSnapshot(), SchemaChange(earlier, table, columns, only_partitions=False):
+        case InIncrementalSnapshot(), SchemaChange(earlier, table, columns, keeps_columns=False):
             text = ": ".join(filter(None, [ALTERED_DURING_SNAPSHOT.text, differences(earlier, table, columns)]))
             return Pending(Reason(text, ALTERED_DURING_SNAPSHOT.cause))
 

@@ -285,7 +285,7 @@ class SchemaChange(WireRecord, frozen=True, tag="Alteration"):
     """
     removed: Condition | None = None
     """The rows that left the table with their partitions, by the columns of `earlier`."""
-    only_partitions: bool = False
+    keeps_columns: bool = False
     """Whether the name and the columns stay just as they were, so that an incremental snapshot can go on."""
 
 

@@ -12,7 +12,7 @@ import pymysql
 
 from tailrace.base.cancellation import CancelScope
 from testbed.databases import Database
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 ACCOUNTS = 150
 OPENING_BALANCE = 1000

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tailrace.ownership.generation import GenerationRecord
 from testbed.chaos.fleet import FENCED
 from testbed.chaos.rig import ChaosRig
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 Chore = Callable[[ChaosRig, str], None]
 

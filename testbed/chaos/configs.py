@@ -6,7 +6,7 @@ from pathlib import Path
 from testbed.chaos.bank import CHUNK_ROWS
 from testbed.chaos.setup import AUDITOR_SINK, Setup
 from testbed.chaos.world import World
-from testbed.s3 import ACCESS_KEY, REGION, SECRET_KEY
+from testbed.servers.s3 import ACCESS_KEY, REGION, SECRET_KEY
 
 _PERIODS = {"local": ("400ms", "2s"), "s3": ("1s", "5s")}
 """Of commits and of upkeep. Requests to S3 would otherwise take most of a small machine."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from testbed.chaos.traps import FULL_DISK, Traps
-from testbed.servers import IS_ROOT
+from testbed.servers.base import IS_ROOT
 
 _SIZE = 512 * 2**20
 

@@ -16,7 +16,7 @@ from testbed.chaos.plan import SCHEMA_CHANGE, Action
 from testbed.chaos.rig import ChaosRig
 from testbed.chaos.traps import LOST_ANSWER
 from testbed.databases import Database
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 _PATIENCE_SECONDS = 4.0
 """For the product to walk into a trap. Other faults may keep it from doing so."""

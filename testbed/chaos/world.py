@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from testbed.chaos.link import Link
-from testbed.kafka import Kafka
 from testbed.relays.s3 import S3Relay
-from testbed.s3 import S3Server
-from testbed.servers import MySQL, Postgres, free_port
+from testbed.servers.base import free_port
+from testbed.servers.kafka import Kafka
+from testbed.servers.mysql import MySQL
+from testbed.servers.postgres import Postgres
+from testbed.servers.s3 import S3Server
 from testbed.standbys import Cluster
 
 

@@ -11,7 +11,9 @@ from pathlib import Path
 from testbed.fuzz.parsers import PARSERS
 from testbed.fuzz.runner import run
 from testbed.fuzz.worker import Job, Tally
-from testbed.servers import MySQL, Postgres, Server
+from testbed.servers.base import Server
+from testbed.servers.mysql import MySQL
+from testbed.servers.postgres import Postgres
 
 _SHOWN_CHARACTERS = 300
 

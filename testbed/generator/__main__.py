@@ -11,8 +11,10 @@ from collections import Counter
 from pathlib import Path
 
 from testbed.generator.trial import Trial
-from testbed.kafka import Kafka
-from testbed.servers import MariaDB, MySQL, Postgres, Server
+from testbed.servers.base import Server
+from testbed.servers.kafka import Kafka
+from testbed.servers.mysql import MariaDB, MySQL
+from testbed.servers.postgres import Postgres
 
 SERVERS = {"mysql": MySQL, "postgres": Postgres, "mariadb": MariaDB}
 

@@ -15,8 +15,8 @@ from testbed.generator.postgres.ddl import PostgresDdl
 from testbed.generator.postgres.dialect import PostgresDialect
 from testbed.generator.postgres.writes import PostgresWrites
 from testbed.generator.session import Session
-from testbed.kafka import Kafka
 from testbed.proof import Proof
+from testbed.servers.kafka import Kafka
 
 ROUNDS = 4
 """After the first snapshot."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from testbed.databases import Database
 from testbed.product import Product
 from testbed.relays.s3 import S3Relay
-from testbed.s3 import REGION, Bucket
+from testbed.servers.s3 import REGION, Bucket
 
 
 class S3Product(Product):

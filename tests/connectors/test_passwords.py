@@ -10,7 +10,7 @@ from tailrace.config.sources import DatabaseSourceConfig
 from tailrace.errors import SourceRefused
 from tailrace_connectors.passwords import separate_password
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 FIRST = "s3cret @/%zz?#: é"
 SECOND = "s3cret-rotated"

@@ -17,7 +17,7 @@ from tailrace_connectors.readers import Readers
 from tailrace_connectors.source import PassedOver, SourceSettings
 from testbed.compare import rows_of
 from testbed.relays.tcp import TcpRelay
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.mysql import test_incremental_snapshot as mysql_keys
 from tests.connectors.postgres import test_incremental_snapshot as postgres_keys
 

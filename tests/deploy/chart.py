@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from testbed.programs import install
+from testbed.servers.programs import install
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "helm"

@@ -7,9 +7,9 @@ import ssl
 
 import httpx
 
-from testbed.certificates import Authority
-from testbed.programs import install
-from testbed.servers import free_port
+from testbed.servers.base import free_port
+from testbed.servers.certificates import Authority
+from testbed.servers.programs import install
 from tests.deploy.processes import Processes
 
 

@@ -6,7 +6,7 @@ import subprocess
 
 import httpx
 
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 PATIENCE_SECONDS = 300
 

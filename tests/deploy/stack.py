@@ -6,9 +6,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from testbed.kafka import Kafka
-from testbed.programs import install
-from testbed.servers import MySQL, Postgres, free_port
+from testbed.servers.base import free_port
+from testbed.servers.kafka import Kafka
+from testbed.servers.mysql import MySQL
+from testbed.servers.postgres import Postgres
+from testbed.servers.programs import install
 from tests.deploy.chart import ROOT
 from tests.deploy.processes import Processes, get, mapped
 

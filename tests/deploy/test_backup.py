@@ -11,7 +11,7 @@ import pytest
 
 from testbed.orders import Orders
 from testbed.product import COMMAND, Product
-from testbed.programs import install
+from testbed.servers.programs import install
 from tests.deploy.chart import ROOT
 
 SCRIPTS = dict(re.findall(r"```sh\n# ([^\n]+)\n(.*?)```", (ROOT / "docs/guides/backup.md").read_text(), re.S))

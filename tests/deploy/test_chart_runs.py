@@ -11,7 +11,7 @@ import yaml
 from testbed.compare import assert_equals_source
 from testbed.orders import Orders
 from testbed.product import COMMAND, Product
-from testbed.servers import free_port
+from testbed.servers.base import free_port
 from tests.deploy.chart import CHART, Release
 from tests.deploy.processes import Processes, get, mapped
 

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.deploy.chart import CHART, Release, example, helm
 from tests.deploy.cluster import running_cluster
 

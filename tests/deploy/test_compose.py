@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 import pytest
 import yaml
 
-from testbed.programs import install
+from testbed.servers.programs import install
 from tests.deploy.chart import ROOT
 from tests.deploy.image import Image, stages
 from tests.deploy.processes import get

@@ -19,7 +19,8 @@ from pathlib import Path
 import pytest
 
 from testbed.product import COMMAND
-from testbed.servers import Postgres, eventually
+from testbed.servers.base import eventually
+from testbed.servers.postgres import Postgres
 
 PAGE = Path(__file__).parents[2] / "docs/guides/tutorial.md"
 BLOCK = re.compile(r"^```([^\n]+)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from testbed import programs
-from testbed.servers import eventually
+from testbed.servers import programs
+from testbed.servers.base import eventually
 
 pytestmark = pytest.mark.slow
 

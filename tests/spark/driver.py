@@ -6,7 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from testbed.java import classpath, java
+from testbed.servers.java import classpath, java
 
 DELTA = "io.delta:delta-spark_2.13:4.0.1"
 

@@ -13,7 +13,7 @@ from tailrace_pipeline.console.auth.credentials import ApiTokens
 from tailrace_pipeline.console.jobs.worksheets import Worksheets
 from testbed.compare import assert_feed_replays
 from testbed.product import Product
-from testbed.servers import eventually, free_port
+from testbed.servers.base import eventually, free_port
 from testbed.upgrade_fixture import FIXTURES, PASSWORD, contents
 
 

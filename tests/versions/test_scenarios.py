@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from testbed.servers import MySQL, Postgres
+from testbed.servers.mysql import MySQL
+from testbed.servers.postgres import Postgres
 from tests.pipeline.capture.test_scenarios import FOLDER, SCENARIOS, play
 
 VERSIONS = {"mysql": ("8.0.19", "9.6"), "postgres": ("14.1", "18.6")}

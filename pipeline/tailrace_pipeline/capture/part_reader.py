@@ -148,7 +148,7 @@ class PartReader:
         table = read.known.table
         columns = {name: name for name in table.schema.names}
         self._stream.send(PartRead(end))
-        self._stream.send(SchemaChange(table, replace(table, stale=None), columns, only_partitions=True))
+        self._stream.send(SchemaChange(table, replace(table, stale=None), columns, keeps_columns=True))
         self.close()
 
 

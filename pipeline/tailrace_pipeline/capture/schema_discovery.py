@@ -106,7 +106,7 @@ class SchemaDiscovery:
             ):
                 # The log did not tell the partitions' bounds, and has now passed the catalog that does.
                 same = {column: column for column in table.schema.names}
-                stream.send(SchemaChange(known[name].table, table, same, only_partitions=True))
+                stream.send(SchemaChange(known[name].table, table, same, keeps_columns=True))
             elif table and name in known:
                 stream.send(RereadRequired(name, reason_for(stream.source, known[name].table, table)))
 

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from tailrace.config.kafka import KafkaCluster
 from tailrace_connectors.debezium.compaction import GapCheck
 from tailrace_connectors.debezium.topics import Topics
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.debezium.topics import PLACEHOLDER, Mirrored, Topic
 
 EAGER = {"cleanup.policy": "compact", "delete.retention.ms": "0", "segment.ms": "1", "min.cleanable.dirty.ratio": "0"}

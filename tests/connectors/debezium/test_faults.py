@@ -9,7 +9,7 @@ import pytest
 
 from tailrace.config.file import load_config
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.debezium.topics import Mirrored, Topic
 
 ITEMS = "[sources.shop.table.items]\n"

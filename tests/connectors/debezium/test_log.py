@@ -7,7 +7,7 @@ import pytest
 from deltalake import DeltaTable, QueryBuilder
 
 from tailrace_connectors.debezium import ordering
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.debezium.topics import PLACEHOLDER, Mirrored, Topic
 
 INT = {"type": "int32"}

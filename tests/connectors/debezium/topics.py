@@ -12,7 +12,7 @@ from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.service import Service
 from testbed.compare import assert_feed_replays
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 PLACEHOLDER = "__debezium_unavailable_value"
 

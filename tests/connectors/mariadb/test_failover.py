@@ -7,7 +7,7 @@ import pytest
 from tailrace.errors import DifferentServer, PositionLost, SourceUnreachable
 from testbed.databases import MySQLDatabase
 from testbed.proof import Proof
-from testbed.servers import MariaDB
+from testbed.servers.mysql import MariaDB
 from tests.connectors.mysql.proxy import Proxy
 from tests.connectors.mysql.rig import BinlogRig, read_until_error, source_at
 from tests.connectors.mysql.test_failover import TABLE, insert, next_second, purge, resume, start, switch, verify

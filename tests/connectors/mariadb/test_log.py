@@ -8,7 +8,7 @@ import pytest
 from tailrace.errors import PositionLost, UnreadableLog
 from tailrace.stream.messages import INSERT
 from tailrace.stream.positions import TransactionId
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.mysql.proxy import Proxy
 from tests.connectors.mysql.rig import BinlogRig, images, read_until_error
 

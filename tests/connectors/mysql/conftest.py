@@ -5,7 +5,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.connectors.mysql.rig")
 
-from testbed.servers import MySQL  # noqa: E402
+from testbed.servers.mysql import MySQL  # noqa: E402
 from tests.connectors.mysql.rig import BinlogRig  # noqa: E402
 
 

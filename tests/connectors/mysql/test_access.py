@@ -14,8 +14,8 @@ from tailrace_connectors.mysql.client import session
 from tailrace_connectors.mysql.client.url import parse_url
 from tailrace_connectors.mysql.source import MySQLSource
 from tailrace_connectors.source import SourceSettings, TlsHistory
-from testbed.certificates import Authority
-from testbed.servers import free_port
+from testbed.servers.base import free_port
+from testbed.servers.certificates import Authority
 from tests.connectors.mysql.proxy import Proxy
 from tests.connectors.mysql.rig import BOTH, BinlogRig, cascaded, read_until_error, source_at
 

@@ -6,7 +6,7 @@ import pytest
 
 from tailrace.errors import SourceRefused
 from tailrace.stream.messages import INSERT, Blocked, ChangeBatch, SchemaChange, UnloggedChange
-from testbed.servers import MySQL
+from testbed.servers.mysql import MySQL
 from tests.connectors.mysql.rig import BOTH, BinlogRig, cascaded, images, unexplained
 
 both = pytest.mark.parametrize("database", BOTH, indirect=True)

@@ -11,7 +11,8 @@ from tailrace_connectors.mysql.server import server_identity
 from testbed.databases import MySQLDatabase
 from testbed.in_process import sync
 from testbed.product import Product
-from testbed.servers import MySQL, eventually
+from testbed.servers.base import eventually
+from testbed.servers.mysql import MySQL
 from tests.connectors.mysql.proxy import Proxy
 from tests.connectors.mysql.rig import BinlogRig, read_until_error, source_at
 

@@ -9,7 +9,8 @@ from tailrace_connectors.mysql.client.url import parse_hosts
 from testbed.databases import MySQLDatabase
 from testbed.in_process import sync
 from testbed.product import Product
-from testbed.servers import MariaDB, MySQL, eventually, free_port
+from testbed.servers.base import eventually, free_port
+from testbed.servers.mysql import MariaDB, MySQL
 
 
 def test_each_host_gets_the_rest_of_the_url():

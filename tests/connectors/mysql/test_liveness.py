@@ -8,7 +8,7 @@ from tailrace.errors import PositionLost, SourceUnreachable
 from tailrace_connectors.mysql.client import session
 from tailrace_connectors.mysql.rows import resultset
 from tailrace_connectors.mysql.snapshot import incremental
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.mysql.proxy import Proxy
 from tests.connectors.mysql.rig import BOTH, read_until_error, source_at
 

@@ -8,7 +8,7 @@ import pytest
 from tailrace.stream.messages import Blocked, SnapshotEnd, SnapshotRows, SnapshotStart
 from tailrace_connectors.mysql.snapshot import locking
 from tailrace_connectors.source import BATCH_BYTES
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.mysql.rig import BOTH, BinlogRig, source_at
 from tests.connectors.mysql.writes import writing
 

@@ -12,7 +12,7 @@ from tailrace.stream.positions import Position, Span, TransactionId
 from tailrace_connectors.mysql.binlog import dump
 from tailrace_connectors.mysql.server.gtids import parse_gtids
 from tailrace_connectors.source import BATCH_BYTES
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.mysql.proxy import Proxy
 from tests.connectors.mysql.rig import BOTH, BinlogRig, images, read_until_error, source_at
 from tests.connectors.mysql.writes import many_rows

@@ -8,7 +8,7 @@ import psycopg
 from testbed.databases import PostgresDatabase
 from testbed.in_process import sync
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from testbed.standbys import Cluster
 
 LOGIN = "reader:secret"

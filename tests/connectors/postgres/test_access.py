@@ -14,8 +14,9 @@ from tailrace.errors import ConfigError, DifferentServer, PositionLost, SourceRe
 from tailrace_connectors.postgres.server import wal
 from tailrace_connectors.postgres.server.preflight import Facts, setting_problems
 from tailrace_connectors.postgres.server.services import Service
-from testbed.certificates import Authority
-from testbed.servers import Postgres, eventually, free_port
+from testbed.servers.base import eventually, free_port
+from testbed.servers.certificates import Authority
+from testbed.servers.postgres import Postgres
 from tests.connectors.postgres.mirror import ALL_VERSIONS, Mirror, batches_until
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, f float8, at timestamptz, gap interval, raw bytea, word text, c regclass)"

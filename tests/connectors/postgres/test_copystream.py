@@ -5,7 +5,7 @@ import pytest
 from tailrace_connectors.postgres.client.copystream import CopyStream
 from tailrace_connectors.postgres.client.login import Login
 from tailrace_connectors.postgres.client.session import Session
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 
 @pytest.mark.parametrize("sslmode", ["disable", "require"])

@@ -8,7 +8,8 @@ from tailrace.errors import DifferentServer
 from tailrace_connectors.postgres.server.identity import Identity, shared_history
 from tailrace_connectors.postgres.server.slot import Slot, SlotState
 from testbed.chaos.link import Link
-from testbed.servers import Postgres, eventually
+from testbed.servers.base import eventually
+from testbed.servers.postgres import Postgres
 from tests.connectors.postgres.clusters import site_on
 
 LACKING = "promoted without some changes"

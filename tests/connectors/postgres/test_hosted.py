@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from testbed.servers import Postgres
+from testbed.servers.postgres import Postgres
 from tests.connectors.postgres.mirror import Mirror
 
 

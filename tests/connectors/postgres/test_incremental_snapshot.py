@@ -8,7 +8,8 @@ import pytest
 from tailrace.stream.messages import Blocked, ChunkEnd, IncrementalStart, SnapshotRows
 from tailrace_connectors.postgres.server import wal
 from tailrace_connectors.postgres.snapshot import incremental
-from testbed.servers import Postgres, eventually
+from testbed.servers.base import eventually
+from testbed.servers.postgres import Postgres
 from tests.connectors.postgres.mirror import ALL_VERSIONS, Copy, Mirror, batches_until
 
 TYPES = """

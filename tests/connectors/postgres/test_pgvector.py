@@ -2,9 +2,9 @@
 
 import pytest
 
-from testbed.programs import install
 from testbed.proof import Proof
-from testbed.servers import Postgres
+from testbed.servers.postgres import Postgres
+from testbed.servers.programs import install
 
 
 class WithPgvector(Postgres):

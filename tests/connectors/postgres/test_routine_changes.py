@@ -211,5 +211,5 @@ def test_only_a_change_of_columns_or_of_the_order_of_the_key_ends_an_incremental
     mirror.sync()
     for case, statements in cases.items():
         tables.run(case, *statements)
-    goes_on = {change.table.name for change in mirror.source.discover(mirror.known) if change.only_partitions}
+    goes_on = {change.table.name for change in mirror.source.discover(mirror.known) if change.keeps_columns}
     assert goes_on == {tables.names["label"], tables.names["full"]}

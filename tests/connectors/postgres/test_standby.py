@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tailrace_connectors.postgres.server import standby as replay
-from testbed.servers import Postgres, eventually
+from testbed.servers.base import eventually
+from testbed.servers.postgres import Postgres
 from tests.connectors.postgres.clusters import site_on
 
 LOG_RUNNING = "SELECT pg_log_standby_snapshot()"

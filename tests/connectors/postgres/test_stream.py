@@ -14,7 +14,7 @@ from tailrace_connectors.postgres.schema.publication import Publication
 from tailrace_connectors.postgres.server import slot, wal
 from tailrace_connectors.postgres.server.names import object_name
 from tailrace_connectors.source import BATCH_BYTES
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.postgres.mirror import ALL_VERSIONS, batches_until, confirmed
 
 

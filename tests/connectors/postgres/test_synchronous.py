@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tailrace_connectors.postgres.replication import connection
-from testbed.servers import Postgres, eventually
+from testbed.servers.base import eventually
+from testbed.servers.postgres import Postgres
 from tests.connectors.postgres.mirror import confirmed
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,8 @@ import contextlib
 import pytest
 
 from testbed.product import Product
-from testbed.servers import Postgres, eventually
+from testbed.servers.base import eventually
+from testbed.servers.postgres import Postgres
 
 OPEN = "BEGIN; INSERT INTO t VALUES (-31337)"
 

@@ -9,7 +9,7 @@ import pytest
 from testbed.compare import assert_equals_source
 from testbed.orders import CANARY, Orders
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.pipeline.capture.history import FAST, assert_never_reread, descriptions
 
 EVERY_SERVER = ["mysql", "mysql-8.0-offsets", "postgres", "postgres-15", "postgres-18"]

@@ -20,7 +20,7 @@ from tailrace_pipeline.capture import pacing
 from tailrace_pipeline.capture.sources import open_source
 from testbed.in_process import sync
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 
 @pytest.mark.parametrize(

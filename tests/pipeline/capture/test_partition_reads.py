@@ -5,7 +5,7 @@ import pytest
 from testbed.compare import assert_equals_source
 from testbed.in_process import sync
 from testbed.proof import Proof
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.connectors.postgres.clusters import site_on
 from tests.pipeline.capture.daily_partitions import DailyPartitions
 from tests.pipeline.capture.test_partitions import PUBLICATIONS, SETUPS, postgres_only, published, rereads

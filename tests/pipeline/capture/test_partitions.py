@@ -13,7 +13,7 @@ from testbed.compare import assert_equals_source
 from testbed.in_process import sync
 from testbed.product import Product
 from testbed.proof import Proof
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.pipeline.capture.daily_partitions import DailyPartitions
 from tests.pipeline.capture.history import FAST
 

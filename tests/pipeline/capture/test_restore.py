@@ -5,7 +5,7 @@ import pytest
 from tailrace.sql.engine.context import message_of
 from testbed.orders import Orders
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.pipeline.capture.history import FAST, assert_never_reread
 from tests.pipeline.transport.rig import CAPTURE, PROCESS, KafkaRig
 

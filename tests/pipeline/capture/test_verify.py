@@ -5,7 +5,7 @@ import pytest
 from testbed.compare import assert_equals_source
 from testbed.orders import Orders
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.pipeline.capture.history import FAST, assert_never_reread, descriptions
 from tests.pipeline.transport.rig import CAPTURE, PROCESS, KafkaRig, until
 

@@ -8,7 +8,7 @@ import pytest
 
 from testbed.orders import Orders
 from testbed.product import COMMAND, Product
-from testbed.servers import free_port
+from testbed.servers.base import free_port
 
 PASSWORD = "pw-51d0c7"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 from playwright.sync_api import expect
 
-from testbed.servers import eventually, free_port
+from testbed.servers.base import eventually, free_port
 
 PASSWORD = "a long test phrase"
 MARKUP = """<img src=x onerror="document.title='ran'">'"&amp;{{ 7 * 7 }}"""

@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 
 from testbed.orders import Orders
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.pipeline.console.rig import USERS, running_console
 
 SINK = '[sinks.audit]\ntype = "file"\ntables = ["shop.orders"]\npath = "events"\n'

@@ -9,7 +9,7 @@ from tailrace_pipeline.publish import sink_tables
 from tailrace_pipeline.status.report import status_of
 from testbed.in_process import sync
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.pipeline.publish.recorder import registered_recorder
 from tests.sinks.feed.rig import SinkRig, events_in, section
 from tests.sinks.feed.topics import Topics

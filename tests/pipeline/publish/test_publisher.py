@@ -9,7 +9,7 @@ from tailrace.errors import ConfigError
 from tailrace_pipeline.publish import sink_tables
 from tailrace_sinks.feed.file import FileSink
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.sinks.feed.rig import assert_replays, rows, section
 
 FILES = section("file", path="out")

@@ -9,7 +9,7 @@ from tailrace.delta.cdf.cursor import FeedPosition
 from tailrace.warehouse import table_moves
 from tailrace_sinks.feed import json_events
 from tailrace_sinks.feed.sink import EventsRefused, SinkRefused, SinkUnreachable
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.pipeline.publish.recorder import registered_recorder
 from tests.sinks.feed.rig import SCHEMA, row, rows, section
 

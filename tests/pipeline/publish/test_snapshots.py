@@ -12,7 +12,7 @@ from tailrace.catalog.sink_progress import SinkProgress
 from tailrace.delta.cdf import stream
 from tailrace.delta.maintenance.log_clean_up import clean_up_log
 from tailrace.warehouse import table_moves
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.sinks.feed.rig import VACUUM, assert_replays, rows, section, with_history
 
 FILES = section("file", path="out")

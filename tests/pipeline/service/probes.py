@@ -5,7 +5,7 @@ from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from testbed.servers import eventually, free_port
+from testbed.servers.base import eventually, free_port
 
 
 class Port:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from testbed.prometheus import promtool
+from testbed.servers.prometheus import promtool
 
 ROOT = Path(__file__).parents[3]
 RULES = [

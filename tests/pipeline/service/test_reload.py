@@ -7,7 +7,7 @@ import pytest
 from testbed.compare import assert_equals_source
 from testbed.orders import Orders
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.pipeline.transport.rig import FAST, KafkaRig, until
 
 OTHER = "CREATE TABLE other (id INT PRIMARY KEY, region INT)", "INSERT INTO other VALUES (1, 1)"

@@ -30,7 +30,7 @@ from tailrace_pipeline.status.report import status_rows
 from tailrace_sinks.mirror.mirror import Mirror
 from testbed.relays.s3 import Failure, S3Relay
 from testbed.relays.warehouse import S3Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.pipeline.publish.recorder import registered_recorder
 from tests.sinks.mirror.model import MirrorRig, Model, after
 from tests.sinks.mirror.simulation import Crash

@@ -21,8 +21,9 @@ from tailrace_pipeline.operations.pausing import pause, resume
 from tailrace_pipeline.service import Service
 from testbed.orders import Orders
 from testbed.product import Product
-from testbed.prometheus import Prometheus
-from testbed.servers import Postgres, eventually
+from testbed.servers.base import eventually
+from testbed.servers.postgres import Postgres
+from testbed.servers.prometheus import Prometheus
 from tests.pipeline.service.probes import Port, until
 
 ROOT = Path(__file__).parents[3]

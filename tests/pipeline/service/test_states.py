@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from tailrace_pipeline.status.report import needs_attention, status_of, status_rows
 from testbed.in_process import sync
-from testbed.programs import install
-from testbed.servers import eventually
+from testbed.servers.base import eventually
+from testbed.servers.programs import install
 from tests.pipeline.service.probes import until
 from tests.pipeline.service.shop import Shop, mysql_only, postgres_only
 

@@ -7,7 +7,7 @@ import pytest
 
 from tailrace_pipeline.runtime.supervisor import STOP_SECONDS
 from testbed.product import Product
-from testbed.servers import free_port
+from testbed.servers.base import free_port
 from tests.pipeline.service.probes import Port
 
 DEAF_MAIN_THREAD = """

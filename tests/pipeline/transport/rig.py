@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient
 from tailrace.config.file import load_config
 from tailrace_pipeline.transport.kafka.preflight import problems
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 FAST = 'commit_interval = "200ms"'
 CAPTURE = ("run", "--role", "capture")

@@ -12,9 +12,9 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from testbed.certificates import Authority
-from testbed.kafka import Kafka
-from testbed.servers import eventually
+from testbed.servers.base import eventually
+from testbed.servers.certificates import Authority
+from testbed.servers.kafka import Kafka
 from tests.pipeline.transport.rig import KafkaRig
 from tests.pipeline.transport.token_endpoint import CLIENT_SECRET, TokenEndpoint
 

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.sinks.feed.rig import events_in, replayed
 from tests.sinks.feed.topics import Topics
 

@@ -13,7 +13,7 @@ from tailrace_pipeline.publish.publisher import sink_problems
 from tailrace_pipeline.publish.sink_worker import SinkWorker
 from tailrace_sinks.feed.file import FileSink
 from tailrace_sinks.feed.sink import SinkUnreachable
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.sinks.feed.rig import assert_replays, rows, section
 
 

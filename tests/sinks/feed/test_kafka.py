@@ -14,7 +14,7 @@ from tailrace_pipeline.publish.publisher import sink_problems
 from tailrace_pipeline.publish.sink_worker import open_sink
 from tailrace_sinks.feed.kafka import KafkaSink
 from tailrace_sinks.feed.topic_names import legal_part
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.sinks.feed.rig import assert_replays, row, rows, section
 from tests.sinks.feed.topics import Topics
 

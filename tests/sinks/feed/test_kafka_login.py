@@ -22,9 +22,9 @@ from tailrace_pipeline.publish import sink_tables
 from tailrace_pipeline.publish.publisher import sink_problems
 from tailrace_pipeline.transport.kafka.faust_app import credentials
 from tailrace_pipeline.transport.kafka.preflight import problems
-from testbed.certificates import Authority
-from testbed.kafka import Kafka
-from testbed.servers import eventually
+from testbed.servers.base import eventually
+from testbed.servers.certificates import Authority
+from testbed.servers.kafka import Kafka
 from tests.sinks.feed.rig import assert_replays, rows, section
 from tests.sinks.feed.topics import Topics
 

@@ -12,8 +12,8 @@ from tailrace.warehouse import table_moves
 from tailrace_pipeline.publish import sink_tables, sink_worker
 from tailrace_pipeline.publish.publisher import sink_problems
 from tailrace_pipeline.status.sinks import sink_rows
-from testbed.certificates import Authority
-from testbed.servers import eventually
+from testbed.servers.base import eventually
+from testbed.servers.certificates import Authority
 from tests.sinks.feed.receiver import BODY_CANARY, Receiver
 from tests.sinks.feed.rig import assert_replays, row, rows, section
 

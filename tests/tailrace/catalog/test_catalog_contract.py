@@ -22,7 +22,7 @@ from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Cause
 from tailrace_pipeline.runtime.standby import keep_trying_under_leases
 from tailrace_pipeline.runtime.supervisor import in_background
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.tailrace.deployments import Deployment
 
 both_catalogs = pytest.mark.parametrize("deployment", ["local-sqlite", "local-postgres"], indirect=True)

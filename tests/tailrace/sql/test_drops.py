@@ -13,7 +13,7 @@ from tailrace.storage.local import LocalStorage
 from tailrace.warehouse import table_moves
 from tailrace.warehouse.warehouse import Warehouse
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.tailrace.sql.store import rows_of
 
 PERSON = "CREATE TABLE person (name STRING COMMENT 'given') COMMENT 'people'; INSERT INTO person VALUES ('{}')"

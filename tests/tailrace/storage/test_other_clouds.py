@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from testbed.clouds.azure import ACCESS_KEY
+from testbed.servers.azure import ACCESS_KEY
 from tests.tailrace.deployments import deploy
 
 pytestmark = pytest.mark.long

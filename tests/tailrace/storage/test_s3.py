@@ -17,7 +17,7 @@ from tailrace.storage import clouds, objects, recent_files
 from tailrace.storage.objects import ObjectStorage
 from tailrace_pipeline.operations.preflight import problems_of
 from testbed.relays.s3 import Failure, S3Relay
-from testbed.servers import eventually, free_port
+from testbed.servers.base import eventually, free_port
 from tests.tailrace.deployments import Deployment, empty_catalog
 from tests.tailrace.proxy import ANSWER_CANARY, Proxy
 

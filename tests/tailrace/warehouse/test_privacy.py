@@ -11,7 +11,7 @@ from tailrace.errors import AccessDenied, StorageError
 from tailrace.warehouse.manifest import CATALOG_PATH
 from tailrace_pipeline.operations.preflight import problems_of
 from tailrace_pipeline.operations.recovery import recover
-from testbed.servers import Postgres
+from testbed.servers.postgres import Postgres
 from tests.tailrace.deployments import Deployment
 
 

@@ -10,7 +10,7 @@ from tailrace_pipeline.operations.rotation import rotate_keys
 from tailrace_pipeline.status.report import status_of
 from testbed.in_process import sync
 from testbed.orders import CANARY, Orders
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 from tests.sinks.feed.rig import events_in, section
 from tests.tailrace.deployments import deploy
 

@@ -199,7 +199,7 @@ class DdlHandler:
                 outcome.reread([table.name], found)
                 continue
             change = links.with_renamings(found, effect, keys)
-            if change.table != table or change.only_partitions or list(change.columns.values()) != table.schema.names:
+            if change.table != table or change.keeps_columns or list(change.columns.values()) != table.schema.names:
                 outcome.schema_changes.append(change)
         self._diverged.update(name for name in outcome.rereads if not self.is_copied(name, transaction))
 

@@ -147,7 +147,7 @@ class _Maintenance:
             if cause := why_unknown(rows):
                 raise UnknownRows(f"ran {self._verb} PARTITION, and {cause}")
         table = replace(self._change.table, partitioning=scheme.stored(), stale=stale)
-        return replace(self._change, table=table, removed=self._removed, only_partitions=True)
+        return replace(self._change, table=table, removed=self._removed, keeps_columns=True)
 
 
 def _new_scheme(tokens: Tokens, table: SourceTable, zone: tzinfo | None) -> Scheme | None:

@@ -71,7 +71,7 @@ class SchemaDiffer:
         table = source_table(name, root, evolved)
         if _is_same(earlier, evolved) and (name, table.schema) == (known.name, known.schema):
             same = {column: column for column in known.schema.names}
-            change = SchemaChange(known, table if repartitioning.moves_rows else known, same, only_partitions=True)
+            change = SchemaChange(known, table if repartitioning.moves_rows else known, same, keeps_columns=True)
             found = repartitioning.added_to(change)
             if isinstance(found, str) or found.table != known:
                 return found
@@ -87,7 +87,7 @@ class SchemaDiffer:
         # A new enum label or replica identity need not end an incremental snapshot, unless the key's order changes.
         has_same_columns = table.schema == known.schema and kept == {column: column for column in known.schema.names}
         goes_on = has_same_columns and (name, now.key_order) == (known.name, earlier.key_order)
-        return repartitioning.added_to(SchemaChange(known, table, kept, only_partitions=goes_on))
+        return repartitioning.added_to(SchemaChange(known, table, kept, keeps_columns=goes_on))
 
     def _define(self, root: Relation, earlier: Definition | None) -> Definition:
         printed = set(earlier.printed_arrays if earlier else ())

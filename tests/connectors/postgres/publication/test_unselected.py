@@ -5,7 +5,7 @@ import pytest
 from testbed.compare import assert_equals_source
 from testbed.in_process import sync
 from testbed.product import Product
-from testbed.servers import eventually
+from testbed.servers.base import eventually
 
 TABLES = """
 CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1);

@@ -7,7 +7,7 @@ from confluent_kafka.admin import ConfigResource
 
 from tailrace.config.kafka import KafkaCluster
 from tailrace.kafka.cluster import Cluster
-from testbed.kafka import Kafka
+from testbed.servers.kafka import Kafka
 from tests.pipeline.transport.rig import KafkaRig, until
 from tests.sinks.feed.topics import Topics
 

@@ -13,8 +13,8 @@ from typing import Self
 
 import httpx
 
-from testbed.programs import install_from_npm
-from testbed.servers import eventually, free_port
+from testbed.servers.base import eventually, free_port
+from testbed.servers.programs import install_from_npm
 
 ACCOUNT = "testbed"
 ACCESS_KEY = base64.b64encode(b"testbed-secret-1234").decode()

@@ -17,8 +17,8 @@ from xml.etree import ElementTree
 import httpx
 from obstore.store import S3Store
 
-from testbed.programs import install
-from testbed.servers import eventually, free_port
+from testbed.servers.base import eventually, free_port
+from testbed.servers.programs import install
 
 ACCESS_KEY = "testbed-access"
 SECRET_KEY = "testbed-secret-1234"

@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from testbed.clouds.azure import Container
-from testbed.s3 import S3Server
+from testbed.servers.azure import Container
+from testbed.servers.s3 import S3Server
 
 _DROPPED_HEADERS = ("authorization", "transfer-encoding", "connection")
 

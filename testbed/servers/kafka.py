@@ -1,4 +1,4 @@
-"""A throwaway Apache Kafka broker on loopback. `python -m testbed.kafka PORT` runs one until it is stopped."""
+"""A throwaway Apache Kafka broker on loopback. `python -m testbed.servers.kafka PORT` runs one until it is stopped."""
 
 import shutil
 import signal
@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from testbed.java import classpath, java
-from testbed.servers import free_port
+from testbed.servers.base import free_port
+from testbed.servers.java import classpath, java
 
 JARS = ("org.apache.kafka:kafka_2.13:4.1.0", "org.slf4j:slf4j-simple:1.7.36")
 # The quick compiler alone, and the simplest collector: the broker shares few cores with what is being tested.

@@ -13,7 +13,9 @@ import httpx
 
 from testbed.orders import Orders
 from testbed.product import Product
-from testbed.servers import MySQL, Postgres, eventually, free_port
+from testbed.servers.base import eventually, free_port
+from testbed.servers.mysql import MySQL
+from testbed.servers.postgres import Postgres
 
 _FILE_SINK = '[sinks.audit]\ntype = "file"\ntables = ["mysql_shop.*"]\npath = "events"\n'
 _STORE = """

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from testbed.programs import install
+from testbed.servers.programs import install
 
 OLDEST_JAVA = 17
 OLDEST_MAVEN = (3, 6, 3)

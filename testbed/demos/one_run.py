@@ -13,7 +13,8 @@ from pathlib import Path
 from testbed.compare import assert_equals_source, assert_feed_replays
 from testbed.orders import Orders
 from testbed.product import COMMAND, Product
-from testbed.servers import MySQL, Postgres
+from testbed.servers.mysql import MySQL
+from testbed.servers.postgres import Postgres
 
 _FILE_SINK = '[sinks.audit]\ntype = "file"\ntables = ["mysql_shop.*"]\npath = "events"\n'
 
@@ -31,7 +32,7 @@ def main() -> None:
         }
         sections = [f'[sources.{name}]\nurl = "{it.url}"\n{it.source_options}' for name, it in databases.items()]
         if through_kafka:
-            from testbed.kafka import Kafka
+            from testbed.servers.kafka import Kafka
 
             sections.append(f'[kafka]\nbootstrap_servers = "{stack.enter_context(Kafka()).address}"\n')
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-demo-")))

@@ -12,8 +12,8 @@ from typing import Any, Self
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
-from testbed.programs import install
-from testbed.servers import eventually, free_port
+from testbed.servers.base import eventually, free_port
+from testbed.servers.programs import install
 
 
 class Prometheus:

@@ -1,1 +1,0 @@
-"""Loopback servers for the object stores other than S3."""

@@ -1,0 +1,1 @@
+"""Throwaway servers on loopback, and the programs that they run."""
