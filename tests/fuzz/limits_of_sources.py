@@ -101,7 +101,7 @@ def limit_topic_name(desk):
 
 
 def limit_indexed_rows(desk):
-    with refused("at most 1,073,741,824 rows"):
+    with refused("At most 1,073,741,824 keys"):
         key_map.KeyMap(1).reserve(2**30 + 1)
     desk.patch.setattr(key_map, "MAX_KEYS", 1000)
     key_map.KeyMap(1).reserve(1000)

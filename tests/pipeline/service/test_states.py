@@ -144,7 +144,7 @@ def test_a_daemon_outlives_offline_mode(tmp_path, database):
         f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}",
         f"GRANT SELECT ON {database.name}.* TO {user}",
     )
-    shop = Shop(tmp_path, Mock(url=database.url.replace("root@", f"{user}@")))
+    shop = Shop(tmp_path, Mock(url=database.url.replace("root@", f"{user}@"), source_options=""))
     with shop.warehouse, shop.running():
         await_states(shop, "streaming", "streaming")
         try:
