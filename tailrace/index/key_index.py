@@ -90,6 +90,10 @@ class KeyIndex:
             self._store.forget_memory()
             self._knows_keys = False
 
+    def check_files(self) -> None:
+        """Read each file again when its rows are next needed. A re-read or `verify` must notice one that is lost."""
+        self._old_rows.unchecked = set(self._reader.snapshot.files)
+
     def expect_old_rows(self, changed_rows: int, *, are_logged: bool) -> None:
         self._old_rows.expect(self._reader, changed_rows, are_logged=are_logged)
 

@@ -26,6 +26,8 @@ class OldRows:
     def __init__(self, cached: Entries | None) -> None:
         self._cached = cached
         self._copies: dict[str, SealedFile] = {}
+        self.unchecked: set[str] = set()
+        """The paths of files that must be read themselves once, before their copies stand in for them again."""
         self._is_catching_up = False
         """Whether this commit changes so much of a local table that a file which it hardly touches gets no copy."""
 
@@ -50,6 +52,12 @@ class OldRows:
             self._fetch(file, numbers) if is_remote or _is_sparse(file.stored_rows, len(numbers)) else None
             for file, numbers in wanted
         ]
+        unchecked = [
+            file for (file, _), part in zip(wanted, copied, strict=True) if part and file.path in self.unchecked
+        ]
+        for _ in read_ahead(reader.table.storage, map(reader.live_rows, unchecked)):
+            pass  # A file that is lost or damaged raises.
+        self.unchecked.difference_update(file.path for file, _ in wanted)
         fetched = [part for part in copied if part]
         found = [row_copy.unpacked(fetched, reader.schema).select(columns or reader.schema.names)] if fetched else []
         reads = (self._read(reader, *place, columns) for place, part in zip(wanted, copied, strict=True) if not part)

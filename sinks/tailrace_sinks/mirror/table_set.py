@@ -109,6 +109,7 @@ class TableSet:
             raise ReplicaDiverged("partition_by changed")
         if saved := self.states.saved_incremental(name):
             table.incremental = IncrementalSnapshot.restored(table.table, metadata, described.key, saved)
+            table.must_check_files = table.incremental.sweeps
         if not table.is_changelog_only:
             table.position |= checkpoint.position
 

@@ -55,6 +55,8 @@ class TableWriter:
         self.pending = PendingChanges(self.snapshot.metadata.schema, self._key)
         self.incremental: IncrementalSnapshot | None = None
         self.accepts_missing_values = False
+        self.must_check_files = False
+        """Set it when a re-read or `verify` begins, so that the cache cannot hide a lost file from them."""
         self._has_met_partial_image = False
         self._has_met_action = False
         self._index: KeyIndex | None = None
@@ -121,6 +123,9 @@ class TableWriter:
         reader = Reader(self.table, self.snapshot)
         self._index = self._index or KeyIndex(reader, self._key)
         self._index.follow(reader)
+        if self.must_check_files:
+            self.must_check_files = False
+            self._index.check_files()
         return self._index
 
     def may_free_a_key(self, event: RowChanges | Truncate) -> bool:

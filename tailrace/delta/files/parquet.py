@@ -13,6 +13,7 @@ from tailrace.crypto.keys import Key
 from tailrace.delta.files import encodings, nan_bounds
 from tailrace.delta.log import file_paths
 from tailrace.delta.log.retention import missing_file
+from tailrace.delta.schema.types import CHANGE_TYPE
 from tailrace.errors import DamagedData
 from tailrace.storage.base import Storage
 from tailrace.storage.ranged_file import RangedFile
@@ -29,7 +30,7 @@ _FETCH_BYTES = 16 * 2**20
 def encode(rows: pa.Table, path: str, key: Key | None, *, with_statistics: bool) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     # With two, both images of an update can share a dictionary.
-    fewest_rows = 2 if rows.nbytes <= encodings.MAX_SHARED_BYTES else 1
+    fewest_rows = 2 if CHANGE_TYPE in rows.column_names and rows.nbytes <= encodings.MAX_SHARED_BYTES else 1
     pq.write_table(
         rows,
         sink,

@@ -7,7 +7,7 @@ import pytest
 from tailrace.errors import PositionLost, SourceUnreachable
 from tailrace_connectors.mysql.client import session
 from tailrace_connectors.mysql.rows import resultset
-from tailrace_connectors.mysql.snapshot import incremental
+from tailrace_connectors.mysql.snapshot import incremental, ranges
 from testbed.servers.base import eventually
 from tests.connectors.mysql.proxy import Proxy
 from tests.connectors.mysql.rig import BOTH, read_until_error, source_at
@@ -57,13 +57,13 @@ def test_silence_amid_rows(proxy, source, monkeypatch, read):
 def test_the_server_gives_up_on_a_chunk_whose_reader_is_silent(database, source, monkeypatch):
     """So a reader that was cut off does not keep DDL out."""
     monkeypatch.setattr(incremental, "ABANDONED_SECONDS", 2)
-    stream_cells = incremental.stream_cells
+    stream_cells = ranges.stream_cells
 
     def alter_meanwhile(*arguments):
         database.execute("SET lock_wait_timeout = 60", "ALTER TABLE t ADD n INT")
         return stream_cells(*arguments)
 
-    monkeypatch.setattr(incremental, "stream_cells", alter_meanwhile)
+    monkeypatch.setattr(ranges, "stream_cells", alter_meanwhile)
     with pytest.raises(SourceUnreachable):
         list(source.chunk(*source.discover({}), None, 9))
     assert len(database.execute("SHOW COLUMNS FROM t")) == 3

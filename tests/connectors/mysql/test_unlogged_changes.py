@@ -42,7 +42,7 @@ def test_ddl(follow):
         ("CREATE PROCEDURE wipe() DELETE FROM t", set()),
         ("OPTIMIZE TABLE t", set()),
         ("ALTER TABLE t /*!99999 DROP v, */ COMMENT ''", set()),
-        ("ALTER TABLE t COMMENT '' /*!50000 , ADD w INT DEFAULT 7 */", {"t"}),
+        ("ALTER TABLE t COMMENT '' /*!50000 , ADD w INT DEFAULT (id + 7) */", {"t"}),
         ("ALTER TABLE by_index DROP INDEX uk", {"by_index"}),
         ("ALTER TABLE parts TRUNCATE PARTITION p0", {"parts"}),
         ("ALTER TABLE parts EXCHANGE PARTITION p1 WITH TABLE bystander", {"parts", "bystander"}),

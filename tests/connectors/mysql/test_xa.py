@@ -100,7 +100,7 @@ def test_a_table_that_changed_in_between(follow, xid):
     rig.run(*prepared(xid(), insert(1)))
     table = rig.copies["t"].table
     table_filter = rig.reader._ddl_handler.table_filter
-    table_filter.revise([SchemaChange(table, replace(table, name="renamed"), {})], table_filter.foreign_keys)
+    table_filter.revise([SchemaChange(table, replace(table, name="renamed"), {})])
     events = rig.run(f"XA COMMIT {xid()}")
     assert "renamed" in unexplained(events)
     assert not images(events)

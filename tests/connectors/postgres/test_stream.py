@@ -72,7 +72,7 @@ def test_start_replaces_and_teardown_removes_only_its_own(database, synced, mirr
     assert leftovers(database) == [other.name] * 2
 
 
-@pytest.mark.parametrize("step", [(Publication, "create"), (slot.Slot, "create")])
+@pytest.mark.parametrize("step", [(Publication, "prepare"), (slot.Slot, "create")])
 def test_an_interrupted_start_is_recovered(database, synced, monkeypatch, step):
     with monkeypatch.context() as patch:
         patch.setattr(*step, lambda _: sys.exit())
@@ -206,10 +206,10 @@ def test_rows_go_on_around_those_that_do_not_fit(database, mirror):
     mirror.sync()
     database.execute(
         "INSERT INTO t VALUES (1)",
-        "ALTER TABLE t REPLICA IDENTITY FULL",
+        "ALTER TABLE t ALTER id TYPE text",
         "INSERT INTO t VALUES (2), (3)",
         "INSERT INTO t VALUES (4)",
-        "ALTER TABLE t REPLICA IDENTITY DEFAULT",
+        "ALTER TABLE t ALTER id TYPE int USING id::int",
         "INSERT INTO t VALUES (5, '{5}'), (6, '{{6}}'), (7, '{7}')",
         "TRUNCATE t",
         "INSERT INTO t VALUES (8)",

@@ -150,7 +150,7 @@ def test_an_array_of_another_shape_makes_its_column_a_string_for_good(database, 
     mirror.sync()
     for statement in (
         f"INSERT INTO t VALUES (2, '{odd}', '{{}}')",
-        "DELETE FROM t WHERE id = 2; ALTER TABLE t ADD c int DEFAULT 1",
+        "DELETE FROM t WHERE id = 2; ALTER TABLE t ADD c float8 DEFAULT random()",
     ):
         database.execute(statement)
         mirror.sync()

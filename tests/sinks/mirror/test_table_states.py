@@ -211,10 +211,14 @@ def test_a_lost_folder_blocks_its_table_until_a_resync_rebuilds_it(rig, model, l
     rig.assert_holds([*ROWS, {"id": 3}])
 
 
-def test_a_reread_rebuilds_a_table_that_lost_a_file(rig, model):
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_reread_rebuilds_a_table_that_lost_a_file(rig, model, is_cached):
     next(rig.location("shop.t").glob("part-*")).unlink()
+    if not is_cached:
+        shutil.rmtree(rig.home / "cache")
+        rig.restart()
     rig.commit(model.batch((DELETE, ROWS[0])))
-    assert rig.state.state is State.BLOCKED
+    assert rig.state.state is (State.STREAMING if is_cached else State.BLOCKED)
     model.rows = ROWS[1:]
     rig.send(*model.snapshot())
     assert follows_log(rig)

@@ -155,6 +155,7 @@ class SnapshotHandler:
             delete_seen_keys(table.table)
             table.incremental = IncrementalSnapshot(table.table, metadata, key, IncrementalProgress(), description)
             table.incremental.sweeps = bool(table.snapshot.files)
+            table.must_check_files = table.incremental.sweeps
             self._states.advance(name, start, incremental=table.incremental.to_json())
 
     def end_chunk(self, end: ChunkEnd) -> None:

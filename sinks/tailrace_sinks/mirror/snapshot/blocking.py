@@ -95,7 +95,9 @@ class BlockingSnapshot:
         self._merge = Merge(self._transaction, buffer.key)
         with self._transaction.discarded_on_error():
             try:
-                MergeApplier(buffer, KeyIndex(self._transaction.reader, buffer.key), self._merge, exact=False).run()
+                index = KeyIndex(self._transaction.reader, buffer.key)
+                index.check_files()
+                MergeApplier(buffer, index, self._merge, exact=False).run()
                 self._transaction.finish_files()
             except DuplicateKey:
                 raise UnsupportedTable(

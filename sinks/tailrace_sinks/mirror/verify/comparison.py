@@ -27,6 +27,7 @@ class Comparison:
     def __init__(self, table: TableWriter, start: SnapshotStart | IncrementalStart) -> None:
         self.name = table.name
         self.table = table
+        table.must_check_files = True
         self._key = start.table.key
         schema = start.table.schema
         self.rows = PendingChanges(schema, self._key)
