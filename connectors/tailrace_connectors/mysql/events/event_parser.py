@@ -63,7 +63,7 @@ MAPPED = _record("table_id", "layout", "columns")
 """A table that a TABLE_MAP of the current statement has announced."""
 ENTRY = _record("layout", "operation", "origin", "number", "start", "end", "whole", "diffs", "cascades")
 """A rows event. Unless its staged images are `whole`, bitmaps of their columns come first, and they may hold JSON
-`diffs`. `cascades` is 0 if foreign_key_checks was off.
+`diffs`. `cascades` is 0 if foreign_key_checks was off, or if the server logs the rows that its actions change.
 """
 
 UNWATCHED: Final = -1
@@ -72,6 +72,8 @@ _ORIGINS, _SPANS, _WATCHED, _MAPPED, _ENTRIES = (from_dtype(it)[::1] for it in (
 
 _END_OF_STATEMENT: Final = 0x1
 _NO_FOREIGN_KEY_CHECKS: Final = 0x2
+_CASCADES_ARE_LOGGED: Final = 0x10
+"""USE_SQL_FOREIGN_KEY_F, which MySQL sets from 9.6 on unless innodb_native_foreign_keys is on."""
 _STANDALONE: Final = 0x1
 _PREPARES_XA: Final = 0x40
 _BEGIN: Final = int.from_bytes(b"BEGIN", "little")
@@ -343,7 +345,7 @@ def _stage_rows(
     entry["start"] = state["staged"]
     entry["end"] = state["staged"] + size
     entry["diffs"] = kind == BINLOG.PARTIAL_UPDATE_ROWS_EVENT
-    entry["cascades"] = flags & _NO_FOREIGN_KEY_CHECKS == 0
+    entry["cascades"] = flags & (_NO_FOREIGN_KEY_CHECKS | _CASCADES_ARE_LOGGED) == 0
     for offset in range(0, size, 8):
         staged[entry["start"] + offset] = words[at + offset]
     state["entries"] += 1
