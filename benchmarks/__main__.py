@@ -12,6 +12,7 @@ from benchmarks.measure import HEADER, Result
 from benchmarks.scale import suites as scale
 from benchmarks.shapes import SHAPES
 from benchmarks.sources import TITLES
+from testbed.clients.no_pandas import pandas_hidden
 
 SUITES = [*TITLES, "merge", "latency", "footprint", "csv", "long-run", "many-tables", *scale.SUITES]
 
@@ -78,4 +79,5 @@ def _catch_up(given: argparse.Namespace, kinds: list[str]) -> dict[str, Result]:
 
 
 if __name__ == "__main__":
-    main()
+    with pandas_hidden():
+        main()

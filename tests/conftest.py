@@ -6,6 +6,7 @@ import pytest
 pytest.register_assert_rewrite("testbed")
 
 from tailrace.crypto import passwords  # noqa: E402
+from testbed.clients.no_pandas import pandas_hidden  # noqa: E402
 from testbed.product import Product  # noqa: E402
 from testbed.servers.azure import Azurite  # noqa: E402
 from testbed.servers.base import Server  # noqa: E402
@@ -49,7 +50,7 @@ LONGEST_FIRST = (
 @pytest.fixture(scope="session", autouse=True)
 def shortcuts():
     """Leave out work that each test would repeat. The tests that use `COMMAND` still start the installed command."""
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, pandas_hidden():
         patch.setattr(Product, "is_forked", True)
         patch.setattr(Server, "is_thrifty", True)
         # A hash names its own cost, so other processes check these as cheaply. Those that they make cost in full.

@@ -1,0 +1,1 @@
+"""Other people's programs as clients of Tailrace."""
