@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import pyarrow as pa
 
@@ -20,6 +20,7 @@ from tailrace.errors import MasterKeyError, NotFound, SqlError, UsageError
 from tailrace.sql.engine.context import Access, Context
 from tailrace.sql.session import run_script
 from tailrace.sql.syntax.names import parse_table_name
+from tailrace.sql.syntax.parameters import Parameters
 from tailrace.sql.syntax.time_travel import parse_point
 from tailrace.storage.base import Storage
 from tailrace.warehouse.manifest import open_storage
@@ -59,14 +60,34 @@ class Connection:
         self.context.close()
         self._warehouse.close()
 
-    def sql(self, script: str) -> pa.Table:
-        """Run the statements in order, and return the last one's result."""
-        return self.stream(script).read_all()
+    def sql(self, script: str, parameters: Parameters | None = None) -> pa.Table:
+        """Run the statements in order, and return the last one's result. `?` takes a list, and `$name` a mapping."""
+        return self.stream(script, parameters=parameters).read_all()
 
-    def stream(self, script: str, report: Callable[[str], None] | None = None) -> pa.RecordBatchReader:
+    def stream(
+        self, script: str, report: Callable[[str], None] | None = None, *, parameters: Parameters | None = None
+    ) -> pa.RecordBatchReader:
         """The same as `sql`, but rows are computed as they are read. `report` gets the earlier statements' messages."""
         self._require_open()
-        return run_script(script, self.context, report)
+        return run_script(script, self.context, report, parameters)
+
+    def write(self, name: str, data: object, mode: Literal["append", "overwrite"] = "append") -> int:
+        """Commit anything with `__arrow_c_stream__` to a managed table, made if missing. Return the number of rows."""
+        # Here, so that only writing pays for loading DuckDB.
+        from tailrace.sql.managed.arrow_writes import write_rows
+
+        self._require_open()
+        if mode not in ("append", "overwrite"):
+            raise UsageError(f"There is no mode {mode!r}.", 'Use "append" or "overwrite".')
+        if not hasattr(data, "__arrow_c_stream__"):
+            raise UsageError(
+                f"A {type(data).__name__} is not Arrow data.",
+                "Pass a table or frame of pyarrow, pandas, polars or DuckDB. pyarrow.table() makes one from a dict.",
+            )
+        rows = pa.RecordBatchReader.from_stream(data)
+        count = write_rows(self.context, parse_table_name(name), rows, overwrites=mode == "overwrite")
+        self.context.tidy_up()
+        return count
 
     def changes(self, table: str | Path, start: GivenPoint, end: GivenPoint | None = None) -> pa.RecordBatchReader:
         """The change feed of a table, given by its name as SQL spells it or by its folder. Both ends are included."""

@@ -93,7 +93,9 @@ def _field_types(kind: pa.DataType) -> list[pa.DataType]:
 
 def _converted(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
+        # Arrow cannot pick from string views, which polars gives.
+        is_view = pa.types.is_string_view(values.type.value_type)
+        values = (values.dictionary.cast(pa.large_string()) if is_view else values.dictionary).take(values.indices)
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     if values.type == kind or _is_same_family(values.type, kind):

@@ -9,12 +9,15 @@ from tailrace.errors import SqlError, TailraceError
 from tailrace.sql.engine.context import Context, message_of
 from tailrace.sql.statements.parsing import parse_statement
 from tailrace.sql.syntax.error_mapping import explain
+from tailrace.sql.syntax.parameters import Parameters, bind
 from tailrace.sql.syntax.tokens import split_statements
 
 
-def run_script(script: str, context: Context, report: Callable[[str], None] | None = None) -> pa.RecordBatchReader:
+def run_script(
+    script: str, context: Context, report: Callable[[str], None] | None = None, parameters: Parameters | None = None
+) -> pa.RecordBatchReader:
     """Return the last statement's result. `report` gets what each of the others has to say."""
-    texts = split_statements(script)
+    texts = bind(split_statements(script), parameters)
     statements = []
     if not texts:
         raise SqlError("The script has no statement.", "Try SHOW TABLES.")

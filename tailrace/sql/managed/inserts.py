@@ -32,7 +32,7 @@ def insert(target: Target, subject: Subject, insertion: Insertion) -> pa.Table:
     with Selection(target, subject) as selection, Load(target) as load:
         if insertion.overwrites:
             load.replace_table()
-        count = _add(load, selection.rows(_query_of(insertion, target)), insertion)
+        count = add_rows(load, selection.rows(_query_of(insertion, target)), insertion)
         description = f"{'Replaced all with' if insertion.overwrites else 'Inserted'} {_rows(count)}"
         report = load.commit("WRITE", description, recheck=require_same_columns, has_read=selection.has_read_target)
     return counts(" ".join([f"{description}.", *report.notes]), inserted=count)
@@ -41,12 +41,12 @@ def insert(target: Target, subject: Subject, insertion: Insertion) -> pa.Table:
 def fill_new_table(load: Load, query: Expression) -> pa.Table:
     entry = load.target.entry
     with Selection(load.target, Subject(TableName(entry.database, entry.name))) as selection:
-        count = _add(load, selection.rows(query), Insertion(query))
+        count = add_rows(load, selection.rows(query), Insertion(query))
     report = load.commit("CREATE TABLE AS SELECT", f"Created the table with {_rows(count)}")
     return counts(" ".join([f"Created table {entry.name} with {_rows(count)}.", *report.notes]), inserted=count)
 
 
-def _add(load: Load, parts: Iterable[pa.Table], insertion: Insertion) -> int:
+def add_rows(load: Load, parts: Iterable[pa.Table], insertion: Insertion) -> int:
     metadata = load.metadata
     count = 0
     for rows in parts:

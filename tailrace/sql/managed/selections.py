@@ -44,6 +44,20 @@ def value_of(expression: Expression) -> list[Token]:
     return sql("NULL") if [token.keyword for token in expression] == ["DEFAULT"] else sql("(", expression, ")")
 
 
+def in_parts(rows: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    """Gather batches into parts of bounded size. There is at least one, which may be empty."""
+    batches: list[pa.RecordBatch] = []
+    size = 0
+    for batch in rows:
+        if size >= _GATHERED_BYTES:
+            yield pa.Table.from_batches(batches)
+            batches = []
+            size = 0
+        batches.append(batch)
+        size += batch.nbytes
+    yield pa.Table.from_batches(batches, rows.schema)
+
+
 class _ChangedRows(Scan):
     """The old and new images of the rows that `commits` changed, as a table. Set `commits` before each query."""
 
@@ -118,16 +132,7 @@ class Selection:
             result = self._engine.run(self._bound(query), closes=False)
         except SqlError as error:
             raise _without_row_id(error) from None
-        batches: list[pa.RecordBatch] = []
-        size = 0
-        for batch in result:
-            if size >= _GATHERED_BYTES:
-                yield pa.Table.from_batches(batches)
-                batches = []
-                size = 0
-            batches.append(batch)
-            size += batch.nbytes
-        yield pa.Table.from_batches(batches, result.schema)
+        yield from in_parts(result)
 
     def _as_target(self, scan: Scan) -> list[Token]:
         name = self._subject.name

@@ -14,6 +14,7 @@ from tailrace.sql.engine.context import Access, Context, message_of
 from tailrace.sql.engine.describe import type_name
 from tailrace.sql.session import run_script
 from tailrace.sql.statements.definitions import read_type
+from tailrace.sql.syntax.parameters import Parameters
 from tailrace.sql.syntax.tokens import TokenCursor, quoted, text_of, tokenize
 from tailrace_pipeline.console.web.errors import HttpError
 from tailrace_pipeline.console.web.formatting import number, size
@@ -25,6 +26,7 @@ MAX_SCRIPT = 1_000_000
 class Script:
     text: str = field(repr=False)
     database: str | None = None
+    parameters: Parameters | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         require_short(self.text)
@@ -34,7 +36,7 @@ class Script:
         messages: list[str] = []
         if self.database:
             context.database = context.find_database(self.database, Access.READ)
-        reader = run_script(self.text, context, messages.append)
+        reader = run_script(self.text, context, messages.append, self.parameters)
         return reader, [*messages, *filter(None, [message_of(reader.schema)])]
 
     def as_messages(self, context: Context) -> list[str]:
