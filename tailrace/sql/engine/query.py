@@ -11,12 +11,13 @@ from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.cdf.feed import Feed
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.snapshot import Snapshot
-from tailrace.errors import DamagedData
+from tailrace.errors import DamagedData, SqlError
 from tailrace.sql.engine.engine import Engine
+from tailrace.sql.engine.points import Points
 from tailrace.sql.engine.scans import FeedScan, Scan, TableScan
 from tailrace.sql.syntax.names import TableName
 from tailrace.sql.syntax.references import Changes, Rows, find_references
-from tailrace.sql.syntax.time_travel import Point
+from tailrace.sql.syntax.time_travel import Axis, Computed, Point
 from tailrace.sql.syntax.tokens import Token, text_of, tokenize
 from tailrace.warehouse.consistent_reads import ConsistentReads
 from tailrace.warehouse.warehouse import Warehouse
@@ -60,9 +61,16 @@ class Binder:
                 if is_only_counted and at is None:
                     with contextlib.suppress(DamagedData):  # Another engine may have added a file without its count.
                         return f"system.main.range({self._scans.snapshot(entry).row_count})"
-                return expose(self._scans.rows(entry, at), name.database or entry.database, name.table)
+                if at and at.axis is Axis.SOURCE_TIME:
+                    raise SqlError(f"The table {entry.full_name} keeps no history.")
+                point = None if at is None or at.point is None else self._value(at.point)
+                return expose(self._scans.rows(entry, point), name.database or entry.database, name.table)
             case Changes(_, start, end):
-                return expose(self._scans.changes(entry, start, end), entry.database, "table_changes")
+                changes = self._scans.changes(entry, self._value(start), None if end is None else self._value(end))
+                return expose(changes, entry.database, "table_changes")
+
+    def _value(self, point: Point | Computed) -> Point:
+        return self._scans.points.value(point, lambda query: self._engine.run(self.bound(query), closes=False))
 
 
 class _Scans:
@@ -71,6 +79,7 @@ class _Scans:
     def __init__(self, warehouse: Warehouse) -> None:
         self._open = cache(warehouse.open_table)
         self._reads = ConsistentReads(warehouse.catalog)
+        self.points = Points()
         self.latest: dict[str, Snapshot] = {}
         self._rows: dict[tuple[TableEntry, Point | None], Scan] = {}
 

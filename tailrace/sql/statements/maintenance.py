@@ -14,10 +14,11 @@ from tailrace.delta.maintenance.restore import restore
 from tailrace.delta.maintenance.vacuum import Vacuum
 from tailrace.errors import CommitConflict, SqlError
 from tailrace.sql.engine.context import Context, Statement, confirmation
+from tailrace.sql.engine.points import Points
 from tailrace.sql.managed.columns import as_managed
 from tailrace.sql.managed.targets import Target
 from tailrace.sql.syntax.names import TableName, read_table_name
-from tailrace.sql.syntax.time_travel import Point, read_timestamp
+from tailrace.sql.syntax.time_travel import Computed, Point, PointKind, read_point
 from tailrace.sql.syntax.tokens import TokenCursor
 from tailrace.upkeep.policy import Policy
 from tailrace.warehouse.consumer_retention import first_needed_version, first_unpublished_versions
@@ -32,7 +33,7 @@ _SPARE_FILES = pa.schema({"path": pa.string(), "bytes": pa.int64()})
 @dataclass(frozen=True)
 class RestoreTable:
     name: TableName
-    point: Point
+    point: Point | Computed
 
     def run(self, context: Context) -> pa.Table:
         target = Target.find(context, self.name, allow_binlog=True)
@@ -45,9 +46,10 @@ class RestoreTable:
                 f"{entry.full_name} follows a topic, and could never resume: `resync` has no database to read.",
                 "Take a managed copy with CREATE TABLE … AS SELECT * FROM … VERSION AS OF n.",
             )
-        earlier = log.snapshot(log.version_at(self.point) if isinstance(self.point, datetime) else self.point)
+        point = Points().value(self.point, context.query)
+        earlier = log.snapshot(log.version_at(point) if isinstance(point, datetime) else point)
         metadata = with_pause(earlier.metadata if pauses else as_managed(earlier.metadata), paused=pauses)
-        parameters = {"timestamp": self.point.isoformat()} if isinstance(self.point, datetime) else {}
+        parameters = {"timestamp": point.isoformat()} if isinstance(point, datetime) else {}
         description = f"Restored version {earlier.version}"
         operation = Operation("RESTORE", {"version": earlier.version, **parameters}, {}, description, context.user)
         wanted = replace(earlier, metadata=metadata)
@@ -122,11 +124,11 @@ def parse(cursor: TokenCursor) -> Statement | None:
         cursor.accept("TO")
         if cursor.accept("VERSION"):
             cursor.accept("AS", "OF")
-            return RestoreTable(name, cursor.whole_number("a version"))
+            return RestoreTable(name, read_point(cursor, PointKind.VERSION))
         if not cursor.accept("TIMESTAMP"):
             raise cursor.unexpected("TO VERSION or TO TIMESTAMP")
         cursor.accept("AS", "OF")
-        return RestoreTable(name, read_timestamp(cursor))
+        return RestoreTable(name, read_point(cursor, PointKind.TIMESTAMP))
     if cursor.accept("OPTIMIZE"):
         return Optimize(_table(cursor))
     if cursor.accept("VACUUM"):

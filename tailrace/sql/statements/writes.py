@@ -11,10 +11,10 @@ from tailrace.sql.managed.plans import Expression, Insertion, MergePlan, Subject
 from tailrace.sql.managed.targets import Target
 from tailrace.sql.statements import clauses
 from tailrace.sql.syntax.names import read_table_name
+from tailrace.sql.syntax.time_travel import read_time_clause
 from tailrace.sql.syntax.tokens import TokenCursor, TokenKind
 
 _QUERY_STARTS = ("SELECT", "WITH", "FROM", "VALUES", "(")
-_NEVER_AN_ALIAS = ("AS", "OF", "VERSION", "TIMESTAMP")
 
 
 @dataclass(frozen=True)
@@ -143,10 +143,12 @@ def _alias_of(source: Expression) -> str:
     cursor = TokenCursor(source)
     alias = "source"
     while not cursor.at_end:
+        if read_time_clause(cursor):
+            continue
         token = source[cursor.position]
         cursor.position += 1
         if token.keyword == "(":
             clauses.skip_to(cursor)
-        elif token.kind in (TokenKind.WORD, TokenKind.QUOTED_NAME) and token.keyword not in _NEVER_AN_ALIAS:
+        elif token.kind in (TokenKind.WORD, TokenKind.QUOTED_NAME) and token.keyword != "AS":
             alias = token.value
     return alias

@@ -7,11 +7,14 @@ from typing import Any
 
 from tailrace.errors import SqlError
 from tailrace.sql.syntax.names import TableName, parse_table_name, read_table_name
-from tailrace.sql.syntax.time_travel import Point, read_point, read_timestamp
+from tailrace.sql.syntax.time_travel import Computed, Point, PointKind, TimeClause, read_point, read_time_clause
 from tailrace.sql.syntax.tokens import Token, TokenCursor, TokenKind, text_of
 
 Node = dict[str, Any]
-_TIME_TRAVEL = "Write `table VERSION AS OF n` or `table TIMESTAMP AS OF '…'`, and any alias after that."
+_TIME_TRAVEL = (
+    "Write `table VERSION AS OF n`, `table TIMESTAMP AS OF '…'` or `table FOR SYSTEM_TIME AS OF '…'`, and any alias"
+    " after that."
+)
 _WITHOUT_COLUMNS = (None, "CONSTANT", "FUNCTION", "CAST", "TYPE", "COMPARISON")
 """The classes of expression that name no column themselves. None stands for a node that is no expression."""
 
@@ -19,7 +22,7 @@ _WITHOUT_COLUMNS = (None, "CONSTANT", "FUNCTION", "CAST", "TYPE", "COMPARISON")
 @dataclass(frozen=True)
 class Rows:
     name: TableName
-    at: Point | None
+    at: TimeClause | None
     is_only_counted: bool = False
     """Whether the query uses none of its columns, as in `SELECT count(*) FROM t`."""
 
@@ -27,8 +30,8 @@ class Rows:
 @dataclass(frozen=True)
 class Changes:
     name: TableName
-    start: Point
-    end: Point | None
+    start: Point | Computed
+    end: Point | Computed | None
 
 
 def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]) -> dict[range, Rows | Changes]:
@@ -48,22 +51,29 @@ def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]
     numbers = {offset: number for number, offset in enumerate(_byte_offsets(probe)) if probe[number].text}
     references: dict[range, Rows | Changes] = {}
     # Key them by position, as the parser copies some expressions.
-    nodes = {start: node for node in _table_nodes(tree) for start in _starts(node, tokens, numbers)}
-    for start, node in nodes.items():
+    nodes = {start: (node, ctes) for node, ctes in _table_nodes(tree) for start in _starts(node, tokens, numbers)}
+    end = 0
+    for start, (node, ctes) in sorted(nodes.items()):
+        if start < end:  # It is in an argument of `table_changes`, which is a query of its own.
+            continue
         if TokenCursor(tokens, start + 1).sees(":"):  # As in `FROM alias: table`.
             start += 2
         cursor = TokenCursor(tokens, start)
         if node["type"] == "TABLE_FUNCTION":
             changes = _read_changes(cursor)
-            references[range(start, cursor.position)] = changes
+            end = cursor.position
+            _require_no_ctes(ctes, changes.start, changes.end)
+            references[range(start, end)] = changes
+            clauses = {first: clause for first, clause in clauses.items() if not start < first < end}
         elif tokens[start].kind is not TokenKind.STRING:  # A string is a file's path.
             if node.get("at_clause"):
                 raise SqlError("AT (…) is not supported.", _TIME_TRAVEL)
             name = read_table_name(cursor)
-            span, point = clauses.pop(cursor.position, (range(cursor.position), None))
-            references[range(start, span.stop)] = Rows(name, point, node["query_location"] in counted)
+            span, clause = clauses.pop(cursor.position, (range(cursor.position), None))
+            _require_no_ctes(ctes, clause.point if clause else None)
+            references[range(start, span.stop)] = Rows(name, clause, node["query_location"] in counted)
     if clauses:
-        raise SqlError("AS OF must come right after the name of a stored table.", _TIME_TRAVEL)
+        raise SqlError("AS OF and FOR SYSTEM_TIME must come right after the name of a stored table.", _TIME_TRAVEL)
     return references
 
 
@@ -85,16 +95,27 @@ def _starts(node: Node, tokens: Sequence[Token], numbers: Mapping[int, int]) -> 
             yield start
 
 
-def _time_travel_clauses(tokens: Sequence[Token]) -> dict[int, tuple[range, Point]]:
-    clauses: dict[int, tuple[range, Point]] = {}
-    for start in range(len(tokens)):
-        cursor = TokenCursor(tokens, start)
-        if cursor.accept("VERSION", "AS", "OF") or cursor.accept("TIMESTAMP", "AS", "OF"):
-            by_version = tokens[start].keyword == "VERSION"
-            if not any(map(cursor.sees, (",", "FROM"))):  # Else `of` is a column's alias.
-                point = cursor.whole_number("a version") if by_version else read_timestamp(cursor)
-                clauses[start] = range(start, cursor.position), point
+def _time_travel_clauses(tokens: Sequence[Token]) -> dict[int, tuple[range, TimeClause]]:
+    clauses: dict[int, tuple[range, TimeClause]] = {}
+    end = 0
+    for start, token in enumerate(tokens):
+        if start >= end and token.keyword in ("FOR", "VERSION", "TIMESTAMP"):
+            cursor = TokenCursor(tokens, start)
+            if clause := read_time_clause(cursor):
+                end = cursor.position
+                clauses[start] = range(start, end), clause
     return clauses
+
+
+def _require_no_ctes(ctes: frozenset[str], *points: Point | Computed | None) -> None:
+    """A point is computed by itself, where the name of a CTE would be taken for that of a stored table."""
+    for tokens in (point.tokens for point in points if isinstance(point, Computed)):
+        for before, token in itertools.pairwise(tokens):
+            if before.keyword in ("FROM", "JOIN") and token.value.lower() in ctes:
+                raise SqlError(
+                    f"A version or a time is computed before its query runs, so it cannot use the CTE {token.value}.",
+                    "Write that query out as a subquery, in brackets.",
+                )
 
 
 def _explain_prefix(tokens: Sequence[Token]) -> range:
@@ -154,8 +175,8 @@ def _byte_offsets(tokens: Sequence[Token]) -> Iterator[int]:
         offset += len(token.text.encode())
 
 
-def _table_nodes(tree: Node) -> Iterator[Node]:
-    """Yield the nodes that name a stored table, and not a CTE that is in scope there."""
+def _table_nodes(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
+    """Yield each node that names a stored table and not a CTE, with the CTEs that are in scope there."""
     waiting: list[tuple[Any, frozenset[str]]] = [(tree, frozenset())]
     while waiting:
         node, ctes = waiting.pop()
@@ -171,9 +192,9 @@ def _table_nodes(tree: Node) -> Iterator[Node]:
                 waiting.append((node.pop("right"), ctes | {name.lower()}))
             case {"type": "BASE_TABLE", "qualified_name": {"path": [*database, name]}}:
                 if name.lower() not in ctes or database not in ([], ["recurring"]):
-                    yield node
+                    yield node, ctes
             case {"type": "TABLE_FUNCTION", "function": {"function_name": name}} if name.lower() == "table_changes":
-                yield node
+                yield node, ctes
             case {"type": str(kind)} if kind.endswith("_QUERY_NODE"):
                 raise not_a_query(kind.removesuffix("_QUERY_NODE"))
         waiting.append((list(node.values()), ctes))
@@ -210,8 +231,8 @@ def _read_changes(cursor: TokenCursor) -> Changes:
         cursor.expect("(")
         table = cursor.take("a table name in single quotes", TokenKind.STRING)
         cursor.expect(",")
-        start = read_point(cursor)
-        end = read_point(cursor) if cursor.accept(",") else None
+        start = read_point(cursor, PointKind.EITHER)
+        end = read_point(cursor, PointKind.EITHER) if cursor.accept(",") else None
         cursor.expect(")")
     except SqlError as error:
         remedy = "Write table_changes('db.table', from[, to]), with versions or timestamps such as '2024-05-01 12:00'."
