@@ -23,8 +23,8 @@ from tailrace.base.failpoints import failpoint
 from tailrace.delta.cdf.cursor import FeedPosition
 from tailrace.errors import StorageError
 from tailrace.storage.local import LocalStorage, why_not_writable
-from tailrace_sinks.feed import json_events
 from tailrace_sinks.feed.batches import RowBatch
+from tailrace_sinks.feed.event_format import EventFormat
 from tailrace_sinks.feed.sink import EventsRefused, Sink, SinkContext, SinkUnreachable
 
 _JOURNAL = "journal"
@@ -37,8 +37,9 @@ class FileSink(Sink):
     max_events = 1_000_000
     max_bytes = 32 * 2**20
 
-    def __init__(self, path: Path, context: SinkContext) -> None:
+    def __init__(self, path: Path, event_format: EventFormat, context: SinkContext) -> None:
         self._path = path
+        self._format = event_format
         self._storage = LocalStorage(path)
         self._hidden_folder = f".tailrace/{context.warehouse_id}-{context.name}"
         self._hidden = self._storage.child(self._hidden_folder)
@@ -59,7 +60,7 @@ class FileSink(Sink):
         return self._positions
 
     def size_of(self, batch: RowBatch) -> int:
-        return json_events.size_of(batch)
+        return self._format.size_of(batch)
 
     def deliver(self, batches: Sequence[RowBatch]) -> None:
         by_table = defaultdict(list)
@@ -115,7 +116,7 @@ class FileSink(Sink):
 
     def _stage(self, batches: Sequence[RowBatch]) -> str:
         staged = uuid.uuid4().hex
-        self._hidden.put(staged, b"".join(json_events.terminated(batch, "\n") for batch in batches))
+        self._hidden.put(staged, b"".join(self._format.terminated(batch, "\n") for batch in batches))
         return staged
 
     def _move_into_place(self, staged: str, target: str) -> None:

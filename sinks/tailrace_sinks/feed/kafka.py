@@ -21,7 +21,6 @@ from tailrace.base.timers import Deadline
 from tailrace.delta.cdf.cursor import FeedPosition
 from tailrace.errors import KafkaFenced, KafkaRefused, KafkaUnreachable, TailraceError
 from tailrace.kafka.cluster import REQUEST_SECONDS
-from tailrace_sinks.feed import json_events
 from tailrace_sinks.feed.batches import Operation, RowBatch
 from tailrace_sinks.feed.kafka_config import KafkaSinkConfig
 from tailrace_sinks.feed.sink import EventsRefused, Sink, SinkContext
@@ -65,6 +64,7 @@ class KafkaSink(Sink):
     def __init__(self, config: KafkaSinkConfig, context: SinkContext) -> None:
         """Fence the earlier publisher, which also settles the transaction that it left open."""
         self._config = config
+        self._format = config.event_format()
         self._cluster = config.cluster(context)
         prefix = context.kafka.topic_prefix if context.kafka else "tailrace"
         self.progress_topic = f"{prefix}.sink.{legal_part(context.name)}.{context.warehouse_id[:12]}"
@@ -98,7 +98,7 @@ class KafkaSink(Sink):
         return self._progress_up_to(marker)
 
     def size_of(self, batch: RowBatch) -> int:
-        return json_events.size_of(batch)
+        return self._format.size_of(batch)
 
     def deliver(self, batches: Sequence[RowBatch]) -> None:
         content = [(topic_of(self._config.topic, batch.table), batch) for batch in batches]
@@ -129,14 +129,14 @@ class KafkaSink(Sink):
 
     def _produce(self, topic: str, batch: RowBatch) -> None:
         produce = self._producer.produce
-        values = json_events.events(batch).view(pa.binary()).to_pylist()
+        values = self._format.events(batch).view(pa.binary()).to_pylist()
         tombstones = self._config.tombstones and batch.operation is Operation.DELETE
         try:
             if not batch.key:
                 for value in values:  # With no key to go by, only a single partition keeps the order.
                     produce(topic, value, None, 0)
                 return
-            for key, value in zip(json_events.keys(batch).view(pa.binary()).to_pylist(), values, strict=True):
+            for key, value in zip(self._format.keys(batch).view(pa.binary()).to_pylist(), values, strict=True):
                 produce(topic, value, key)
                 if tombstones:
                     produce(topic, None, key)
@@ -201,7 +201,7 @@ class KafkaSink(Sink):
         return self._cluster.explained(error)
 
     def _too_large(self, topic: str, batches: Sequence[RowBatch]) -> TailraceError:
-        sizes = [pc.max(pc.binary_length(json_events.events(batch))).as_py() for batch in batches]
+        sizes = [pc.max(pc.binary_length(self._format.events(batch))).as_py() for batch in batches]
         size = max(sizes)
         if size < self._record_batch_bytes and sum(map(len, batches)) > 1:
             # The limit applies to Kafka's record batch, so the largest event may well fit if it travels alone.

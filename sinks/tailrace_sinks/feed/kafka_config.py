@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from tailrace.config.kafka import KafkaCluster, KafkaConfig, SaslConfig, TlsConfig
-from tailrace_sinks.feed.sink import Sink, SinkConfig, SinkContext
+from tailrace_sinks.feed.format_config import JsonSinkConfig
+from tailrace_sinks.feed.sink import Sink, SinkContext
 
 if TYPE_CHECKING:
     from tailrace.kafka.cluster import Cluster
@@ -18,7 +19,7 @@ def _topic_template(template: str) -> str:
     return template
 
 
-class KafkaSinkConfig(SinkConfig):
+class KafkaSinkConfig(JsonSinkConfig):
     topic: Annotated[str, AfterValidator(_topic_template)] = "changes.{database}.{table}"
     tombstones: bool = False
     partitions: int | None = Field(None, ge=1)

@@ -20,7 +20,6 @@ from tailrace.base.plaintext import is_this_machine
 from tailrace.base.timers import Deadline
 from tailrace.delta.cdf.cursor import FeedPosition
 from tailrace.errors import ConfigError, RestartNeeded
-from tailrace_sinks.feed import json_events
 from tailrace_sinks.feed.batches import RowBatch
 from tailrace_sinks.feed.sink import EventsRefused, Sink, SinkRefused, SinkUnreachable
 from tailrace_sinks.feed.webhook_config import SIGNATURE_HEADER, WebhookSinkConfig
@@ -43,6 +42,7 @@ _REMEDIES = {
 class WebhookSink(Sink):
     def __init__(self, config: WebhookSinkConfig) -> None:
         self._config = config
+        self._format = config.event_format()
         self._configured_bytes = config.batch_bytes - len("[")
         self.max_events = config.batch_events
         self.max_bytes = self._configured_bytes
@@ -70,10 +70,10 @@ class WebhookSink(Sink):
             raise SinkUnreachable(f"{self._receiver} cannot be reached: {error}.", _UNREACHABLE_REMEDY) from None
 
     def size_of(self, batch: RowBatch) -> int:
-        return json_events.size_of(batch)
+        return self._format.size_of(batch)
 
     def deliver(self, batches: Sequence[RowBatch]) -> None:
-        body = b"".join([b"[", *(json_events.terminated(batch, ",") for batch in batches)])[:-1] + b"]"
+        body = b"".join([b"[", *(self._format.terminated(batch, ",") for batch in batches)])[:-1] + b"]"
         response = self._post(body)
         if not response.is_success:
             self._raise_for(response, batches, len(body))

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from tailrace.config.values import Duration, LocalPath, secret_field
-from tailrace_sinks.feed.sink import Sink, SinkConfig, SinkContext
+from tailrace_sinks.feed.format_config import JsonSinkConfig
+from tailrace_sinks.feed.sink import Sink, SinkContext
 
 SIGNATURE_HEADER = "Tailrace-Signature"
 _OWN_HEADERS = {"content-length", "transfer-encoding", SIGNATURE_HEADER.lower()}
@@ -32,7 +33,7 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
     return headers
 
 
-class WebhookSinkConfig(SinkConfig):
+class WebhookSinkConfig(JsonSinkConfig):
     url: Annotated[str, AfterValidator(_http_url)] = secret_field(stand_in="https://unset.invalid")
     secret: str | None = secret_field(default=None, min_length=1)
     headers: Annotated[dict[str, str], AfterValidator(_headers)] = secret_field(default_factory=dict)
