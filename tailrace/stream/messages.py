@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tailrace.stream.conditions import Condition
 from tailrace.stream.positions import Position, TransactionId
 from tailrace.stream.reasons import Cause
+from tailrace.stream.source_commits import SourceCommit, SourceCommits
 from tailrace.stream.wire import WireRecord
 
 # A `tag` and a field's `name=` are the names under which a message is stored in Kafka. Some differ from the Python
@@ -92,7 +93,12 @@ class RowChanges(WireRecord, frozen=True, tag="RowChanges"):
     adjusted: Mapping[str, int] = field(default_factory=dict)
     """By column, how many values were clamped or made NULL to fit their type."""
     sequence: NDArray[np.int64] | None = None
-    """Each row's number among the batch's rows of all tables. It is set only for a table that cascades can reach."""
+    """Each image's place in the log's order, among the batch's changes of all tables. The numbers rise, with gaps.
+
+    It may be missing from a batch that has no `commits`.
+    """
+    has_parents: bool = True
+    """False if no foreign-key action can reach the table, so that a commit need not keep the rows' `sequence`."""
 
 
 class ForeignKeyLink(WireRecord, frozen=True, tag="Link"):
@@ -133,6 +139,8 @@ class Truncate(WireRecord, frozen=True, tag="Truncate"):
     transaction: TransactionId
     part: Condition | None = None
     """Set if only the rows that meet this condition are gone."""
+    sequence: int = 0
+    """Its place among the numbers of `RowChanges.sequence`."""
 
 
 class UnloggedChange(WireRecord, frozen=True, tag="Unexplained"):
@@ -152,6 +160,8 @@ class ChangeBatch(WireRecord, frozen=True, tag="ChangeBatch"):
     """The position after this batch. None if its last transaction is so large that it goes on in the next batch."""
     timestamp: float | None = None
     """The source's time up to which `position` is complete, in seconds since 1970, where known."""
+    commits: SourceCommits | None = None
+    """The transactions of the events. A heartbeat may lack them, as do the messages of release 0.1.0."""
 
 
 class SnapshotStart(WireRecord, frozen=True, tag="SnapshotStart"):
@@ -165,6 +175,8 @@ class SnapshotStart(WireRecord, frozen=True, tag="SnapshotStart"):
     cause: Cause = Cause.OTHER
     logs_old_rows: bool = False
     """Whether the table's changes are expected to come with whole old rows, so that it needs no row cache."""
+    read_at: int | None = None
+    """The rows show nothing that the source committed after this time, in microseconds since 1970 by its clock."""
 
 
 class SnapshotRows(WireRecord, frozen=True, tag="SnapshotRows"):
@@ -227,6 +239,8 @@ class ChunkEnd(WireRecord, frozen=True, tag="ChunkEnd"):
     cursor: str | None
     """Where the next chunk starts, in a form that only the connector reads. None after the last. Holds row values."""
     high_watermark: Position = field(name="ceiling")
+    read_at: int | None = None
+    """As in `SnapshotStart`."""
 
 
 class IncrementalEnd(WireRecord, frozen=True, tag="ScanEnd"):
@@ -287,6 +301,8 @@ class SchemaChange(WireRecord, frozen=True, tag="Alteration"):
     """The rows that left the table with their partitions, by the columns of `earlier`."""
     keeps_columns: bool = False
     """Whether the name and the columns stay just as they were, so that an incremental snapshot can go on."""
+    commit: SourceCommit | None = None
+    """The DDL statement's own commit, if the source logs DDL."""
 
 
 class Resume(WireRecord, frozen=True, tag="Resume"):

@@ -7,6 +7,7 @@ from typing import Any, Final
 import msgspec
 from confluent_kafka import Message
 
+from tailrace.stream.source_commits import UNKNOWN_TIME
 from tailrace_connectors.debezium.encodings import Encoding, encodings_of
 from tailrace_connectors.debezium.raw_json import NULL
 
@@ -17,6 +18,7 @@ Emitted = tuple[int, int]
 
 _MALFORMED: Final = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 _UNKNOWN: Final = 0, 0
+_YEAR_10000: Final = 253_402_300_800 * 10**6
 _KEY_CHANGE_HEADERS: Final = frozenset({"__debezium.newkey", "__debezium.oldkey"})
 _MYSQL_CONNECTORS: Final = "mysql", "mariadb"
 
@@ -51,6 +53,8 @@ class Event(msgspec.Struct, gc=False):
     encodings: Encodings | None = None
     changes_key: bool = False
     """Whether it is the delete or the insert into which Debezium splits an update of a Postgres key."""
+    source: "Source | None" = None
+    is_snapshot: bool = False
     problem: str = ""
     rank: Emitted = _UNKNOWN
     """The event's sort key. It is like `emitted`, but never decreases within a partition."""
@@ -68,11 +72,27 @@ class Event(msgspec.Struct, gc=False):
         return self.precedes(truncate) and self.emitted[1] <= truncate[1]
 
 
-class _Source(msgspec.Struct, gc=False):
+class Source(msgspec.Struct, gc=False):
     connector: str | None = None
     lsn: int | str | None = None
     file: str | None = None
     pos: int | str | None = None
+    # Connectors differ in these, and an odd one must not make an event unreadable.
+    ts_ms: Any = None
+    ts_us: Any = None
+    gtid: Any = None
+    transaction_id: Any = msgspec.field(default=None, name="txId")
+    commit_lsn: Any = None
+
+    def time(self) -> int:
+        """Return the change's time in the database in microseconds, or UNKNOWN_TIME."""
+        micros = self.ts_us or (self.ts_ms * 1000 if isinstance(self.ts_ms, int) else None)
+        return micros if isinstance(micros, int) and 0 < micros < _YEAR_10000 else UNKNOWN_TIME
+
+    def transaction(self) -> str:
+        """Return the nearest that the connector gives to a name of the transaction, which may be empty."""
+        place = f"{self.file}:{self.pos}" if self.file else self.lsn
+        return str(self.gtid or self.transaction_id or self.commit_lsn or place or "")
 
     def place(self) -> int:
         if isinstance(self.lsn, int):
@@ -88,14 +108,14 @@ class _Envelope(msgspec.Struct, gc=False):
     payload: "_Envelope | msgspec.UnsetType | None" = msgspec.UNSET
     op: str | None = None
     after: Row | None = None
-    source: _Source | None = None
+    source: Source | None = None
     ts_ms: int | None = None
     ts_ns: int | None = None
 
 
 _read_envelope: Final = msgspec.json.Decoder(_Envelope).decode
 _read_row: Final = msgspec.json.Decoder(Row | None).decode
-_NO_SOURCE: Final = _Source()
+_NO_SOURCE: Final = Source()
 
 
 class Parser:
@@ -132,6 +152,8 @@ class Parser:
             self._encodings = _row_encodings(msgspec.json.decode(outer.schema), source.connector)
             self._schema = outer.schema
         event.kind = kind
+        event.source = envelope.source
+        event.is_snapshot = envelope.op == "r"
         event.encodings = self._encodings
         event.emitted = envelope.ts_ns or (envelope.ts_ms or message.timestamp()[1]) * 10**6, source.place()
         if source.lsn and envelope.op in ("c", "d"):

@@ -62,7 +62,7 @@ class TopicReader:
             follower.gap_check.note_ends(ends, follower.position)
             parts += follower.position, follower.gap_check.progress
         self._position = Position.of(span for part in parts for span in part.spans)
-        return ChangeBatch(output.events, self._position, self._complete_at())
+        return replace(output, position=self._position, timestamp=self._complete_at())
 
     def acknowledge(self, position: Position) -> None:
         """Do nothing: Kafka deletes messages by its retention settings, whoever has read them."""

@@ -17,6 +17,7 @@ from tailrace_connectors.debezium import replay
 from tailrace_connectors.debezium.compaction import Gap, GapCheck
 from tailrace_connectors.debezium.decoder import Decoded, UnreadableEvent
 from tailrace_connectors.debezium.events import Event, EventKind, Parser
+from tailrace_connectors.debezium.log_order import commits_of, found_now
 from tailrace_connectors.debezium.ordering import Interleaving, PartitionQueue, in_order
 from tailrace_connectors.debezium.subscription import Subscription
 from tailrace_connectors.debezium.table_schema import TableSchema
@@ -122,14 +123,13 @@ class TopicChanges:
         yield ChangeBatch([], self.position)
 
     def _replaced(self, transaction: TransactionId, ends: Mapping[int, int]) -> Iterator[ChangeBatch]:
-        yield ChangeBatch([Truncate(self._name, transaction)], None)
+        yield ChangeBatch([Truncate(self._name, transaction)], None, commits=found_now(1))
         for page in replay.pages(self._topics, self.subscription.topic.name, ends):
             if page[0].kind is EventKind.TRUNCATE:
-                yield ChangeBatch([Truncate(self._name, transaction)], None)
+                yield ChangeBatch([Truncate(self._name, transaction)], None, commits=found_now(1))
             else:
-                yield ChangeBatch(
-                    [self._rows(self.subscription.decoder.decode(self._table_schema, page), transaction)], None
-                )
+                rows = self._rows(self.subscription.decoder.decode(self._table_schema, page), transaction)
+                yield ChangeBatch([rows], None, commits=found_now(len(page)))
 
     def _may_go_on_at(self, partition: int, offset: int) -> bool:
         expected = self.order.queues[partition].next_offset
@@ -155,7 +155,7 @@ class TopicChanges:
             yield self.subscription.refusing(culprit.partition, culprit.offset, error)
             return
         yield from self._widen(decoded.table_schema if decoded else self._table_schema)
-        yield self._batch(events, [self._rows(decoded, self._transaction(events[-1]))] if decoded else [])
+        yield self._batch(events, [self._rows(decoded, self._transaction(events[-1]))] if decoded else [], current)
 
     def _truncate(self, truncate: Event) -> Iterator[LogMessage]:
         if (
@@ -163,7 +163,7 @@ class TopicChanges:
             and self._table_schema.truncated
             and truncate.is_overtaken_by(self._table_schema.truncated)
         ):
-            yield self._batch([truncate], [])
+            yield self._batch([truncate], [], [])
             return
         # The other partitions may have delivered rows that come after it, which must then be applied again.
         others = (number for number in self.order.queues if number != truncate.partition)
@@ -176,7 +176,8 @@ class TopicChanges:
             replace(decoded.table_schema if decoded else self._table_schema, truncated=truncate.emitted)
         )
         emptied = Truncate(self._name, self._transaction(truncate))
-        yield self._batch([truncate], [emptied, self._rows(decoded, emptied.transaction)] if decoded else [emptied])
+        rows = [self._rows(decoded, emptied.transaction, first=1)] if decoded else []
+        yield self._batch([truncate], [emptied, *rows], [truncate, *survivors])
 
     def _applied_since(self, truncate: Event, partition: int) -> list[Event]:
         """Read back the events of a partition that the table already has, although they come after the truncate."""
@@ -204,7 +205,7 @@ class TopicChanges:
             self._table_schema = table_schema
             yield SchemaWidening(self.subscription.described(table_schema))
 
-    def _rows(self, decoded: Decoded, transaction: TransactionId) -> RowChanges:
+    def _rows(self, decoded: Decoded, transaction: TransactionId, first: int = 0) -> RowChanges:
         return RowChanges(
             self._name,
             decoded.rows,
@@ -214,12 +215,17 @@ class TopicChanges:
             whole_before=False,
             unchanged=decoded.unchanged,
             adjusted=dict(decoded.adjusted),
+            sequence=np.arange(first, first + len(decoded.rows)),
+            has_parents=False,
         )
 
-    def _batch(self, events: Sequence[Event], changes: list[RowChanges | Truncate]) -> ChangeBatch:
+    def _batch(
+        self, events: Sequence[Event], changes: list[RowChanges | Truncate], shown: Sequence[Event]
+    ) -> ChangeBatch:
+        """Move the position past `events`. The changes are those of the events `shown`, one for one."""
         self.position |= self.subscription.topic.position({event.partition: event.offset + 1 for event in events})
         self.emitted_at = events[-1].rank[0] / 10**9 or self.emitted_at
-        return ChangeBatch(changes, self.position)
+        return ChangeBatch(changes, self.position, commits=commits_of(shown) if shown else None)
 
     def _transaction(self, event: Event) -> TransactionId:
         return TransactionId(self.subscription.topic.origin(event.partition), event.offset)

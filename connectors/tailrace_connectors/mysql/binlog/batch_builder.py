@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from tailrace.stream.messages import Cascade, RowChanges, SourceTable, Truncate, UnloggedChange
 from tailrace.stream.positions import TransactionId
-from tailrace_connectors.mysql.binlog.cascades import CascadeBuilder, RowSequence
+from tailrace_connectors.mysql.binlog.cascades import CascadeBuilder
+from tailrace_connectors.mysql.binlog.log_order import RowSequence
 from tailrace_connectors.mysql.binlog.table_filter import TableFilter
 from tailrace_connectors.mysql.client.wire import Buffer
 from tailrace_connectors.mysql.events.event_parser import Records
@@ -97,7 +98,8 @@ class BatchBuilder:
         adjusted = layout.adjusted(decoded.cells, table.key)
         origins = self._entries["origin"][row_entries]
         numbers = self._entries["number"][row_entries]
-        sequence = self._sequence.of(row_entries) if self._table_filter.foreign_keys.to_parents(layout.name) else None
+        sequence = self._sequence.of(row_entries)
+        has_parents = bool(self._table_filter.foreign_keys.to_parents(layout.name))
         cuts = {0, len(rows), *_changes(origins)}
         skipped = np.zeros(len(rows), np.bool_)
         for reason, unknown in (*missing.unknown.items(), *self._doubtful_diffs(layout, decoded)):
@@ -123,7 +125,8 @@ class BatchBuilder:
                 whole_before=missing.partial_before is None or not missing.partial_before[start:end].any(),
                 unchanged={name: mask[start:end] for name, mask in missing.unchanged.items() if mask[start:end].any()},
                 adjusted={name: count for name, count in counts if count},
-                sequence=None if sequence is None else sequence[start:end],
+                sequence=sequence[start:end],
+                has_parents=has_parents,
             )
 
     def _doubtful_diffs(self, layout: RowLayout, decoded: DecodedImages) -> Iterator[tuple[str, Mask]]:

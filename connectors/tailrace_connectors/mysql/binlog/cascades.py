@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tailrace.stream.messages import DELETE, UPDATE, Cascade, ForeignKeyLink
 from tailrace_connectors.decoding.cells import UNCHANGED
+from tailrace_connectors.mysql.binlog.log_order import RowSequence
 from tailrace_connectors.mysql.binlog.table_filter import TableFilter
 from tailrace_connectors.mysql.client.wire import Buffer
 from tailrace_connectors.mysql.events.event_parser import Records
@@ -25,22 +26,6 @@ from tailrace_connectors.mysql.schema.foreign_keys import Change, ForeignKey
 from tailrace_connectors.mysql.schema.key_equality import equality_of
 
 Indexes = NDArray[np.int64]
-
-
-class RowSequence:
-    """Numbers that order the rows of a batch across tables, from where their events lie among the staged bytes."""
-
-    def __init__(self, entries: Records) -> None:
-        # Doubled, because an update has two images and may take only one byte.
-        self._next = 2 * entries["start"].astype(np.int64)
-
-    def of(self, row_entries: Indexes) -> Indexes:
-        """Number rows, given the entry of each. Each row must be asked for once, and in order."""
-        places: Indexes = (
-            self._next[row_entries] + np.arange(len(row_entries)) - np.searchsorted(row_entries, row_entries)
-        )
-        np.add.at(self._next, row_entries, 1)
-        return places
 
 
 class CascadeBuilder:

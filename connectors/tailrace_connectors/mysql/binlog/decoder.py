@@ -8,7 +8,7 @@ from pymysqlreplication.constants import BINLOG
 from pymysqlreplication.event import XAPrepareEvent
 
 from tailrace.errors import PositionLost
-from tailrace.stream.messages import ChangeBatch, SchemaChange, Truncate, UnloggedChange
+from tailrace.stream.messages import ChangeBatch, SchemaChange, UnloggedChange
 from tailrace.stream.positions import Position, TransactionId
 from tailrace_connectors.mysql.binlog.ddl_handler import DdlHandler
 from tailrace_connectors.mysql.binlog.transaction_buffer import TransactionBuffer
@@ -121,8 +121,8 @@ class Decoder:
             case BINLOG.FORMAT_DESCRIPTION_EVENT:
                 self._format_description(event)
             case bodies.TAGGED_GTID:
-                origin, number, micros = bodies.parse_tagged_gtid(BodyCursor(body))
-                self._buffer.begin(TransactionId(origin, number), micros, len(event))
+                origin, number, micros, original_micros = bodies.parse_tagged_gtid(BodyCursor(body))
+                self._buffer.begin(TransactionId(origin, number), micros, original_micros, len(event))
             case BINLOG.ANONYMOUS_GTID_LOG_EVENT:
                 raise PositionLost("The binlog holds a transaction without a GTID.", MODE_REMEDY)
             case BINLOG.EXECUTE_LOAD_QUERY_EVENT:
@@ -181,7 +181,7 @@ class Decoder:
         transaction = self._buffer.transaction
         outcome = self._ddl_handler.outcome(query, transaction, is_certain=is_certain)
         for table in outcome.truncated:
-            self._buffer.mark(Truncate(table, transaction))
+            self._buffer.truncate(table)
         for table, reason in outcome.rereads.items():
             self._reread({table}, reason)
         if not outcome.changes_decoding:
@@ -191,14 +191,15 @@ class Decoder:
         if self._buffer.phase != ANNOUNCED and (outcome.schema_changes or self._buffer.has_open_rows):
             raise ValueError("DDL is inside a transaction")
         before = self._buffer.position()
+        commit = self._buffer.source_commit()
         self._end_statement()
         batch = self._buffer.take()  # Earlier rows are decoded under the old definitions.
         assert batch.position is not None
         # No position may cover the DDL before its schema changes are out, or a crash could lose them.
         yield replace(batch, position=before)
         self._ddl_handler.apply(outcome)
-        yield from (replace(change, position=batch.position) for change in outcome.schema_changes)
-        yield replace(batch, events=[])
+        yield from (replace(change, position=batch.position, commit=commit) for change in outcome.schema_changes)
+        yield replace(batch, events=[], commits=None)
 
     def _end_statement(self) -> None:
         """Commit a statement that directly follows its GTID, and so is a transaction of its own."""

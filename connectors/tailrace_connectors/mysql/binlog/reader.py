@@ -109,7 +109,7 @@ class BinlogReader:
         ]
         self._timestamp = max(self._timestamp, message.timestamp or 0)
         timestamp = None if message.position is None else self._timestamp or None
-        batch = ChangeBatch(events, message.position, timestamp)
+        batch = ChangeBatch(events, message.position, timestamp, message.commits)
         return self._restores.reviewed(batch, is_at_end=is_at_end) if self._restores else batch
 
     def _corrected(self, events: Sequence[Event]) -> Iterator[Event]:

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from uuid import UUID
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tailrace.stream.messages import ChangeBatch, Truncate, UnloggedChange
 from tailrace.stream.positions import Position, Span, TransactionId
+from tailrace.stream.source_commits import SourceCommit
 from tailrace_connectors.mysql.binlog.batch_builder import BatchBuilder, ControlEvent
+from tailrace_connectors.mysql.binlog.log_order import Stamp, TransactionNames, sequence_at, source_commits
 from tailrace_connectors.mysql.binlog.table_filter import TableFilter
 from tailrace_connectors.mysql.client.wire import Bounds, Buffer
 from tailrace_connectors.mysql.events import event_parser
@@ -66,6 +69,8 @@ class TransactionBuffer:
         self._entries = np.zeros(0, event_parser.ENTRY)
         self._staged = Buffer(_FIRST_SIZE)
         self._control_events: list[ControlEvent] = []
+        self._truncates: list[Stamp] = []
+        self._file_stem = OFFSETS
         self._split_serial = 0
         """The serial number of the last transaction that went out in part."""
         self._handed_out = position
@@ -138,16 +143,19 @@ class TransactionBuffer:
 
     def rotate(self, file: str, offset: int) -> None:
         self._state["offset"] = offset_number(file, offset)
+        self._file_stem = file.rpartition(".")[0]
 
     def advance(self, end_offset: int) -> None:
         event_parser.advance(self._state, end_offset)
 
-    def begin(self, transaction: TransactionId, micros: int, event_size: int) -> None:
+    def begin(self, transaction: TransactionId, micros: int, original_micros: int, event_size: int) -> None:
         """Open a transaction at the last event. Without GTIDs, its ID is the offset at which that event began."""
         if self._state["gtids"]:
-            event_parser.begin(self._state, self.origin(transaction.origin), transaction.number, micros)
+            event_parser.begin(
+                self._state, self.origin(transaction.origin), transaction.number, micros, original_micros
+            )
         else:
-            event_parser.begin(self._state, 0, self.offset - event_size, micros)
+            event_parser.begin(self._state, 0, self.offset - event_size, micros, original_micros)
 
     def written_tables(self) -> set[str]:
         """Return the tables that the open transaction's rows may have changed."""
@@ -157,8 +165,20 @@ class TransactionBuffer:
         self._spans = _grown(self._spans, self._state["spans"] + 1)
         event_parser.commit(self._state, self._spans)
 
+    def source_commit(self) -> SourceCommit:
+        """Describe the open or last transaction."""
+        return source_commits(self._entries[:0], [self._stamp(0)], 0, self._names()).at(0)
+
     def mark(self, event: Truncate | UnloggedChange) -> None:
         self._control_events.append(ControlEvent(int(self._state["entries"]), event))
+
+    def truncate(self, table: str) -> None:
+        at = int(self._state["staged"])
+        self.mark(Truncate(table, self.transaction, sequence=sequence_at(at)))
+        self._truncates.append(self._stamp(at))
+        self._has_room_for = None
+        self._staged.reserve(at + 1, keep=at)
+        self._state["staged"] = at + 1
 
     def drop_open_rows(self) -> None:
         state = self._state
@@ -187,6 +207,7 @@ class TransactionBuffer:
         entries = _moved(piece.entries, size)
         entries["origin"] = state["origin"]
         entries["number"] = state["number"]
+        entries["committed_at"] = state["committed_at"]
         state["entries"] = count + len(entries)
         state["staged"] = size + len(piece.staged)
         self._entries = _grown(self._entries, state["entries"])
@@ -212,10 +233,11 @@ class TransactionBuffer:
         )
         events = list(builder.events(control_events))
         self._triggers.end_batch()
+        truncates = [stamp for stamp in self._truncates if stamp.start < size]
+        commits = source_commits(self._entries[:count], truncates, size, self._names()) if size else None
 
-        self._control_events = [
-            each._replace(entry=each.entry - count) for each in self._control_events[len(control_events) :]
-        ]
+        self._control_events = [_moved_up(each, count, size) for each in self._control_events[len(control_events) :]]
+        self._truncates = [stamp._replace(start=stamp.start - size) for stamp in self._truncates[len(truncates) :]]
         kept = _moved(self._entries[count : state["entries"]], -size)
         self._entries[: len(kept)] = kept
         wanted = len({event.table for event in events}) * _BYTES_PER_TABLE
@@ -226,9 +248,9 @@ class TransactionBuffer:
         state["committed_entries"] = 0
         state["committed_staged"] = 0
         if state["phase"] != BETWEEN and state["serial"] == self._split_serial:
-            return ChangeBatch(events, None)
+            return ChangeBatch(events, None, commits=commits)
         self._handed_out = self.position()
-        return ChangeBatch(events, self._handed_out, int(state["committed_micros"]) / 1e6)
+        return ChangeBatch(events, self._handed_out, int(state["committed_micros"]) / 1e6, commits)
 
     def position(self) -> Position:
         """Return the set of all whole transactions that were parsed."""
@@ -242,6 +264,20 @@ class TransactionBuffer:
             self._position |= Position.of(Span(self._origin_names[origin], *numbers) for origin, *numbers in spans)
             state["spans"] = 0
         return self._position
+
+    def _stamp(self, start: int) -> Stamp:
+        return Stamp(start, *(int(self._state[field]) for field in Stamp._fields[1:]))
+
+    def _names(self) -> TransactionNames:
+        stem = None if self._state["gtids"] else self._file_stem
+        return TransactionNames(self._origin_names, self._table_filter.is_mariadb, stem)
+
+
+def _moved_up(control: ControlEvent, entries: int, staged_bytes: int) -> ControlEvent:
+    event = control.event
+    if isinstance(event, Truncate):
+        event = replace(event, sequence=event.sequence - sequence_at(staged_bytes))
+    return ControlEvent(control.entry - entries, event)
 
 
 def _moved(entries: Records, distance: int) -> Records:

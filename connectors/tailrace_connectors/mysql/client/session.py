@@ -163,6 +163,9 @@ class Session:
         """Return the Unix time by the server's clock."""
         return float(self.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
 
+    def now_in_microseconds(self) -> int:
+        return round(self.now() * 1e6)
+
     def account(self) -> str:
         """The logged-in account, as GRANT wants it."""
         user, _, host = self.value("SELECT CURRENT_USER()").rpartition("@")

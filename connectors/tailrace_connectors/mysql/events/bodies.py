@@ -213,8 +213,8 @@ class QueryEvent:
         )
 
 
-def parse_tagged_gtid(body: BodyCursor) -> tuple[str, int, int]:
-    """Return the origin, the number and the commit's time in microseconds."""
+def parse_tagged_gtid(body: BodyCursor) -> tuple[str, int, int, int]:
+    """Return the origin, the number, and the two times that `event_parser.begin` takes."""
     for _ in ("version", "size", "last field that must be understood"):
         body.serialized()
 
@@ -230,4 +230,6 @@ def parse_tagged_gtid(body: BodyCursor) -> tuple[str, int, int]:
     tag = body.take(field(3).serialized()).decode()
     for logical_clock in (4, 5):
         field(logical_clock).serialized()
-    return f"{uuid}:{tag}" if tag else str(uuid), number, field(6).serialized()
+    micros = field(6).serialized()
+    original_micros = body.serialized() if body.serialized() == 7 else 0  # It is left out if it is the same.
+    return f"{uuid}:{tag}" if tag else str(uuid), number, micros, original_micros

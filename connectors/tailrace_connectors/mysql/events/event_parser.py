@@ -51,6 +51,7 @@ STATE = _record(
     *("gtids", "offset"),  # Whether transactions go by GTID; if not, where the last event ended.
     "mariadb",
     *("phase", "serial", "origin", "number", "micros"),  # The open or last transaction; `serial` counts them all.
+    "committed_at",  # On the server where it began. `micros` is on this one, which may be a replica.
     *("mapped", "entries", "staged", "spans"),  # How much of each array is in use.
     *("committed_entries", "committed_staged", "committed_micros"),
 )
@@ -61,7 +62,7 @@ WATCHED = _record("hash", "start", "end", "layout", "columns")
 """By the hash of its name, a table's last TABLE_MAP and the layout that Python made of it."""
 MAPPED = _record("table_id", "layout", "columns")
 """A table that a TABLE_MAP of the current statement has announced."""
-ENTRY = _record("layout", "operation", "origin", "number", "start", "end", "whole", "diffs", "cascades")
+ENTRY = _record("layout", "operation", "origin", "number", "committed_at", "start", "end", "whole", "diffs", "cascades")
 """A rows event. Unless its staged images are `whole`, bitmaps of their columns come first, and they may hold JSON
 `diffs`. `cascades` is 0 if foreign_key_checks was off, or if the server logs the rows that its actions change.
 """
@@ -79,6 +80,7 @@ _PREPARES_XA: Final = 0x40
 _BEGIN: Final = int.from_bytes(b"BEGIN", "little")
 _COMMIT: Final = int.from_bytes(b"COMMIT", "little")
 _SAVEPOINT: Final = int.from_bytes(b"SAVEPOINT"[:8], "little")
+_TIME_BITS: Final = 2**55 - 1
 _LOWER_CASE: Final = 0x2020_2020_2020_2020
 
 
@@ -157,15 +159,17 @@ def advance(state: Record, end_offset: int) -> None:
         state["offset"] += (end_offset - state["offset"]) & FOUR_BYTES
 
 
-@called_with(_STATE, LONG, LONG, LONG)
+@called_with(_STATE, LONG, LONG, LONG, LONG)
 @lean_kernel
-def begin(state: Record, origin: int, number: int, micros: int) -> None:
+def begin(state: Record, origin: int, number: int, micros: int, original_micros: int) -> None:
+    """Open a transaction. `original_micros` is 0 if it began on this server, or on one that logs no such time."""
     if state["phase"] != BETWEEN:
         raise ValueError("a transaction starts inside another")
     state["phase"] = ANNOUNCED
     state["origin"] = origin
     state["number"] = number
     state["micros"] = micros
+    state["committed_at"] = original_micros if original_micros else micros
     state["serial"] += 1
     state["mapped"] = 0
 
@@ -216,7 +220,8 @@ def _announce(words: Words, start: int, end: int, state: Record, origins: Record
             origin -= 1
         if origin < 0:
             return False
-    begin(state, origin, number, words[body + 42] & (2**55 - 1))
+    has_original = words[body + 42] >> 55 & 1 == 1 and end - body >= 56
+    begin(state, origin, number, words[body + 42] & _TIME_BITS, words[body + 49] & _TIME_BITS if has_original else 0)
     return True
 
 
@@ -235,7 +240,7 @@ def _announce_mariadb(words: Words, start: int, end: int, state: Record, origins
         origin -= 1
     if origin < 0 or number <= origins[origin]["last"]:
         return False
-    begin(state, origin, number, (words[start] & FOUR_BYTES) * 1_000_000)
+    begin(state, origin, number, (words[start] & FOUR_BYTES) * 1_000_000, 0)
     origins[origin]["last"] = number
     state["phase"] = IN_XA if flags & _PREPARES_XA else ANNOUNCED if flags & _STANDALONE else BEGUN
     return True
@@ -342,6 +347,7 @@ def _stage_rows(
     entry["whole"] = whole
     entry["origin"] = state["origin"]
     entry["number"] = state["number"]
+    entry["committed_at"] = state["committed_at"]
     entry["start"] = state["staged"]
     entry["end"] = state["staged"] + size
     entry["diffs"] = kind == BINLOG.PARTIAL_UPDATE_ROWS_EVENT

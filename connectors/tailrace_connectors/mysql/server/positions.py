@@ -1,7 +1,9 @@
 """Where a server's binlog begins and ends, by GTID or by file and offset."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from pymysql.constants import ER
 
 from tailrace.errors import DifferentServer, PositionLost
@@ -16,14 +18,15 @@ OFFSETS = "binlog"
 _OFFSET_BITS = 40
 CANNOT_SEND = 1236
 MODE_REMEDY = "The tables must be re-read once; leave gtid_mode as it is from then on."
+Number = TypeVar("Number", int, NDArray[np.int64])
 
 
 def offset_number(file: str, offset: int) -> int:
     return int(file.rpartition(".")[2]) << _OFFSET_BITS | offset
 
 
-def file_and_offset(number: int) -> tuple[int, int]:
-    return divmod(number, 1 << _OFFSET_BITS)
+def file_and_offset(number: Number) -> tuple[Number, Number]:
+    return number >> _OFFSET_BITS, number & (1 << _OFFSET_BITS) - 1
 
 
 def status(session: Session) -> tuple[Any, ...]:

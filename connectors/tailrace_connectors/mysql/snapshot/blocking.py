@@ -65,7 +65,9 @@ class _Snapshots:
         table, position, high_watermark = opened
         described = self._part_of or table.for_snapshot(known)
         size = self._views.sizes.get(table.name)
-        yield SnapshotStart(described, size.rows if size else None, position=position, logs_old_rows=True)
+        estimate = size.rows if size else None
+        read_at = self._control.now_in_microseconds()
+        yield SnapshotStart(described, estimate, position=position, logs_old_rows=True, read_at=read_at)
         selection = Selection(table, described)
         stale = self._part_of.stale if self._part_of else None
         query = select_from(self._reading, table, selection.expressions, stale.partitions if stale else ())

@@ -138,7 +138,7 @@ class ChunkReader:
         if parts:
             self._row_bytes[known.name] = sum(it.rows.nbytes for it in parts) / sum(len(it.rows) for it in parts)
         high_watermark = commit_visibility.high_watermark(self._control(), COMMIT_WAIT_SECONDS)
-        return [*parts, ChunkEnd(known.name, cursor, high_watermark)]
+        return [*parts, ChunkEnd(known.name, cursor, high_watermark, self._control().now_in_microseconds())]
 
     @contextlib.contextmanager
     def _holding(self, name: str) -> Iterator[Session]:

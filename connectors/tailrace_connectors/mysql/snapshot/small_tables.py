@@ -28,6 +28,7 @@ class _Group(NamedTuple):
     tables: Sequence[Table]
     watermarks: tuple[Position, Position] | None
     """None if no read view could be opened."""
+    read_at: int
 
 
 def read_small_tables(
@@ -62,7 +63,7 @@ def read_small_tables(
                 watermarks = None
                 with contextlib.suppress(StatementFailed):
                     watermarks = views.open(session, group)
-                yield _Group(group, watermarks)
+                yield _Group(group, watermarks, control.now_in_microseconds())
 
         def read(session: Session, group: _Group) -> list[WholeTable | PassedOver]:
             found: list[WholeTable | PassedOver] = []
@@ -73,7 +74,9 @@ def read_small_tables(
                 described = table.for_snapshot(known[table.name])
                 if group.watermarks and (parts := _select(session, table, described, rows)) is not None:
                     estimate = views.sizes[table.name].rows
-                    start = SnapshotStart(described, estimate, position=group.watermarks[0], logs_old_rows=True)
+                    start = SnapshotStart(
+                        described, estimate, position=group.watermarks[0], logs_old_rows=True, read_at=group.read_at
+                    )
                     whole = WholeTable(start, parts, SnapshotEnd(table.name, *group.watermarks))
                     found.append(whole)
                     size += whole.size

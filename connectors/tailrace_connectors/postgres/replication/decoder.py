@@ -6,12 +6,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tailrace.errors import UnreadableLog
 from tailrace.stream.messages import RowChanges, SourceTable, Truncate, UnloggedChange
 from tailrace.stream.positions import Position, TransactionId
+from tailrace.stream.source_commits import SourceCommits
 from tailrace_connectors.postgres.client.copystream import Messages
+from tailrace_connectors.postgres.replication.log_order import LogOrder
 from tailrace_connectors.postgres.replication.partition_events import of_stranger, truncation
 from tailrace_connectors.postgres.replication.relations import Relations, layouts_in_force
 from tailrace_connectors.postgres.rows import pgoutput
@@ -70,6 +73,8 @@ class Decoder:
         self.offset = offset
         """Every transaction before this has been decoded."""
         self.committed_at: float | None = None
+        self.commits: SourceCommits | None = None
+        """The transactions of the events that `decode` has last returned."""
         self.open_transaction = 0
         """The commit LSN of a transaction of which only a part has been decoded."""
         self.is_unconverted = False
@@ -78,6 +83,7 @@ class Decoder:
         self._leaves = self.relations.leaves
         self._evaluate = evaluate
         self._open_xid = 0
+        self._open_time = 0
         self._copied_until = [(copied or {}).get(table.name, Position()).next_offset(wal.ORIGIN) for table in tables]
         self._skipped: dict[int, Collection[int]] = {}
         """By commit, the numbers of the tables that a skipped transaction changed."""
@@ -102,13 +108,17 @@ class Decoder:
 
     def decode(self, framed: Framed) -> list[Event]:
         """Take the framed messages out of their buffer, and return their events."""
+        self.commits = None
         if not framed.size:
             return []
         frames = framed.frames
+        order = LogOrder(frames, framed.size)
         try:
-            events = list(self._events(framed))
+            events = list(self._events(framed, order.sequence))
         except (*MALFORMED, struct.error):
             raise self._unreadable("a damaged message") from None
+        self.commits = order.commits(framed.messages.data, framed.bounds, self.open_transaction, self._open_time)
+        self._open_time = int(self.commits.times[-1]) if len(self.commits.times) else 0
         framed.messages.drop(framed.size)
         self._open_xid = framed.xids[-1] if framed.xids else self._open_xid
         self.open_transaction = 0 if frames.whole else frames.open_transaction
@@ -156,7 +166,7 @@ class Decoder:
             changed & self.relations.with_labels, int(frames.transactions[: frames.whole].max(initial=0))
         )
 
-    def _events(self, framed: Framed) -> Iterator[Event]:
+    def _events(self, framed: Framed, sequence: NDArray[np.int64]) -> Iterator[Event]:
         frames = framed.frames
         wire = np.frombuffer(framed.messages.data, np.uint8)
         announced = {(oid, 0): layout for oid, layout in self.relations.layout_of.items()}
@@ -177,7 +187,8 @@ class Decoder:
                     interruptions[stranger[0]][index] = stranger[1]
             else:
                 for table, event in self._truncations(pgoutput.parse_truncate(message), transaction):
-                    interruptions[table][index] = event
+                    at = int(sequence[index])
+                    interruptions[table][index] = replace(event, sequence=at) if isinstance(event, Truncate) else event
         for index in np.flatnonzero(kinds == pgoutput.COMMIT).tolist() if self._skipped else ():
             transaction = _transaction(frames, index)
             for table in self._skipped.pop(transaction.number, ()):
@@ -194,7 +205,14 @@ class Decoder:
         order = np.argsort(table_of, kind="stable")
         edges = np.searchsorted(table_of[order], np.arange(len(self._tables) + 1))
         sliced = MessageSlice(
-            wire, framed.bounds, frames.transactions, xids, layouts.targets, layouts.full_identity, self.is_unconverted
+            wire,
+            framed.bounds,
+            frames.transactions,
+            xids,
+            sequence,
+            layouts.targets,
+            layouts.full_identity,
+            self.is_unconverted,
         )
         for table in sorted({*np.flatnonzero(np.diff(edges)).tolist(), *interruptions}):
             own = order[edges[table] : edges[table + 1]]

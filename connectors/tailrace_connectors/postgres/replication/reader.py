@@ -103,10 +103,11 @@ class PostgresReader:
                 self._has_leftovers = was_open > decoder.open_transaction
                 self._emitted.add(framed.xids, self._queries)
             self._emitted.offset = decoder.offset
+            commits = decoder.commits if events else None
             if decoder.open_transaction:
-                return ChangeBatch(events, None)
+                return ChangeBatch(events, None, commits=commits)
             self._advance_timestamp(idle=not events)
-            return ChangeBatch(events, wal.position(decoder.offset), self._timestamp)
+            return ChangeBatch(events, wal.position(decoder.offset), self._timestamp, commits)
 
     def acknowledge(self, position: Position) -> None:
         with self._log_errors():

@@ -97,6 +97,14 @@ def transaction_ids(wire: NDArray[np.uint8], bounds: NDArray[np.int64], kinds: N
     return xids
 
 
+def announced_commits(
+    wire: NDArray[np.uint8], starts: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the commit's LSN, and its time in microseconds since 1970, of the BEGIN messages that start there."""
+    fields = wire[starts[:, None] + np.arange(DATA_HEADER + 1, DATA_HEADER + 17)].view(">i8").astype(np.int64)
+    return fields[:, 0], fields[:, 1] + EPOCH * 10**6
+
+
 def frame(wire: NDArray[np.uint8], bounds: NDArray[np.int64], open_transaction: int) -> Frames:
     """Find the transactions' boundaries. Message `n` is `wire[bounds[n]:bounds[n + 1]]`."""
     count = len(bounds) - 1

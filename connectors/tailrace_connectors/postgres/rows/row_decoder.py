@@ -34,6 +34,7 @@ class MessageSlice(NamedTuple):
     bounds: NDArray[np.int64]
     transactions: NDArray[np.int64]
     xids: NDArray[np.int64]
+    sequence: NDArray[np.int64]
     layouts: NDArray[np.int64]
     full_identity: NDArray[np.bool_]
     """For each layout, whether its rows were logged under REPLICA IDENTITY FULL."""
@@ -68,6 +69,7 @@ class Decoded(NamedTuple):
             operations=whole.operations[start:stop],
             transactions=whole.transactions[start:stop],
             unchanged={name: mask[start:stop] for name, mask in whole.unchanged.items()},
+            sequence=None if whole.sequence is None else whole.sequence[start:stop],
         )
 
 
@@ -167,6 +169,8 @@ class RowDecoder:
             is_full,
             unchanged,
             adjusted,
+            sliced.sequence[sources] + (operations == UPDATE),
+            has_parents=False,
         )
         return Decoded(changes, sources, misfits)
 

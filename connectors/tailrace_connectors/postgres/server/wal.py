@@ -13,6 +13,7 @@ from tailrace_connectors.postgres.server import standby
 ORIGIN: Final = "lsn"
 DATA_HEADER: Final = 25
 """The bytes of an XLogData message before its payload."""
+CLOCK_IN_SQL: Final = "(extract(epoch FROM clock_timestamp()) * 1000000)::int8"
 
 _SHORT_PAGE_HEADER = 24
 _LONG_PAGE_HEADER = 40
@@ -66,6 +67,11 @@ def past_visible_in_sql(session: Session) -> str:
     if session.is_standby:
         return "(pg_last_wal_replay_lsn() - '0/0')::int8 + 1"
     return "(pg_current_wal_insert_lsn() - '0/0')::int8"
+
+
+def clock(session: Session) -> int:
+    """Return the server's time in microseconds since 1970. No commit that the session can see has a later one."""
+    return int(session.rows(f"SELECT {CLOCK_IN_SQL}")[0][0])
 
 
 def flushed(session: Session) -> Mark:

@@ -87,6 +87,7 @@ class _Snapshot:
         self._position = wal.position(
             exact_snapshot.begin(frozen, names.slot, work, WAIT_SECONDS if others_wait else None)
         )
+        self._read_at = wal.clock(frozen)
         self._then = SourceCatalog(frozen, names).look_up(tables)
         frozen.rows("SAVEPOINT unlocked")
 
@@ -104,7 +105,9 @@ class _Snapshot:
             definition = define(root, [*printed_arrays, *irregular])
         table = source_table(wanted.name, root, definition)
         is_full = Definition.of(table).full_identity
-        yield SnapshotStart(table, root.estimated_rows, position=self._position, logs_old_rows=is_full)
+        yield SnapshotStart(
+            table, root.estimated_rows, position=self._position, logs_old_rows=is_full, read_at=self._read_at
+        )
 
         columns = ", ".join(map(quoted, table.schema.names))
         stream = CopyStream(self._session, f"COPY (SELECT {columns} FROM {rows}) TO STDOUT")

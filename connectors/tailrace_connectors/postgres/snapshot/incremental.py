@@ -178,7 +178,7 @@ class ChunkReader:
                 stack.enter_context(Session(self._login)).rows(f"{BEGIN}; {lock}")
             # The lock comes first, or the snapshot would find a rewritten table empty.
             session = stack.enter_context(transaction(self._session(), lock))
-            snapshot = session.rows("SELECT pg_current_snapshot()::text")[0][0]
+            snapshot, read_at = session.rows(f"SELECT pg_current_snapshot()::text, {wal.CLOCK_IN_SQL}")[0]
             end = wal.inserted(session)
             root = SourceCatalog(session, self._names).read([oid]).get(oid)
             if root is None or root.sql_rows != named or not self._differ.is_as_described(root, table):
@@ -201,4 +201,4 @@ class ChunkReader:
             )
         cursor = json.dumps(parts[-1].last_key) if more else None
         high_watermark = wal.position(max(self._last_high_watermark[1], self._emitted.offset))
-        return [*(part.message for part in parts), ChunkEnd(table.name, cursor, high_watermark)]
+        return [*(part.message for part in parts), ChunkEnd(table.name, cursor, high_watermark, read_at)]

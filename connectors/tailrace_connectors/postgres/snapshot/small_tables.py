@@ -68,13 +68,13 @@ def read_small_tables(
         yield from map(PassedOver, {table.name for table in tables} - {it.table.name for it in small})
         groups = list(in_groups([(it, it.size) for it in small], connections, lambda it: len(it.root.leaves)))
         sessions = [frozen, *readers.take(min(connections, len(groups)) - 1)]
-        exported = frozen.rows("SELECT pg_export_snapshot()")[0][0]
+        exported, read_at = frozen.rows(f"SELECT pg_export_snapshot(), {wal.CLOCK_IN_SQL}")[0]
         frozen.rows(_UNLOCKED)
         for session in sessions[1:]:
             session.rows(f"{BEGIN}; SET TRANSACTION SNAPSHOT '{exported}'; {_UNLOCKED}")
 
         def read(session: Session, group: list[_Small]) -> list[tuple[_Small, WholeTable | None]]:
-            return list(_read_group(session, group, position, rows))
+            return list(_read_group(session, group, position, read_at, rows))
 
         with contextlib.closing(side_by_side(sessions, read, groups)) as results:
             for found in results:
@@ -107,7 +107,7 @@ def _described(
 
 
 def _read_group(
-    session: Session, group: Sequence[_Small], position: Position, rows: int
+    session: Session, group: Sequence[_Small], position: Position, read_at: int, rows: int
 ) -> Iterator[tuple[_Small, WholeTable | None]]:
     """It ends early once it has read a chunk's bytes, as compressed values can be far larger than they look."""
     size = 0
@@ -118,7 +118,9 @@ def _read_group(
         with contextlib.suppress(SourceBusy, StatementFailed, TableNotCapturable):
             if (parts := _copy(session, small, rows)) is not None:
                 is_full = Definition.of(small.table).full_identity
-                start = SnapshotStart(small.table, small.root.estimated_rows, position=position, logs_old_rows=is_full)
+                start = SnapshotStart(
+                    small.table, small.root.estimated_rows, position=position, logs_old_rows=is_full, read_at=read_at
+                )
                 whole = WholeTable(start, parts, SnapshotEnd(small.table.name, position, position))
                 size += whole.size
         if session.is_copying:

@@ -82,7 +82,7 @@ class StalePartReader:
             if not catalog.has_same_version(root):
                 return
             position, high_watermark = watermarks
-            yield SnapshotStart(table, part.estimated_rows, position=position)
+            yield SnapshotStart(table, part.estimated_rows, position=position, read_at=wal.clock(frozen))
             columns = ", ".join(map(quoted, table.schema.names))
             for source in sources:
                 stream = CopyStream(frozen, f"COPY (SELECT {columns} FROM {source}) TO STDOUT")

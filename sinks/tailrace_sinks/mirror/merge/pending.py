@@ -55,7 +55,7 @@ class PendingChanges:
         buffer.whole_before &= event.whole_before
         unchanged = {column: mask[new] for column, mask in event.unchanged.items()}
         rows = event.rows if new.all() else event.rows.filter(new)
-        sequence = ordinal if event.sequence is None else ordinal + event.sequence[new]
+        sequence = ordinal + event.sequence[new] if event.has_parents and event.sequence is not None else ordinal
         buffer.append(BufferedImages(rows, event.operations[new], unchanged, sequence))
         self.last_transaction = TransactionId(event.origin, int(event.transactions[-1]))
         if not self.first_adjusted_key and any(map(event.adjusted.get, self._key)):
