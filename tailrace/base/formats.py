@@ -75,3 +75,4 @@ KAFKA_GENERATION = Format(version=1, oldest=1)
 # The sinks' formats.
 FILE_SINK_JOURNAL = Format(version=1, oldest=1)
 KAFKA_SINK_PROGRESS = Format(version=1, oldest=1)
+POSTGRES_SINK_COPY = Format(version=1, oldest=1)

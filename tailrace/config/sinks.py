@@ -1,7 +1,7 @@
 """What every `[sinks.NAME]` section has. The settings of each type are described beside its sink."""
 
 from pkgutil import resolve_name
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, PlainValidator, ValidationInfo
 
@@ -25,6 +25,9 @@ def _table_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class SinkSection(MayUseKafka):
+    keeps_copies: ClassVar[bool] = False
+    """Whether the sink keeps tables as they are now. It then needs nothing of one that is dropped or not selected."""
+
     type: str
     tables: Annotated[tuple[str, ...], AfterValidator(_table_patterns)]
     start: Annotated[Start, PlainValidator(_start)] = "earliest"

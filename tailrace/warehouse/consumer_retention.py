@@ -16,7 +16,11 @@ def first_unpublished_versions(warehouse: Warehouse, entry: TableEntry, log: Log
     unpublished = {}
     for name, sink in warehouse.config.sinks.items():
         record = SinkProgress(warehouse.catalog, name).read()
-        if position := record.positions.get(entry.id):
+        position = record.positions.get(entry.id)
+        if sink.keeps_copies:
+            if position and sink.selects(entry.full_name) and not entry.dropped_at:
+                unpublished[name] = position.version
+        elif position:
             if sink.selects(entry.full_name) or sink.selects(_name_at(log, position.version)):
                 unpublished[name] = position.version
         elif sink.selects(entry.full_name) or (entry.may_be_renamed and sink.selects(_name_at(log, 0))):

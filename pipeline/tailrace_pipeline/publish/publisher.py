@@ -13,7 +13,8 @@ from tailrace.config.values import unset_variable
 from tailrace.errors import TailraceError
 from tailrace.ownership.leases import sink_lease
 from tailrace.warehouse.warehouse import Warehouse
-from tailrace_pipeline.publish.sink_worker import CATCH_UP_TIMEOUT, SinkWorker, sink_config, tables_behind
+from tailrace_pipeline.publish.sink_loop import CATCH_UP_TIMEOUT, tables_behind
+from tailrace_pipeline.publish.sink_worker import SinkWorker, sink_config
 from tailrace_pipeline.publish.subscription import Subscription
 from tailrace_pipeline.runtime.health import report_ownership
 from tailrace_pipeline.runtime.other_process import OtherProcess

@@ -1,6 +1,5 @@
-"""Publishing to one sink, for the holder of its lease."""
+"""Publishing events to one sink, for the holder of its lease."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Mapping
@@ -8,28 +7,15 @@ from collections.abc import Mapping
 from tailrace.base import liveness, metrics
 from tailrace.base.cancellation import CancelScope
 from tailrace.base.failpoints import failpoint
-from tailrace.base.retries import retrying
-from tailrace.base.timers import Deadline
-from tailrace.catalog.pauses import PauseKind
-from tailrace.catalog.sink_progress import Fault, SinkProgress
 from tailrace.config.file import Config
-from tailrace.delta.cdf.cursor import FeedPosition
-from tailrace.errors import KafkaFenced, RestartNeeded, Retry, StorageError, TailraceError
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.publish.delivery import Delivery
-from tailrace_pipeline.publish.sink_tables import BLOCKED_SECONDS, SinkTables
+from tailrace_pipeline.publish.sink_loop import SinkLoop, tables_behind
+from tailrace_pipeline.publish.sink_tables import SinkTables
 from tailrace_pipeline.runtime.health import ComponentState, report
-from tailrace_pipeline.runtime.pause_watcher import PauseWatcher
-from tailrace_sinks.feed.sink import EventsRefused, Sink, SinkConfig, SinkContext, SinkUnreachable
+from tailrace_sinks.feed.sink import EventsRefused, Sink, SinkConfig, SinkContext
 
 logger = logging.getLogger(__name__)
-
-CATCH_UP_TIMEOUT = 30.0
-"""For how many seconds a catch-up retries transient failures while nothing is delivered."""
-_FIRST_PAUSE_SECONDS = 0.25
-_MAX_PAUSE_SECONDS = 15.0
-_BUSY_POLL_SECONDS = 0.05
-_IDLE_POLL_SECONDS = 0.25
 
 
 def sink_config(config: Config, name: str) -> SinkConfig:
@@ -42,12 +28,7 @@ def open_sink(warehouse: Warehouse, name: str, previous: Sink | None = None) -> 
     return sink_config(warehouse.config, name).open(SinkContext(name, warehouse.id, warehouse.config.kafka, previous))
 
 
-def tables_behind(goals: Mapping[str, int], positions: Mapping[str, FeedPosition | None]) -> list[str]:
-    """Return the ids of the tables that are short of their goals. That includes any whose snapshot is unfinished."""
-    return [id_ for id_, goal in goals.items() if not (at := positions.get(id_)) or at.in_snapshot or at.version < goal]
-
-
-class SinkWorker:
+class SinkWorker(SinkLoop):
     """The delivery loop. Each pass has four steps:
 
     1. Open the sink, if this is the first pass or the last one failed, and adopt the progress that it reports. That
@@ -58,56 +39,14 @@ class SinkWorker:
     """
 
     def __init__(self, warehouse: Warehouse, name: str, stop: CancelScope, goals: Mapping[str, int] | None) -> None:
-        """With `goals`, the worker ends once those tables have reached those versions, or cannot reach them."""
-        self._warehouse = warehouse
-        self._name = name
-        self._stop = stop
-        self._goals = goals
-        self._progress = SinkProgress(warehouse.catalog, name)
-        self._progress.clear_faults()
-        self._pause_watcher = PauseWatcher(warehouse.catalog, PauseKind.SINK, name)
+        super().__init__(warehouse, name, stop, goals)
         self._tables = SinkTables(warehouse, name, goals)
         self._sink: Sink | None = None
         self._closed_sink: Sink | None = None
         self._pending: list[Delivery] = []
         """The deliveries that were gathered and not yet sent, in the order in which they must go."""
-        self._fault: Fault | None = None
-        self._least_pause = 0.0
-        """The least number of seconds to wait after the last failure."""
-        self._moved_at = time.monotonic()
-
-    def run(self) -> None:
-        retry = retrying(
-            self._is_retried, first_pause=_FIRST_PAUSE_SECONDS, max_pause=_MAX_PAUSE_SECONDS, on_retry=self._report
-        ).copy(sleep=self._sleep)
-        try:
-            while not self._stop.is_set():
-                had_work = retry(self._attempt)
-                if self._goals is not None and (self._pause_watcher.is_paused() or self._has_caught_up(self._goals)):
-                    return
-                if not had_work:
-                    self._stop.wait(min(max(self._idle_seconds / 20, _BUSY_POLL_SECONDS), _IDLE_POLL_SECONDS))
-        finally:
-            self._close_sink()
-
-    @property
-    def _idle_seconds(self) -> float:
-        return time.monotonic() - self._moved_at
-
-    def _attempt(self) -> bool:
-        try:
-            return not self._stop.is_set() and not self._pause_watcher.must_wait() and self._advance()
-        except TailraceError as error:
-            self._close_sink()
-            if isinstance(error, KafkaFenced) and self._warehouse.catalog.database.can_lose_locks:
-                # An earlier publisher may have fenced us before it noticed that its lease was lost. We hold the lease,
-                # so try again.
-                error = SinkUnreachable(error.cause, "None is needed if this passes: two publishers overlapped.")
-            self._note_failure(error)
-            raise error
 
     def _advance(self) -> bool:
-        """Make one pass of the loop. Return whether there was anything to deliver."""
         sink = self._sink or self._open_sink()
         if not self._pending:
             self._gather(sink)
@@ -125,10 +64,8 @@ class SinkWorker:
                 self._narrow_down(refusal)
             liveness.tick()
             report(ComponentState.WORKING)
-        if self._fault and not self._pending:
-            self._progress.save_fault(None)
-            self._fault = None
-            logger.info("sink %s: works again", self._name)
+        if not self._pending:
+            self._note_recovery()
         report(ComponentState.WORKING)
         return had_work
 
@@ -185,49 +122,10 @@ class SinkWorker:
         metrics.count_error(refusal)
         self._tables.refuse(table_ids, refusal)
 
-    def _note_failure(self, error: TailraceError) -> None:
-        """Store the error for `status`. Log it too, unless it repeats the last one or ends this worker."""
-        fault = Fault.of(error)
-        asked = error.least_pause if isinstance(error, SinkUnreachable) else 0
-        self._least_pause = BLOCKED_SECONDS if fault.blocks else asked
-        # Once we are fenced, only the other publisher may write the sink's state.
-        if fault == self._fault or isinstance(error, KafkaFenced):
-            return
-        with contextlib.suppress(StorageError):
-            self._progress.save_fault(fault)
-            self._fault = fault
-        if not self._is_retried(error):
-            return
-        if fault.blocks:
-            logger.error("sink %s is blocked: %s\nTrying again every %g s.", self._name, error, BLOCKED_SECONDS)
-        else:
-            logger.warning("sink %s: %s\nTrying again.", self._name, error)
-
-    def _is_retried(self, error: BaseException) -> bool:
-        if not isinstance(error, TailraceError) or isinstance(error, KafkaFenced | RestartNeeded):
-            return False
-        has_time = self._idle_seconds + self._least_pause < CATCH_UP_TIMEOUT
-        return self._goals is None or (error.retry is Retry.BACKOFF and has_time)
-
-    def _report(self, error: BaseException) -> None:
-        if isinstance(error, TailraceError):
-            metrics.count_error(error)
-            report(ComponentState.FAILING, error)
-
-    def _sleep(self, seconds: float) -> None:
-        """Wait between attempts. A destination may ask for an hour, so report an operator's pause meanwhile."""
-        deadline = Deadline(max(seconds, self._least_pause))
-        while not (deadline.has_passed or self._stop.wait(min(deadline.remaining, 1.0))):
-            if self._pause_watcher.is_paused():
-                report(ComponentState.PAUSED)
-
     def _has_caught_up(self, goals: Mapping[str, int]) -> bool:
-        """Return whether the goals are reached. Once only failing tables are left, raise the error of the first."""
         if self._tables.due_drops():
             return False
         faults = self._tables.faults
         behind = [id_ for id_ in (*tables_behind(goals, self._tables.saved), *faults) if id_ in self._tables]
-        is_stuck = bool(behind) and all(id_ in faults for id_ in behind)
-        if is_stuck and (self._idle_seconds > CATCH_UP_TIMEOUT or all(faults[id_].blocks for id_ in behind)):
-            raise faults[behind[0]].error()
+        self._require_unstuck(behind, faults)
         return not behind

@@ -58,6 +58,8 @@ class Subscription:
     def _assignment(self, entry: TableEntry, position: FeedPosition | None) -> Assignment | None:
         matches = self._config.selects(entry.full_name)
         is_dropped = entry.dropped_at is not None
+        if self._config.keeps_copies:
+            return Assignment(entry) if matches and not is_dropped else None
         if not (entry.may_be_renamed or (matches if is_dropped else position and not matches)):
             return Assignment(entry) if matches else None
         try:

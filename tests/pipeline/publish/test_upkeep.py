@@ -70,7 +70,7 @@ def test_a_failure_to_find_a_new_tables_start_is_not_for_good(make_rig, monkeypa
         raise error("It cannot be read.")
 
     rig = make_rig(section("file", path="out", start=start))
-    monkeypatch.setattr("tailrace_pipeline.publish.sink_worker.CATCH_UP_TIMEOUT", 0)
+    monkeypatch.setattr("tailrace_pipeline.publish.sink_loop.CATCH_UP_TIMEOUT", 0)
     monkeypatch.setattr(cursor, "first_in_feed", fail)
     assert [found.cause for found in rig.catch_up()] == ["It cannot be read."]
     monkeypatch.setattr(cursor, "first_in_feed", first_in_feed)

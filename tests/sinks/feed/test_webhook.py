@@ -9,7 +9,7 @@ from email.utils import formatdate
 import pytest
 
 from tailrace.warehouse import table_moves
-from tailrace_pipeline.publish import sink_tables, sink_worker
+from tailrace_pipeline.publish import sink_loop, sink_tables
 from tailrace_pipeline.publish.publisher import sink_problems
 from tailrace_pipeline.status.sinks import sink_rows
 from testbed.servers.base import eventually
@@ -76,7 +76,7 @@ def test_retry_after_is_honoured(loaded, receiver, form):
 
 
 def test_sync_gives_up_on_a_receiver_that_keeps_failing(loaded, receiver, monkeypatch):
-    monkeypatch.setattr(sink_worker, "CATCH_UP_TIMEOUT", 1)
+    monkeypatch.setattr(sink_loop, "CATCH_UP_TIMEOUT", 1)
     rig = loaded()
     receiver.usual_answer = 503
     (error,) = rig.catch_up()
@@ -126,7 +126,7 @@ def test_a_blocked_sink_fails_a_sync_beside_it_and_goes_on_when_repaired(loaded,
 @pytest.mark.parametrize("status", [413, 422])
 def test_a_refused_event_blocks_only_its_table_until_it_is_taken(loaded, receiver, monkeypatch, status):
     monkeypatch.setattr(sink_tables, "BLOCKED_SECONDS", 0.1)
-    monkeypatch.setattr(sink_worker, "_FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(sink_loop, "_FIRST_PAUSE_SECONDS", 0.01)
     rig = loaded()
     rig.table.commit(insert=[row(3), row(4, note="unwelcome"), row(5)])
     other = rig.create("other")
@@ -187,7 +187,7 @@ def test_secrets_go_to_another_host_in_clear_only_on_request(loaded, make_rig, r
 
 
 def test_certificates_are_checked(make_rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(sink_worker, "CATCH_UP_TIMEOUT", 0)
+    monkeypatch.setattr(sink_loop, "CATCH_UP_TIMEOUT", 0)
     authority = Authority(tmp_path / "certificates")
     with Receiver(authority.issue("receiver")) as receiver:
         rig = make_rig(section("webhook", url=receiver.url))

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
+from tailrace.config.passwords import plain_password_hint, two_passwords
 from tailrace.errors import ConfigError
-from tailrace_connectors.passwords import PLAIN_PASSWORD_HINT, Password, two_passwords
+from tailrace_connectors.passwords import Password
 
 MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 OPTIONS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key")
 _FORM = (
     "Write it as mysql://USER@HOST:3306/DATABASE, and percent-encode any of @ : / ? # % [ ] within a part."
-    f" {PLAIN_PASSWORD_HINT}"
+    f" {plain_password_hint('source')}"
 )
 
 
@@ -57,7 +58,7 @@ def parse_url(url: str, separate: Password | None = None) -> Address:
     except ValueError:
         raise ConfigError("The port in the source's url is not a number up to 65535.", _FORM) from None
     if separate and parts.password:
-        raise two_passwords()
+        raise two_passwords("source")
     user = unquote(parts.username or "")
     host = parts.hostname or ""
     database = unquote(parts.path[1:])

@@ -1,25 +1,18 @@
-"""Opening a connection: the url's options, and TLS once the source has been reached over it."""
+"""Opening a connection to a source, and to the same server again."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 import psycopg
-from psycopg.conninfo import make_conninfo
 
-from tailrace_connectors.passwords import Password, two_passwords
+from tailrace.config.passwords import two_passwords
+from tailrace.postgres.login import connect
+from tailrace.postgres.login_failures import LoginFailed
+from tailrace.postgres.url import parse_url, target_of
+from tailrace_connectors.passwords import Password
 from tailrace_connectors.postgres.client.failures import login_failure
-from tailrace_connectors.postgres.client.url import parse_url, target_of
 from tailrace_connectors.source import TlsHistory
-
-_DEFAULT_OPTIONS: Final = {
-    "connect_timeout": "10",
-    "fallback_application_name": "tailrace",
-    "keepalives_idle": "30",
-    "keepalives_interval": "10",
-    "keepalives_count": "3",
-}
 
 
 class Server(NamedTuple):
@@ -45,26 +38,20 @@ class Login:
         return f"{self.place.get('host') or self.place.get('hostaddr')}:{self.place.get('port') or 5432}"
 
     def connect(self, *, replication: bool) -> psycopg.Connection[Any]:
-        options = _DEFAULT_OPTIONS | parse_url(self.url) | dict(self.place)
+        options = parse_url(self.url) | dict(self.place)
         if target := "any" if self.place else target_of(self.url):
             options["target_session_attrs"] = target
         if self.password:
             if "password" in options:
-                raise two_passwords()
+                raise two_passwords("source")
             options["password"] = self.password()
-        options["client_encoding"] = "UTF8"
         options["replication"] = "database" if replication else "false"
         # Set this at login, or a role's timeout could cancel the statement that pins the other settings.
         options["options"] = options.get("options", "") + " -c statement_timeout=0"
-        keeps_tls = self.tls.was_used and not _names_sslmode(options)
-        if keeps_tls:
-            options["sslmode"] = "require"
         try:
-            connection = psycopg.connect(
-                make_conninfo("", **options), autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor
-            )
-        except psycopg.Error as error:
-            raise login_failure(error, options, keeps_tls=keeps_tls) from None
+            connection = connect(options, "source", used_tls_before=self.tls.was_used)
+        except LoginFailed as failure:
+            raise login_failure(failure) from None
         try:
             if connection.pgconn.ssl_in_use:
                 self.tls.note_use()
@@ -72,15 +59,3 @@ class Login:
             connection.close()
             raise
         return connection
-
-
-def _names_sslmode(options: Mapping[str, str]) -> bool:
-    if "sslmode" in options or os.environ.get("PGSSLMODE"):
-        return True
-    # A service file or sslrootcert=system may choose a stricter mode, which `require` must not replace. libpq
-    # resolves all options before it rejects the invalid one, so this never connects.
-    probe = psycopg.pq.PGconn.connect_start(make_conninfo("", **{**options, "channel_binding": "invalid"}).encode())
-    try:
-        return any(option.keyword == b"sslmode" and option.val not in (None, b"prefer") for option in probe.info)
-    finally:
-        probe.finish()

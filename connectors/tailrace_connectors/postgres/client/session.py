@@ -3,9 +3,6 @@
 import contextlib
 import json
 import math
-import os
-import socket
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Final, Self
@@ -16,6 +13,7 @@ from psycopg.types.json import set_json_loads
 
 from tailrace.base import liveness
 from tailrace.errors import SourceUnreachable, TailraceError
+from tailrace.postgres.silence import AT_WORK, cut_when_silent
 from tailrace_connectors.postgres.client.failures import SourceBusy, StatementFailed, server_changed, statement_failure
 from tailrace_connectors.postgres.client.login import Login, Server
 
@@ -59,10 +57,6 @@ _PIN: Final = (
 _SERVER: Final = """
 SELECT pg_postmaster_start_time()::text, oid, pg_is_in_recovery() FROM pg_database WHERE datname = current_database()
 """
-_AT_WORK: Final = (
-    "SELECT 1 FROM pg_stat_activity WHERE pid = $1 AND NOT starts_with(state, 'idle')"
-    " AND wait_event_type IS DISTINCT FROM 'Client'"
-)
 
 
 class Session:
@@ -168,34 +162,22 @@ class Session:
 
         With `may_take_long`, the connection is kept for as long as a second one finds the server at work on it.
         """
-        done = threading.Event()
-        expired = threading.Event()
         process = self.pgconn.backend_pid
-
-        def watch(line: socket.socket) -> None:
-            with line:
-                while not done.wait(SILENCE_SECONDS):
-                    if not (may_take_long and self._is_at_work(process)) and not done.is_set():
-                        expired.set()
-                        with contextlib.suppress(OSError):
-                            line.shutdown(socket.SHUT_RDWR)
-                        return
-
-        threading.Thread(target=watch, args=[socket.socket(fileno=os.dup(self.pgconn.socket))], daemon=True).start()
-        try:
-            with liveness.waiting(math.inf if may_take_long else SILENCE_SECONDS):
+        with (
+            cut_when_silent(self.pgconn, SILENCE_SECONDS, lambda: may_take_long and self._is_at_work(process)) as cut,
+            liveness.waiting(math.inf if may_take_long else SILENCE_SECONDS),
+        ):
+            try:
                 yield
-        except (psycopg.Error, SourceUnreachable):
-            if expired.is_set():
-                raise silence() from None
-            raise
-        finally:
-            done.set()
+            except (psycopg.Error, SourceUnreachable):
+                if cut.is_set():
+                    raise silence() from None
+                raise
 
     def _is_at_work(self, process: int) -> bool:
         try:
             with Session(self.login) as other:
-                return bool(other.rows(_AT_WORK, process))
+                return bool(other.rows(AT_WORK, process))
         except (SourceBusy, StatementFailed):
             return True  # The server answers, but has no connection to spare or does not show its sessions.
         except TailraceError:

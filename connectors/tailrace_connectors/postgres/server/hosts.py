@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tailrace.errors import SourceRefused, SourceUnreachable, TailraceError
+from tailrace.postgres.url import hosts_of, target_of
 from tailrace_connectors.postgres.client.failures import SourceBusy
 from tailrace_connectors.postgres.client.login import Login
 from tailrace_connectors.postgres.client.session import Session
-from tailrace_connectors.postgres.client.url import hosts_of, target_of
 from tailrace_connectors.postgres.server import named_slot
 from tailrace_connectors.postgres.server.identity import System, identify_system
 from tailrace_connectors.postgres.server.names import Names

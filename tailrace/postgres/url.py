@@ -1,4 +1,4 @@
-"""A source's url as libpq's options, or which of its parts is wrong."""
+"""The url of a source or a sink as libpq's options, or which of its parts is wrong."""
 
 import difflib
 import os
@@ -9,14 +9,10 @@ from urllib.parse import unquote
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from tailrace.config.passwords import Owner, plain_password_hint
 from tailrace.errors import ConfigError
-from tailrace_connectors.passwords import PLAIN_PASSWORD_HINT
 
-_FORM = (
-    "Write it as postgresql://USER@HOST:PORT/DATABASE?sslmode=MODE, and percent-encode any of @ / % within a part."
-    f" {PLAIN_PASSWORD_HINT}"
-)
-# Tailrace only reads, so a role whose transactions are read-only by default must not make a primary unfit.
+# A source is only read, so a role whose transactions are read-only by default must not make a primary unfit.
 _TARGETS: Final = {"read-write": "primary", "read-only": "standby"} | {
     name: name for name in ("any", "primary", "standby", "prefer-standby")
 }
@@ -26,19 +22,19 @@ _PARTS = re.compile(
 )
 
 
-def parse_url(url: str) -> dict[str, str]:
+def parse_url(url: str, owner: Owner = "source") -> dict[str, str]:
     """Return libpq's options. Its own error messages are dropped, because they quote the url."""
     parts = match.groupdict("") if (match := _PARTS.fullmatch(url)) else {}
     if "@" in parts.get("host", "") + parts.get("database", ""):
-        raise ConfigError("The user, password or database in the source's url holds a bare @ or /.", _FORM)
+        raise ConfigError(f"The user, password or database in the {owner}'s url holds a bare @ or /.", _form(owner))
     try:
         options = {name: str(value) for name, value in conninfo_to_dict(url).items()}
     except (psycopg.Error, UnicodeError):
-        raise _malformed(parts) from None
+        raise _malformed(parts, owner) from None
     if not options:
-        raise ConfigError("The source's url names no host and no database.", _FORM)
+        raise ConfigError(f"The {owner}'s url names no host and no database.", _form(owner))
     if not all(re.fullmatch(r"\d{0,5}", port, re.ASCII) and int(port or 0) < 2**16 for port in _ports(options)):
-        raise ConfigError("The port in the source's url is not a number up to 65535.", _FORM)
+        raise ConfigError(f"The port in the {owner}'s url is not a number up to 65535.", _form(owner))
     return options
 
 
@@ -50,7 +46,7 @@ def hosts_of(url: str) -> list[dict[str, str]]:
     if len(lists.get("port", ())) == 1:
         lists["port"] *= count
     if any(len(values) != count for values in lists.values()):
-        raise ConfigError("The source's url has different numbers of hosts and ports.", _FORM)
+        raise ConfigError("The source's url has different numbers of hosts and ports.", _form("source"))
     return [{name: values[n] for name, values in lists.items()} for n in range(count)]
 
 
@@ -64,17 +60,26 @@ def target_of(url: str) -> str | None:
     return _TARGETS[written] if written else None
 
 
+def _form(owner: Owner) -> str:
+    return (
+        "Write it as postgresql://USER@HOST:PORT/DATABASE?sslmode=MODE, and percent-encode any of @ / % within a part."
+        f" {plain_password_hint(owner)}"
+    )
+
+
 def _ports(options: dict[str, str]) -> list[str]:
     return options.get("port", "").split(",")
 
 
-def _malformed(parts: dict[str, str]) -> ConfigError:
+def _malformed(parts: dict[str, str], owner: Owner) -> ConfigError:
     for part, text in parts.items():
         if re.search(r"%(?![0-9A-Fa-f]{2})|%00", text) or "\ufffd" in unquote(text):
-            return ConfigError(f"The {part} in the source's url holds a % that does not encode a character.", _FORM)
+            return ConfigError(
+                f"The {part} in the {owner}'s url holds a % that does not encode a character.", _form(owner)
+            )
         if " " in text:
             return ConfigError(
-                f"The {part} in the source's url holds a space.", f"Write it as %20. {PLAIN_PASSWORD_HINT}"
+                f"The {part} in the {owner}'s url holds a space.", f"Write it as %20. {plain_password_hint(owner)}"
             )
     known = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
     query = parts.get("query", "")
@@ -84,7 +89,9 @@ def _malformed(parts: dict[str, str]) -> ConfigError:
         if values and name not in known and pair != "ssl=true":
             near = difflib.get_close_matches(name, known, n=1)
             remedy = f"Did you mean {near[0]}?" if near else "Remove it. The url takes only libpq's options."
-            return ConfigError(f"The source's url has the unknown option `{name}`.", remedy)
+            return ConfigError(f"The {owner}'s url has the unknown option `{name}`.", remedy)
     if query:
-        return ConfigError("The options in the source's url are not libpq's NAME=VALUE, joined by &.", _FORM)
-    return ConfigError("The host in the source's url is neither a name nor an IPv6 address in brackets.", _FORM)
+        return ConfigError(f"The options in the {owner}'s url are not libpq's NAME=VALUE, joined by &.", _form(owner))
+    return ConfigError(
+        f"The host in the {owner}'s url is neither a name nor an IPv6 address in brackets.", _form(owner)
+    )
