@@ -96,7 +96,8 @@ class MaintenancePass:
         if notice.version < 0 or (notice.has_open_claim and now - notice.claimed_at > ABANDONED_SECONDS):
             return True  # The visit corrects the notice.
         # The writer beside the pass compacts its tables, but does not come back to one that has gone idle.
-        if self._beside_writers and entry.kind == TableKind.BINLOG and now < (last.ran_at or 0) + ERASURE_SECONDS:
+        look_again_at = (last.ran_at or 0) + min(ERASURE_SECONDS, last.retention)
+        if self._beside_writers and entry.kind == TableKind.BINLOG and now < look_again_at:
             return False
         # A `sync` can afford to look for another engine's commit to a managed table, which leaves no notice.
         if entry.id in self._current and (self._beside_writers or entry.kind == TableKind.BINLOG):
@@ -181,6 +182,7 @@ class MaintenancePass:
             due_at=min(work_at, sweep_at),
             work_at=work_at,
             orphan_age=max(policy.retention, self._config.orphan_retention),
+            retention=policy.retention,
         )
 
     def _erasure_lead(self, last: LastRun, now: float) -> float:

@@ -25,6 +25,7 @@ _PATH = f"{OWN_FOLDER}/upkeep.json"
     "repaired",
     "work_at",
     "orphan_age",
+    "retention",
     ran_at="visited_at",
 )
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class LastRun:
     """When a task other than a sweep is due, if there is no new version."""
     orphan_age: float = 0.0
     """How old a file must be for a sweep to delete it."""
+    retention: float = 0.0
+    """The table's retention. No later commit expires sooner than this after the run."""
 
 
 class Schedule:

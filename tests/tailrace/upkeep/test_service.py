@@ -46,6 +46,16 @@ def test_every_task_runs_beside_a_busy_writer(tmp_path):
     assert bag(rows_of(rig.table("t"))) == rows_as_bag(model.rows)
 
 
+def test_a_table_that_was_idle_is_vacuumed_again_once_it_changes(tmp_path):
+    model, rig = started(tmp_path, BRIEF + 'orphan_retention = "1h"')
+    for ids in (range(3), range(3, 6)):
+        insert(model, rig, *ids)
+        version = rig.delta.log.versions()[-1]
+        for _ in range(3):
+            make_round(rig.warehouse, beside_writers=True)
+        assert rig.delta.log.folder.start() >= version
+
+
 def test_a_failure_is_logged_and_stops_nothing(tmp_path, monkeypatch, caplog):
     def fail(*_):
         raise ValueError("a row's value")
