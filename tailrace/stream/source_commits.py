@@ -60,6 +60,9 @@ class SourceCommits(WireRecord, frozen=True, tag="SourceCommits"):
         index = self.indexes_of(np.array([sequence]))
         return SourceCommit(int(self.times[index[0]]) or None, self._texts(index)[0].as_py())
 
+    def is_snapshot_at(self, sequence: int) -> bool:
+        return self.are_snapshots is not None and bool(self.are_snapshots[self.indexes_of(np.array([sequence]))[0]])
+
     def _texts(self, indexes: Numbers) -> pa.Array:
         if self.notation == "none":
             return pa.array([text or None for text in self.prefixes], pa.string()).take(self.prefix_indexes[indexes])

@@ -231,7 +231,7 @@ class Mirror:
                 self._snapshots.end_chunk(message)
                 self._transactions.end()
             case IncrementalEnd():
-                self._snapshots.end_incremental(message)
+                self._snapshots.end_incremental(message, reached)
                 failpoint("incremental-snapshot-end")
             case IdentityChange(identity):
                 self._reached = replace(reached, identity=identity)
@@ -248,7 +248,7 @@ class Mirror:
             case RereadRequired(name) | Blocked(name):
                 self._set.interrupt(name, message)
             case PartRead():
-                self._parts.take(message, reached.position)
+                self._parts.take(message, reached)
             case VerifyPart():
                 self._verify.take(message)
             case SignalAck(signal):

@@ -17,6 +17,7 @@ from tailrace.index.key_index import KeyIndex
 from tailrace.stream.messages import RowChanges, StalePart, Truncate
 from tailrace.stream.positions import Position, TransactionId
 from tailrace.stream.source_metadata import SourceMetadata, as_applications, known_table
+from tailrace.stream.source_stamps import SourceStamp
 from tailrace.warehouse.consistent_reads import ROUND_APPLICATION
 from tailrace.warehouse.restore_pause import require_unpaused
 from tailrace_sinks.mirror.merge.applier import IfRowMissing, MergeApplier, delete_stored
@@ -181,6 +182,10 @@ class TableWriter:
         self.pending.clear()
         self.position |= position
 
+    def note_found(self, stamp: SourceStamp) -> None:
+        """Note that the next commit has changes that are not rows of the log."""
+        self.pending.latest = self.pending.latest._replace(found=stamp)
+
     def commit_part(self, position: Position, description: str, *, deletion_vectors: bool) -> None:
         """Commit pending changes that replace the stale part. They come from its snapshot, so they are upserts."""
         self._part_description = description
@@ -266,6 +271,6 @@ class TableWriter:
         applications = as_applications(self.source_metadata.stream, self.position | position)
         if timestamp and timestamp <= self.snapshot.timestamp:
             applications[ROUND_APPLICATION] = timestamp
-        self.snapshot = merge.commit(applications, description)
+        self.snapshot = merge.commit(applications, description, self.pending.latest.stamp().tags())
         self._must_take_version = False
         logger.debug("%s: version %s: %s", self.snapshot.metadata.name, self.snapshot.version, merge)

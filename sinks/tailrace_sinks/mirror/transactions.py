@@ -17,6 +17,7 @@ from tailrace.stream.messages import (
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Reason
+from tailrace.stream.source_commits import SourceCommits
 from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
 from tailrace_sinks.mirror.handlers.parts import PartHandler
 from tailrace_sinks.mirror.handlers.snapshots import SnapshotHandler
@@ -64,6 +65,8 @@ class Transactions:
                     self._cascades.take(event, self._ordinal)
                 else:
                     self._take_change(event)
+                if not isinstance(event, UnloggedChange):
+                    self._note_latest(event, batch.commits)
         ordered = (event.sequence for event in batch.events if isinstance(event, RowChanges | Cascade))
         self._ordinal += 1 + max((int(ordinals[-1]) for ordinals in ordered if ordinals is not None), default=0)
         self._is_open = True
@@ -114,6 +117,12 @@ class Transactions:
             follower.pending.add(event, follower.position, self._ordinal)
         elif (stopped := self._set.tables.get(name)) and stopped.may_free_a_key(event):
             self._set.states.retry_if_blocked(name)
+
+    def _note_latest(self, event: RowChanges | Truncate | Cascade, commits: SourceCommits | None) -> None:
+        onward = (link.child for link in event.onward) if isinstance(event, Cascade) else ()
+        for name in {event.table, *onward}:
+            if follower := self._set.follower(name):
+                follower.pending.latest = follower.pending.latest.after(event, commits)
 
     def _take_unlogged(self, event: UnloggedChange, position: Position) -> None:
         name = event.table

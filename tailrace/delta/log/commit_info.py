@@ -34,6 +34,7 @@ class Operation:
     """By default, the account that runs this process."""
     read_version: int | None = None
     """The version that it read. By default, the one before its own."""
+    tags: Mapping[str, str] = field(default_factory=dict)
 
     def action(self, timestamp: int, metadata: Metadata, read_version: int | None, *, is_blind_append: bool) -> Action:
         """Return the `commitInfo` action. `metadata` is the table's once this is committed."""
@@ -49,6 +50,7 @@ class Operation:
             "isBlindAppend": is_blind_append,
             "operationMetrics": {name: str(value) for name, value in self.metrics.items()},
             "userMetadata": self.description,
+            "tags": dict(self.tags) or None,
             "engineInfo": _engine(),
             "txnId": str(uuid.uuid4()),
         }

@@ -55,9 +55,9 @@ class Alter:
         parts = {"added": self.added, "dropped": self.dropped, "renamed": renamed, "retyped": list(self._retyped)}
         return "; ".join(f"{verb} {', '.join(names)}" for verb, names in parts.items() if names)
 
-    def commit(self, applications: Mapping[str, int], description: str) -> Snapshot:
+    def commit(self, applications: Mapping[str, int], description: str, tags: Mapping[str, str] = {}) -> Snapshot:
         transaction = Transaction(self._table, self._snapshot, self.metadata)
-        operation = Operation(self._operation(), description=description)
+        operation = Operation(self._operation(), description=description, tags=tags)
         if self.rewrites_files:
             with transaction.discarded_on_error():
                 if self._defaults:

@@ -1,6 +1,7 @@
 """Row changes as one commit, in the shape that Spark would give it: MERGE, or without change files WRITE or DELETE."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -38,7 +39,7 @@ class Merge(RowEdits):
         self._take_away(places)
         self.transaction.changes.write(self._count_deletes(before))
 
-    def commit(self, applications: Mapping[str, int], description: str) -> Snapshot:
+    def commit(self, applications: Mapping[str, int], description: str, tags: Mapping[str, str] = {}) -> Snapshot:
         transaction = self.transaction
         times = self._finish_files()
         if transaction.changes.files:
@@ -50,7 +51,7 @@ class Merge(RowEdits):
             operation = Operation("DELETE", {"predicate": [self._predicate()]}, metrics | times, description)
         else:
             operation = transaction.as_write("WRITE", description, overwrites=bool(transaction.removed))
-        snapshot = transaction.commit(operation, applications)
+        snapshot = transaction.commit(replace(operation, tags=tags), applications)
         source, _, table = (snapshot.metadata.name or "").partition(".")
         for name, count in (("insert", self.inserted), ("update", self.updated), ("delete", self.deleted)):
             ROWS.labels(source=source, table=table, operation=name).inc(count)

@@ -4,8 +4,9 @@ import logging
 
 from tailrace.base.failpoints import failpoint
 from tailrace.base.log_fields import TableName
+from tailrace.catalog.source_progress import SourceCheckpoint
 from tailrace.stream.messages import PartRead, RowChanges, SnapshotEnd, SnapshotRows, SnapshotStart, Truncate
-from tailrace.stream.positions import Position
+from tailrace.stream.source_stamps import SourceStamp
 from tailrace_sinks.mirror.merge import parts
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
 from tailrace_sinks.mirror.snapshot.part import PartSnapshot
@@ -33,8 +34,9 @@ class PartHandler:
             snapshot.later.add(parts.only(event, is_stale), snapshot.start.position)
         return parts.only(event, ~is_stale)
 
-    def take(self, read: PartRead, position: Position) -> None:
-        """Apply the message. Before an end, the mirror has committed the stream up to `position`."""
+    def take(self, read: PartRead, reached: SourceCheckpoint) -> None:
+        """Apply the message. Before an end, the mirror has committed the stream up to `reached`."""
+        position = reached.position
         message = read.message
         name = message.table.name if isinstance(message, SnapshotStart) else message.table
         if not (table := self._set.applying(name)):
@@ -49,14 +51,19 @@ class PartHandler:
                 case SnapshotRows() if name in self._set.parts:
                     self._set.parts[name].add(message)
                 case SnapshotEnd() if table.stale:
-                    self._end(table, message, position)
+                    self._end(table, message, reached)
 
-    def _end(self, table: TableWriter, end: SnapshotEnd, position: Position) -> None:
+    def _end(self, table: TableWriter, end: SnapshotEnd, reached: SourceCheckpoint) -> None:
         if not (snapshot := self._set.parts.get(table.name)):
             raise ReplicaDiverged("the processor was stopped while one of its partitions was read")
+        # The part is brought up to the stream's position, so it may hold changes from after it was read.
+        times = snapshot.start.read_at or 0, round((reached.complete_at or 0) * 1e6)
         table.pending = snapshot.overlaid(end)
+        table.note_found(SourceStamp(max(times) or None, is_snapshot=True))
         del self._set.parts[table.name]
         reason = snapshot.stale.reason
-        table.commit_part(position, f"Read of partitions: {reason}", deletion_vectors=self._set.config.deletion_vectors)
+        table.commit_part(
+            reached.position, f"Read of partitions: {reason}", deletion_vectors=self._set.config.deletion_vectors
+        )
         failpoint("snapshot-end")
         logger.info("%s: up to date after %s", TableName(self._set.source, table.name), reason)

@@ -8,6 +8,7 @@ from tailrace.stream.lifecycle import NeedsSnapshot, Preparing
 from tailrace.stream.messages import Blocked, CapturedTables, Resume, SchemaChange, SourceTable
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import IS_NEW, RENAMED_ONTO_ANOTHER, Reason
+from tailrace.stream.source_stamps import SourceStamp
 from tailrace.warehouse.restore_pause import require_unpaused
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
 from tailrace_sinks.mirror.schema.evolution import Evolution
@@ -88,10 +89,15 @@ class SchemaChangeHandler:
         if fits and not (is_done and change.position.spans and table.position.includes(change.position)):
             recorded = table.source_metadata
             assert recorded
+            commit = change.commit
+            stamp = (
+                SourceStamp(commit.time, commit.transaction) if commit else SourceStamp.found_at(checkpoint.complete_at)
+            )
             if change.removed and follows:
+                table.note_found(stamp)
                 self._remove(described.name, change.removed, checkpoint)
             position = table.position | checkpoint.position | change.position if follows else Position()
-            self._evolve(described, change, recorded.stream, position, recorded.high_watermark)
+            self._evolve(described, change, recorded.stream, position, recorded.high_watermark, stamp)
         elif follows and not is_done:
             raise ReplicaDiverged("the log alters a table whose columns were not as stored")
         self._set.continue_from(described.name, checkpoint)
@@ -111,6 +117,7 @@ class SchemaChangeHandler:
         stream: str,
         position: Position,
         high_watermark: Position | None = None,
+        stamp: SourceStamp | None = None,
     ) -> None:
         self._set.progress.require_token()
         evolution = Evolution(self._registry.open(described.name), self._set.config, described, change)
@@ -119,7 +126,7 @@ class SchemaChangeHandler:
         summary = evolution.alter.summary()
         if metadata != evolution.snapshot.metadata:
             description = "Altered at the source" + (f": {summary}" if summary else "")
-            evolution.commit(metadata, stream, position, description)
+            evolution.commit(metadata, stream, position, description, stamp.tags() if stamp else {})
 
     def _block_absent(self, name: str) -> None:
         error = f"The source no longer has a table {name}, or no longer lets this user see it. Its copy is kept."

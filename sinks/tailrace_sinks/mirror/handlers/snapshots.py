@@ -27,6 +27,7 @@ from tailrace.stream.messages import (
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Cause, Reason
 from tailrace.stream.source_metadata import as_applications
+from tailrace.stream.source_stamps import SourceStamp
 from tailrace.warehouse.restore_pause import require_unpaused
 from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
@@ -144,12 +145,15 @@ class SnapshotHandler:
             metadata = evolution.metadata(stream)
             description = evolution.description(start.reason)
             applications = as_applications(stream, start.position)
+            tags = SourceStamp.found_at(reached.complete_at).tags()
             if evolution.keeps_rows:
                 evolution.commit(metadata, stream, start.position, description)
-                evolution.retry_after_compaction(lambda: _delete_unkeyed(evolution, key, applications, description))
+                evolution.retry_after_compaction(
+                    lambda: _delete_unkeyed(evolution, key, applications, description, tags)
+                )
             else:
                 evolution.retry_after_compaction(
-                    lambda: evolution.emptied(metadata)[1].commit(applications, description)
+                    lambda: evolution.emptied(metadata)[1].commit(applications, description, tags)
                 )
             table = self._set.open(name)
             delete_seen_keys(table.table)
@@ -161,6 +165,7 @@ class SnapshotHandler:
     def end_chunk(self, end: ChunkEnd) -> None:
         if (table := self._set.tables.get(end.table)) and table.incremental:
             table.incremental.progress = table.incremental.progress.after(end)
+            table.note_found(SourceStamp(end.read_at, is_snapshot=True))
 
     def save_progress(self, table: TableWriter) -> None:
         """Save how far the table's incremental snapshot has got. Call this only after the table's commit."""
@@ -170,11 +175,12 @@ class SnapshotHandler:
             self._states.save_incremental(table.name, incremental.to_json())
             incremental.saved = incremental.progress
 
-    def end_incremental(self, end: IncrementalEnd) -> None:
+    def end_incremental(self, end: IncrementalEnd, reached: SourceCheckpoint) -> None:
         name = end.table
         table = self._set.tables.get(name)
         if table and table.incremental:
             with self._set.isolating_errors(name):
+                table.note_found(SourceStamp.found_at(reached.complete_at))
                 table.sweep(deletion_vectors=self._set.config.deletion_vectors)
                 self._states.advance(name, end)
                 table.incremental = None
@@ -198,11 +204,15 @@ class SnapshotHandler:
 
 
 def _delete_unkeyed(
-    evolution: Evolution, key: tuple[str, ...], applications: Mapping[str, int], description: str
+    evolution: Evolution,
+    key: tuple[str, ...],
+    applications: Mapping[str, int],
+    description: str,
+    tags: Mapping[str, str],
 ) -> None:
     transaction = Transaction(evolution.table, evolution.snapshot)
     merge = Merge(transaction, ())
     with transaction.discarded_on_error():
         delete_unkeyed(transaction.reader, key, merge)
         if not merge.is_empty:
-            merge.commit(applications, description)
+            merge.commit(applications, description, tags)

@@ -7,6 +7,7 @@ from tailrace.stream.conditions import NO_ROW, Condition, any_of
 from tailrace.stream.messages import INSERT, RowChanges, Truncate
 from tailrace.stream.positions import Position, TransactionId
 from tailrace_sinks.mirror.merge.foreign_key_action import ACTION_BYTES, ForeignKeyAction
+from tailrace_sinks.mirror.merge.latest_change import LatestChange
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged, partial_key_changes
 from tailrace_sinks.mirror.merge.parts import images_outside
 from tailrace_sinks.mirror.merge.row_buffer import BufferedImages, RowBuffer
@@ -28,7 +29,8 @@ class PendingChanges:
         """Foreign-key actions whose rows have yet to be found."""
         self.is_checked = False
         """Set once all the logged rows are here and have been checked. After that, only cascades add rows."""
-        self._whole: tuple[RowBuffer | None, int, int] = None, 0, 0
+        self.latest = LatestChange()
+        self._whole: tuple[RowBuffer | None, int, int, LatestChange] = None, 0, 0, self.latest
 
     @property
     def bytes_in_memory(self) -> int:
@@ -95,10 +97,10 @@ class PendingChanges:
 
         `drop_unfinished` goes back to this point.
         """
-        self._whole = self.buffer, self.buffer.count if self.buffer else 0, len(self.actions)
+        self._whole = self.buffer, self.buffer.count if self.buffer else 0, len(self.actions), self.latest
 
     def drop_unfinished(self) -> None:
-        self.buffer, count, actions = self._whole
+        self.buffer, count, actions, self.latest = self._whole
         del self.actions[actions:]
         if self.buffer:
             self.buffer.cut_back_to(count)
@@ -113,7 +115,8 @@ class PendingChanges:
         self.buffer = None
         self.actions = []
         self.is_checked = False
-        self._whole = (None, 0, 0)
+        self.latest = LatestChange()
+        self._whole = (None, 0, 0, self.latest)
         self.last_transaction = None
         self.first_partial_image = None
         self.first_partial_key_change = None

@@ -1,6 +1,6 @@
 """Giving a stored table the definition that its source now has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -68,11 +68,13 @@ class Evolution:
         properties = {**metadata.properties, **SourceMetadata(stream, described.key, *marks).properties()}
         return with_pause(replace(metadata, name=name, properties=properties), paused=False)
 
-    def commit(self, metadata: Metadata, stream: str, position: Position, description: str) -> None:
+    def commit(
+        self, metadata: Metadata, stream: str, position: Position, description: str, tags: Mapping[str, str] = {}
+    ) -> None:
         def attempt() -> Snapshot:
             alter = self._planned()
             alter.metadata = metadata
-            return alter.commit(as_applications(stream, position), description)
+            return alter.commit(as_applications(stream, position), description, tags)
 
         self.snapshot = self.retry_after_compaction(attempt)
 

@@ -15,6 +15,7 @@ from tailrace.index.key_index import KeyIndex
 from tailrace.stream.messages import SnapshotEnd, SnapshotStart
 from tailrace.stream.positions import Position
 from tailrace.stream.source_metadata import as_applications, from_applications
+from tailrace.stream.source_stamps import SourceStamp
 from tailrace_sinks.mirror.merge.applier import MergeApplier, slices
 from tailrace_sinks.mirror.merge.net_changes import DuplicateKey, ReplicaDiverged
 from tailrace_sinks.mirror.merge.pending import PendingChanges
@@ -36,6 +37,7 @@ class BlockingSnapshot:
         self.start = start
         self._evolution = evolution
         self._description = evolution.description(start.reason)
+        self._tags = SourceStamp(start.read_at, is_snapshot=True).tags()
         described = start.table
         earlier = evolution.earlier
         self.later = PendingChanges(described.schema, described.key)
@@ -87,7 +89,7 @@ class BlockingSnapshot:
         transaction.snapshot = snapshot
         transaction.metadata = metadata
         transaction.removed = list(snapshot.files.values())
-        self._merge.commit(applications, self._description)
+        self._merge.commit(applications, self._description, self._tags)
 
     def _commit_difference(self, buffer: RowBuffer, metadata: Metadata, applications: Mapping[str, int]) -> None:
         evolution = self._evolution
@@ -104,7 +106,7 @@ class BlockingSnapshot:
                     f"Two rows of {self.name} have the same key ({', '.join(buffer.key)}) in the table's types.",
                     "Change the keys that do not fit their type, such as zero dates, or exclude the table.",
                 ) from None
-            self._merge.commit(applications, self._description)
+            self._merge.commit(applications, self._description, self._tags)
 
     def _replace(self, buffer: RowBuffer, metadata: Metadata) -> None:
         self._transaction, self._merge = self._evolution.emptied(metadata)
