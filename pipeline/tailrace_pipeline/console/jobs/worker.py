@@ -3,15 +3,16 @@
 import logging
 import os
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from typing import Any
 
 from tailrace.sql.engine.context import Context
 from tailrace.sql.engine.engine import OutOfMemory
 from tailrace.warehouse.warehouse import Warehouse
+from tailrace_pipeline.console.jobs.channel import Answer, Channel, Conversation
 from tailrace_pipeline.console.jobs.workers import out_of_memory
 from tailrace_pipeline.console.web.errors import as_http_error
 from tailrace_pipeline.runtime import logs
@@ -20,7 +21,7 @@ from tailrace_pipeline.runtime import logs
 def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_end_with_console, daemon=True).start()
-    channel = Connection(int(sys.argv[1]))
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     warehouse = None
     logs.configure(debug=int(sys.argv[2]) <= logging.DEBUG)
     import tailrace.sql.engine.query
@@ -28,22 +29,22 @@ def main() -> None:
 
     channel.send(None)
     while True:
-        config, user, task = channel.recv()
+        config, user, task = channel.receive()
         try:
             warehouse = warehouse or Warehouse(config)
             warehouse.config = config
-            answer = _perform(task, Context(warehouse, user))
+            answer = _perform(task, Context(warehouse, user), channel)
         except (OutOfMemory, MemoryError):
             answer = out_of_memory(config.console)
         except Exception as error:
             answer = as_http_error(error)
-        channel.send(answer)
+        channel.send(Answer(answer))
         del task, answer
 
 
-def _perform(task: Callable[[Context], Any], context: Context) -> Any:
+def _perform(task: Callable[[Context], Any] | Conversation[Any], context: Context, channel: Channel) -> Any:
     try:
-        return task(context)
+        return task.task(context, channel) if isinstance(task, Conversation) else task(context)
     finally:
         context.close()
 

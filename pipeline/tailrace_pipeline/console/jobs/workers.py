@@ -4,11 +4,11 @@ import contextlib
 import logging
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,12 +17,17 @@ from tailrace.base.timers import Deadline
 from tailrace.config.console import ConsoleConfig
 from tailrace.sql.engine.context import Context
 from tailrace.warehouse.warehouse import Warehouse
+from tailrace_pipeline.console.jobs.channel import Answer, Channel, Conversation
 from tailrace_pipeline.console.web.errors import HttpError
 from tailrace_pipeline.console.web.formatting import duration, size
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Check = Callable[[], None]
+"""It is called while waiting, and raises to give up."""
+Relay = Callable[[Any, Channel, Check], None]
+"""It deals with one message of a `Conversation`."""
 PAGE_WORKERS = 2
 WAITING_TASKS = 16
 _POLL_SECONDS = 0.02
@@ -33,6 +38,18 @@ START_TIMEOUT = 120
 _IDLE_WORKERS = 2
 _IDLE_GROWTH_BYTES = 256 * 2**20
 _DUCKDB_SHARE = 0.75
+
+
+class Cancelled(HttpError):
+    """Whoever asked for the task no longer wants it."""
+
+
+class TimedOut(HttpError):
+    """The task ran for longer than `query_timeout`."""
+
+
+def cancelled() -> HttpError:
+    return Cancelled("The script was cancelled.", "What it had already committed stays.")
 
 
 def out_of_memory(config: ConsoleConfig) -> HttpError:
@@ -50,8 +67,8 @@ class ConcurrencyLimiter:
         self._admitted = threading.Semaphore(width + WAITING_TASKS)
 
     @contextlib.contextmanager
-    def slot(self, check: Callable[[], None] = lambda: None) -> Iterator[None]:
-        """Wait for a slot, and hold it. `check` is called while waiting, and can raise to give up."""
+    def slot(self, check: Check = lambda: None) -> Iterator[None]:
+        """Wait for a slot, and hold it."""
         if not self._admitted.acquire(blocking=False):
             raise _busy()
         try:
@@ -87,8 +104,9 @@ class Workers:
         self,
         limiter: ConcurrencyLimiter,
         user: str,
-        task: Callable[[Context], Result],
+        task: Callable[[Context], Result] | Conversation[Result],
         is_cancelled: Callable[[], bool] = lambda: False,
+        relay: Relay = lambda *_: None,
     ) -> Result:
         """Run the task in a worker, and return its result. Both must be picklable."""
         start = Deadline(START_TIMEOUT)
@@ -100,7 +118,7 @@ class Workers:
             if next_poll.has_passed:
                 next_poll.restart()
                 if is_cancelled():
-                    raise HttpError("The script was cancelled.", "What it had already committed stays.")
+                    raise cancelled()
 
         def check_waiting() -> None:
             check_wanted()
@@ -109,7 +127,7 @@ class Workers:
 
         with limiter.slot(check_waiting), self._worker() as worker:
             worker.await_start(check_waiting)
-            answer: Result | HttpError = worker.perform((self._warehouse.config, user, task), check_wanted)
+            answer: Result | HttpError = worker.perform((self._warehouse.config, user, task), check_wanted, relay)
         if isinstance(answer, HttpError):
             raise answer
         return answer
@@ -147,7 +165,8 @@ class _Worker:
         self._config = config
         self._idle_bytes = 0
         self._has_started = False
-        self._channel, theirs = Pipe()
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
         arguments = str(theirs.fileno()), str(logger.getEffectiveLevel())
         with theirs:
             self._process = subprocess.Popen(
@@ -162,13 +181,13 @@ class _Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def await_start(self, check: Callable[[], None]) -> None:
+    def await_start(self, check: Check) -> None:
         if not self._has_started:
             self._receive(check)
             self._idle_bytes = self.growth()
             self._has_started = True
 
-    def perform(self, request: object, check: Callable[[], None]) -> Any:
+    def perform(self, request: object, check: Check, relay: Relay) -> Any:
         deadline = Deadline(self._config.query_timeout)
 
         def check_limits() -> None:
@@ -177,7 +196,7 @@ class _Worker:
                 self._process.kill()
                 raise out_of_memory(self._config)
             if deadline.has_passed:
-                raise HttpError(
+                raise TimedOut(
                     Phrase(
                         "The script ran for longer than its %(time)s, and was stopped.",
                         time=duration(self._config.query_timeout),
@@ -187,7 +206,11 @@ class _Worker:
 
         with contextlib.suppress(ConnectionError):  # If the worker has died, the receive below reports that.
             self._channel.send(request)
-        return self._receive(check_limits)
+        while not isinstance(message := self._receive(check_limits), Answer):
+            check_limits()
+            with contextlib.suppress(ConnectionError):
+                relay(message, self._channel, check_limits)
+        return message.value
 
     def growth(self) -> int:
         """Return the memory that the worker has gained since it started. Without /proc, only DuckDB's limit applies."""
@@ -207,11 +230,11 @@ class _Worker:
         self._process.communicate()
         self._channel.close()
 
-    def _receive(self, check: Callable[[], None]) -> Any:
+    def _receive(self, check: Check) -> Any:
         try:
             while not self._channel.poll(_POLL_SECONDS):
                 check()
-            return self._channel.recv()
+            return self._channel.receive()
         except (EOFError, ConnectionError):
             raise HttpError(
                 "The process that ran the script ended, perhaps for lack of memory.",
