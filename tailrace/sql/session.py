@@ -1,7 +1,7 @@
 """Running a script: all of it is parsed first, and it stops at its first error."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -10,14 +10,23 @@ from tailrace.sql.engine.context import Context, message_of
 from tailrace.sql.statements.parsing import parse_statement
 from tailrace.sql.syntax.error_mapping import explain
 from tailrace.sql.syntax.parameters import Parameters, bind
-from tailrace.sql.syntax.tokens import split_statements
+from tailrace.sql.syntax.tokens import Token, split_statements
 
 
 def run_script(
     script: str, context: Context, report: Callable[[str], None] | None = None, parameters: Parameters | None = None
 ) -> pa.RecordBatchReader:
     """Return the last statement's result. `report` gets what each of the others has to say."""
-    texts = bind(split_statements(script), parameters)
+    return run_statements(bind(split_statements(script), parameters), context, report)
+
+
+def run_statements(
+    texts: Sequence[Sequence[Token]],
+    context: Context,
+    report: Callable[[str], None] | None = None,
+    part: slice = slice(None),
+) -> pa.RecordBatchReader:
+    """Parse all of a script's statements, and run those of the `part`, which must hold at least one."""
     statements = []
     if not texts:
         raise SqlError("The script has no statement.", "Try SHOW TABLES.")
@@ -33,7 +42,7 @@ def run_script(
     for number, tokens in enumerate(texts, 1):
         with explaining(number, is_running=False):
             statements.append(parse_statement(tokens))
-    for number, statement in enumerate(statements, 1):
+    for number, statement in list(enumerate(statements, 1))[part]:
         with explaining(number, is_running=True):
             result = statement.run(context)
             reader = result.to_reader() if isinstance(result, pa.Table) else result
