@@ -17,6 +17,7 @@ SHORT_RUN = (
     "test_as_on_mysql.py::test_snapshots_under_writes_join_the_log",
     "test_ddl.py::",
     "test_end_to_end.py::test_a_snapshot_under_writes",
+    "test_end_to_end.py::test_scenario[a-parent-without-its-index",
     "test_failover.py::test_failing_over_and_back_needs_no_reread",
     "test_failover.py::test_a_stranger_is_refused_at_the_same_address",
     "test_log.py::",

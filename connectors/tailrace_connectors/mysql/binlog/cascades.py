@@ -112,6 +112,8 @@ class CascadeBuilder:
         parent = self._table_filter.table(key.parent)
         if child is None:
             return "through a table that is not mirrored"
+        if keys.is_unindexed(key):
+            return "by a foreign key whose parent has lost the index that it refers to"
         own = _fields(child.schema, key.child_columns)
         referenced = _fields(parent_schema, key.parent_columns)
         equality = equality_of(

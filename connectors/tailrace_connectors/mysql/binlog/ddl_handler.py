@@ -245,6 +245,14 @@ class DdlHandler:
             self.connect,
         )
 
+    def _children_by_other_index(self, name: Name, transaction: TransactionId) -> set[Name]:
+        """Return the children that depend on an index other than the table's key, which alone is followed."""
+        table = self.table_filter.table(name)
+        is_followed = table and not (table.name in self._diverged or self.is_copied(table.name, transaction))
+        index = table.key if table and is_followed else ()
+        keys = self.table_filter.foreign_keys.to_children(self._canonical(name))
+        return {self._canonical(key.child) for key in keys if not key.is_backed_by(index)}
+
     def _follow_links(
         self, effect: Effect, transaction: TransactionId, outcome: DdlOutcome, diverged: set[str]
     ) -> None:
@@ -262,6 +270,11 @@ class DdlHandler:
         if catalog.high_watermark.covers(transaction):
             reason = f"{effect.reason} and changed a foreign key, whose earlier actions cannot be traced"
             outcome.reread(table_filter.mirrored(untraced) | table_filter.downstream(untraced), reason)
+        if table_filter.is_mariadb and effect.reindexed:
+            children = self._children_by_other_index(effect.reindexed, transaction)
+            reason = f"{effect.reason} on a parent, which may have stopped or resumed a foreign key's actions"
+            outcome.reread(table_filter.mirrored(children) | table_filter.downstream(children), reason)
+            relinked |= children
         outcome.relinked = set(filter(table_filter.watches, (*relinked, *effect.relinked)))
         moved = (database for move in effect.moves for database, _ in move)
         redirects = bool(catalog.without_triggers) and (

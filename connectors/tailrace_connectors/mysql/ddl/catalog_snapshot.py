@@ -7,6 +7,7 @@ from typing import Self
 from tailrace.stream.positions import Position
 from tailrace_connectors.mysql.client.session import Session, text_of
 from tailrace_connectors.mysql.ddl.dialect import Charset
+from tailrace_connectors.mysql.mariadb.catalog import unindexed
 from tailrace_connectors.mysql.schema.column_types import ColumnType, modern_name
 from tailrace_connectors.mysql.schema.columns import type_of
 from tailrace_connectors.mysql.schema.declared_keys import keys_from
@@ -43,7 +44,9 @@ class CatalogSnapshot:
             "SELECT character_set_name, default_collate_name, maxlen FROM information_schema.character_sets"
         )
         ((system_zone, letter_case),) = session.rows("SELECT @@system_time_zone, @@lower_case_table_names")
-        foreign_keys = ForeignKeys(keys, ignore_case=letter_case != 0)
+        foreign_keys = ForeignKeys(
+            keys, unindexed(session, keys) if session.is_mariadb else (), ignore_case=letter_case != 0
+        )
         return cls(
             low_watermark,
             commit_visibility.high_watermark(session),

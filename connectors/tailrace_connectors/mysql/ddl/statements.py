@@ -32,6 +32,7 @@ _OTHER_OBJECTS = re.compile(
     r"|SPATIAL REFERENCE|((UNIQUE|FULLTEXT|SPATIAL) )?INDEX)\b"
 )
 _ACTION = re.compile("ON (DELETE|UPDATE) (CASCADE|SET NULL)")
+_INDEX_WORDS = frozenset({"INDEX", "KEY", "UNIQUE", "CONSTRAINT", "SERIAL"})
 _AS_STATEMENT = "a write was logged as a statement instead of as rows"
 
 
@@ -47,6 +48,8 @@ class Effect:
     """The new name of each column of `altered` that is renamed, by its old name. Both are in lower case."""
     changes_actions: bool = False
     """Whether it may add or drop a foreign key of `altered` that has an action."""
+    reindexed: Name | None = None
+    """The table that it may give an index, or take one from."""
     moves: tuple[tuple[Name, Name], ...] = ()
     """Renamings of tables, in order."""
     changed: tuple[Name, ...] = ()
@@ -125,7 +128,12 @@ def _effect(tokens: Tokens, database: str) -> Effect:
         if tokens.skip("USING", "TYPE"):
             tokens.next()
         tokens.expect("ON")
-        return Effect("DROP INDEX ran", altered=tokens.table(database), clauses=clauses)
+        name = tokens.table(database)
+        return Effect("DROP INDEX ran", altered=name, clauses=clauses, reindexed=name)
+    if tokens.skip("CREATE INDEX", "CREATE UNIQUE INDEX"):
+        while not tokens.skip("ON"):
+            tokens.next()
+        return Effect("CREATE INDEX ran", reindexed=tokens.table(database))
     if tokens.skip("RENAME TABLE", "RENAME TABLES"):
         tokens.skip("IF EXISTS")
         return Effect("RENAME TABLE ran", moves=tuple(_move(part, database) for part in split(tokens.rest)))
@@ -211,6 +219,7 @@ def _alter_table(tokens: Tokens, database: str) -> Effect:
         clauses=clauses,
         renamed_columns=renamed_columns,
         changes_actions=changes_actions,
+        reindexed=None if _INDEX_WORDS.isdisjoint(used) else name,
         moves=moves,
         changed=exchanged,
         relinked=(name, *(new for _, new in moves)) if "VERSIONING" in used else (),

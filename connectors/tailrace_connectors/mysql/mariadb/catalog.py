@@ -1,11 +1,13 @@
 """What MariaDB's information_schema hides, or shows but cannot be mirrored."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from pymysql.constants import ER
 
 from tailrace_connectors.mysql.client.session import Ignoring, Session, quoted
+from tailrace_connectors.mysql.schema.foreign_keys import ForeignKey
 from tailrace_connectors.mysql.server.preflight import DENIED
 
 VERSIONED = "SYSTEM VERSIONED"
@@ -31,6 +33,20 @@ def foreign_key_rules(session: Session, database: str, tables: Iterable[str]) ->
             for key, on_delete, on_update in _FOREIGN_KEY.findall(definition):
                 rules.append((name, key[1:-1].replace("``", "`"), on_delete or "RESTRICT", on_update or "RESTRICT"))
     return rules
+
+
+def unindexed(session: Session, keys: Sequence[ForeignKey]) -> list[ForeignKey]:
+    """Return the keys whose parent has no index that begins with the columns that they refer to."""
+    indexes: dict[tuple[str, str], dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for database in {key.parent[0] for key in keys}:
+        for table, index, column in session.rows(
+            "SELECT table_name, index_name, IF(sub_part IS NULL AND index_type = 'BTREE', column_name, '')"
+            " FROM information_schema.statistics WHERE table_schema = %s AND table_name IN %s ORDER BY seq_in_index",
+            *(database, sorted({key.parent[1] for key in keys if key.parent[0] == database})),
+        ):
+            own = indexes[database, table]
+            own[index] = (*own.get(index, ()), column.lower())
+    return [key for key in keys if not any(map(key.is_backed_by, indexes[key.parent].values()))]
 
 
 def without_hash_columns(logged: Sequence[str], declared: Sequence[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Which tables a change can reach through foreign-key actions. InnoDB runs those without logging the rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -53,6 +53,10 @@ class ForeignKey:
     on_delete: str
     on_update: str
 
+    def is_backed_by(self, index: Sequence[str]) -> bool:
+        """Whether the parent's index of these columns serves the key."""
+        return tuple(map(str.lower, index[: len(self.parent_columns)])) == self.parent_columns
+
     def caused_by(self, change: Change) -> list[Change]:
         """What the parent's change does to the child, if anything."""
         action = self.on_delete if change is None else self.on_update
@@ -68,8 +72,10 @@ def keys_of(table: Name, constraints: Iterable[Constraint]) -> list[ForeignKey]:
 
 
 class ForeignKeys:
-    def __init__(self, keys: Iterable[ForeignKey], *, ignore_case: bool) -> None:
+    def __init__(self, keys: Iterable[ForeignKey], unindexed: Iterable[ForeignKey] = (), *, ignore_case: bool) -> None:
+        """MariaDB lets a parent lose the index that a key refers to. Such an `unindexed` key sets nothing off."""
         self._ignore_case = ignore_case
+        self._unindexed = tuple(unindexed)
         self._by_parent: dict[Name, list[ForeignKey]] = defaultdict(list)
         self._by_child: dict[Name, list[ForeignKey]] = defaultdict(list)
         for key in keys:
@@ -79,7 +85,12 @@ class ForeignKeys:
     def replacing(self, own: Mapping[Name, list[ForeignKey]]) -> "ForeignKeys":
         """Return the same keys, except that these children have the given ones."""
         by_child = self._by_child | {self.canonical(child): keys for child, keys in own.items()}
-        return ForeignKeys((key for keys in by_child.values() for key in keys), ignore_case=self._ignore_case)
+        every_key = (key for keys in by_child.values() for key in keys)
+        return ForeignKeys(every_key, self._unindexed, ignore_case=self._ignore_case)
+
+    def is_unindexed(self, key: ForeignKey) -> bool:
+        referenced = self.canonical(key.parent), key.parent_columns
+        return any((self.canonical(it.parent), it.parent_columns) == referenced for it in self._unindexed)
 
     def canonical(self, name: Name) -> Name:
         """Return one spelling for all those that the server takes for the same table."""
