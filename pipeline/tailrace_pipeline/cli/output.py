@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -24,10 +24,12 @@ class OutputFormat(StrEnum):
 
 
 def write(reader: pa.RecordBatchReader, format: OutputFormat, stream: BinaryIO) -> None:
-    writers = {
+    from tailrace.sql.engine.result_files import write_csv, write_json_lines
+
+    writers: dict[OutputFormat, Callable[[pa.RecordBatchReader, BinaryIO], None]] = {
         OutputFormat.TABLE: _write_table,
-        OutputFormat.CSV: _write_csv,
-        OutputFormat.JSONL: _write_json_lines,
+        OutputFormat.CSV: write_csv,
+        OutputFormat.JSONL: write_json_lines,
         OutputFormat.ARROW: _write_arrow,
     }
     if reader.schema.names or format == OutputFormat.ARROW:
@@ -43,40 +45,6 @@ def _write_arrow(reader: pa.RecordBatchReader, stream: BinaryIO) -> None:
     for batch in reader:
         writer.write_batch(batch)
     writer.close()
-
-
-def _write_json_lines(reader: pa.RecordBatchReader, stream: BinaryIO) -> None:
-    from tailrace.base.json_rows import json_rows
-
-    for batch in reader:
-        _write_lines(json_rows(batch), stream)
-
-
-def _write_csv(reader: pa.RecordBatchReader, stream: BinaryIO) -> None:
-    """Write CSV as Postgres does: NULL is an empty field, and an empty string is `""`."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from tailrace.base.json_rows import texts
-
-    def field(column: pa.Array) -> pa.Array:
-        text = texts(column)
-        if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
-            return text.fill_null("")
-        in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-        return pc.if_else(pc.match_substring_regex(text, '[",\r\n]|^$'), in_quotes, text).fill_null("")
-
-    stream.write((",".join(field(pa.array(reader.schema.names)).to_pylist()) + "\n").encode())
-    for batch in reader:
-        _write_lines(pc.binary_join_element_wise(*map(field, batch.columns), ","), stream)
-
-
-def _write_lines(lines: pa.StringArray, stream: BinaryIO) -> None:
-    import pyarrow.compute as pc
-
-    from tailrace.base.json_rows import content_of
-
-    stream.write(content_of(pc.binary_join_element_wise(lines, "\n", "")))
 
 
 def _write_table(reader: pa.RecordBatchReader, stream: BinaryIO) -> None:

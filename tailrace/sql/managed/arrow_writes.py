@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from tailrace.errors import NotFound, UsageError
 from tailrace.sql.engine.context import Access, Context
+from tailrace.sql.engine.result_parts import in_parts
 from tailrace.sql.managed.inserts import add_rows
 from tailrace.sql.managed.loads import Load
 from tailrace.sql.managed.plans import Insertion
-from tailrace.sql.managed.selections import in_parts
 from tailrace.sql.managed.tables import TableDefinition, create_table_with_load
 from tailrace.sql.syntax.names import TableName
 

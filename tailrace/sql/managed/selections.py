@@ -14,6 +14,7 @@ from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.log import Commit
 from tailrace.errors import SqlError
 from tailrace.sql.engine.query import Binder
+from tailrace.sql.engine.result_parts import in_parts
 from tailrace.sql.engine.scans import ROW_ID, NumberedScan, Scan
 from tailrace.sql.managed.concurrency import Overlap
 from tailrace.sql.managed.plans import Expression, Subject
@@ -22,8 +23,6 @@ from tailrace.sql.syntax.tokens import Token, quoted, tokenize
 
 Part = str | Expression
 """Text of our own, or what the user typed."""
-
-_GATHERED_BYTES = 16 * 2**20
 
 
 def sql(*parts: Part) -> list[Token]:
@@ -42,20 +41,6 @@ def joined(expressions: Iterable[Expression]) -> list[Token]:
 def value_of(expression: Expression) -> list[Token]:
     """Return the SQL for a value. DEFAULT becomes NULL, as no column has another default."""
     return sql("NULL") if [token.keyword for token in expression] == ["DEFAULT"] else sql("(", expression, ")")
-
-
-def in_parts(rows: pa.RecordBatchReader) -> Iterator[pa.Table]:
-    """Gather batches into parts of bounded size. There is at least one, which may be empty."""
-    batches: list[pa.RecordBatch] = []
-    size = 0
-    for batch in rows:
-        if size >= _GATHERED_BYTES:
-            yield pa.Table.from_batches(batches)
-            batches = []
-            size = 0
-        batches.append(batch)
-        size += batch.nbytes
-    yield pa.Table.from_batches(batches, rows.schema)
 
 
 class _ChangedRows(Scan):
