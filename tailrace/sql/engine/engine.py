@@ -102,6 +102,13 @@ class Engine:
         self._resources.enter_context(result)
         return pa.RecordBatchReader.from_batches(result.schema, self._batches(result, closes=closes))
 
+    def interrupt(self) -> None:
+        """Make the query that is running fail. Any thread may call it."""
+        with contextlib.suppress(duckdb.ConnectionException):
+            self._database.interrupt()
+        for scan in self._scans:
+            scan.interrupt()
+
     def _bound(self, text: str) -> duckdb.DuckDBPyRelation:
         try:
             return self._database.sql(text)
@@ -146,7 +153,7 @@ class Engine:
                 return running.result()
         finally:
             while not running.done():
-                self._database.interrupt()
+                self.interrupt()
                 futures.wait([running], timeout=0.05)
 
     @contextlib.contextmanager

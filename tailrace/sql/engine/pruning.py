@@ -56,13 +56,20 @@ def columns_of(condition: pc.Expression, schema: pa.Schema) -> list[str]:
 
 
 class Pruner:
-    def __init__(self, reader: Reader, condition: pc.Expression, columns: Sequence[str]) -> None:
-        """`columns` are those that the condition uses."""
+    def __init__(
+        self, reader: Reader, condition: pc.Expression, tested: pa.Schema, stored_names: Mapping[str, str] | None = None
+    ) -> None:
+        """`tested` are the columns that the condition uses.
+
+        `stored_names` gives the reader's column for each, if they differ. One that it leaves out may have any value.
+        """
         self._reader = reader
         self._condition = condition
-        self._schema = pa.schema([reader.schema.field(name) for name in columns])
+        self._schema = tested
+        self._stored_names = {name: name for name in tested.names} if stored_names is None else stored_names
         physical = reader.snapshot.metadata.physical_names
-        self._fields = {physical[field.name]: field for field in self._schema if not pa.types.is_nested(field.type)}
+        known = (field for field in tested if field.name in self._stored_names and not pa.types.is_nested(field.type))
+        self._fields = {physical[self._stored_names[field.name]]: field for field in known}
         nested = tuple(physical[field.name] + "." for field in reader.schema if pa.types.is_nested(field.type))
         # Parquet's statistics give a column `a.b` and the field `b` of a struct `a` the same path.
         self._paths = {name for name in self._fields if not name.startswith(nested)}
@@ -94,7 +101,7 @@ class Pruner:
         cases: Cases = [pc.scalar(True)]
         for name, field in self._fields.items():
             column = pc.field(field.name)
-            if (value := self._reader.partition_value(file, field.name)) is not None:
+            if (value := self._reader.partition_value(file, self._stored_names[field.name])) is not None:
                 more: Cases = [column == value if value.is_valid else column.is_null()]
             elif name in known:
                 more = _cases(column, field.type, known[name], rows)

@@ -11,12 +11,13 @@ from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.cdf.feed import Feed
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.snapshot import Snapshot
-from tailrace.errors import DamagedData, SqlError
+from tailrace.errors import DamagedData
 from tailrace.sql.engine.engine import Engine
+from tailrace.sql.engine.history.binding import Histories
 from tailrace.sql.engine.points import Points
 from tailrace.sql.engine.scans import FeedScan, Scan, TableScan
 from tailrace.sql.syntax.names import TableName
-from tailrace.sql.syntax.references import Changes, Rows, find_references
+from tailrace.sql.syntax.references import Changes, Reference, Rows, SourceChanges, find_references
 from tailrace.sql.syntax.time_travel import Axis, Computed, Point
 from tailrace.sql.syntax.tokens import Token, text_of, tokenize
 from tailrace.warehouse.consistent_reads import ConsistentReads
@@ -52,7 +53,7 @@ class Binder:
             rewritten[span.start : span.stop] = [replace(tokens[span.start], text=view)]
         return text_of(rewritten)
 
-    def _view_of(self, reference: Rows | Changes) -> str:
+    def _view_of(self, reference: Reference) -> str:
         entry = self._find_table(reference.name)
         expose = self._engine.expose
         self.tables_read.add(entry.id)
@@ -61,10 +62,11 @@ class Binder:
                 if is_only_counted and at is None:
                     with contextlib.suppress(DamagedData):  # Another engine may have added a file without its count.
                         return f"system.main.range({self._scans.snapshot(entry).row_count})"
-                if at and at.axis is Axis.SOURCE_TIME:
-                    raise SqlError(f"The table {entry.full_name} keeps no history.")
                 point = None if at is None or at.point is None else self._value(at.point)
-                return expose(self._scans.rows(entry, point), name.database or entry.database, name.table)
+                read = self._scans.histories.versions if at and at.axis is Axis.SOURCE_TIME else self._scans.rows
+                return expose(read(entry, point), name.database or entry.database, name.table)
+            case SourceChanges():
+                return expose(self._scans.histories.changes(entry), entry.database, "table_history")
             case Changes(_, start, end):
                 changes = self._scans.changes(entry, self._value(start), None if end is None else self._value(end))
                 return expose(changes, entry.database, "table_changes")
@@ -80,6 +82,7 @@ class _Scans:
         self._open = cache(warehouse.open_table)
         self._reads = ConsistentReads(warehouse.catalog)
         self.points = Points()
+        self.histories = Histories(warehouse.catalog, self._reads, self._open, self.snapshot)
         self.latest: dict[str, Snapshot] = {}
         self._rows: dict[tuple[TableEntry, Point | None], Scan] = {}
 

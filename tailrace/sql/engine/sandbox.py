@@ -6,7 +6,8 @@ from typing import Any
 from tailrace.errors import AccessDenied
 
 _TABLE_FUNCTIONS = frozenset(
-    {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "table_changes", "unnest"}
+    {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest"}
+    | {"table_changes", "table_history"}
 )
 """The others read files or settings, or run SQL that is given as a string."""
 _BARRED_FUNCTIONS = frozenset({"current_setting", "getenv", "getvariable", "json_serialize_plan", "write_log"})

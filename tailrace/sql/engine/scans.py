@@ -47,6 +47,9 @@ class Scan(ds.InMemoryDataset):  # type: ignore[misc]
         schema = pa.schema([self.schema.field(name) for name in names])
         return _Scanner(pa.RecordBatchReader.from_batches(schema, self._batches(names, filter)))
 
+    def interrupt(self) -> None:
+        """Stop any long work that comes before its first rows. Another thread calls this."""
+
     def _batches(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.RecordBatch]:
         try:
             for rows in self._parts(names, condition):
@@ -66,15 +69,7 @@ class TableScan(Scan):
         self._reader = reader
 
     def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
-        if condition is None:
-            yield from self._reader.scan(names)
-            return
-        tested = columns_of(condition, self.schema)
-        pruner = Pruner(self._reader, condition, tested)
-        files = filter(pruner.wants_file, self._reader.snapshot.files.values())
-        columns = list({*names, *tested})
-        reads = (self._reader.live_rows(file, columns, partial(pruner.wants_row_group, file)) for file in files)
-        yield from read_ahead(self._reader.table.storage, reads)
+        return self._reader.scan(names) if condition is None else pruned_rows(self._reader, names, condition)
 
 
 class NumberedScan(Scan):
@@ -88,7 +83,7 @@ class NumberedScan(Scan):
     def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
         tested = [] if condition is None else columns_of(condition, self.schema)
         prunes = condition is not None and ROW_ID not in tested
-        pruner = Pruner(self._reader, condition, tested) if prunes else None
+        pruner = Pruner(self._reader, condition, pa.schema(map(self.schema.field, tested))) if prunes else None
         columns = list({*names, *tested} - {ROW_ID})
 
         def read(place: int, file: DataFile) -> Iterator[pa.Table]:
@@ -107,6 +102,16 @@ class FeedScan(Scan):
 
     def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
         return (pa.Table.from_batches([batch]) for batch in self._feed)
+
+
+def pruned_rows(reader: Reader, names: Sequence[str], condition: pc.Expression) -> Iterator[pa.Table]:
+    """Yield the row groups that may meet the condition, with those columns and the condition's own."""
+    tested = columns_of(condition, reader.schema)
+    pruner = Pruner(reader, condition, pa.schema(map(reader.schema.field, tested)))
+    files = filter(pruner.wants_file, reader.snapshot.files.values())
+    columns = list({*names, *tested})
+    reads = (reader.live_rows(file, columns, partial(pruner.wants_row_group, file)) for file in files)
+    return read_ahead(reader.table.storage, reads)
 
 
 def _expected_rows(file: DataFile) -> int:

@@ -15,6 +15,7 @@ _TIME_TRAVEL = (
     "Write `table VERSION AS OF n`, `table TIMESTAMP AS OF '…'` or `table FOR SYSTEM_TIME AS OF '…'`, and any alias"
     " after that."
 )
+_OWN_FUNCTIONS = ("table_changes", "table_history")
 _WITHOUT_COLUMNS = (None, "CONSTANT", "FUNCTION", "CAST", "TYPE", "COMPARISON")
 """The classes of expression that name no column themselves. None stands for a node that is no expression."""
 
@@ -34,7 +35,17 @@ class Changes:
     end: Point | Computed | None
 
 
-def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]) -> dict[range, Rows | Changes]:
+@dataclass(frozen=True)
+class SourceChanges:
+    """A call of `table_history`."""
+
+    name: TableName
+
+
+Reference = Rows | Changes | SourceChanges
+
+
+def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]) -> dict[range, Reference]:
     """Return the tables that a query reads, by the tokens that each reference takes up.
 
     DuckDB does not know `VERSION AS OF`, so those clauses are blanked out before it parses the query. Each table in its
@@ -49,7 +60,7 @@ def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]
     if tree is None:
         raise not_a_query(f"This {text_of(probe).split()[0].upper()} statement")
     numbers = {offset: number for number, offset in enumerate(_byte_offsets(probe)) if probe[number].text}
-    references: dict[range, Rows | Changes] = {}
+    references: dict[range, Reference] = {}
     # Key them by position, as the parser copies some expressions.
     nodes = {start: (node, ctes) for node, ctes in _table_nodes(tree) for start in _starts(node, tokens, numbers)}
     end = 0
@@ -59,7 +70,10 @@ def find_references(tokens: Sequence[Token], parse: Callable[[str], Node | None]
         if TokenCursor(tokens, start + 1).sees(":"):  # As in `FROM alias: table`.
             start += 2
         cursor = TokenCursor(tokens, start)
-        if node["type"] == "TABLE_FUNCTION":
+        if node["type"] == "TABLE_FUNCTION" and node["function"]["function_name"].lower() == "table_history":
+            history = _read_history(cursor)
+            references[range(start, cursor.position)] = history
+        elif node["type"] == "TABLE_FUNCTION":
             changes = _read_changes(cursor)
             end = cursor.position
             _require_no_ctes(ctes, changes.start, changes.end)
@@ -193,7 +207,7 @@ def _table_nodes(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
             case {"type": "BASE_TABLE", "qualified_name": {"path": [*database, name]}}:
                 if name.lower() not in ctes or database not in ([], ["recurring"]):
                     yield node, ctes
-            case {"type": "TABLE_FUNCTION", "function": {"function_name": name}} if name.lower() == "table_changes":
+            case {"type": "TABLE_FUNCTION", "function": {"function_name": name}} if name.lower() in _OWN_FUNCTIONS:
                 yield node, ctes
             case {"type": str(kind)} if kind.endswith("_QUERY_NODE"):
                 raise not_a_query(kind.removesuffix("_QUERY_NODE"))
@@ -238,3 +252,14 @@ def _read_changes(cursor: TokenCursor) -> Changes:
         remedy = "Write table_changes('db.table', from[, to]), with versions or timestamps such as '2024-05-01 12:00'."
         raise SqlError(error.cause, remedy) from None
     return Changes(parse_table_name(table), start, end)
+
+
+def _read_history(cursor: TokenCursor) -> SourceChanges:
+    try:
+        cursor.name("table_history")
+        cursor.expect("(")
+        table = cursor.take("a table name in single quotes", TokenKind.STRING)
+        cursor.expect(")")
+    except SqlError as error:
+        raise SqlError(error.cause, "Write table_history('db.table'), and filter on _source_time.") from None
+    return SourceChanges(parse_table_name(table))
