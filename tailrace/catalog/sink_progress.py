@@ -75,7 +75,7 @@ class SinkProgress:
             positions={
                 r.table_id: None
                 if r.version is None
-                else FeedPosition(r.version, r.passed, r.stamp, bool(r.in_snapshot))
+                else FeedPosition(r.version, r.passed, r.stamp, bool(r.in_snapshot), bool(r.in_history))
                 for r in tables
                 if {"version": r.version, "passed": r.passed} != _ONLY_A_FAULT
             },

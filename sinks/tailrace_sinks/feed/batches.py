@@ -5,18 +5,22 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from tailrace.catalog.catalog import TableEntry
+from tailrace.catalog.catalog import TableEntry, TableKind
 from tailrace.delta.cdf.cursor import FeedPosition, Step
 from tailrace.delta.log.actions import Metadata
+from tailrace.stream.source_stamps import SourceStamp
+from tailrace_sinks.feed.history_entries import HistoryEntries
 from tailrace_sinks.feed.images import Images, images_of, snapshot_images
 
 MAX_BATCH_ROWS = 16_384
 _MAX_BATCH_BYTES = 4 * 2**20
 
 Encoder = Callable[["RowBatch"], pa.Array]
-"""Turns a batch into one value for each of its events."""
+"""Turns a batch of one operation into one value for each of its events."""
 
 
 class Operation(StrEnum):
@@ -27,7 +31,11 @@ class Operation(StrEnum):
 
 @dataclass(frozen=True)
 class RowBatch:
-    """Consecutive events of one commit, all with the same operation. An event is the change of one row."""
+    """Consecutive events of one commit, all with the same operation. An event is the change of one row.
+
+    Only a sink with `changes = "all"` gets batches that mix operations, in the source's order. Those have a row in
+    both `before` and `after` for every event, and `by_operation` takes them apart.
+    """
 
     table: TableEntry
     """The table's catalog entry, with the name that it had at this version. Its `id` stays the same through renames."""
@@ -40,6 +48,10 @@ class RowBatch:
     start: FeedPosition
     """Where the first event lies in the table's feed."""
     ends_commit: bool = False
+    stamp: SourceStamp = field(default_factory=SourceStamp)
+    """When the commit's net changes happened at the source."""
+    entries: HistoryEntries | None = None
+    """Set if the events come from the table's history. Each then has a time and a transaction of its own."""
     _encodings: dict[Encoder, pa.Array] = field(default_factory=dict, repr=False, compare=False)
 
     def __len__(self) -> int:
@@ -74,6 +86,42 @@ class RowBatch:
         return self.start.stamp
 
     @property
+    def is_snapshot(self) -> bool:
+        """Whether the events were found by reading the table, and not in the source's log."""
+        return bool(self.entries.is_snapshot[0]) if self.entries else self.stamp.is_snapshot
+
+    def numbers(self) -> NDArray[np.int64]:
+        """Each event's number within its commit."""
+        return self.entries.numbers if self.entries else np.arange(self.start.passed, self.start.passed + len(self))
+
+    def source_times(self) -> pa.Array:
+        """Each event's time at the source, in microseconds since 1970. It is NULL where it is not known."""
+        return self.entries.times if self.entries else pa.repeat(pa.scalar(self.stamp.time, pa.int64()), len(self))
+
+    def source_positions(self) -> pa.Array:
+        """The GTID, binlog position or commit LSN of each event. It is NULL where it is not known."""
+        if self.entries:
+            return self.entries.transactions
+        return pa.repeat(pa.scalar(self.stamp.transaction, pa.string()), len(self))
+
+    def are_deletes(self) -> NDArray[np.bool_]:
+        return ~self.entries.has_after if self.entries else np.full(len(self), self.after is None)
+
+    def by_operation(self) -> Iterator[tuple[NDArray[np.int64], Self]]:
+        """Yield batches that have one `operation` and one `is_snapshot`, each with its events' indexes in this one.
+
+        They are only good for reading, as their `start` and `end` are not their own.
+        """
+        if not self.entries:
+            yield np.arange(len(self)), self
+            return
+        for indexes in self.entries.kinds():
+            entries = self.entries.part(indexes)
+            sides = (self.before, entries.has_before[0]), (self.after, entries.has_after[0])
+            before, after = (rows.take(indexes) if rows is not None and has else None for rows, has in sides)
+            yield indexes, replace(self, before=before, after=after, entries=entries, _encodings={})
+
+    @property
     def end(self) -> FeedPosition:
         """Where the table's feed goes on after this batch."""
         if self.ends_commit:
@@ -83,8 +131,12 @@ class RowBatch:
     def encoded(self, encoder: Encoder) -> pa.Array:
         """The encoder's result. It is kept, so that measuring, splitting and retrying a batch encode it only once."""
         if encoder not in self._encodings:
-            self._encodings[encoder] = encoder(self)
+            self._encodings[encoder] = self._interleaved(encoder) if self.entries else encoder(self)
         return self._encodings[encoder]
+
+    def _interleaved(self, encoder: Encoder) -> pa.Array:
+        indexes, parts = zip(*self.by_operation(), strict=True)
+        return pa.concat_arrays(list(map(encoder, parts))).take(np.argsort(np.concatenate(indexes), kind="stable"))
 
     def head(self, count: int) -> Self:
         """The first `count` events."""
@@ -98,7 +150,8 @@ class RowBatch:
     def _slice(self, part: slice, start: FeedPosition, *, ends_commit: bool) -> Self:
         before, after = (None if rows is None else rows[part] for rows in (self.before, self.after))
         encodings = {encoder: values[part] for encoder, values in self._encodings.items()}
-        return replace(self, before=before, after=after, start=start, ends_commit=ends_commit, _encodings=encodings)
+        rows = replace(self, before=before, after=after, entries=self.entries and self.entries.part(part))
+        return replace(rows, start=start, ends_commit=ends_commit, _encodings=encodings)
 
 
 def name_in(metadata: Metadata, table: TableEntry) -> str:
@@ -112,13 +165,21 @@ def batches_of(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]
     It reads one batch ahead, so that it can set `ends_commit` on the last one.
     """
     table = replace(table, name=name_in(step.after.snapshot.metadata, table))
+    stamp = _stamp_of(table, step)
     slices = _slices(step, passed)
     upcoming = next(slices, None)
     while upcoming:
         number, images = upcoming
         upcoming = next(slices, None)
         start = FeedPosition(step.commit.version, number, step.commit.timestamp, step.is_snapshot)
-        yield RowBatch(table, images.before, images.after, images.key, start, ends_commit=upcoming is None)
+        yield RowBatch(table, images.before, images.after, images.key, start, upcoming is None, stamp)
+
+
+def _stamp_of(table: TableEntry, step: Step) -> SourceStamp:
+    """A managed table is its own source. The version of a sink's snapshot may be one of upkeep, which has no stamp."""
+    committed_at = step.commit.timestamp * 1000
+    stamp = SourceStamp.of(step.commit) if table.kind == TableKind.BINLOG else SourceStamp(committed_at)
+    return stamp._replace(time=stamp.time or committed_at, is_snapshot=True) if step.is_snapshot else stamp
 
 
 def _slices(step: Step, passed: int) -> Iterator[tuple[int, Images]]:

@@ -5,11 +5,10 @@ docs/guides/sinks.md describes the events. Consumers rely on their exact form.
 
 import json
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.base.json_rows import content_of, json_rows
+from tailrace.base.json_rows import content_of, json_rows, json_values
 from tailrace_sinks.feed.batches import Operation, RowBatch
 
 _OPS = {Operation.INSERT: "c", Operation.UPDATE: "u", Operation.DELETE: "d"}
@@ -37,17 +36,41 @@ def size_of(batch: RowBatch) -> int:
 
 def _envelopes(batch: RowBatch) -> pa.StringArray:
     table = batch.table
-    source = {"db": table.database, "table": table.name, "version": batch.version}
     before, after = ("null" if rows is None else json_rows(rows) for rows in (batch.before, batch.after))
-    # A snapshot's rows need other ids than the changes of its version, which another sink may have published.
-    mark = "s" if batch.start.in_snapshot else ""
+    # A version's net changes, its history and its rows are numbered apart, and other sinks may publish the others.
+    mark = "s" if batch.start.in_snapshot else "h" if batch.entries else ""
     return pc.binary_join_element_wise(
         f'{{"id":"{table.id}:{batch.version}:{batch.timestamp}:{mark}',
-        pa.array(np.arange(batch.start.passed, batch.start.passed + len(batch))).cast(pa.string()),
+        pa.array(batch.numbers()).cast(pa.string()),
         f'","op":"{_OPS[batch.operation]}","before":',
         before,
         ',"after":',
         after,
-        f',"source":{json.dumps(source, ensure_ascii=False, separators=(",", ":"))},"ts_ms":{batch.timestamp}}}',
+        f',"source":{{"db":{_text(table.database)},"table":{_text(table.name)},"version":{batch.version}',
+        *_source_fields(batch),
+        f',"snapshot":{_text(batch.is_snapshot)}}},"ts_ms":{batch.timestamp}}}',
         "",
     )
+
+
+def _source_fields(batch: RowBatch) -> list[str | pa.StringArray]:
+    if not (entries := batch.entries):
+        time = batch.stamp.time
+        fields = {"ts_ms": time and time // 1000, "ts_us": time, "position": batch.stamp.transaction}
+        return ["".join(f',"{name}":{_text(value)}' for name, value in fields.items())]
+    transactions = json_values(entries.transactions)
+    return [
+        *(',"ts_ms":', json_values(pc.divide(entries.times, 1000)), ',"ts_us":', json_values(entries.times)),
+        *(
+            ',"position":',
+            transactions,
+            ',"transaction":',
+            transactions,
+            ',"sequence":',
+            json_values(entries.sequences),
+        ),
+    ]
+
+
+def _text(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -21,7 +21,7 @@ from tailrace.base.timers import Deadline
 from tailrace.delta.cdf.cursor import FeedPosition
 from tailrace.errors import KafkaFenced, KafkaRefused, KafkaUnreachable, TailraceError
 from tailrace.kafka.cluster import REQUEST_SECONDS
-from tailrace_sinks.feed.batches import Operation, RowBatch
+from tailrace_sinks.feed.batches import RowBatch
 from tailrace_sinks.feed.kafka_config import KafkaSinkConfig
 from tailrace_sinks.feed.sink import EventsRefused, Sink, SinkContext
 from tailrace_sinks.feed.topic_names import legal_part, topic_of
@@ -130,15 +130,16 @@ class KafkaSink(Sink):
     def _produce(self, topic: str, batch: RowBatch) -> None:
         produce = self._producer.produce
         values = self._format.events(batch).view(pa.binary()).to_pylist()
-        tombstones = self._config.tombstones and batch.operation is Operation.DELETE
+        tombstones = (batch.are_deletes() & self._config.tombstones).tolist()
         try:
             if not batch.key:
                 for value in values:  # With no key to go by, only a single partition keeps the order.
                     produce(topic, value, None, 0)
                 return
-            for key, value in zip(self._format.keys(batch).view(pa.binary()).to_pylist(), values, strict=True):
+            keys = self._format.keys(batch).view(pa.binary()).to_pylist()
+            for key, value, has_tombstone in zip(keys, values, tombstones, strict=True):
                 produce(topic, value, key)
-                if tombstones:
+                if has_tombstone:
                     produce(topic, None, key)
         except KafkaException as failure:
             self._rejections.setdefault(topic, failure.args[0])

@@ -20,6 +20,7 @@ SINK_TABLES = sa.Table(
     sa.Column("passed", sa.BigInteger),
     sa.Column("stamp", sa.BigInteger),
     sa.Column("in_snapshot", sa.Boolean),
+    sa.Column("in_history", sa.Boolean),
     sa.Column("fault", sa.JSON),
     sa.Column("told_drop_at", sa.Double),
 )

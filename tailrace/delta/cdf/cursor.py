@@ -23,7 +23,7 @@ _GAP_CHECK_SECONDS = 60.0
 _FETCHED_BYTES = 256 * 2**10
 
 
-@stored_as("version", "passed", "stamp", "in_snapshot")
+@stored_as("version", "passed", "stamp", "in_snapshot", "in_history")
 class FeedPosition(NamedTuple):
     """Where a feed goes on: at this version, after the first `passed` of its changes."""
 
@@ -33,6 +33,8 @@ class FeedPosition(NamedTuple):
     """The time of the last commit that was read, or 0. It detects a restore from backup that reused version numbers."""
     in_snapshot: bool = False
     """Whether all the rows of this version take the place of its changes, as inserts."""
+    in_history: bool = False
+    """Whether `passed` counts the changes that the table's history has for this version, and not the net ones."""
 
     def is_foreign_to(self, log: Log) -> bool:
         """Whether the commit before this position is not the one that was read."""

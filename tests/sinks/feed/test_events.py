@@ -13,6 +13,9 @@ from tailrace_sinks.feed import batches, images, json_events
 from tailrace_sinks.feed.file import FileSink
 from tests.sinks.feed.rig import SCHEMA, assert_replays, row, rows, section
 
+NO_STAMP = {"ts_ms": None, "ts_us": None, "position": None, "snapshot": False}
+"""The rig's commits are like those of release 0.1.0."""
+
 
 @pytest.fixture
 def rig(make_rig):
@@ -39,7 +42,7 @@ def test_the_envelope(rig):
         "op": "u",
         "before": row(2),
         "after": row(2, note="changed"),
-        "source": {"db": "shop", "table": 'odd "name"', "version": 2},
+        "source": {"db": "shop", "table": 'odd "name"', "version": 2} | NO_STAMP,
         "ts_ms": table.delta.log.commit(2).timestamp,
     }
 
