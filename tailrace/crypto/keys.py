@@ -39,6 +39,10 @@ class Key:
         """Names the key without revealing it."""
         return self.derive("id")[:8].hex()
 
+    @property
+    def late_mark(self) -> str:
+        return self.derive("late key")[:16].hex()
+
     def derive(self, purpose: str) -> bytes:
         return HKDFExpand(hashes.SHA256(), _KEY_BYTES, purpose.encode()).derive(self._secret)
 
@@ -72,7 +76,10 @@ class Key:
 
     def line(self) -> bytes:
         """Return the key as a line of a key file."""
-        return _MASTER_KEY_PREFIX.encode() + base64.b64encode(self._secret) + b"\n"
+        return f"{_MASTER_KEY_PREFIX}{self.revealed()}\n".encode()
+
+    def revealed(self) -> str:
+        return base64.b64encode(self._secret).decode()
 
 
 class MasterKey(Key):
@@ -122,17 +129,24 @@ def parse_master_key(text: str, place: str) -> Key:
     return Key(secret)
 
 
-def create_table_key(table: Storage, master: Key) -> Key:
-    table.put_if_absent(TABLE_KEY_PATH, _document(Key.generate(), master))
+def create_table_key(table: Storage, master: Key, *, is_late: bool = False) -> Key:
+    """A late key is one for a table that was made without, and whose log therefore begins with unsigned entries."""
+    table.put_if_absent(TABLE_KEY_PATH, _document(Key.generate(), master, is_late=is_late))
     key = load_table_key(table, master)
     # A rotation that begins after this check finds the key; one that began before may have passed the folder.
     while isinstance(master, MasterKey) and (latest := master.latest()).id != master.id:
-        save_table_key(table, key, master := latest)
+        save_table_key(table, key, master := latest, late_mark(table))
     return key
 
 
-def save_table_key(table: Storage, key: Key, master: Key) -> None:
-    table.put(TABLE_KEY_PATH, _document(key, master))
+def save_table_key(table: Storage, key: Key, master: Key, mark: str | None) -> None:
+    """`mark` is the stored `late_mark`."""
+    table.put(TABLE_KEY_PATH, _document(key, master, is_late=mark == key.late_mark))
+
+
+def late_mark(table: Storage) -> str | None:
+    """Return what the key file has in proof that the key is late. It is true only if it is the key's `late_mark`."""
+    return formats.TABLE_KEY.load(table.get(TABLE_KEY_PATH), _place(table)).get("late")
 
 
 def load_table_key(table: Storage, master: Key) -> Key:
@@ -165,8 +179,9 @@ def unwrapped(wrapped: dict[str, str], master: Key) -> Key | None:
     return None
 
 
-def _document(key: Key, master: Key) -> bytes:
-    return formats.TABLE_KEY.dump(wrapped={master.id: master.wrap(key, _TABLE_KEY)})
+def _document(key: Key, master: Key, *, is_late: bool) -> bytes:
+    mark = {"late": key.late_mark} if is_late else {}
+    return formats.TABLE_KEY.dump(wrapped={master.id: master.wrap(key, _TABLE_KEY)}, **mark)
 
 
 def _place(table: Storage) -> str:

@@ -8,7 +8,9 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from tailrace.base import formats
+from tailrace.crypto import table_encryption
 from tailrace.crypto.keys import Key, create_table_key, load_table_key
+from tailrace.crypto.table_encryption import ENCRYPTION_PROPERTY
 from tailrace.delta.log import commit_times
 from tailrace.delta.log.actions import DataFile, DeletionVector, Metadata, now_in_milliseconds
 from tailrace.delta.log.commit_info import Operation
@@ -20,8 +22,6 @@ from tailrace.delta.log.retained_schemas import RetainedSchemas
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.schema.types import to_schema_string
 from tailrace.storage.base import Storage
-
-ENCRYPTION_PROPERTY = "tailrace.encryption.version"
 
 
 class FileObserver(Protocol):
@@ -37,7 +37,7 @@ class DeltaTable:
     def __init__(self, storage: Storage, master_key: Callable[[], Key], notices: Notices | None = None) -> None:
         """`master_key` is called only for an encrypted table."""
         self.storage = storage
-        self.log = Log(storage, lambda: self._key, notices)
+        self.log = Log(storage, lambda: self.key, notices)
         self._master_key = master_key
         self._loaded_key: Key | None = None
         self.retained_schemas = RetainedSchemas(self.log)
@@ -58,7 +58,7 @@ class DeltaTable:
     ) -> Self:
         timestamp = now_in_milliseconds()
         blank = Metadata(str(uuid.uuid4()), to_schema_string(pa.schema([])), name=name, created_at=timestamp)
-        encryption = {ENCRYPTION_PROPERTY: str(formats.TABLE_ENCRYPTION.version)} if encrypted else {}
+        encryption = table_encryption.for_new_table(encrypted=encrypted)
         metadata = layout.applied_to(blank, {**(properties or {}), **encryption})
         metadata = commit_times.for_first_commit(metadata, has_rows=False)
         if encrypted:
@@ -76,10 +76,19 @@ class DeltaTable:
         formats.TABLE_ENCRYPTION.require_readable(
             metadata.properties[ENCRYPTION_PROPERTY], f"The encryption of {self.storage.location}"
         )
-        return self._key
+        return self.key
+
+    def key_of_file(self, metadata: Metadata, path: str) -> Key | None:
+        """The table's key, if this file of that version or an earlier one is encrypted."""
+        return self.key if table_encryption.is_encrypted_file(metadata.properties, path) else None
+
+    def ensure_key(self) -> None:
+        """Give a key to a table that was made without one."""
+        self._loaded_key = create_table_key(self.storage, self._master_key(), is_late=True)
 
     @property
-    def _key(self) -> Key:
+    def key(self) -> Key:
+        """A table has one if it is or ever was encrypted."""
         # In Python 3.11 a `cached_property` has one lock for all instances, so tables would load their keys in turn.
         if self._loaded_key is None:
             self._loaded_key = load_table_key(self.storage, self._master_key())

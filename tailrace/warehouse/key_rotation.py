@@ -19,6 +19,7 @@ from tailrace.crypto.keys import (
     Key,
     MasterKey,
     create_master_key,
+    late_mark,
     read_key_file,
     save_table_key,
     unwrapped,
@@ -125,15 +126,16 @@ def _rewrap(table: Storage, master: MasterKey) -> bool:
     was_whole = len(paths) > 1
     try:
         wrapped = wrappings(table)
+        if wrapped.keys() == {master.id}:
+            return False
+        mark = late_mark(table)
     except FileNotFoundError:
-        return False
-    if wrapped.keys() == {master.id}:
         return False
     if (key := unwrapped(wrapped, master)) is None:
         if was_whole:
             logger.warning("%s is left as it is: it belongs to master key %s.", table.location, " or ".join(wrapped))
         return False
-    save_table_key(table, key, master)
+    save_table_key(table, key, master, mark)
     failpoint("rotation-table-key")
     # If it was purged meanwhile, its key must stay destroyed.
     if was_whole and _own_paths(table) == [TABLE_KEY_PATH] and table.list("") == [OWN_FOLDER]:

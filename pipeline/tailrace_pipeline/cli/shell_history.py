@@ -51,8 +51,6 @@ class History:
         return entry
 
     def _encoded(self, entry: str) -> dict[str, str]:
-        if not self._warehouse.config.warehouse.encryption:
-            return {"text": entry}
         return {"sealed": self._warehouse.message_key.encrypt_to_text(entry.encode(errors="replace"), _PURPOSE)}
 
     def _decoded(self, line: dict[str, str]) -> str:

@@ -38,6 +38,7 @@ from tailrace.stream.state import KnownTable, StreamState
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_sinks.mirror.commit_timer import CommitTimer, is_full, spill_if_large
 from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
+from tailrace_sinks.mirror.handlers.conversions import Conversions
 from tailrace_sinks.mirror.handlers.parts import PartHandler
 from tailrace_sinks.mirror.handlers.schema_changes import SchemaChangeHandler
 from tailrace_sinks.mirror.handlers.snapshots import SnapshotHandler
@@ -80,6 +81,7 @@ class Mirror:
         self._snapshots = SnapshotHandler(tables, self._cascades)
         self._parts = PartHandler(tables)
         self._transactions = Transactions(tables, self._cascades, self._snapshots)
+        self._conversions = Conversions(tables)
         self._timer = CommitTimer()
         self._unchecked: dict[str, TableWriter] = {}
         """The tables that have committed since their log was last checked for a loss."""
@@ -147,6 +149,7 @@ class Mirror:
             raise AssertionError("a commit would cut a source transaction in two")
         if self._reached is None:
             return
+        self._conversions.run_due()
         with self._timer.timing_commit():
             position = self._reached.position
             if self._transactions.waiting():
@@ -177,10 +180,8 @@ class Mirror:
         self.roll_back()
 
     def _commit_tables(self, names: Iterable[str], position: Position, timestamp: int) -> None:
-        deletion_vectors = self._set.config.deletion_vectors
-
         def commit(table: TableWriter) -> None:
-            table.commit(position, timestamp, deletion_vectors=deletion_vectors)
+            table.commit(position, timestamp)
             failpoint("table-commit")
 
         def conclude(table: TableWriter, outcome: Outcome) -> None:
@@ -196,7 +197,7 @@ class Mirror:
                 changed.append(table)
             else:
                 conclude(table, partial(commit, table))
-        commit_side_by_side(changed, commit, conclude, deletion_vectors=deletion_vectors)
+        commit_side_by_side(changed, commit, conclude)
 
     def _check_logs(self) -> None:
         """Find a lost log even if its table has gone idle."""

@@ -7,6 +7,7 @@ from contextvars import copy_context
 
 from tailrace.delta.files.parquet import ROW_GROUP_BYTES
 from tailrace.delta.files.writer import FILE_BYTES
+from tailrace.delta.log.features import DELETION_VECTORS_PROPERTY
 from tailrace_sinks.mirror.commit_timer import COMMIT_BYTES
 from tailrace_sinks.mirror.table_writer import TableWriter
 
@@ -24,15 +25,13 @@ def commit_side_by_side(
     tables: Iterable[TableWriter],
     commit: Callable[[TableWriter], None],
     conclude: Callable[[TableWriter, Outcome], None],
-    *,
-    deletion_vectors: bool,
 ) -> None:
     """Call `commit` for each table on a thread, and then `conclude` on the caller's.
 
     `commit` must touch nothing but its table. If `conclude` raises, no further commit is begun, and the error is passed
     on once those under way have ended.
     """
-    queue = deque((table, _memory_for(table, deletion_vectors=deletion_vectors)) for table in tables)
+    queue = deque((table, _memory_for(table)) for table in tables)
     if len(queue) == 1:
         only = queue[0][0]
         conclude(only, lambda: commit(only))
@@ -53,7 +52,7 @@ def commit_side_by_side(
                 conclude(running.pop(done)[0], done.result)
 
 
-def _memory_for(table: TableWriter, *, deletion_vectors: bool) -> int:
+def _memory_for(table: TableWriter) -> int:
     """Estimate a commit's memory: two copies of its changes, and the stored rows that it holds at a time."""
     buffer = table.pending.buffer
     if buffer is None:
@@ -62,5 +61,6 @@ def _memory_for(table: TableWriter, *, deletion_vectors: bool) -> int:
         return _MAX_BYTES
     stored = _EXPANSION * sum(file.size for file in table.snapshot.files.values())
     # Building the key index, like rewriting a file, holds whole files.
+    deletion_vectors = table.snapshot.metadata.is_set(DELETION_VECTORS_PROPERTY)
     most = ROW_GROUP_BYTES if deletion_vectors and table.has_index else 2 * FILE_BYTES
     return 2 * buffer.bytes_in_memory + min(stored, most)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from tailrace.base.metrics import COMMIT_SECONDS
 from tailrace.delta.files.reader import Reader
-from tailrace.delta.log.layout import Layout
+from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import announce
 from tailrace.delta.write.merge import Merge
@@ -114,6 +114,12 @@ class TableWriter:
             self.snapshot = snapshot
         return self.snapshot is not known
 
+    def continue_at(self, converted: Snapshot) -> None:
+        """Go on from a version that has the same rows and columns in other files. The pending changes stay."""
+        self.snapshot = converted
+        self.source_metadata = SourceMetadata.of(converted.metadata)
+        self._index = None
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         with table_lock(self.table):
@@ -164,7 +170,7 @@ class TableWriter:
             self.incremental.note_seen(pending.buffer)
         pending.is_checked = True
 
-    def commit(self, position: Position, timestamp: int | None = None, *, deletion_vectors: bool) -> None:
+    def commit(self, position: Position, timestamp: int | None = None) -> None:
         """Commit all that was added, which is the log up to `position`. If the changes cancel out, no commit is needed.
 
         `timestamp` is that of the round, if other tables commit too.
@@ -176,9 +182,7 @@ class TableWriter:
         self.check_logged_rows()
         if (self.pending.buffer or must_record) and self.source_metadata:
             is_needed = must_record or self._must_take_version
-            self._merge(
-                self._apply_pending, position, timestamp, deletion_vectors=deletion_vectors, is_needed=is_needed
-            )
+            self._merge(self._apply_pending, position, timestamp, is_needed=is_needed)
         self.pending.clear()
         self.position |= position
 
@@ -186,23 +190,18 @@ class TableWriter:
         """Note that the next commit has changes that are not rows of the log."""
         self.pending.latest = self.pending.latest._replace(found=stamp)
 
-    def commit_part(self, position: Position, description: str, *, deletion_vectors: bool) -> None:
+    def commit_part(self, position: Position, description: str) -> None:
         """Commit pending changes that replace the stale part. They come from its snapshot, so they are upserts."""
         self._part_description = description
         try:
-            self.commit(position, deletion_vectors=deletion_vectors)
+            self.commit(position)
         finally:
             self._part_description = None
 
-    def sweep(self, *, deletion_vectors: bool) -> None:
+    def sweep(self) -> None:
         """End an incremental snapshot, by deleting the rows that it did not come across."""
         if (incremental := self.incremental) and incremental.sweeps:
-            self._merge(
-                lambda merge: incremental.sweep(self.index(), merge),
-                self.position,
-                deletion_vectors=deletion_vectors,
-                is_needed=False,
-            )
+            self._merge(lambda merge: incremental.sweep(self.index(), merge), self.position, is_needed=False)
 
     def _merge(
         self,
@@ -210,13 +209,13 @@ class TableWriter:
         position: Position,
         timestamp: int | None = None,
         *,
-        deletion_vectors: bool,
         is_needed: bool,
     ) -> None:
         """Commit a MERGE that `fill` fills. With `is_needed`, commit it even if no row changes."""
 
         def attempt() -> None:
-            transaction, merge = self._begin(deletion_vectors=deletion_vectors)
+            transaction = Transaction(self.table, self.snapshot)
+            merge = Merge(transaction, self._key)
             transaction.timestamp = timestamp
             with transaction.discarded_on_error():
                 fill(merge)
@@ -226,13 +225,6 @@ class TableWriter:
         with COMMIT_SECONDS.labels(source=(self.snapshot.metadata.name or "").partition(".")[0]).time():
             retry_after_compaction(self.table, self.catch_up, attempt, self.snapshot)
         announce(self.table, self.snapshot)
-
-    def _begin(self, *, deletion_vectors: bool) -> tuple[Transaction, Merge]:
-        metadata = self.snapshot.metadata
-        if deletion_vectors != Layout.of(metadata).deletion_vectors:
-            metadata = Layout(metadata.schema, metadata.partition_columns, deletion_vectors).applied_to(metadata, {})
-        transaction = Transaction(self.table, self.snapshot, metadata)
-        return transaction, Merge(transaction, self._key)
 
     def _apply_pending(self, merge: Merge) -> None:
         if not (buffer := self.pending.buffer):

@@ -137,7 +137,7 @@ class Transactions:
             if table.pending.last_transaction == event.transaction:
                 table.pending.drop_unfinished()
             if not (table.incremental or any(pending.actions for pending in self.waiting())):
-                table.commit(position, deletion_vectors=self._set.config.deletion_vectors)
+                table.commit(position)
             self._set.stop(name)
 
     def _count_adjusted(self, table: str, counts: Mapping[str, int]) -> None:

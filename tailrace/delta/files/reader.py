@@ -113,7 +113,8 @@ class Reader:
     def _read(
         self, file: DataFile, numbers: RowNumbers, columns: Sequence[str] | None, is_wanted: _GroupFilter
     ) -> Iterator[tuple[_RowGroup, pa.Table]]:
-        with parquet.opened(self.table.storage, file.path, self.key, file.size) as source:
+        key = self.table.key_of_file(self.snapshot.metadata, file.path)
+        with parquet.opened(self.table.storage, file.path, key, file.size) as source:
             groups = [it for it in _row_groups(source, numbers) if is_wanted(it, source.metadata.row_group(it.number))]
             needed = self._stored_names(source, file, columns) if groups else ()
             # Columns are asked for by number, because a dot in a name would be taken for a step into a struct.

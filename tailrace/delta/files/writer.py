@@ -8,6 +8,7 @@ from contextvars import copy_context
 import pyarrow as pa
 
 from tailrace.base.failpoints import failpoint
+from tailrace.crypto.table_encryption import file_suffix
 from tailrace.delta.files import parquet, statistics
 from tailrace.delta.files.row_sizes import row_sizes
 from tailrace.delta.log.actions import DataFile, Metadata, now_in_milliseconds
@@ -109,7 +110,7 @@ class FileWriter:
     def _write_file(self, values: partitions.PartitionValues, rows: pa.Table) -> DataFile:
         folder = partitions.folder_of(values)
         stem = f"_change_data/{folder}cdc" if self._change_files else f"{folder}part"
-        path = f"{stem}-{uuid.uuid4()}.parquet"
+        path = f"{stem}-{uuid.uuid4()}{file_suffix(self.metadata.properties)}"
         content = parquet.encode(rows, path, self._key, with_statistics=not self._change_files)
         self._uploads.append(_UPLOADERS.submit(copy_context().run, self._upload, path, content))
         if self._change_files:

@@ -1,10 +1,14 @@
-"""Table features: declare only those a table needs, never take one back, and refuse a table that needs one we lack."""
+"""Table features: declare only those a table needs, and refuse a table that needs one we lack.
+
+A feature stays declared, as earlier files may need it. Only a rewrite takes one back: see `maintenance.conversion`.
+"""
 
 from collections.abc import Collection, Iterable
 from itertools import chain
 
 import pyarrow as pa
 
+from tailrace.crypto import table_encryption
 from tailrace.delta.log.actions import DataFile, Metadata, Protocol
 from tailrace.delta.log.stored_schemas import needs_own_conversion
 from tailrace.errors import UnsupportedTable
@@ -15,13 +19,17 @@ IN_COMMIT_TIMESTAMPS_PROPERTY = "delta.enableInCommitTimestamps"
 MAPPING_PROPERTY = "delta.columnMapping.mode"
 WIDENING_PROPERTY = "delta.enableTypeWidening"
 
+DELETION_VECTORS = "deletionVectors"
+TYPE_WIDENING = "typeWidening"
+SIGNED_LOG = "tailraceSignedLog"
+"""Only writers must know it. It keeps other engines from committing unsigned entries, or files that are in clear."""
 EMPTY_PARTITION_VALUES = "tailraceEmptyPartitionValues"
 """Delta reads an empty partition value as NULL. Ours stay empty strings, so other readers must refuse."""
 SCHEMA_ON_READ = "tailraceSchemaOnRead"
 """Declared once a file needs a conversion that Delta does not define, even one that only the feed still reads."""
 
 _READER_FEATURES = frozenset(
-    {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", EMPTY_PARTITION_VALUES, SCHEMA_ON_READ}
+    {"columnMapping", DELETION_VECTORS, "timestampNtz", TYPE_WIDENING, EMPTY_PARTITION_VALUES, SCHEMA_ON_READ}
 )
 _ONLY_READ = frozenset({"v2Checkpoint", "vacuumProtocolCheck"})
 _IMPLIED_SINCE = {
@@ -34,7 +42,7 @@ _IMPLIED_SINCE = {
     "identityColumns": 6,
 }
 """The features that writer versions below 7 imply, as those list none."""
-_WRITER_FEATURES = (_READER_FEATURES | _IMPLIED_SINCE.keys() | {"inCommitTimestamp"}) - {"identityColumns"}
+_WRITER_FEATURES = (_READER_FEATURES | _IMPLIED_SINCE.keys() | {"inCommitTimestamp", SIGNED_LOG}) - {"identityColumns"}
 
 
 def protocol_for(
@@ -48,16 +56,31 @@ def protocol_for(
     needs = {
         "changeDataFeed": metadata.is_set(CHANGE_FEED_PROPERTY),
         "columnMapping": is_mapped(metadata),
-        "deletionVectors": metadata.is_set(DELETION_VECTORS_PROPERTY),
+        DELETION_VECTORS: metadata.is_set(DELETION_VECTORS_PROPERTY),
         "inCommitTimestamp": metadata.is_set(IN_COMMIT_TIMESTAMPS_PROPERTY),
         "timestampNtz": any(map(_holds_local_time, metadata.schema.types)),
-        "typeWidening": metadata.is_set(WIDENING_PROPERTY),
+        TYPE_WIDENING: metadata.is_set(WIDENING_PROPERTY),
+        SIGNED_LOG: table_encryption.signed_since(metadata.properties) is not None,
         EMPTY_PARTITION_VALUES: any("" in file.partition_values.values() for file in added),
         SCHEMA_ON_READ: SCHEMA_ON_READ in kept or needs_own_conversion(chain(added, earlier), metadata),
     }
     features = kept | {name for name, needed in needs.items() if needed}
     if current and features == kept:
         return current
+    return _least_protocol(features, current)
+
+
+def without_features(protocol: Protocol, dropped: frozenset[str]) -> Protocol:
+    return _least_protocol(_features_of(protocol) - dropped, protocol) if dropped else protocol
+
+
+def reader_obstacles(protocol: Protocol, metadata: Metadata) -> list[str]:
+    """Return what keeps out a reader that knows only plain Parquet and version 1 of Delta's protocol."""
+    features = protocol.reader_features | ({"columnMapping"} if protocol.reader_version == 2 else set())
+    return (["encryption"] if table_encryption.is_encrypted(metadata.properties) else []) + sorted(features)
+
+
+def _least_protocol(features: frozenset[str], current: Protocol | None) -> Protocol:
     for_readers = features & _READER_FEATURES
     if not for_readers <= {"columnMapping"}:
         return Protocol(3, 7, for_readers, features)

@@ -13,6 +13,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from tailrace.base.failpoints import failpoint
+from tailrace.crypto import table_encryption
 from tailrace.crypto.keys import Key
 from tailrace.delta.log import checkpoints, file_paths
 from tailrace.delta.log.action_schemas import checked
@@ -137,7 +138,7 @@ class Log:
                     raise DamagedData(f"A file of {self._storage.location} is missing.") from error
 
     def advance(self, snapshot: Snapshot, commit: Commit) -> Snapshot:
-        return self._replayed(Replay(snapshot), [commit])
+        return self._verified(self._replayed(Replay(snapshot), [commit]))
 
     def refresh(self, snapshot: Snapshot) -> Snapshot:
         """Catch up with other writers, without listing the folder."""
@@ -190,6 +191,8 @@ class Log:
         """
         commit = Commit(previous.version + 1 if previous else 0, timestamp, actions)
         snapshot = self._replayed(Replay(previous), [commit])
+        if table_encryption.signed_since(snapshot.metadata.properties) is not None:
+            self._signer.expect_key()
         lines = (json.dumps({kind: body}, separators=(",", ":")) + "\n" for kind, body in actions)
         with _counted():
             self.entries.put(snapshot, self._signer.signed(commit_name(commit.version), "".join(lines).encode()))
@@ -245,7 +248,12 @@ class Log:
             with self._reporting_damage(name):
                 replay.apply(actions)
         numbers = range(min(checkpoint.version + 1, version), version + 1)
-        return self._replayed(replay, [self.commit(number) for number in numbers])
+        return self._verified(self._replayed(replay, [self.commit(number) for number in numbers]))
+
+    def _verified(self, stored: Snapshot) -> Snapshot:
+        if (version := table_encryption.signed_since(stored.metadata.properties)) is not None:
+            self._signer.require_signed_since(version)
+        return stored
 
     def _replayed(self, replay: Replay, commits: Sequence[Commit]) -> Snapshot:
         for commit in commits:
@@ -254,6 +262,7 @@ class Log:
         with self._reporting_damage(commit_name(commit.version)):
             snapshot = replay.snapshot(commit.version, commit.timestamp)
         require_readable(snapshot.protocol, self._location)
+        table_encryption.require_files_alike(snapshot.metadata.properties, snapshot.files, self._location)
         return snapshot
 
     def _stand_in_at(self, when: datetime) -> int:

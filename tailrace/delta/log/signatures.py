@@ -8,16 +8,21 @@ another.
 
 The signature lies inside the file, so that both are written in one atomic step, and where other Delta readers ignore
 it. To verify, it is cut out again and the rest is hashed. An unsigned file is refused if the table has a key file.
+
+A table that was encrypted later has unsigned files from before that. Its key file says so, in a way that only the key's
+holder can. Such a table's files must be signed from the version on that its metadata names.
 """
 
+import contextlib
 import hashlib
 import hmac
+import math
 import re
 from collections.abc import Callable
 from functools import cached_property
 
 from tailrace.base import formats
-from tailrace.crypto.keys import TABLE_KEY_PATH, Key
+from tailrace.crypto.keys import TABLE_KEY_PATH, Key, late_mark
 from tailrace.errors import DamagedData, MasterKeyError, UnsupportedTable
 from tailrace.storage.base import Storage
 
@@ -26,6 +31,7 @@ _FIELD = b'"tailraceSignature":"%s",'
 _SIGNATURE = re.compile(_FIELD % rb"(\d{1,9}):([0-9a-f]{16}):([0-9a-f]{32}):([0-9a-f]{32})")
 """The format's version, the id of the table's key, the digest and the HMAC."""
 _MAX_SIGNATURE = 256
+_VERSION = re.compile(r"\d{20}")
 _PARQUET_END = 8
 """The footer's length and the magic number."""
 
@@ -35,6 +41,19 @@ class Signer:
         self._table = table
         self._load_key = load_key
         self._has_seen_signature = False
+        self._is_known_late = False
+        self._last_unsigned = -1
+        self._signed_since: float = math.inf
+
+    def expect_key(self) -> None:
+        """Sign from now on, even if the table had no key when this object first looked."""
+        self._has_seen_signature = True
+
+    def require_signed_since(self, version: int) -> None:
+        """Refuse unsigned files of this version or a later one, among those that were read and those to come."""
+        self._signed_since = version
+        if self._last_unsigned >= version:
+            raise self._unsigned(f"Version {self._last_unsigned} in {self._table.location}/_delta_log")
 
     def signed(self, name: str, content: bytes) -> bytes:
         """Add the signature: in an entry as the first field of `commitInfo`, in a checkpoint just before the footer."""
@@ -52,12 +71,15 @@ class Signer:
         """Return the content without its signature, or raise DamagedData."""
         place = f"{self._table.location}/_delta_log/{name}"
         if not (found := _find(name, content)):
-            if self._is_encrypted():
-                raise DamagedData(f"{place} is damaged or was replaced: it is not signed by {self._key_place}.")
+            number = _VERSION.search(name)
+            version = int(number[0]) if number else 0
+            if version >= self._signed_since or (self._is_encrypted() and not self._has_late_key()):
+                raise self._unsigned(place)
+            self._last_unsigned = max(self._last_unsigned, version)
             return content
         self._has_seen_signature = True
-        version, key_id, stated_digest, stated_hmac = (part.decode() for part in found.groups())
-        formats.LOG_SIGNATURE.require_readable(version, f"The signature of {place}")
+        format_version, key_id, stated_digest, stated_hmac = (part.decode() for part in found.groups())
+        formats.LOG_SIGNATURE.require_readable(format_version, f"The signature of {place}")
         content = content[: found.start()] + content[found.end() :]
         digest = _digest(name, content)
         key = self._key_at_hand()
@@ -72,6 +94,17 @@ class Signer:
     @property
     def _key_place(self) -> str:
         return f"{self._table.location}/{TABLE_KEY_PATH}"
+
+    def _unsigned(self, place: str) -> DamagedData:
+        return DamagedData(f"{place} is damaged or was replaced: it is not signed by {self._key_place}.")
+
+    def _has_late_key(self) -> bool:
+        if not self._is_known_late:
+            with contextlib.suppress(FileNotFoundError):
+                mark = late_mark(self._table)
+                key = self._key_at_hand()
+                self._is_known_late = mark is not None and (key is None or mark == key.late_mark)
+        return self._is_known_late
 
     def _is_encrypted(self) -> bool:
         """Tell whether the table is encrypted.

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from tailrace.crypto import table_encryption
 from tailrace.delta.files.writer import FileWriter
 from tailrace.delta.log import commit_times
 from tailrace.delta.log.actions import DataFile, Metadata
@@ -27,7 +28,7 @@ from tailrace.delta.schema.types import (
 )
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.difference import Difference
-from tailrace.errors import CommitConflict, DamagedData, NotFound
+from tailrace.errors import CommitConflict, DamagedData, NotFound, UnsupportedTable
 
 _RETAINING = (RETENTION_PROPERTY, LOG_RETENTION_PROPERTY, LOG_CLEAN_UP_PROPERTY)
 
@@ -41,6 +42,7 @@ def restore(
     replays to the table. `require_listed` raises if the table has been dropped.
     """
     require_writable(current.protocol, current.metadata, table.storage.location)
+    _require_same_encryption(current, earlier)
     stored = {file.path for file in table.storage.walk()}
     _require_files(table, current, earlier, stored)
     earlier = replace(earlier, metadata=_carried_on(earlier.metadata, current.metadata))
@@ -70,6 +72,19 @@ def restore(
     except CommitConflict:
         changes.discard()
         raise
+
+
+def _require_same_encryption(current: Snapshot, earlier: Snapshot) -> None:
+    """A restore brings files back as they are. So it could neither open nor encrypt the rows that it restores."""
+    if table_encryption.has_changed(current.metadata.properties) and (
+        table_encryption.file_suffix(earlier.metadata.properties)
+        != table_encryption.file_suffix(current.metadata.properties)
+    ):
+        raise UnsupportedTable(
+            f"Version {earlier.version} of {current.metadata.name} cannot be restored:"
+            " the table's encryption has been changed since.",
+            f"Copy its rows with a statement that selects from the table VERSION AS OF {earlier.version}.",
+        )
 
 
 def _require_files(table: DeltaTable, current: Snapshot, earlier: Snapshot, stored: set[str]) -> None:

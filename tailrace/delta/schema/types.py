@@ -145,6 +145,10 @@ def widened_types(column: pa.Field) -> list[pa.DataType]:
     return [from_delta_type(change["fromType"]) for change in column_attribute(column, _TYPE_CHANGES) or ()]
 
 
+def without_widenings(column: pa.Field) -> pa.Field:
+    return with_attributes(column, {_TYPE_CHANGES: None})
+
+
 def first_type(column: pa.Field) -> pa.DataType:
     """Return the type that the column had before any `with_other_type`."""
     kind = column_attribute(column, _FIRST_TYPE)

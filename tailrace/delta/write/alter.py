@@ -86,10 +86,10 @@ class Alter:
         partitions = layout.partition_columns
         if tuple(map(self._kept.get, partitions)) != self._snapshot.metadata.partition_columns:
             return False
-        # Few other readers know Delta's type widening, but none of them can open an encrypted table anyway.
-        is_ours_alone = self._table.key_for(self.metadata) is not None
+        # Few other readers know Delta's type widening, but Spark does, and no other opens an encrypted table.
+        may_widen = self._table.key_for(self.metadata) is not None
         return all(
-            is_ours_alone and name not in partitions and delta_widens(kind, layout.schema.field(name).type)
+            may_widen and name not in partitions and delta_widens(kind, layout.schema.field(name).type)
             for name, kind in self._retyped.items()
         )
 

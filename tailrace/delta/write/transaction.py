@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from tailrace.base.failpoints import failpoint
+from tailrace.crypto import table_encryption
 from tailrace.delta.files import deletion_vectors, statistics
 from tailrace.delta.files.reader import Reader, RowNumbers, StoredReader
 from tailrace.delta.files.writer import FileWriter
@@ -38,8 +39,8 @@ class Transaction:
         self.table = table
         self._first_snapshot = snapshot
         self._started_at = now_in_milliseconds()
-        self.data = FileWriter(table, metadata or snapshot.metadata)
-        self.changes = FileWriter(table, metadata or snapshot.metadata, change_files=True)
+        self.data = FileWriter(table, snapshot.metadata)
+        self.changes = FileWriter(table, snapshot.metadata, change_files=True)
         self.rebase(snapshot, metadata or snapshot.metadata)
         self.removed: list[DataFile] = []
         self.masked: list[DataFile] = []
@@ -52,9 +53,16 @@ class Transaction:
         self._deletions: dict[str, BitMap64] = {}
 
     def rebase(self, snapshot: Snapshot, metadata: Metadata) -> None:
-        """Follow another snapshot, or take other metadata. What was written so far must hold for both."""
+        """Follow another snapshot, or take other metadata. What was written so far must hold for both.
+
+        The table keeps its encryption whatever `metadata` says, as only `maintenance.conversion` may change that.
+        """
         require_writable(snapshot.protocol, snapshot.metadata, self.table.storage.location)
         metadata = keeping_schema_on_read(metadata, snapshot.metadata)
+        if (
+            properties := table_encryption.kept(metadata.properties, snapshot.metadata.properties)
+        ) != metadata.properties:
+            metadata = replace(metadata, properties=properties)
         self.snapshot = snapshot
         self.metadata = metadata
         self.data.metadata = metadata

@@ -19,6 +19,7 @@ from tailrace.base import fingerprints, formats
 from tailrace.base.fingerprints import Keys, keys_of, width_of
 from tailrace.base.timers import Deadline
 from tailrace.crypto.keys import Key
+from tailrace.crypto.table_encryption import file_suffix, has_changed
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.files.writer import FILE_BYTES
 from tailrace.delta.log.actions import DataFile, Metadata
@@ -174,14 +175,20 @@ class Entries:
 
 
 def _rows_prefix(metadata: Metadata) -> str:
-    return _digest(f"{formats.CACHE.version} {metadata.id} {metadata.schema_string}")
+    return _digest(f"{_table_of(metadata)} {metadata.schema_string}")
 
 
 def _keys_prefix(metadata: Metadata, key: Sequence[str]) -> str:
     """A table's keys stay valid when its other columns change. Hashed keys are valid only with their secret."""
     columns = [(metadata.physical_names[name], str(metadata.schema.field(name).type)) for name in key]
     secret = fingerprints.secret().hex() if width_of(metadata.schema, key) == 2 else ""
-    return _digest(f"{formats.CACHE.version} {metadata.id} {columns or metadata.schema_string} {secret}")
+    return _digest(f"{_table_of(metadata)} {columns or metadata.schema_string} {secret}")
+
+
+def _table_of(metadata: Metadata) -> str:
+    """A change of encryption changes the entries' secret, so all earlier ones must go."""
+    kind = file_suffix(metadata.properties) if has_changed(metadata.properties) else ""
+    return f"{formats.CACHE.version} {metadata.id}{kind}"
 
 
 def _digest(text: str) -> str:

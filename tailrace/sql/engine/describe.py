@@ -13,12 +13,14 @@ import pyarrow as pa
 
 from tailrace.catalog.catalog import TableEntry
 from tailrace.crypto.keys import Key
+from tailrace.crypto.table_encryption import is_encrypted
 from tailrace.delta.log.commit_info import decrypt_parameter, is_encrypted_parameter
+from tailrace.delta.log.features import reader_obstacles
 from tailrace.delta.log.history_archive import Entry, entries_before
 from tailrace.delta.log.log import Log
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.schema.types import column_attribute
-from tailrace.delta.table import ENCRYPTION_PROPERTY, DeltaTable
+from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, MasterKeyError, NotFound, TailraceError
 
 _TEXT = pa.string()
@@ -43,6 +45,7 @@ _DETAIL = pa.schema(
         "min_reader_version": _COUNT,
         "min_writer_version": _COUNT,
         "table_features": _TEXTS,
+        "reader_obstacles": _TEXTS,
     }
 )
 _HISTORY = pa.schema(
@@ -105,11 +108,12 @@ def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
         "description": metadata.description,
         "partition_columns": metadata.partition_columns,
         "created_at": metadata.created_at and metadata.created_at * 1000,
-        "encrypted": ENCRYPTION_PROPERTY in metadata.properties,
+        "encrypted": is_encrypted(metadata.properties),
         "properties": _as_texts(metadata.properties),
         "min_reader_version": protocol.reader_version,
         "min_writer_version": protocol.writer_version,
         "table_features": sorted(protocol.reader_features | protocol.writer_features),
+        "reader_obstacles": reader_obstacles(protocol, metadata),
     }
     return pa.Table.from_pylist([_identity(entry, table) | state_of(snapshot) | row], _DETAIL)
 
@@ -120,7 +124,7 @@ def history(table: DeltaTable, limit: int | None, newest: int | None = None) -> 
     @cache
     def key() -> Key | None:
         with contextlib.suppress(MasterKeyError):
-            return table.key_for(table.log.snapshot().metadata)
+            return table.key
         return None
 
     entries = itertools.islice(_history_entries(table.log, newest), None if limit is None else min(limit, sys.maxsize))

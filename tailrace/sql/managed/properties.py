@@ -12,11 +12,20 @@ from tailrace.delta.log.retention_properties import (
     RETENTION_PROPERTY,
     seconds_in,
 )
+from tailrace.delta.maintenance.conversion import Choices
 from tailrace.errors import SqlError
 from tailrace.sql.managed.columns import with_mapping_on
 from tailrace.upkeep import policy
 
-_CHOICES = {DELETION_VECTORS_PROPERTY: ("true", "false"), CHANGE_FEED_PROPERTY: ("true",), MAPPING_PROPERTY: ("name",)}
+ENCRYPTION_CHOICE = "tailrace.encryption"
+"""It is not stored under this name, as the table's own properties say whether it is encrypted."""
+_CONFIG_KEYS = {"encryption": ENCRYPTION_CHOICE, "deletion_vectors": DELETION_VECTORS_PROPERTY}
+_CHOICES = {
+    ENCRYPTION_CHOICE: ("true", "false"),
+    DELETION_VECTORS_PROPERTY: ("true", "false"),
+    CHANGE_FEED_PROPERTY: ("true",),
+    MAPPING_PROPERTY: ("name",),
+}
 _SWITCHES = policy.COMPACTION_PROPERTY, LOG_CLEAN_UP_PROPERTY
 _INTERVALS = RETENTION_PROPERTY, LOG_RETENTION_PROPERTY
 _NAMES = (*_CHOICES, *_SWITCHES, *_INTERVALS)
@@ -26,7 +35,7 @@ def with_properties(metadata: Metadata, given: Mapping[str, str | None]) -> Meta
     """Set the given properties. A value of None removes one."""
     properties = dict(metadata.properties)
     for name, value in map(_checked, given, given.values()):
-        if value is None:
+        if value is None or name == ENCRYPTION_CHOICE:
             properties.pop(name, None)
         else:
             properties[name] = value
@@ -34,7 +43,15 @@ def with_properties(metadata: Metadata, given: Mapping[str, str | None]) -> Meta
     return with_mapping_on(metadata) if MAPPING_PROPERTY in properties else metadata
 
 
+def choices_in(given: Mapping[str, str | None]) -> Choices:
+    checked = dict(map(_checked, given, given.values()))
+    chosen = {name: value == "true" for name, value in checked.items()}
+    return Choices(chosen.get(ENCRYPTION_CHOICE), chosen.get(DELETION_VECTORS_PROPERTY))
+
+
 def _checked(name: str, value: str | None) -> tuple[str, str | None]:
+    if name.lower() in _CONFIG_KEYS and (value or "").lower() in ("true", "false"):
+        raise SqlError(f"The property {name} would have no effect.", f"Set '{_CONFIG_KEYS[name.lower()]}'.")
     if not name.lower().startswith(("delta.", "tailrace.")):
         return name, value
     known = next((known for known in _NAMES if known.lower() == name.lower()), None)

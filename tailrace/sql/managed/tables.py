@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from tailrace.base import formats
 from tailrace.base.phrases import Phrase
 from tailrace.catalog.catalog import TableEntry, TableKind
+from tailrace.crypto import table_encryption
 from tailrace.crypto.keys import create_table_key
 from tailrace.delta.log.actions import Metadata, Protocol, now_in_milliseconds
 from tailrace.delta.log.commit_info import Operation
@@ -17,11 +17,11 @@ from tailrace.delta.log.features import CHANGE_FEED_PROPERTY, DELETION_VECTORS_P
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.schema import partitions
 from tailrace.delta.schema.types import to_schema_string
-from tailrace.delta.table import ENCRYPTION_PROPERTY
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import SqlError, StorageError, TailraceError
 from tailrace.sql.engine.context import Access, Context
 from tailrace.sql.managed.columns import Column, as_managed, find_column, with_columns
+from tailrace.sql.managed.conversions import is_new_table_encrypted
 from tailrace.sql.managed.loads import Load
 from tailrace.sql.managed.properties import with_properties
 from tailrace.sql.managed.targets import Target
@@ -71,7 +71,7 @@ def _new_table(context: Context, definition: TableDefinition) -> Iterator[Target
         yield None
         return
     table = warehouse.open_table(entry)
-    encrypted = warehouse.config.warehouse.encryption
+    encrypted = is_new_table_encrypted(context, definition.properties)
     blank = Snapshot(-1, 0, Protocol(1, 4), _first_metadata(entry, definition, encrypted=encrypted), {}, {}, {})
     target = Target(context, entry, table, blank)
     try:
@@ -114,7 +114,7 @@ def _is_taken(context: Context, entry: TableEntry, *, may_be: bool) -> bool:
 
 def _first_metadata(entry: TableEntry, definition: TableDefinition, *, encrypted: bool) -> Metadata:
     properties = {CHANGE_FEED_PROPERTY: "true", DELETION_VECTORS_PROPERTY: "true"}
-    properties |= {ENCRYPTION_PROPERTY: str(formats.TABLE_ENCRYPTION.version)} if encrypted else {}
+    properties |= table_encryption.for_new_table(encrypted=encrypted)
     labels = entry.full_name, definition.comment, now_in_milliseconds()
     metadata = as_managed(Metadata(str(uuid.uuid4()), to_schema_string(pa.schema([])), (), properties, *labels))
     metadata = with_properties(metadata, definition.properties)

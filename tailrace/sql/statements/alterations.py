@@ -8,7 +8,8 @@ from tailrace.delta.log.commit_info import COMMENT
 from tailrace.sql.engine.context import Context, Statement
 from tailrace.sql.managed import columns
 from tailrace.sql.managed.alterations import MetadataChange, adding, alter, dropping, retyping
-from tailrace.sql.managed.properties import with_properties
+from tailrace.sql.managed.conversions import convert
+from tailrace.sql.managed.properties import choices_in, with_properties
 from tailrace.sql.managed.targets import Target
 from tailrace.sql.statements.clauses import read_column_names
 from tailrace.sql.statements.definitions import (
@@ -33,6 +34,15 @@ class AlterTable:
         return target.replanning(lambda: alter(target, self.alteration))
 
 
+@dataclass(frozen=True)
+class ConvertTable:
+    name: TableName
+    properties: dict[str, str | None]
+
+    def run(self, context: Context) -> pa.Table:
+        return convert(context, self.name, self.properties, _properties("SET", self.properties))
+
+
 def parse(cursor: TokenCursor) -> Statement | None:
     if cursor.accept("COMMENT", "ON"):
         return _comment_on(cursor)
@@ -41,6 +51,9 @@ def parse(cursor: TokenCursor) -> Statement | None:
     name = read_table_name(cursor)
     if cursor.accept("RENAME", "TO"):
         return RenameTable(name, read_table_name(cursor))
+    if cursor.accept("SET", "TBLPROPERTIES"):
+        given: dict[str, str | None] = dict(read_properties(cursor))
+        return ConvertTable(name, given) if choices_in(given) else AlterTable(name, _properties("SET", given))
     return AlterTable(name, _alteration(cursor))
 
 
@@ -69,8 +82,6 @@ def _alteration(cursor: TokenCursor) -> MetadataChange:
     if cursor.accept("COMMENT") or cursor.accept("SET", "COMMENT"):
         cursor.accept("=")
         return _table_comment(_read_comment(cursor))
-    if cursor.accept("SET", "TBLPROPERTIES"):
-        return _properties("SET", dict(read_properties(cursor)))
     if cursor.accept("UNSET", "TBLPROPERTIES"):
         cursor.accept("IF", "EXISTS")
         return _properties("UNSET", dict.fromkeys(cursor.bracketed(lambda: read_property_name(cursor))))

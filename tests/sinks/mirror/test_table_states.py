@@ -182,7 +182,7 @@ def test_a_writer_paused_past_its_last_check_loses_the_next_version(rig, model):
     rig.restart(may_have_zombie=True)
     rig.commit(there, back)
     with pytest.raises(CommitConflict):
-        paused.commit(there.position, deletion_vectors=True)
+        paused.commit(there.position)
     rig.assert_holds(ROWS)
 
 

@@ -164,11 +164,11 @@ def test_a_table_that_is_made_with_the_old_key_is_not_lost(local, monkeypatch, p
     new = Key.generate()
     fill(local)
 
-    def rotate_first(*arguments):
+    def rotate_first(*arguments, **options):
         monkeypatch.setattr(keys, "_document", document)
         with local.open() as other:
             rotate(other, new)
-        return document(*arguments)
+        return document(*arguments, **options)
 
     document = keys._document
     monkeypatch.setattr(keys, "_document", rotate_first)

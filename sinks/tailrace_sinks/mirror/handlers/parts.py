@@ -62,8 +62,6 @@ class PartHandler:
         table.note_found(SourceStamp(max(times) or None, is_snapshot=True))
         del self._set.parts[table.name]
         reason = snapshot.stale.reason
-        table.commit_part(
-            reached.position, f"Read of partitions: {reason}", deletion_vectors=self._set.config.deletion_vectors
-        )
+        table.commit_part(reached.position, f"Read of partitions: {reason}")
         failpoint("snapshot-end")
         logger.info("%s: up to date after %s", TableName(self._set.source, table.name), reason)

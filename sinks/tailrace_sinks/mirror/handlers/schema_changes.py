@@ -107,7 +107,7 @@ class SchemaChangeHandler:
         table = self._set.tables[name]
         table.pending.empty_part(rows)
         description = "Partitions were removed at the source"
-        table.commit_part(checkpoint.position, description, deletion_vectors=self._set.config.deletion_vectors)
+        table.commit_part(checkpoint.position, description)
         failpoint("table-commit")
 
     def _evolve(

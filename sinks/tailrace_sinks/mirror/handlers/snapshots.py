@@ -93,7 +93,7 @@ class SnapshotHandler:
             table.pending = snapshot.later
             if follows_log(self._states.phase_of(name)):
                 self._cascades.resolve(table)
-                table.commit(reached.position, deletion_vectors=self._set.config.deletion_vectors)
+                table.commit(reached.position)
                 self._states.advance(name, end)
             else:
                 self._set.interrupt(name, end)
@@ -181,7 +181,7 @@ class SnapshotHandler:
         if table and table.incremental:
             with self._set.isolating_errors(name):
                 table.note_found(SourceStamp.found_at(reached.complete_at))
-                table.sweep(deletion_vectors=self._set.config.deletion_vectors)
+                table.sweep()
                 self._states.advance(name, end)
                 table.incremental = None
                 delete_seen_keys(table.table)

@@ -20,11 +20,14 @@ def layout_for(config: SourceConfig, table: str, schema: pa.Schema) -> Layout:
 def layout_after(config: SourceConfig, table: SourceTable, earlier: Metadata, kept: Mapping[str, str]) -> Layout:
     """Return the table's new layout.
 
-    While `partition_by` is unchanged, partition columns are followed through renames.
+    While `partition_by` is unchanged, partition columns are followed through renames. Deletion vectors stay as they
+    are, as `Conversions` changes those.
     """
     stored = SourceMetadata.of(earlier)
     renamed = {old: name for name, old in kept.items()}
     is_as_asked = stored and stored.partition_by == config.options_of(table.name).partition_by
     if is_as_asked and renamed.keys() >= set(earlier.partition_columns):
-        return Layout(table.schema, tuple(renamed[name] for name in earlier.partition_columns), config.deletion_vectors)
-    return layout_for(config, table.name, table.schema)
+        columns = tuple(renamed[name] for name in earlier.partition_columns)
+    else:
+        columns = layout_for(config, table.name, table.schema).partition_columns
+    return Layout(table.schema, columns, Layout.of(earlier).deletion_vectors)
