@@ -39,6 +39,9 @@ class Script:
         reader = run_script(self.text, context, messages.append, self.parameters)
         return reader, [*messages, *filter(None, [message_of(reader.schema)])]
 
+    def as_rows(self, context: Context) -> pa.RecordBatchReader:
+        return self.run(context)[0]
+
     def as_messages(self, context: Context) -> list[str]:
         return self.run(context)[1]
 
