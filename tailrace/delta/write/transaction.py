@@ -167,10 +167,13 @@ class Transaction:
         """Delete the files written so far, unless the log may name them: a commit that timed out may have succeeded."""
         if self._may_be_committed:
             return
-        for path in {deletion_vectors.path_of(file.deletion_vector) for file in self.masked if file.deletion_vector}:
-            self.table.storage.delete(path)
+        self.discard_vectors()
         self.data.discard()
         self.changes.discard()
+
+    def discard_vectors(self) -> None:
+        for path in {deletion_vectors.path_of(file.deletion_vector) for file in self.masked if file.deletion_vector}:
+            self.table.storage.delete(path)
 
     @contextlib.contextmanager
     def discarded_on_error(self) -> Iterator[None]:

@@ -62,8 +62,7 @@ def _move_deletions(transaction: Transaction, latest: Snapshot) -> bool:
     own = {path: reader.deleted(file) - reader.deleted(reader.snapshot.files[path]) for path, file in masked.items()}
     if any(path not in own or own[path].intersect(reader.deleted(latest.files[path])) for path in changed):
         return False
-    for path in {deletion_vectors.path_of(file.deletion_vector) for file in masked.values() if file.deletion_vector}:
-        transaction.table.storage.delete(path)
+    transaction.discard_vectors()
     transaction.masked = []
     transaction.removed = [file for file in transaction.removed if file.path not in masked]
     for path, rows in own.items():
