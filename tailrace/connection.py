@@ -119,10 +119,10 @@ class Connection:
 
     def _while_readable(self, table: str, batches: Iterator[FeedBatch]) -> Iterator[FeedBatch]:
         """Pass batches on while the user may read the table, so that a revoked right ends a running `follow`."""
-        database = self.context.find_table(parse_table_name(table)).database
+        entry = self.context.find_table(parse_table_name(table))
 
         def checked(batch: FeedBatch) -> FeedBatch:
-            self.context.require(database, Access.READ)
+            self.context.require(entry, Access.READ)
             return batch
 
         return (checked(batch) for batch in batches)

@@ -50,6 +50,7 @@ SIGNAL_ANSWER = Format(version=1, oldest=1)
 SINK_PROGRESS = Format(version=1, oldest=1)
 UPKEEP_SCHEDULE = Format(version=1, oldest=1)
 VOLUME = Format(version=1, oldest=1)
+VIEW = Format(version=1, oldest=1)
 CONSOLE_DOCUMENT = Format(version=1, oldest=1)
 SHELL_HISTORY = Format(version=1, oldest=1)
 

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Protocol, TypeVar
 
 import sqlalchemy as sa
 
@@ -17,7 +18,8 @@ from tailrace.base.stored_names import from_stored, stored_as, to_stored
 from tailrace.base.thread_pools import for_each
 from tailrace.catalog.change_counters import TABLE_LIST, count_change
 from tailrace.catalog.database import CatalogDatabase
-from tailrace.catalog.schema.contents import DATABASES, TABLES
+from tailrace.catalog.schema.accounts import TABLE_GRANTS
+from tailrace.catalog.schema.contents import DATABASES, TABLES, VIEWS
 from tailrace.catalog.schema.notices import COMMIT_NOTICES
 from tailrace.catalog.schema.pipelines import HELD_VERSIONS
 from tailrace.catalog.schema.sinks import SINK_TABLES
@@ -26,6 +28,17 @@ from tailrace.errors import NotFound, SqlError, StorageError
 from tailrace.storage.base import Storage
 
 logger = logging.getLogger(__name__)
+
+
+class _HasName(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def full_name(self) -> str: ...
+
+
+_Named = TypeVar("_Named", bound=_HasName)
 
 
 class NameTaken(SqlError):
@@ -119,8 +132,9 @@ class Catalog:
             _ensure_database(connection, name)
 
     def remove_database(self, name: str) -> bool:
-        """Remove the database, unless it has a table that is not dropped."""
-        is_used = sa.exists().where(TABLES.c.database == name, TABLES.c.dropped_at.is_(None))
+        """Remove the database, unless it has a view, or a table that is not dropped."""
+        has_table = sa.exists().where(TABLES.c.database == name, TABLES.c.dropped_at.is_(None))
+        is_used = has_table | sa.exists().where(VIEWS.c.database == name)
         with self.transaction() as connection:
             return bool(connection.execute(DATABASES.delete().where(DATABASES.c.name == name, ~is_used)).rowcount)
 
@@ -151,6 +165,7 @@ class Catalog:
             connection.execute(SINK_TABLES.delete().filter_by(table_id=entry.id))
             connection.execute(HELD_VERSIONS.delete().filter_by(table_id=entry.id))
             connection.execute(COMMIT_NOTICES.delete().filter_by(table_id=entry.id))
+            connection.execute(TABLE_GRANTS.delete().filter_by(table_id=entry.id))
             connection.execute(TABLES.delete().filter_by(id=entry.id))
             count_change(connection, TABLE_LIST)
 
@@ -197,12 +212,12 @@ def _ensure_database(connection: sa.Connection, name: str) -> None:
     connection.execute(DATABASES.insert().from_select(["name", "created_at"], absent))
 
 
-def resolve_table(name: str, entries: Sequence[TableEntry]) -> TableEntry:
-    spelling = resolve_name(name, sorted({entry.name for entry in entries}), "table", "SHOW TABLES")
+def resolve_table(name: str, entries: Sequence[_Named], noun: str = "table") -> _Named:
+    spelling = resolve_name(name, sorted({entry.name for entry in entries}), noun, f"SHOW {noun.upper()}S")
     found = [entry for entry in entries if entry.name == spelling]
     if len(found) > 1:
         choices = " or ".join(entry.full_name for entry in found)
-        raise NotFound(f"Several databases have a table {name}.", f"Write {choices}.")
+        raise NotFound(f"Several databases have a {noun} {name}.", f"Write {choices}.")
     return found[0]
 
 

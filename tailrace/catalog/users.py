@@ -1,4 +1,4 @@
-"""The users of a warehouse, and what each may do in each database."""
+"""The users of a warehouse, and what each may do in each database, table and view."""
 
 import time
 from dataclasses import dataclass
@@ -6,13 +6,18 @@ from enum import IntEnum
 
 import sqlalchemy as sa
 
-from tailrace.catalog.catalog import Catalog, resolve_name
-from tailrace.catalog.schema.accounts import GRANTS, LOGINS, USERS
+from tailrace.catalog.catalog import Catalog, TableEntry, resolve_name
+from tailrace.catalog.schema.accounts import GRANTS, LOGINS, TABLE_GRANTS, USERS
+from tailrace.catalog.views import ViewEntry
 from tailrace.crypto import passwords
+
+Relation = TableEntry | ViewEntry
+Securable = str | Relation
+"""What a right is held on: a database by its exact name, a table or a view."""
 
 
 class Access(IntEnum):
-    """A level of access to a database. Each level includes those before it."""
+    """A level of access to a database, a table or a view. Each level includes those before it."""
 
     READ = 1
     WRITE = 2
@@ -86,17 +91,29 @@ class Users:
         with self._catalog.transaction() as connection:
             return dict(sorted((database, Access[access]) for database, access in connection.execute(query)))
 
-    def grant(self, name: str, database: str, access: Access) -> None:
-        key = {"user_name": name, "database": database, "access": access.name}
+    def table_rights(self, name: str) -> dict[str, Access]:
+        """The highest of the user's grants, by the id of the table or view. So a grant never passes on with a name."""
+        query = sa.select(TABLE_GRANTS.c.table_id, TABLE_GRANTS.c.access).filter_by(user_name=name)
         with self._catalog.transaction() as connection:
-            connection.execute(GRANTS.delete().filter_by(**key))
-            connection.execute(GRANTS.insert().values(key))
+            return dict(sorted((table_id, Access[access]) for table_id, access in connection.execute(query)))
 
-    def revoke(self, name: str, database: str, access: Access) -> None:
-        """Revoke a level of access, and also the higher grants that include it."""
-        including = GRANTS.c.access.in_([other.name for other in Access if other >= access])
+    def grant(self, name: str, on: Securable, access: Access) -> None:
+        grants, key = _grants_on(on)
+        key |= {"user_name": name, "access": access.name}
         with self._catalog.transaction() as connection:
-            connection.execute(GRANTS.delete().filter_by(user_name=name, database=database).where(including))
+            connection.execute(grants.delete().filter_by(**key))
+            connection.execute(grants.insert().values(key))
+
+    def revoke(self, name: str, on: Securable, access: Access) -> None:
+        """Revoke a level of access, and also the higher grants that include it."""
+        grants, key = _grants_on(on)
+        including = grants.c.access.in_([other.name for other in Access if other >= access])
+        with self._catalog.transaction() as connection:
+            connection.execute(grants.delete().filter_by(user_name=name, **key).where(including))
+
+
+def _grants_on(on: Securable) -> tuple[sa.Table, dict[str, str]]:
+    return (GRANTS, {"database": on}) if isinstance(on, str) else (TABLE_GRANTS, {"table_id": on.id})
 
 
 def _hashed(password: str | None) -> str | None:

@@ -4,21 +4,21 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from tailrace.catalog.catalog import TableEntry
 from tailrace.errors import TailraceError
-from tailrace.sql.engine.context import Context
+from tailrace.sql.engine.context import Context, Relation
+from tailrace.sql.engine.metadata.shapes import shapes_of
 from tailrace.sql.syntax.names import spelled
 
 _KEYWORDS = """
-    ADD ADMIN ALL ALTER AND AS ASC BETWEEN BIGINT BOOLEAN BY CASCADE CASE CAST COLUMN COMMENT COPY CREATE DATABASE
-    DATABASES DATE DECIMAL DELETE DESC DESCRIBE DETAIL DISTINCT DOUBLE DROP DROPPED DRY ELSE END EXCEPT EXISTS EXPLAIN
-    FROM FULL GRANT GRANTS GROUP HAVING HISTORY HOURS IF IN INSERT INT INTO IS JOIN LEFT LIKE LIMIT LIST MATCHED MERGE
-    NOT NULL OF ON OPTIMIZE OR ORDER PARTITIONED PASSWORD PURGE PUT READ RENAME RESTORE RETAIN REVOKE RUN SELECT SET
-    SHOW STRING SUMMARIZE TABLE TABLES TBLPROPERTIES THEN TIMESTAMP TO TRUNCATE TYPE UNDROP UNION UPDATE USE USER USERS
-    USING VACUUM VALUES VERSION VOLUME VOLUMES WHEN WHERE WITH WRITE
+    ADD ADMIN ALL ALTER AND AS ASC BETWEEN BIGINT BOOLEAN BY CASCADE CASE CAST COLUMN COLUMNS COMMENT COPY CREATE
+    DATABASE DATABASES DATE DECIMAL DELETE DESC DESCRIBE DETAIL DISTINCT DOUBLE DROP DROPPED DRY ELSE END EXCEPT EXISTS
+    EXPLAIN FROM FULL GRANT GRANTS GROUP HAVING HISTORY HOURS IF IN INSERT INT INTO IS JOIN LEFT LIKE LIMIT LIST MATCHED
+    MERGE NOT NULL OF ON OPTIMIZE OR ORDER PARTITIONED PASSWORD PURGE PUT READ RENAME REPLACE RESTORE RETAIN REVOKE RUN
+    SCHEMAS SELECT SET SHOW STRING SUMMARIZE TABLE TABLES TBLPROPERTIES THEN TIMESTAMP TO TRUNCATE TYPE UNDROP UNION
+    UPDATE USE USER USERS USING VACUUM VALUES VERSION VIEW VIEWS VOLUME VOLUMES WHEN WHERE WITH WRITE
 """.split()  # noqa: SIM905
 _BEFORE_A_DATABASE = frozenset({"USE", "DATABASE"})
-_BEFORE_A_TABLE = frozenset({"FROM", "JOIN", "INTO", "TABLE", "HISTORY", "DETAIL", "OPTIMIZE", "VACUUM"})
+_BEFORE_A_TABLE = frozenset({"FROM", "JOIN", "INTO", "TABLE", "VIEW", "HISTORY", "DETAIL", "OPTIMIZE", "VACUUM"})
 _NAME = re.compile(r'"((?:""|[^"])+)"|`([^`]+)`|(\w+)')
 
 
@@ -35,7 +35,7 @@ def completions(context: Context, word: str, before: str, after: str = "") -> li
 def _candidates(context: Context, word: str, before: str, after: str) -> Iterator[str]:
     qualifier, dot, _ = word.rpartition(".")
     previous = "".join(before.split()[-1:]).upper()
-    tables = context.tables()
+    tables = context.relations()
     if dot:
         inside = [entry for entry in tables if entry.database.casefold() == qualifier.strip('"').casefold()]
         # Else it is a table's name or alias.
@@ -43,18 +43,18 @@ def _candidates(context: Context, word: str, before: str, after: str) -> Iterato
         yield from (f"{qualifier}.{spelled(name)}" for name in names)
         return
     if previous in _BEFORE_A_DATABASE:
-        yield from map(spelled, context.databases())
+        yield from map(spelled, context.visible_databases())
         return
     if previous:
-        yield from (f"{spelled(database)}." for database in context.databases())
+        yield from (f"{spelled(database)}." for database in context.visible_databases())
         yield from (spelled(entry.name) for entry in tables if context.database in (None, entry.database))
     if previous not in _BEFORE_A_TABLE:
         yield from (keyword.lower() if word.islower() else keyword for keyword in _KEYWORDS)
         yield from map(spelled, _columns(context, tables, f"{before} {after}"))
 
 
-def _columns(context: Context, tables: list[TableEntry], text: str) -> list[str]:
+def _columns(context: Context, tables: list[Relation], text: str) -> list[str]:
     """Return the columns of the tables that the text names."""
     named = {"".join(parts).replace('""', '"').casefold() for parts in _NAME.findall(text)}
-    opened = (context.warehouse.open_table(entry) for entry in tables if entry.name.casefold() in named)
-    return [name for table in opened for name in table.log.snapshot().metadata.schema.names]
+    shapes = shapes_of(context, [entry for entry in tables if entry.name.casefold() in named])
+    return [name for shape in shapes if shape for name in shape.schema.names]

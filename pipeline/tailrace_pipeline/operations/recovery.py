@@ -13,6 +13,7 @@ from tailrace.catalog.catalog import TableEntry, TableKind, all_tables, insert_r
 from tailrace.catalog.migrations import is_set_up, migrate, set_up
 from tailrace.catalog.sink_progress import restore_sinks
 from tailrace.catalog.table_manifest import TABLE_MANIFEST_PATH, own_folders, read_table_manifest
+from tailrace.catalog.views import Views
 from tailrace.config.file import Config
 from tailrace.errors import DamagedData, NotFound
 from tailrace.imports.locations.volumes import recover_volumes
@@ -28,12 +29,14 @@ class Recovery:
     is_new: bool = False
     """Whether the catalog was made afresh."""
     tables: list[TableEntry] = field(default_factory=list)
+    views: list[str] = field(default_factory=list)
     volumes: list[str] = field(default_factory=list)
     sinks: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def lines(self) -> list[str]:
         found = [f"{'table' if it.dropped_at is None else 'dropped table'} {it.full_name}" for it in self.tables]
+        found += [f"view {name}" for name in self.views]
         found += [f"volume {name}" for name in self.volumes] + [f"the progress of sink {name}" for name in self.sinks]
         lines = [f"Recovered {thing}." for thing in found] or ["There was nothing to recover."]
         if self.is_new:
@@ -72,6 +75,7 @@ def recover(config: Config) -> Recovery:
             mark(storage, catalog_id)
     with Warehouse(config) as warehouse:
         warehouse.notices.forget_versions()
+        recovery.views = [view.full_name for view in Views(warehouse.catalog).recover(recovery.notes)]
         recovery.volumes = [volume.full_name for volume in recover_volumes(warehouse)]
     return recovery
 

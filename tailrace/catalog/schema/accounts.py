@@ -19,6 +19,13 @@ GRANTS = sa.Table(
     sa.Column("database", sa.Text, sa.ForeignKey("databases.name", ondelete="CASCADE"), primary_key=True),
     sa.Column("access", sa.Text, primary_key=True),
 )
+TABLE_GRANTS = sa.Table(
+    "table_grants",
+    SCHEMA,
+    sa.Column("user_name", sa.Text, sa.ForeignKey("users.name", ondelete="CASCADE"), primary_key=True),
+    sa.Column("table_id", sa.Text, primary_key=True),  # Or a view's id.
+    sa.Column("access", sa.Text, primary_key=True),
+)
 LOGINS = sa.Table(
     "logins",
     SCHEMA,

@@ -1,4 +1,4 @@
-"""What the warehouse holds: databases, tables and volumes."""
+"""What the warehouse holds: databases, tables, views and volumes."""
 
 import sqlalchemy as sa
 
@@ -26,6 +26,18 @@ TABLES = sa.Table(
     sa.Column("folder", sa.Text, nullable=False),
     sa.Column("dropped_at", sa.Double),
     sa.Index("table_names", "database", "name", unique=True, sqlite_where=_NOT_DROPPED, postgresql_where=_NOT_DROPPED),
+)
+VIEWS = sa.Table(
+    "views",
+    SCHEMA,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("database", sa.Text, sa.ForeignKey("databases.name"), nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("owner", sa.Text),  # No foreign key: a recovered catalog has views, but no users.
+    sa.Column("definition", sa.Text, nullable=False),
+    sa.Column("changed_at", sa.Double, nullable=False),
+    sa.Column("is_orphaned", sa.Boolean, nullable=False),
+    sa.UniqueConstraint("database", "name"),
 )
 VOLUMES = sa.Table(
     "volumes",

@@ -42,7 +42,7 @@ class Operation:
         body: Body = {
             "inCommitTimestamp": timestamp if metadata.is_set(IN_COMMIT_TIMESTAMPS_PROPERTY) else None,
             "timestamp": timestamp,
-            "userName": self.user or _account(),
+            "userName": self.user or account_name(),
             "operation": self.name,
             "operationParameters": {name: _as_text(value) for name, value in self.parameters.items()},
             "readVersion": self.read_version if has_passed_others else read_version,
@@ -81,7 +81,7 @@ def _engine() -> str:
     return ENGINE + version("tailrace")
 
 
-def _account() -> str:
+def account_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # Containers often run under an id that has no name.

@@ -3,9 +3,10 @@
 import contextlib
 import json
 import os
+import threading
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent import futures
 from typing import Any, TypeVar
 
@@ -13,9 +14,10 @@ import duckdb
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from tailrace.errors import ConfigError, SqlError
+from tailrace.errors import ConfigError, SqlError, TailraceError
 from tailrace.sql.engine.sandbox import require_harmless
 from tailrace.sql.engine.scans import Scan
+from tailrace.sql.syntax.names import INFORMATION_SCHEMA, string_literal
 from tailrace.sql.syntax.tokens import quoted
 
 Result = TypeVar("Result")
@@ -41,22 +43,82 @@ class OutOfMemory(SqlError):
 
 
 class Engine:
-    def __init__(self, *, sandboxed: bool = False) -> None:
-        """A `sandboxed` engine can reach nothing but the tables that it is given."""
-        self._sandboxed = sandboxed
+    def __init__(
+        self,
+        *,
+        sandboxed: bool = False,
+        constants: Mapping[str, str | None] | None = None,
+        stopping: threading.Event | None = None,
+    ) -> None:
+        """A `sandboxed` engine can reach nothing but the tables that it is given.
+
+        `constants` are the values of functions such as `current_user`. `stopping` is that of an outer engine.
+        """
+        self.sandboxed = sandboxed
+        self._constants = constants or {}
+        self._defined: set[str] = set()
+        self._stopping = stopping or threading.Event()
+        """Ends the work of the inner engines, which DuckDB's threads may be waiting for."""
+        self._failure: TailraceError | None = None
+        self._is_in_view = False
         self._scans: list[Scan] = []
-        self._views: dict[tuple[str, str], list[Scan]] = {}
+        self._views: dict[tuple[str, str], list[Hashable]] = {}
         self._resources = contextlib.ExitStack()
         self._database = self._resources.enter_context(duckdb.connect(config=_SETTINGS))
+        self._inner_engines = self._resources.enter_context(contextlib.ExitStack())
         self._worker = futures.ThreadPoolExecutor(1, "query")
         self._resources.callback(self._worker.shutdown, wait=False)
         # Also at exit, when DuckDB's threads must stop calling into Python before Python goes.
-        self.close = weakref.finalize(self, self._resources.close)
+        self.close = weakref.finalize(self, _close, self._resources, None if stopping else self._stopping)
         self._limit_memory()
         self._database.execute("SET TimeZone = 'UTC'; SET python_enable_replacements = false")
         if sandboxed:
             self._database.execute("SET enable_external_access = false")
         self._database.execute("SET enable_progress_bar = false; SET lock_configuration = true")
+
+    @property
+    def most_rows(self) -> int:
+        """The estimated size of the largest table that it reads."""
+        return max((scan.expected_rows for scan in self._scans), default=0)
+
+    def inner(self) -> "Engine":
+        """Start a sandboxed engine whose rows this one will scan. It stops and closes with this one."""
+        engine = Engine(sandboxed=True, constants=self._constants, stopping=self._stopping)
+        self._inner_engines.callback(engine.close)
+        return engine
+
+    def define_constants(self, words: Iterable[str]) -> None:
+        """Define those of the constants that are among these words. DuckDB has its own under the same names."""
+        for name in self._constants.keys() & {word.lower() for word in words} - self._defined:
+            value = "NULL" if (text := self._constants[name]) is None else string_literal(text)
+            self._database.execute(f"CREATE TEMP MACRO {quoted(name)}() AS CAST({value} AS VARCHAR)")
+            self._defined.add(name)
+
+    def register(self, rows: pa.Table | ds.Dataset) -> str:
+        """Return how a query reaches these rows. No user can guess the name."""
+        name = f"tailrace_{uuid.uuid4().hex}"
+        self._database.register(name, rows)
+        return f"temp.main.{name}"
+
+    def register_function(self, function: Callable[[pa.ChunkedArray], pa.Array], returns: str) -> str:
+        """Return the name under which a query can call this function of a BIGINT."""
+
+        def call(numbers: pa.ChunkedArray) -> pa.Array:
+            try:
+                return function(numbers)
+            except TailraceError as error:
+                self._failure = error  # DuckDB passes on only its text.
+                raise
+
+        name = f"tailrace_{uuid.uuid4().hex}"
+        self._database.create_function(name, call, [duckdb.dtype("BIGINT")], duckdb.dtype(returns), type="arrow")  # type: ignore[call-overload]
+        return name
+
+    def schema_of(self, text: str) -> pa.Schema:
+        """Return the columns of a query without running it."""
+        with self._explaining():
+            relation = self._bound(text)
+            return relation.limit(0).to_arrow_table().rename_columns(relation.columns).schema
 
     def parse(self, text: str) -> dict[str, Any] | None:
         """Return DuckDB's syntax tree, which only a query has."""
@@ -67,28 +129,42 @@ class Engine:
                 raise SqlError("The query is nested too deeply.", "Use IN lists or VALUES for long chains.") from None
             if tree.get("error_type") == "parser":
                 self._database.extract_statements(text)  # Raises the same error, with a pointer to its place.
-        if self._sandboxed:
+        if self.sandboxed:
             require_harmless(tree, text)
         return None if tree["error"] else tree
 
     def expose(self, scan: Scan, database: str, table: str) -> str:
-        """Make a view of that name, so that columns can be qualified by it, and return how a query reaches it.
+        """Make a view of that name, so that columns can be qualified by it, and return how a query reaches it."""
+        return self.expose_query(scan, database, table, lambda: self._rows_of(scan))
+
+    def expose_query(self, key: Hashable, database: str, table: str, query: Callable[[], str]) -> str:
+        """The same for a query, which is asked for once for each `key`.
 
         DuckDB ignores letter case, so `Users` beside `users`, like a second version, goes into another catalog.
         """
+        if database.lower() == INFORMATION_SCHEMA:  # DuckDB keeps that name for itself.
+            database = f"{INFORMATION_SCHEMA}."
         namesakes = self._views.setdefault((database.lower(), table.lower()), [])
-        number = next((number for number, other in enumerate(namesakes) if other is scan), len(namesakes))
+        is_new = key not in namesakes
+        namesakes += [key] if is_new else []
+        number = namesakes.index(key)
         catalog = f"tailrace_{number}" if number else "memory"
         name = f"{quoted(database)}.{quoted(table)}"
-        if number == len(namesakes):
-            namesakes.append(scan)
+        is_in_view = self._is_in_view
+        if is_new:
+            try:
+                self._is_in_view = True
+                text = query()
+            finally:
+                self._is_in_view = is_in_view
             with self._explaining():
                 self._database.execute(
                     f"ATTACH IF NOT EXISTS ':memory:' AS {catalog};"
                     f"CREATE SCHEMA IF NOT EXISTS {catalog}.{quoted(database)};"
-                    f"CREATE VIEW {catalog}.{name} AS {self._rows_of(scan)}"
+                    f"CREATE VIEW {catalog}.{name} AS {text}"
                 )
-        return f"{catalog}.{name}" if number or database.lower() in _BUILT_IN_CATALOGS else name
+        # A view's query would look for a shorter name in the view's own catalog.
+        return f"{catalog}.{name}" if number or is_in_view or database.lower() in _BUILT_IN_CATALOGS else name
 
     def store(self, text: str) -> tuple[str, list[str], int]:
         """Keep a query's result in a temporary table. Return that table's name, columns and number of rows."""
@@ -125,13 +201,11 @@ class Engine:
         if not scan.schema.names:  # DuckDB has no table without columns.
             return 'SELECT NULL AS "(no columns)" WHERE false'
         self._scans.append(scan)
-        source = f"tailrace_scan_{len(self._scans)}"
-        self._database.register(source, scan)
+        source = self.register(scan)
         if scan.expected_rows < _LARGE_TABLE_ROWS:
-            return f"FROM temp.main.{source}"
-        self._database.register(f"{source}_none", ds.InMemoryDataset([], schema=scan.schema))
-        ballast = f"SELECT empty.* FROM range({scan.expected_rows}), temp.main.{source}_none AS empty"
-        return f"FROM temp.main.{source} UNION ALL {ballast}"
+            return f"FROM {source}"
+        none = self.register(ds.InMemoryDataset([], schema=scan.schema))
+        return f"FROM {source} UNION ALL SELECT empty.* FROM range({scan.expected_rows}), {none} AS empty"
 
     def _batches(self, result: pa.RecordBatchReader, *, closes: bool) -> Iterator[pa.RecordBatch]:
         try:
@@ -149,10 +223,14 @@ class Engine:
         """Do the work in another thread, as one that waits inside DuckDB does not notice Ctrl-C."""
         running = self._worker.submit(work)
         try:
+            while not futures.wait([running], timeout=0.05).done:
+                if self._stopping.is_set():
+                    raise SqlError("The query was stopped.", "Run it again.")
             with self._explaining():
                 return running.result()
         finally:
             while not running.done():
+                self._stopping.set()
                 self.interrupt()
                 futures.wait([running], timeout=0.05)
 
@@ -161,9 +239,9 @@ class Engine:
         try:
             yield
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            for scan in self._scans:
-                if scan.failure:
-                    raise scan.failure from scan.failure.__cause__
+            for failure in (self._failure, *(scan.failure for scan in self._scans)):
+                if failure:
+                    raise failure from failure.__cause__
             if "Out of Memory Error" in str(error):
                 limit = self._value("current_setting('memory_limit')")
                 raise OutOfMemory(f"The query needs more than its {limit} of memory.", _OUT_OF_MEMORY) from None
@@ -180,3 +258,9 @@ class Engine:
 
     def _value(self, expression: str, *parameters: str) -> Any:
         return self._database.execute(f"SELECT {expression}", parameters).fetchall()[0][0]
+
+
+def _close(resources: contextlib.ExitStack, stopping: threading.Event | None) -> None:
+    if stopping:
+        stopping.set()
+    resources.close()

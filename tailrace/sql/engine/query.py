@@ -2,21 +2,28 @@
 
 import contextlib
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
+
+import pyarrow as pa
 
 from tailrace.catalog.catalog import TableEntry
+from tailrace.catalog.views import ViewEntry
 from tailrace.delta.cdf.feed import Feed
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.errors import DamagedData
+from tailrace.sql.engine.context import Context
 from tailrace.sql.engine.engine import Engine
 from tailrace.sql.engine.history.binding import Histories
+from tailrace.sql.engine.metadata import information_schema
 from tailrace.sql.engine.points import Points
 from tailrace.sql.engine.scans import FeedScan, Scan, TableScan
-from tailrace.sql.syntax.names import TableName
+from tailrace.sql.engine.subqueries import listings_in
+from tailrace.sql.engine.views.binding import expose_view, require_no_cycle
+from tailrace.sql.syntax.names import INFORMATION_SCHEMA, TableName
 from tailrace.sql.syntax.references import Changes, Reference, Rows, SourceChanges, find_references
 from tailrace.sql.syntax.time_travel import Axis, Computed, Point
 from tailrace.sql.syntax.tokens import Token, text_of, tokenize
@@ -27,13 +34,36 @@ from tailrace.warehouse.warehouse import Warehouse
 class Binder:
     """Makes the queries of one statement ready for its engine."""
 
-    def __init__(self, engine: Engine, find_table: Callable[[TableName], TableEntry], warehouse: Warehouse) -> None:
-        self._engine = engine
-        self._find_table = find_table
-        self._scans = _Scans(warehouse)
-        self._stand_ins: dict[TableName, str] = {}
+    def __init__(self, engine: Engine, context: Context, trail: tuple[TableName, ...] = ()) -> None:
+        self.engine = engine
+        self.reader = context
+        """Whoever wrote the engine's outermost query, and so sees its plan and its errors."""
+        self.trail = trail
+        """The views that lead to these queries, from the outermost."""
+        self.named: list[tuple[Token, TableName, str]] = []
+        """For each name that was bound: its first token, how it is written, and its database."""
         self.tables_read: set[str] = set()
-        """The ids of the tables that were read."""
+        """The ids of the tables that were read, also through views."""
+        self._context = context
+        self._scans = _Scans(context.warehouse)
+        self._owners: dict[ViewEntry, Context] = {}
+        self._stand_ins: dict[TableName, str] = {}
+
+    def owner_of(self, view: ViewEntry) -> Context:
+        """A view's names are looked up once, so that what is checked is what runs, however often it is bound."""
+        if view not in self._owners:
+            owner = self._owners[view] = self._context.as_owner_of(view)
+            owner.find_relation = cache(owner.find_relation)  # type: ignore[method-assign]
+        return self._owners[view]
+
+    def within(self, view: ViewEntry, engine: Engine, reader: Context) -> "Binder":
+        """Return a binder for the view's query, which sees the same versions of tables as this one."""
+        inner = Binder(engine, self.owner_of(view), (*self.trail, TableName(view.database, view.name)))
+        inner.reader = reader
+        inner.tables_read = self.tables_read
+        inner._scans = self._scans
+        inner._owners = self._owners
+        return inner
 
     def pin(self, entry: TableEntry, snapshot: Snapshot) -> None:
         """Treat this version as the table's latest."""
@@ -46,16 +76,43 @@ class Binder:
         return tokenize(name)
 
     def bound(self, tokens: Sequence[Token]) -> str:
+        tokens = self._with_listings_run(tokens)
+        self.engine.define_constants(token.value for token in tokens)
         rewritten = list(tokens)
-        references = find_references(tokens, self._engine.parse)
+        references = find_references(tokens, self.engine.parse)
         for span in sorted(references, key=lambda span: span.start, reverse=True):
-            view = self._stand_ins.get(references[span].name) or self._view_of(references[span])
+            reference = references[span]
+            # A function, such as table_changes, takes the name as its first argument.
+            first = tokens[span.start + (0 if isinstance(reference, Rows) else 2)]
+            view = self._stand_ins.get(reference.name) or self._relation_of(reference, first)
             rewritten[span.start : span.stop] = [replace(tokens[span.start], text=view)]
         return text_of(rewritten)
 
-    def _view_of(self, reference: Reference) -> str:
-        entry = self._find_table(reference.name)
-        expose = self._engine.expose
+    def _with_listings_run(self, tokens: Sequence[Token]) -> list[Token]:
+        rewritten = list(tokens)
+        for span, statement in listings_in(tokens):
+            result = pa.table(statement.run(self._context))
+            (name,) = self.stand_in(self.engine.register(result))
+            rewritten[span.start : span.stop] = [*tokenize("FROM"), replace(name, space=" ")]
+        return rewritten
+
+    def _relation_of(self, reference: Reference, first: Token) -> str:
+        name = reference.name
+        is_present = isinstance(reference, Rows) and reference.at is None
+        if is_present and information_schema.has(name):
+            self.named.append((first, name, INFORMATION_SCHEMA))
+            query = partial(information_schema.query_of, name.table.lower(), self._context, self.engine)
+            return self.engine.expose_query(self._context, INFORMATION_SCHEMA, name.table, query)
+        require_no_cycle(self.trail, name)
+        entry = self._context.find_relation(name) if is_present else self._context.find_table(name)
+        self.named.append((first, name, entry.database))
+        if isinstance(entry, ViewEntry):
+            require_no_cycle(self.trail, TableName(entry.database, entry.name))
+            return expose_view(self, entry, name)
+        return self._view_of(reference, entry)
+
+    def _view_of(self, reference: Reference, entry: TableEntry) -> str:
+        expose = self.engine.expose
         self.tables_read.add(entry.id)
         match reference:
             case Rows(name, at, is_only_counted):
@@ -72,7 +129,7 @@ class Binder:
                 return expose(changes, entry.database, "table_changes")
 
     def _value(self, point: Point | Computed) -> Point:
-        return self._scans.points.value(point, lambda query: self._engine.run(self.bound(query), closes=False))
+        return self._scans.points.value(point, lambda query: self.engine.run(self.bound(query), closes=False))
 
 
 class _Scans:

@@ -66,7 +66,7 @@ class Selection:
         self._target = target
         self._subject = subject
         self._engine = context.engine()
-        self._binder = Binder(self._engine, context.find_table, context.warehouse)
+        self._binder = Binder(self._engine, context)
         self._binder.pin(target.entry, target.snapshot)
 
     def __enter__(self) -> Self:

@@ -76,6 +76,12 @@ def read_subject(cursor: TokenCursor, ctes: Expression) -> Subject:
     return Subject(name, alias, ctes)
 
 
+def read_if_not_exists(cursor: TokenCursor, *, or_replace: bool) -> bool:
+    if or_replace and cursor.sees("IF", "NOT", "EXISTS"):
+        raise cursor.error("OR REPLACE and IF NOT EXISTS contradict each other.", "Leave one of them out.")
+    return cursor.accept("IF", "NOT", "EXISTS")
+
+
 def read_column_names(cursor: TokenCursor) -> list[str]:
     return cursor.bracketed(lambda: cursor.name("a column name"))
 

@@ -8,7 +8,7 @@ from tailrace.base.phrases import Phrase
 from tailrace.errors import CommitConflict, SqlError
 from tailrace.imports.locations.volumes import drop_volumes, list_volumes
 from tailrace.sql.engine.context import Access, Context, Statement, confirmation
-from tailrace.sql.syntax.names import read_new_name
+from tailrace.sql.syntax.names import INFORMATION_SCHEMA, read_new_name
 from tailrace.sql.syntax.tokens import TokenCursor
 from tailrace.warehouse import table_moves
 
@@ -18,7 +18,7 @@ class Use:
     name: str
 
     def run(self, context: Context) -> pa.Table:
-        context.database = context.find_database(self.name, Access.READ)
+        context.database = context.find_visible_database(self.name)
         return confirmation(Phrase("Using database %(name)s.", name=context.database))
 
 
@@ -35,6 +35,8 @@ class CreateDatabase:
             if self.if_not_exists:
                 return confirmation(cause)
             raise SqlError(cause, "Choose another name, or add IF NOT EXISTS.")
+        if self.name.lower() == INFORMATION_SCHEMA:
+            raise SqlError(f"{INFORMATION_SCHEMA} is built in.", "Choose another name.")
         catalog.ensure_database(self.name)
         return confirmation(Phrase("Created database %(name)s.", name=self.name))
 
@@ -46,7 +48,7 @@ class DropDatabase:
     cascade: bool
 
     def run(self, context: Context) -> pa.Table:
-        if self.if_exists and self.name.casefold() not in map(str.casefold, context.databases()):
+        if self.if_exists and self.name.casefold() not in map(str.casefold, context.visible_databases()):
             return confirmation(Phrase("There is no database %(name)s.", name=self.name))
         warehouse = context.warehouse
         name = context.find_database(self.name, Access.ADMIN)
@@ -56,10 +58,15 @@ class DropDatabase:
                 f"Run `tailrace teardown {name}` and take [sources.{name}] out of the config first.",
             )
         tables = context.tables(name)
-        if not self.cascade and (tables or list_volumes(warehouse.catalog, name)):
-            raise SqlError(f"Database {name} is not empty.", "Drop its tables and volumes first, or add CASCADE.")
+        views = context.readable_views(name)
+        if not self.cascade and (tables or views or list_volumes(warehouse.catalog, name)):
+            raise SqlError(
+                f"Database {name} is not empty.", "Drop its tables, views and volumes first, or add CASCADE."
+            )
         for entry in tables:
             table_moves.drop(warehouse, entry)
+        for view in views:
+            context.views.remove(view)
         drop_volumes(warehouse, name)
         if not warehouse.catalog.remove_database(name):
             raise CommitConflict(f"Another statement has just changed database {name}.", "Try again.")

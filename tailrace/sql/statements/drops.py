@@ -38,6 +38,7 @@ class DropTable:
             if self.if_exists:
                 return confirmation(Phrase("There is no table %(name)s.", name=self.name.table))
             raise
+        context.require(entry.database, Access.WRITE)  # A grant on the table is not enough.
         source = warehouse.config.sources.get(entry.database)
         if entry.kind == TableKind.BINLOG and source and source.selects(entry.name):
             raise SqlError(
@@ -91,6 +92,7 @@ class RenameTable:
 
     def run(self, context: Context) -> pa.Table:
         entry = context.find_table(self.name, Access.WRITE)
+        context.require(entry.database, Access.WRITE)  # A grant on the table is not enough.
         if entry.kind == TableKind.BINLOG:
             raise SqlError(
                 f"{entry.full_name} is a binlog table, which has the name that its source gives it.",
@@ -129,8 +131,10 @@ def _move(context: Context, entry: TableEntry, name: TableName, remedy_for_clash
     database = context.find_database(name.database or entry.database, Access.WRITE)
     if not name.table:
         raise SqlError("A table's name cannot be empty.", "Choose another name.")
-    for other in context.tables(database):
+    for other in context.relations(database):
         if other.id != entry.id and other.name.casefold() == name.table.casefold():
+            if not isinstance(other, TableEntry):
+                raise SqlError(f"There is already a view {other.full_name}.", "Choose another name for the table.")
             raise SqlError(Phrase("The table %(name)s exists already.", name=other.full_name), remedy_for_clash)
     return table_moves.move(context.warehouse, entry, database, name.table, context.user)
 

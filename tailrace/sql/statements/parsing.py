@@ -7,16 +7,19 @@ import pyarrow as pa
 
 from tailrace.errors import SqlError
 from tailrace.sql.engine.context import Context, Statement
+from tailrace.sql.engine.subqueries import with_listings_marked
 from tailrace.sql.statements import (
     alterations,
     creations,
     databases,
     drops,
     exports,
+    grants,
     imports,
     listings,
     maintenance,
     permissions,
+    views,
     volumes,
     writes,
 )
@@ -32,6 +35,8 @@ _FAMILIES: Sequence[Callable[[TokenCursor], Statement | None]] = [
     drops.parse,
     maintenance.parse,
     permissions.parse,
+    grants.parse,
+    views.parse,
     imports.parse,
     exports.parse,
     volumes.parse,
@@ -51,6 +56,7 @@ class Query:
 
 
 def parse_statement(tokens: Sequence[Token]) -> Statement:
+    tokens = with_listings_marked(tokens, _parse_listing)
     cursor = TokenCursor(tokens)
     for parse in _FAMILIES:
         cursor.position = 0
@@ -61,6 +67,11 @@ def parse_statement(tokens: Sequence[Token]) -> Statement:
     if any(map(cursor.sees, _QUERY_STARTS)):
         return Query(tokens)
     raise _unclaimed(cursor)
+
+
+def _parse_listing(tokens: Sequence[Token]) -> Statement | None:
+    statement = parse_statement(tokens)
+    return None if isinstance(statement, Query) else statement
 
 
 def _unclaimed(cursor: TokenCursor) -> SqlError:

@@ -1,4 +1,4 @@
-"""CREATE, ALTER and DROP USER, GRANT and REVOKE, and the lists of both."""
+"""CREATE USER, ALTER USER, DROP USER and SHOW USERS."""
 
 from dataclasses import dataclass, field
 
@@ -14,7 +14,6 @@ from tailrace.sql.syntax.tokens import TokenCursor, TokenKind
 _USERS = pa.schema(
     {"name": pa.string(), "has_password": pa.bool_(), "created_at": pa.timestamp("us", "UTC"), "is_admin": pa.bool_()}
 )
-_GRANTS = pa.schema(dict.fromkeys(("user", "database", "access"), pa.string()))
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class AlterUser:
     password: str | None = field(repr=False)
 
     def run(self, context: Context) -> pa.Table:
-        if not _is_oneself(context, self.name):
+        if not is_oneself(context, self.name):
             context.require_owner("change another user's password")
         name = context.users.find(self.name)
         context.users.set_password(name, self.password)
@@ -76,55 +75,17 @@ class DropUser:
             if self.if_exists:
                 return confirmation(Phrase("There is no user %(name)s.", name=self.name))
             raise
+        views = ", ".join(view.full_name for view in context.views.orphan(name))
         context.users.remove(name)
-        return confirmation(f"Dropped user {name}.")
-
-
-@dataclass(frozen=True)
-class ChangeRights:
-    grants: bool
-    accesses: tuple[Access, ...]
-    database: str
-    user: str
-
-    def run(self, context: Context) -> pa.Table:
-        database = context.find_database(self.database, Access.ADMIN)
-        users = context.users
-        name = users.find(self.user)
-        for access in self.accesses:
-            (users.grant if self.grants else users.revoke)(name, database, access)
-        held = users.rights(name).get(database)
-        return confirmation(f"{name} now has {held.name if held else 'no access'} on database {database}.")
+        stopped = f" Their views do not work until someone replaces them: {views}." if views else ""
+        return confirmation(f"Dropped user {name}.{stopped}")
 
 
 @dataclass(frozen=True)
 class ShowUsers:
     def run(self, context: Context) -> pa.Table:
-        shown = [user for user in context.users.all() if _sees_users(context) or user.name == context.user]
+        shown = [user for user in context.users.all() if sees_users(context) or user.name == context.user]
         return pa.Table.from_pylist([vars(user) | {"created_at": int(user.created_at * 1e6)} for user in shown], _USERS)
-
-
-@dataclass(frozen=True)
-class ShowGrants:
-    """A user sees their own grants, and all of those on the databases where they are ADMIN."""
-
-    user: str | None
-    database: str | None
-
-    def run(self, context: Context) -> pa.Table:
-        users = context.users
-        administered = context.databases(Access.ADMIN)
-        if self.user and not (_is_oneself(context, self.user) or _sees_users(context)):
-            context.require_owner("see another user's grants")
-        names = [users.find(self.user)] if self.user else [user.name for user in users.all()]
-        only = self.database and context.find_database(self.database, Access.READ)
-        rows = [
-            {"user": name, "database": database, "access": access.name}
-            for name in names
-            for database, access in users.rights(name).items()
-            if only in (None, database) and (name == context.user or database in administered)
-        ]
-        return pa.Table.from_pylist(rows, _GRANTS)
 
 
 def parse(cursor: TokenCursor) -> Statement | None:
@@ -142,15 +103,8 @@ def parse(cursor: TokenCursor) -> Statement | None:
     if cursor.accept("DROP", "USER"):
         if_exists = cursor.accept("IF", "EXISTS")
         return DropUser(cursor.name("a user name"), if_exists)
-    if cursor.accept("GRANT"):
-        return _change_of_rights(cursor, grants=True)
-    if cursor.accept("REVOKE"):
-        return _change_of_rights(cursor, grants=False)
     if cursor.accept("SHOW", "USERS"):
         return ShowUsers()
-    if cursor.accept("SHOW", "GRANTS"):
-        user = cursor.name("a user name") if cursor.accept("FOR") or cursor.accept("TO") else None
-        return ShowGrants(user, _database(cursor) if cursor.sees("ON") else None)
     return None
 
 
@@ -166,40 +120,15 @@ def _password(cursor: TokenCursor) -> str | None:
     return password
 
 
-def _change_of_rights(cursor: TokenCursor, *, grants: bool) -> ChangeRights:
-    accesses = _accesses(cursor)
-    database = _database(cursor)
-    cursor.expect("TO" if grants else "FROM")
-    if len(cursor.tokens) > cursor.position + 1:
-        cursor.accept("USER")
-    return ChangeRights(grants, accesses, database, cursor.name("a user name"))
-
-
-def _accesses(cursor: TokenCursor) -> tuple[Access, ...]:
-    if cursor.accept("ALL"):
-        cursor.accept("PRIVILEGES")
-        return tuple(Access)
-    access = next((access for access in Access if cursor.accept(access.name)), None)
-    if access is None:
-        raise cursor.unexpected("READ, WRITE or ADMIN")
-    return (access, *(_accesses(cursor) if cursor.accept(",") else ()))
-
-
-def _database(cursor: TokenCursor) -> str:
-    cursor.expect("ON")
-    cursor.expect("DATABASE")
-    return cursor.name("a database name")
-
-
-def _is_oneself(context: Context, name: str) -> bool:
+def is_oneself(context: Context, name: str) -> bool:
     return context.user is not None and context.user.casefold() == name.casefold()
 
 
 def _refuse_lockout(context: Context, name: str) -> None:
-    if _is_oneself(context, name):
+    if is_oneself(context, name):
         raise SqlError("Admins cannot drop or demote themselves.", "Ask another admin.")
 
 
-def _sees_users(context: Context) -> bool:
+def sees_users(context: Context) -> bool:
     """Whether the user may list users, as whoever may grant needs to know to whom."""
     return context.is_admin or bool(context.databases(Access.ADMIN))

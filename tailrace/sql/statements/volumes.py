@@ -78,7 +78,8 @@ class ShowVolumes:
 
     def run(self, context: Context) -> pa.Table:
         name = self.database or context.database
-        databases = [context.find_database(name, Access.READ)] if name else context.databases()
+        within = name and context.find_visible_database(name)
+        databases = [database for database in context.databases() if within in (None, database)]
         found = [
             vars(entry) for entry in volumes.list_volumes(context.warehouse.catalog) if entry.database in databases
         ]

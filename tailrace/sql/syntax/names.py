@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from tailrace.errors import SqlError
 from tailrace.sql.syntax.tokens import TokenCursor, quoted, tokenize
 
+CATALOG = "tailrace"
+"""What the SQL standard calls a catalog is the warehouse, and its schemas are the databases."""
+INFORMATION_SCHEMA = "information_schema"
 _MAX_NAME = 128
 _SEPARATORS = {"database": ".", "user": ":"}
 _REMEDY = 'Write table or database.table, and put a part that is not a plain word in double quotes: shop."odd name".'
@@ -19,6 +22,10 @@ class TableName:
 
 def spelled(name: str) -> str:
     return name if re.fullmatch(r"[^\W\d]\w*", name) else quoted(name)
+
+
+def string_literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def read_new_name(cursor: TokenCursor, noun: str) -> str:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tailrace.base.json_rows import content_of, json_values
 from tailrace.base.phrases import Phrase
 from tailrace.config.console import ConsoleConfig
-from tailrace.sql.engine.context import Access, Context, message_of
+from tailrace.sql.engine.context import Context, message_of
 from tailrace.sql.engine.describe import type_name
 from tailrace.sql.session import run_script
 from tailrace.sql.statements.definitions import read_type
@@ -35,7 +35,7 @@ class Script:
         """Run the script. Return the last statement's rows, and the messages of all statements."""
         messages: list[str] = []
         if self.database:
-            context.database = context.find_database(self.database, Access.READ)
+            context.database = context.find_visible_database(self.database)
         reader = run_script(self.text, context, messages.append, self.parameters)
         return reader, [*messages, *filter(None, [message_of(reader.schema)])]
 

@@ -23,13 +23,11 @@ def home(request: SignedIn) -> Response:
 @router.get("/databases")
 def list_databases(request: SignedIn) -> Response:
     context = request.context
-    rights = (
-        dict.fromkeys(context.databases(), Access.ADMIN) if context.is_admin else context.users.rights(request.user)
-    )
+    held = dict.fromkeys(context.databases(), Access.ADMIN) if context.is_admin else context.users.rights(request.user)
     return request.render(
         "databases.html",
-        rights=rights,
-        table_counts=Counter(entry.database for entry in context.tables()),
+        rights={name: held.get(name) for name in context.visible_databases()},
+        table_counts=Counter(entry.database for entry in context.relations()),
         births=request.warehouse.catalog.database_births(),
         sources=request.warehouse.config.sources,
     )
@@ -47,7 +45,7 @@ def create_database(request: SignedIn) -> Response:
 @router.get(DATABASE)
 def show_database(request: SignedIn, database: str) -> Response:
     context = request.context
-    database = context.find_database(database, Access.READ)
+    database = context.find_visible_database(database)
     dropped = ShowTables(database, dropped=True).run(context).to_pylist()
     return request.render(
         "database.html",

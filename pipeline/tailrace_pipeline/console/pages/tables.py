@@ -9,6 +9,7 @@ from tailrace.base.phrases import Phrase
 from tailrace.catalog.catalog import TableKind, resolve_name
 from tailrace.sql.engine import describe
 from tailrace.sql.engine.context import Access
+from tailrace.sql.statements.listings import ShowColumns
 from tailrace.sql.syntax.names import TableName
 from tailrace.sql.syntax.tokens import quoted
 from tailrace_pipeline.console.jobs.scripts import column_type, full_name, literal, new_name
@@ -28,14 +29,15 @@ class TablePage:
         self.name = TableName(self.entry.database, self.entry.name)
         self.in_sql = full_name(self.entry.database, self.entry.name)
         self.table = request.warehouse.open_table(self.entry)
-        self.may_write = request.context.may(self.entry.database, Access.WRITE)
+        self.may_write = request.context.may(self.entry, Access.WRITE)
+        self.may_drop = request.context.may(self.entry.database, Access.WRITE)
         self.is_binlog = self.entry.kind == TableKind.BINLOG
 
     def path(self, *parts: object, **query: object) -> str:
         return table_path(self.entry.database, self.entry.name, *parts, **query)
 
     def columns(self) -> dict[str, dict[str, Any]]:
-        return {column["name"]: column for column in describe.columns(self.table).to_pylist()}
+        return {column["name"]: column for column in ShowColumns(self.name).run(self._visit.context).to_pylist()}
 
     def render(self, template: str, /, **values: Any) -> Response:
         detail = describe.detail(self.entry, self.table).to_pylist()[0]
@@ -101,6 +103,7 @@ def show_preview(request: SignedIn, database: str, table: str) -> Response:
 @router.get("/delete")
 def confirm_deletion(request: SignedIn, database: str, table: str) -> Response:
     page = TablePage(request, database, table, Access.WRITE)
+    request.context.require(page.entry.database, Access.WRITE)
     source = request.warehouse.config.sources.get(page.entry.database)
     is_mirrored = page.is_binlog and source is not None and source.selects(page.entry.name)
     return page.render("delete.html", is_mirrored=is_mirrored, kept=request.warehouse.config.warehouse.keep_dropped)

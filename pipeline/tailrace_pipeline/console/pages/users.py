@@ -3,7 +3,8 @@
 from fastapi import APIRouter, Response
 
 from tailrace.sql.engine.context import Access
-from tailrace.sql.statements.permissions import ShowGrants, ShowUsers
+from tailrace.sql.statements.grants import ShowGrants
+from tailrace.sql.statements.permissions import ShowUsers
 from tailrace.sql.syntax.tokens import quoted
 from tailrace_pipeline.console.jobs.scripts import new_name
 from tailrace_pipeline.console.pages.account import new_password
@@ -36,11 +37,12 @@ def show_user(request: SignedIn, name: str) -> Response:
     context = request.context
     databases = _administered(request)
     name = context.users.find(name)
+    grants = ShowGrants(name, None).run(context).to_pylist()
     return request.render(
         "user.html",
         user=next(user for user in ShowUsers().run(context).to_pylist() if user["name"] == name),
         databases=databases,
-        held={grant["database"]: grant["access"] for grant in ShowGrants(name, None).run(context).to_pylist()},
+        held={grant["database"]: grant["access"] for grant in grants if grant["table"] is None},
         tokens=request.app_state.tokens.of(name) if context.is_admin else [],
     )
 

@@ -102,7 +102,7 @@ def _editor(request: UserRequest, sheet: Worksheet, page: int = 1) -> Response:
         "worksheet.html",
         sheet=sheet,
         lacks_secrets=lacks_credentials(sheet.script),
-        databases=request.context.databases(),
+        databases=request.context.visible_databases(),
         run=run,
         grid=grid,
         number=page,

@@ -1,0 +1,1 @@
+"""Views: what is stored of one, and how a query reads it with its owner's rights."""
