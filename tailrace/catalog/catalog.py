@@ -150,6 +150,11 @@ class Catalog:
             except sa.exc.IntegrityError:
                 names = " or ".join(entry.full_name for entry in entries)
                 raise NameTaken(f"There is already a table {names}.", "Choose another name.") from None
+            # A view must not hold up a source, so a binlog table takes the name and hides the view.
+            for entry in (entry for entry in entries if entry.kind == TableKind.MANAGED):
+                for name in connection.scalars(sa.select(VIEWS.c.name).filter_by(database=entry.database)).all():
+                    if name.casefold() == entry.name.casefold():
+                        raise NameTaken(f"There is already a view {entry.database}.{name}.", "Choose another name.")
             count_change(connection, TABLE_LIST)
             for_each(lambda entry: write_table_manifest(self.storage.child(entry.folder), to_stored(entry)), entries)
 

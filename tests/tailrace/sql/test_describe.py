@@ -43,8 +43,8 @@ def test_describe_spells_types_as_a_cast_does(store, connection):
     }
     store.make("shop", "t", columns)
     described = connection.sql("DESCRIBE TABLE shop.t")
-    assert described.column_names == ["name", "type", "comment"]
-    casts = ", ".join(f"NULL::{kind} AS {name}" for name, kind, _ in rows_of(described))
+    assert described.column_names == ["name", "type", "comment", "key"]
+    casts = ", ".join(f"NULL::{kind} AS {name}" for name, kind, *_ in rows_of(described))
     assert connection.sql(f"SELECT {casts}").schema == pa.table(columns).schema
 
 

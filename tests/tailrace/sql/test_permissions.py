@@ -97,7 +97,7 @@ def test_admin_grants_on_one_database_and_the_rest_is_the_owners(analyst, connec
     assert "ADMIN" in refusal(analyst.sql, "GRANT WRITE ON DATABASE open TO analyst")
     connection.sql("GRANT ADMIN ON DATABASE open TO analyst")
     analyst.sql("GRANT WRITE ON DATABASE open TO other")
-    assert rows_of(analyst.sql("SHOW GRANTS FOR other")) == [("other", "open", "WRITE")]
+    assert rows_of(analyst.sql("SHOW GRANTS FOR other")) == [("other", "open", "WRITE", None)]
     for statement in ("CREATE DATABASE mine", "CREATE USER friend", "DROP USER other", "ALTER USER other PASSWORD 'x'"):
         assert "Only the owner" in refusal(analyst.sql, statement)
     analyst.sql("DROP DATABASE open CASCADE")

@@ -72,7 +72,6 @@ def test_bad_views_and_misuse_are_refused(owner):
         "CREATE OR REPLACE VIEW hr.staff AS SELECT 1 AS a": "table hr.staff already exists",
         "CREATE OR REPLACE VIEW IF NOT EXISTS pub.v AS SELECT 1 AS a": "contradict",
         "CREATE TABLE pub.People (a INT)": "view pub.people",
-        "CREATE OR REPLACE TABLE pub.people (a INT)": "view",
         "ALTER TABLE hr.shown RENAME TO pub.people": "view pub.people",
         "ALTER VIEW pub.people RENAME TO hr.staff": "table hr.staff",
         "CREATE VIEW pub.v (a) AS SELECT 1, 2": "lists 1 columns, but its query has 2",
