@@ -39,7 +39,7 @@ def test_everything_opens_whole(product):
         assert Authenticator(warehouse).authenticate("analyst", PASSWORD, "127.0.0.1")[0] == "analyst"
         assert ApiTokens(warehouse.catalog).user_of(product.expected["token"]) == "analyst"
         assert [sheet.script for sheet in Worksheets(warehouse, "analyst").all()] == ["FROM sealed"]
-    assert product.rows("SHOW GRANTS FOR analyst") == [("analyst", "example", "READ")]
+    assert product.rows("SHOW GRANTS FOR analyst") == [("analyst", "example", "READ", None)]
     assert product.rows("UNDROP TABLE example.gone; FROM example.gone") == [(7,)]
     assert product.rows("CREATE TABLE example.t FROM @example.files; FROM example.t") == [(1, "first"), (2, "second")]
 

@@ -68,7 +68,7 @@ def test_a_mirrored_table_takes_only_descriptions(console, visit):
     expect(tab.locator(".edited input:visible")).to_have_count(1)
     tab.enter({"Description": "Before tax"})
     tab.press("Save")
-    assert ("amount", "DECIMAL(12,2)", "Before tax") in console.product.rows("DESCRIBE shop.orders")
+    assert ("amount", "DECIMAL(12,2)", "Before tax", None) in console.product.rows("DESCRIBE shop.orders")
     tab.look("columns")
     tab.follow("Delete")
     tab.press("Delete table")

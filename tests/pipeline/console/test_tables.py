@@ -31,7 +31,10 @@ def test_a_database_and_a_table_are_made_and_edited(console, visit):
     tab.enter({"Type of column 1": "BIGINT"})
     tab.press("Create table")
     tab.shows("What we sell")
-    assert console.product.rows("DESCRIBE made.items") == [("id", "BIGINT", None), ("price", "STRING", "In euros")]
+    assert console.product.rows("DESCRIBE made.items") == [
+        ("id", "BIGINT", None, None),
+        ("price", "STRING", "In euros", None),
+    ]
 
     console.product.sql("INSERT INTO made.items VALUES (1, '2.50'), (2, 'free')")
     tab.follow("Edit price")
@@ -44,7 +47,7 @@ def test_a_database_and_a_table_are_made_and_edited(console, visit):
     tab.enter({"The table's description": "What we buy"})
     tab.press("Save description")
     tab.shows("What we buy", ".description")
-    assert console.product.rows("DESCRIBE made.items")[1:] == [
+    assert console.product.rows("SELECT name, type, comment FROM (DESCRIBE made.items)")[1:] == [
         ("cost", "DECIMAL(9,2)", "In cents"),
         ("added", "DATE", None),
     ]

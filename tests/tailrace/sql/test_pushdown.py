@@ -184,7 +184,7 @@ def test_filters_on_a_renamed_and_widened_column(store, connection, monkeypatch,
     assert not alter.rewrites_files
     alter.commit({}, "b is dropped, a becomes b, and a is added")
     append(table, pa.table({"id": [3], "b": [later], "a": [9]}, schema))
-    name, kind, _ = rows_of(connection.sql("DESCRIBE t"))[1]
+    name, kind, *_ = rows_of(connection.sql("DESCRIBE t"))[1]
     assert (name, connection.sql(f"SELECT NULL::{kind}").schema.types) == ("b", [new])
     stored = [*pa.array(values, old).cast(new).to_pylist(), later]
     for value in stored:

@@ -67,13 +67,14 @@ def test_a_view_is_made_replaced_renamed_and_dropped(owner):
 
 
 def test_bad_views_and_misuse_are_refused(owner):
+    owner.sql("CREATE TABLE pub.kept (a INT)")
     for script, words in {
         "CREATE VIEW hr.Staff AS SELECT 1 AS a": "table hr.staff already exists",
         "CREATE OR REPLACE VIEW hr.staff AS SELECT 1 AS a": "table hr.staff already exists",
         "CREATE OR REPLACE VIEW IF NOT EXISTS pub.v AS SELECT 1 AS a": "contradict",
         "CREATE TABLE pub.People (a INT)": "view pub.people",
         "ALTER TABLE hr.shown RENAME TO pub.people": "view pub.people",
-        "ALTER VIEW pub.people RENAME TO hr.staff": "table hr.staff",
+        "ALTER VIEW pub.people RENAME TO pub.Kept": "table pub.kept",
         "CREATE VIEW pub.v (a) AS SELECT 1, 2": "lists 1 columns, but its query has 2",
         "CREATE VIEW pub.v AS SELECT 1 AS a, 2 AS A": "more than one column",
         "CREATE VIEW pub.v AS SELECT nothing FROM hr.staff": "nothing",

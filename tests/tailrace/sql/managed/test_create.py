@@ -22,7 +22,7 @@ def test_every_type_takes_a_value_and_survives_an_update(desk):
             *("{k=1}", "[{'z': 2020-01-01}]"),
         )
     ]
-    assert ("d", "INT", "the d") in desk.rows("DESCRIBE t")
+    assert ("d", "INT", "the d", None) in desk.rows("DESCRIBE t")
     assert desk.sql("DESCRIBE DETAIL t")["description"].to_pylist() == ["all"]
     assert "tailraceSchemaOnRead" not in desk.table.log.snapshot().protocol.reader_features
     desk.assert_feed_replays()

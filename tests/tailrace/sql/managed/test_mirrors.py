@@ -29,7 +29,7 @@ def test_a_mirror_goes_on_after_comments_and_keeps_them(tmp_path):
         rig.commit(model.batch((INSERT, {"id": 2})))
         rig.commit(altered(model, {"id": "id", "c": "a"}))
         assert rows_of(warehouse.sql("FROM shop.t ORDER BY id")) == [(1, "x"), (2, None)]
-        assert rows_of(warehouse.sql("DESCRIBE shop.t"))[1] == ("c", "STRING", "the a")
+        assert rows_of(warehouse.sql("DESCRIBE shop.t"))[1] == ("c", "STRING", "the a", None)
         assert warehouse.sql("DESCRIBE DETAIL shop.t")["description"].to_pylist() == ["the t"]
 
 

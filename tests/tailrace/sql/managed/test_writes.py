@@ -221,7 +221,7 @@ def test_a_binlog_table_takes_only_comments(desk):
         assert "mirrors its source" in desk.refusal(statement)
     properties = desk.table.log.snapshot().metadata.properties
     desk.sql("ALTER TABLE t ALTER id COMMENT 'key'; COMMENT ON TABLE t IS 'mirror'")
-    assert desk.rows("DESCRIBE t") == [("id", "BIGINT", "key")]
+    assert desk.rows("DESCRIBE t") == [("id", "BIGINT", "key", None)]
     assert desk.table.log.snapshot().metadata.properties == properties
 
 
