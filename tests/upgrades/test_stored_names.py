@@ -54,7 +54,7 @@ def test_every_kind_of_message_has_a_sample():
 
 def test_a_postgres_definition_keeps_its_names():
     names = "oid columns generated printed_arrays key key_order full_identity key_constraint leaves carriers layouts"
-    assert list(Definition.model_fields) == names.split()
+    assert list(Definition.model_fields) == [*names.split(), "item_types"]
 
 
 def test_a_renamed_field_is_stored_under_its_earlier_name():

@@ -146,7 +146,8 @@ SELECT (
                 OR min(age(made)) > (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = $4::name)
          FROM (SELECT xmin, cmin FROM pg_enum WHERE enumtypid = t.oid UNION ALL
                SELECT xmin, cmin FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0) parts (made, command)
-        ) IS TRUE))
+        ) IS TRUE,
+        CASE typtype WHEN 'e' THEN 'enum' WHEN 'b' THEN typname::text ELSE '' END))
     FROM pg_type t WHERE t.oid = ANY(ARRAY(SELECT part FROM used))
 ), (SELECT json_build_array(version, puballtables, pubviaroot) FROM publication)
 """

@@ -50,6 +50,8 @@ class DataType(NamedTuple):
     """It changes whenever an enum's labels or a composite's fields do."""
     settled: bool
     """Whether the labels or fields are still the first ones, or unchanged within the log that the slot keeps."""
+    family: str
+    """The name of a base type, such as `hstore`, or else `enum` for an enum. It is empty for any other type."""
 
     @property
     def label_versions(self) -> list[str]:
@@ -69,6 +71,11 @@ class Types:
     def base_type(self, oid: int) -> int:
         return self._base(oid, -1)[0].oid
 
+    def item(self, oid: int, modifier: int) -> tuple[DataType, int]:
+        """Return the type and modifier of the values under any domains and inside any array."""
+        entry, modifier = self._base(oid, modifier)
+        return self._base(entry.array_element, modifier) if entry.array_element else (entry, modifier)
+
     def arrow(self, oid: int, modifier: int) -> pa.DataType:
         entry, modifier = self._base(oid, modifier)
         if not entry.array_element:
@@ -85,8 +92,7 @@ class Types:
 
     def enum_in(self, oid: int) -> DataType | None:
         """Return the enum whose labels a column of this type holds, as plain values or as the items of an array."""
-        entry = self._base(oid, -1)[0]
-        entry = self._base(entry.array_element, -1)[0] if entry.array_element else entry
+        entry = self.item(oid, -1)[0]
         return entry if entry.version and not entry.parts else None
 
     def is_settled(self, oid: int) -> bool:

@@ -24,6 +24,15 @@ class Column(NamedTuple):
     """The OID of the expression that generates the column, if pgoutput leaves the column out."""
 
 
+class ItemType(NamedTuple):
+    """The type of a column's values under any domains and inside any array."""
+
+    column: str
+    oid: int
+    family: str
+    modifier: int
+
+
 class Generated(NamedTuple):
     """A generated column that pgoutput leaves out."""
 
@@ -106,6 +115,8 @@ class Definition(BaseModel, frozen=True):
     """The partitioned tables under whose OIDs and columns the log has the rows, with publish_via_partition_root."""
     layouts: tuple[Layout, ...]
     """Leaves share these by index, because a table may have thousands of partitions."""
+    item_types: tuple[ItemType, ...] = ()
+    """Sinks read these, to name the types of the columns for which `columns` and `layouts` do not say enough."""
 
     @classmethod
     def of(cls, table: SourceTable) -> Self:

@@ -1,6 +1,6 @@
 """Decides whether a table can be mirrored, and with which columns and key."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -12,6 +12,7 @@ from tailrace_connectors.postgres.schema.definition import (
     Definition,
     Field,
     Generated,
+    ItemType,
     Layout,
     Leaf,
     RelationStorage,
@@ -20,6 +21,7 @@ from tailrace_connectors.postgres.schema.definition import (
 from tailrace_connectors.postgres.schema.partition_tree import PartitionTree
 from tailrace_connectors.postgres.schema.relation import Attribute, Relation, UniqueIndex
 
+_FIRST_USER_OID = 16_384
 _EXCLUDE = "add the table to the source's `exclude`."
 
 
@@ -66,6 +68,7 @@ def define(root: Relation, printed_arrays: Collection[str] = ()) -> Definition:
         leaves=tuple(map(_leaf, root.leaves)),
         carriers=tuple(_leaf(part)._replace(storage=RelationStorage(0, 0, "")) for part in root.carriers),
         layouts=(),
+        item_types=tuple(_item_types(root)),
     ).with_layouts(map(_layout, (*root.leaves, *root.carriers)))
 
 
@@ -225,6 +228,13 @@ def _column(root: Relation, column: Attribute) -> Column:
     return Column(
         column.number, column.name, root.types.base_type(column.type), versions and digest(versions), expression
     )
+
+
+def _item_types(root: Relation) -> Iterator[ItemType]:
+    for column in root.attributes:
+        if column.type >= _FIRST_USER_OID or column.expression:
+            item, modifier = root.types.item(column.type, column.modifier)
+            yield ItemType(column.name, item.oid, item.family, modifier)
 
 
 def _leaf(leaf: Relation) -> Leaf:
