@@ -51,6 +51,11 @@ def revealed(table: SourceTable) -> SourceTable:
     return replace(table, schema=schema, definition=document["definition"])
 
 
+def whole_definition(definition: str) -> str:
+    """Return the definition of `revealed`."""
+    return json.loads(definition)["definition"] if definition.startswith(_START) else definition
+
+
 def hidden_in(table: SourceTable) -> Hidden:
     if not table.definition.startswith(_START):
         return {}

@@ -7,6 +7,8 @@ from tailrace.delta.log.log import Commit
 _TIME = "tailrace.sourceTime"
 _TRANSACTION = "tailrace.sourceTransaction"
 _SNAPSHOT = "tailrace.snapshot"
+_RELEASED_FIRST_SNAPSHOT = "First snapshot"
+"""Only this description marks such a commit of release 0.1.0."""
 
 
 class SourceStamp(NamedTuple):
@@ -26,7 +28,8 @@ class SourceStamp(NamedTuple):
     @classmethod
     def of(cls, commit: Commit) -> Self:
         tags = {} if commit.is_foreign else commit.info.get("tags", {})
-        return cls(int(tags[_TIME]) if _TIME in tags else None, tags.get(_TRANSACTION), _SNAPSHOT in tags)
+        is_snapshot = _SNAPSHOT in tags if tags else commit.info.get("userMetadata") == _RELEASED_FIRST_SNAPSHOT
+        return cls(int(tags[_TIME]) if _TIME in tags else None, tags.get(_TRANSACTION), is_snapshot)
 
     def tags(self) -> dict[str, str]:
         """Return the stamp as the `tags` of a `commitInfo` action."""

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-from functools import partial
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -24,6 +23,7 @@ from tailrace_pipeline.cli.shell_history import HISTORY_VARIABLE, History
 from tailrace_pipeline.publish.delivery import Delivery
 from tailrace_sinks.feed import json_events, webhook
 from tailrace_sinks.feed.batches import RowBatch
+from tailrace_sinks.feed.event_format import EventFormat
 from tailrace_sinks.feed.file import FileSink
 from tailrace_sinks.feed.kafka import KafkaSink
 from tailrace_sinks.mirror.verify.dry_run import DryRunMerge
@@ -127,7 +127,7 @@ def limit_deliveries(desk):
     desk.patch.setattr(json_events, "_envelopes", lambda _: pa.array(["x" * (2**20 - 1)] * 33))  # Each has a separator.
     batch = RowBatch(MagicMock(), None, pa.table({"id": range(33)}), (), MagicMock())
     for sink, count in ((KafkaSink, 16), (FileSink, 32)):
-        delivery = Delivery(partial(sink.size_of, None), len(batch), sink.max_bytes)
+        delivery = Delivery(EventFormat().size_of, len(batch), sink.max_bytes)
         assert delivery.room_for(batch) == count
 
 

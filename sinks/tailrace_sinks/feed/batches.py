@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tailrace.catalog.catalog import TableEntry, TableKind
 from tailrace.delta.cdf.cursor import FeedPosition, Step
 from tailrace.delta.log.actions import Metadata
+from tailrace.stream.source_metadata import SourceMetadata
 from tailrace.stream.source_stamps import SourceStamp
 from tailrace_sinks.feed.history_entries import HistoryEntries
 from tailrace_sinks.feed.images import Images, images_of, snapshot_images
@@ -52,6 +53,8 @@ class RowBatch:
     """When the commit's net changes happened at the source."""
     entries: HistoryEntries | None = None
     """Set if the events come from the table's history. Each then has a time and a transaction of its own."""
+    definition: str = ""
+    """The connector's description of the table that had these rows, which says more of their types than Arrow's."""
     _encodings: dict[Encoder, pa.Array] = field(default_factory=dict, repr=False, compare=False)
 
     def __len__(self) -> int:
@@ -159,6 +162,11 @@ def name_in(metadata: Metadata, table: TableEntry) -> str:
     return (metadata.name or "").partition(".")[2] or table.name
 
 
+def definition_in(metadata: Metadata) -> str:
+    source = SourceMetadata.of(metadata)
+    return source.definition if source else ""
+
+
 def batches_of(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]:
     """Yield the commit's events as batches, skipping the first `passed` events.
 
@@ -172,7 +180,10 @@ def batches_of(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]
         number, images = upcoming
         upcoming = next(slices, None)
         start = FeedPosition(step.commit.version, number, step.commit.timestamp, step.is_snapshot)
-        yield RowBatch(table, images.before, images.after, images.key, start, upcoming is None, stamp)
+        # A commit that changes a column's type may delete rows that have the old one.
+        definition = definition_in((step.before if images.after is None else step.after).snapshot.metadata)
+        is_last = upcoming is None
+        yield RowBatch(table, images.before, images.after, images.key, start, is_last, stamp, definition=definition)
 
 
 def _stamp_of(table: TableEntry, step: Step) -> SourceStamp:

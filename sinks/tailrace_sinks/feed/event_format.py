@@ -9,7 +9,7 @@ from tailrace_sinks.feed.batches import RowBatch
 
 
 class EventFormat:
-    """Tailrace's own events. Another format overrides `events`, `keys` and `size_of`."""
+    """Tailrace's own events. Another format overrides `events` and `keys`."""
 
     def events(self, batch: RowBatch) -> pa.StringArray:
         """One JSON object for each event."""
@@ -20,8 +20,8 @@ class EventFormat:
         return json_events.keys(batch)
 
     def size_of(self, batch: RowBatch) -> int:
-        """At least the size of `terminated`, in bytes."""
-        return json_events.size_of(batch)
+        """The bytes of `terminated`. A sink that writes JSON returns this from `Sink.size_of`."""
+        return int(content_of(self.events(batch)).size) + len(batch)
 
     def terminated(self, batch: RowBatch, separator: str) -> pa.Buffer:
         """All the events, each followed by the separator."""

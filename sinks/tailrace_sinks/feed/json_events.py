@@ -1,4 +1,4 @@
-"""The JSON encoder: a batch as events in Debezium's envelope, written a column at a time.
+"""The default format: a batch as Tailrace's own JSON events, written a column at a time.
 
 docs/guides/sinks.md describes the events. Consumers rely on their exact form.
 """
@@ -8,7 +8,7 @@ import json
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.base.json_rows import content_of, json_rows, json_values
+from tailrace.base.json_rows import json_rows, json_values
 from tailrace_sinks.feed.batches import Operation, RowBatch
 
 _OPS = {Operation.INSERT: "c", Operation.UPDATE: "u", Operation.DELETE: "d"}
@@ -24,24 +24,20 @@ def keys(batch: RowBatch) -> pa.StringArray:
     return json_rows(batch.rows.select(batch.key))
 
 
-def terminated(batch: RowBatch, separator: str) -> pa.Buffer:
-    """All the events, each followed by the separator."""
-    return content_of(pc.binary_join_element_wise(events(batch), separator, ""))
-
-
-def size_of(batch: RowBatch) -> int:
-    """In bytes, with one separator for each event. A sink that writes JSON returns this from `Sink.size_of`."""
-    return int(content_of(events(batch)).size) + len(batch)
+def ids(batch: RowBatch) -> pa.StringArray:
+    """What identifies each event, in every delivery and every sink."""
+    # A version's net changes, its history and its rows are numbered apart, and other sinks may publish the others.
+    mark = "s" if batch.start.in_snapshot else "h" if batch.entries else ""
+    version = f"{batch.table.id}:{batch.version}:{batch.timestamp}:{mark}"
+    return pc.binary_join_element_wise(version, pa.array(batch.numbers()).cast(pa.string()), "")
 
 
 def _envelopes(batch: RowBatch) -> pa.StringArray:
     table = batch.table
     before, after = ("null" if rows is None else json_rows(rows) for rows in (batch.before, batch.after))
-    # A version's net changes, its history and its rows are numbered apart, and other sinks may publish the others.
-    mark = "s" if batch.start.in_snapshot else "h" if batch.entries else ""
     return pc.binary_join_element_wise(
-        f'{{"id":"{table.id}:{batch.version}:{batch.timestamp}:{mark}',
-        pa.array(batch.numbers()).cast(pa.string()),
+        '{"id":"',
+        ids(batch),
         f'","op":"{_OPS[batch.operation]}","before":',
         before,
         ',"after":',

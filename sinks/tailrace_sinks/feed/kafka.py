@@ -130,7 +130,7 @@ class KafkaSink(Sink):
     def _produce(self, topic: str, batch: RowBatch) -> None:
         produce = self._producer.produce
         values = self._format.events(batch).view(pa.binary()).to_pylist()
-        tombstones = (batch.are_deletes() & self._config.tombstones).tolist()
+        tombstones = (batch.are_deletes() & self._config.has_tombstones).tolist()
         try:
             if not batch.key:
                 for value in values:  # With no key to go by, only a single partition keeps the order.

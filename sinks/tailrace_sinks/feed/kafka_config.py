@@ -21,7 +21,7 @@ def _topic_template(template: str) -> str:
 
 class KafkaSinkConfig(JsonSinkConfig):
     topic: Annotated[str, AfterValidator(_topic_template)] = "changes.{database}.{table}"
-    tombstones: bool = False
+    tombstones: bool | None = None
     partitions: int | None = Field(None, ge=1)
     """The number of partitions for topics that the sink creates. The default is the cluster's."""
     bootstrap_servers: str | None = None
@@ -34,6 +34,10 @@ class KafkaSinkConfig(JsonSinkConfig):
         if (self.tls or self.sasl) and not self.bootstrap_servers:
             raise ValueError("has tls or sasl but no bootstrap_servers; those of the shared cluster go under [kafka]")
         return self
+
+    @property
+    def has_tombstones(self) -> bool:
+        return self.format == "debezium" if self.tombstones is None else self.tombstones
 
     def validate_with(self, kafka: KafkaConfig | None) -> None:
         self._cluster_settings(kafka)

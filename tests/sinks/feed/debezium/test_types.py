@@ -1,0 +1,105 @@
+"""The types of mirrored columns, without a JVM.
+
+The files beside this one have a line for each column: its schema, its two values, and those values without schemas.
+They pin what `test_engine.py` has compared with Debezium, and what `test_consumers.py` has given to Flink.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.sinks.feed.debezium.samples import Publishing, create_kinds, fields_of
+
+SINKS = {"typed": {}, "bare": {"schemas_enable": False}}
+
+
+def described(product):
+    typed, bare = (product.events(sink) for sink in SINKS)
+    assert [event["op"] for event in bare] == ["r"] * 3
+    assert set(typed[2]["payload"]["after"].values()) == set(bare[2]["after"].values()) == {3, None}
+    return [
+        [field, *([event["after"][name] for event in events[:2]] for events in ([it["payload"] for it in typed], bare))]
+        for name, field in fields_of(typed[0]).items()
+    ]
+
+
+def test_every_type(tmp_path, database):
+    create_kinds(database)
+    product = Publishing(tmp_path, database, **SINKS)
+    product.run("sync")
+    pinned = Path(__file__).with_name(f"{database.kind}.jsonl")
+    assert described(product) == [json.loads(line) for line in pinned.read_text().splitlines()]
+
+    database.execute("DELETE FROM kinds WHERE id = 1")
+    product.run("sync")
+    event = product.events("bare")[-1]
+    source = event["source"]
+    assert (event["op"], event["after"], source["snapshot"]) == ("d", None, "false")
+    assert 0 <= event["ts_ms"] - source["ts_ms"] < 600_000
+    assert source["ts_ns"] // 1000 == source["ts_us"] != event["ts_us"]
+    if database.kind == "mysql":
+        (server,) = database.execute("SELECT @@server_uuid")[0]
+        assert (source["connector"], source["gtid"].partition(":")[0], source["file"]) == ("mysql", server, None)
+    else:
+        (offset,) = database.execute(f"SELECT '{source['position']}'::pg_lsn - '0/0'")[0]
+        assert (source["connector"], source["schema"], source["lsn"]) == ("postgresql", "public", int(offset))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+def test_mariadb(tmp_path, database):
+    identifier = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+    own = {
+        "identifier": ("uuid", f"'{identifier}'", "NULL"),
+        "address": ("inet6", "'::1'", "NULL"),
+    }
+    columns = create_kinds(database)
+    database.execute(*(f"ALTER TABLE kinds ADD {name} {kind}" for name, (kind, _, _) in own.items()))
+    database.execute(*(f"UPDATE kinds SET {name} = {value} WHERE id = 1" for name, (_, value, _) in own.items()))
+    product = Publishing(tmp_path, database, **SINKS)
+    product.run("sync")
+    *shared, uuid, address = described(product)
+    pinned = [json.loads(line) for line in Path(__file__).with_name("mysql.jsonl").read_text().splitlines()]
+    assert len(shared) == len(columns) + 1
+    assert [line[0] for line in shared if line not in pinned] == [
+        {"type": "string", "optional": True, "field": "document"}
+    ]
+    assert (uuid[0]["name"], uuid[1], address[1]) == ("io.debezium.data.Uuid", [identifier, None], ["::1", None])
+    database.execute("DELETE FROM kinds WHERE id = 1")
+    product.run("sync")
+    assert product.events("bare")[-1]["source"]["gtid"] == database.execute("SELECT @@gtid_binlog_pos")[0][0]
+
+
+@pytest.mark.sample("postgres")
+def test_changed_types_and_an_excluded_column(tmp_path, database):
+    is_mysql = database.kind == "mysql"
+    stamp = "datetime" if is_mysql else "timestamp"
+    database.execute(
+        f"CREATE TABLE t (id int PRIMARY KEY, secret int, moment {stamp}(3), clock text)",
+        "INSERT INTO t VALUES (1, 1, '1970-01-01 00:00:00.001', '010203')",
+    )
+    product = Publishing(tmp_path, database, '[sources.shop.table.t]\nexclude_columns = ["secret"]', out={})
+    product.run("sync")
+    database.execute(
+        "ALTER TABLE t " + ("MODIFY moment datetime(6)" if is_mysql else "ALTER moment TYPE timestamp(6)"),
+        "UPDATE t SET moment = '1970-01-01 00:00:00.000002'",
+    )
+    product.run("sync")
+    database.execute(
+        "ALTER TABLE t " + ("MODIFY clock time" if is_mysql else "ALTER clock TYPE time USING clock::time")
+    )
+    product.run("sync")
+    database.execute("INSERT INTO t VALUES (2, 2, NULL, '00:00:01')")
+    product.run("sync")
+
+    def shown(event, column):
+        images = (event["payload"][image] for image in ("before", "after"))
+        return fields_of(event)[column].get("name", "").rpartition(".")[2], *(row and row[column] for row in images)
+
+    read, widened, retyped, inserted = product.events("out")
+    assert list(fields_of(read)) == ["id", "moment", "clock"]
+    assert shown(read, "moment") == ("Timestamp", None, 1)
+    assert shown(widened, "moment") == ("MicroTimestamp", 1000, 2)
+    assert shown(retyped, "clock") == ("", "010203", "01:02:03")
+    assert shown(inserted, "clock") == ("MicroTime", None, 10**6)
