@@ -1,6 +1,6 @@
 """What a sink is given: a commit's changed rows as Arrow tables, in batches of bounded size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
@@ -107,6 +107,9 @@ class RowBatch:
             return self.entries.transactions
         return pa.repeat(pa.scalar(self.stamp.transaction, pa.string()), len(self))
 
+    def are_inserts(self) -> NDArray[np.bool_]:
+        return ~self.entries.has_before if self.entries else np.full(len(self), self.before is None)
+
     def are_deletes(self) -> NDArray[np.bool_]:
         return ~self.entries.has_after if self.entries else np.full(len(self), self.after is None)
 
@@ -186,6 +189,13 @@ def batches_of(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]
         yield RowBatch(table, images.before, images.after, images.key, start, is_last, stamp, definition=definition)
 
 
+def batch_length(count: int, size: int, columns: Sequence[str]) -> int:
+    """Return how many events a batch may have, if `count` of them take `size` bytes."""
+    # Count the column names too, because an encoding may repeat them in every event.
+    size += count * sum(map(len, columns))
+    return max(1, min(MAX_BATCH_ROWS, count * _MAX_BATCH_BYTES // max(size, 1)))
+
+
 def _stamp_of(table: TableEntry, step: Step) -> SourceStamp:
     """A managed table is its own source. The version of a sink's snapshot may be one of upkeep, which has no stamp."""
     committed_at = step.commit.timestamp * 1000
@@ -198,9 +208,7 @@ def _slices(step: Step, passed: int) -> Iterator[tuple[int, Images]]:
     number = passed if step.is_snapshot else 0
     for images in snapshot_images(step, passed) if step.is_snapshot else images_of(step):
         size = sum(rows.nbytes for rows in (images.before, images.after) if rows is not None)
-        # Count the column names too, because an encoding may repeat them in every event.
-        size += len(images) * sum(map(len, images.latest.column_names))
-        length = max(1, min(MAX_BATCH_ROWS, len(images) * _MAX_BATCH_BYTES // size))
+        length = batch_length(len(images), size, images.latest.column_names)
         for start in range(max(passed - number, 0), len(images), length):
             yield number + start, images.slice(start, length)
         number += len(images)

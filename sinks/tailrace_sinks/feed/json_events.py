@@ -53,6 +53,7 @@ def _source_fields(batch: RowBatch) -> list[str | pa.StringArray]:
     if not (entries := batch.entries):
         time = batch.stamp.time
         fields = {"ts_ms": time and time // 1000, "ts_us": time, "position": batch.stamp.transaction}
+        fields |= dict.fromkeys(("transaction", "sequence"))
         return ["".join(f',"{name}":{_text(value)}' for name, value in fields.items())]
     transactions = json_values(entries.transactions)
     return [

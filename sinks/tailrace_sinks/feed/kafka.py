@@ -8,10 +8,9 @@ topic then shows the outcome.
 import contextlib
 import logging
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-import pyarrow as pa
 import pyarrow.compute as pc
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
@@ -23,6 +22,7 @@ from tailrace.errors import KafkaFenced, KafkaRefused, KafkaUnreachable, Tailrac
 from tailrace.kafka.cluster import REQUEST_SECONDS
 from tailrace_sinks.feed.batches import RowBatch
 from tailrace_sinks.feed.kafka_config import KafkaSinkConfig
+from tailrace_sinks.feed.kafka_messages import Messages
 from tailrace_sinks.feed.sink import EventsRefused, Sink, SinkContext
 from tailrace_sinks.feed.topic_names import legal_part, topic_of
 
@@ -101,13 +101,13 @@ class KafkaSink(Sink):
         return self._format.size_of(batch)
 
     def deliver(self, batches: Sequence[RowBatch]) -> None:
-        content = [(topic_of(self._config.topic, batch.table), batch) for batch in batches]
-        for topic, batch in content:
-            if topic not in self._topics:
-                self._ensure_topic(topic, batch)
+        content = [messages for batch in batches for messages in self._messages_of(batch)]
+        for messages in content:
+            if messages.topic not in self._topics:
+                self._ensure_topic(messages.topic, messages.batch)
         with self._transaction(content):
-            for topic, batch in content:
-                self._produce(topic, batch)
+            for messages in content:
+                self._produce(messages)
             for table_id, position in {batch.table.id: batch.end for batch in batches}.items():
                 record = formats.KAFKA_SINK_PROGRESS.dump(position=position)
                 self._producer.produce(self.progress_topic, record, table_id, partition=0)
@@ -127,26 +127,21 @@ class KafkaSink(Sink):
             raise EventsRefused(cause, _TOPIC_REMEDY, [batch.table.id]) from error
         self._topics.add(topic)
 
-    def _produce(self, topic: str, batch: RowBatch) -> None:
-        produce = self._producer.produce
-        values = self._format.events(batch).view(pa.binary()).to_pylist()
-        tombstones = (batch.are_deletes() & self._config.has_tombstones).tolist()
+    def _messages_of(self, batch: RowBatch) -> Iterable[Messages]:
+        topic = topic_of(self._config.topic, batch.table)
+        keys = self._format.keys(batch) if batch.key else None
+        tombstones = batch.are_deletes() if self._config.has_tombstones else None
+        return [Messages(topic, batch, self._format.events(batch), keys, tombstones=tombstones)]
+
+    def _produce(self, messages: Messages) -> None:
         try:
-            if not batch.key:
-                for value in values:  # With no key to go by, only a single partition keeps the order.
-                    produce(topic, value, None, 0)
-                return
-            keys = self._format.keys(batch).view(pa.binary()).to_pylist()
-            for key, value, has_tombstone in zip(keys, values, tombstones, strict=True):
-                produce(topic, value, key)
-                if has_tombstone:
-                    produce(topic, None, key)
+            messages.produce(self._producer)
         except KafkaException as failure:
-            self._rejections.setdefault(topic, failure.args[0])
+            self._rejections.setdefault(messages.topic, failure.args[0])
             raise
 
     @contextlib.contextmanager
-    def _transaction(self, content: Sequence[tuple[str, RowBatch]]) -> Iterator[None]:
+    def _transaction(self, content: Sequence[Messages]) -> Iterator[None]:
         producer = self._producer
         timeout = Deadline(_TRANSACTION_SECONDS)
         self._rejections.clear()
@@ -181,13 +176,13 @@ class KafkaSink(Sink):
             pass
         self._producer.commit_transaction(max(deadline.remaining, 1.0))
 
-    def _explained(self, error: KafkaError, content: Sequence[tuple[str, RowBatch]]) -> TailraceError:
+    def _explained(self, error: KafkaError, content: Sequence[Messages]) -> TailraceError:
         with contextlib.suppress(KafkaException):
             self._producer.poll(0)
         for topic, rejection in self._rejections.items():
-            batches = [batch for name, batch in content if name == topic]
-            if rejection.code() in _TOO_LARGE and batches:
-                return self._too_large(topic, batches)
+            sent = [messages for messages in content if messages.topic == topic]
+            if rejection.code() in _TOO_LARGE and sent:
+                return self._too_large(topic, sent)
             if rejection.code() == KafkaError.INVALID_RECORD:
                 return EventsRefused(
                     f"The topic {topic} refuses events: {rejection.str()}.",
@@ -196,22 +191,22 @@ class KafkaSink(Sink):
         codes = {rejection.code() for rejection in (error, *self._rejections.values())}
         if content and KafkaError.TOPIC_AUTHORIZATION_FAILED in codes:
             # The client fails all topics of the transaction, so the refused table is known only if there is one topic.
-            topics = sorted({topic for topic, _ in content})
-            table_ids = {batch.table.id for _, batch in content} if len(topics) == 1 else ()
+            topics = sorted({messages.topic for messages in content})
+            table_ids = {messages.batch.table.id for messages in content} if len(topics) == 1 else ()
             return EventsRefused(f"This user may not write to the topic {topics[0]}.", _TOPIC_REMEDY, table_ids)
         return self._cluster.explained(error)
 
-    def _too_large(self, topic: str, batches: Sequence[RowBatch]) -> TailraceError:
-        sizes = [pc.max(pc.binary_length(self._format.events(batch))).as_py() for batch in batches]
+    def _too_large(self, topic: str, sent: Sequence[Messages]) -> TailraceError:
+        sizes = [pc.max(pc.binary_length(messages.values)).as_py() or 0 for messages in sent]
         size = max(sizes)
-        if size < self._record_batch_bytes and sum(map(len, batches)) > 1:
+        if size < self._record_batch_bytes and sum(len(messages.values) for messages in sent) > 1:
             # The limit applies to Kafka's record batch, so the largest event may well fit if it travels alone.
             self._record_batch_bytes = max(size, self._record_batch_bytes // 16)
             return KafkaUnreachable(f"The topic {topic} takes only smaller batches.", "None is needed.")
         if limit := self._cluster.topic_admin().raise_message_limit(topic, _MESSAGE_LIMITS):
             logger.info("Raised max.message.bytes of the topic %s to %s, as an event did not fit", topic, limit)
             return KafkaUnreachable(f"The topic {topic} took only smaller events until now.", "None is needed.")
-        batch = batches[sizes.index(size)]
+        batch = sent[sizes.index(size)].batch
         return EventsRefused(
             f"Version {batch.version} of {batch.table.full_name} has an event of {size:,} bytes,"
             f" which is more than the topic {topic} takes.",

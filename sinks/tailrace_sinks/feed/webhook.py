@@ -73,7 +73,7 @@ class WebhookSink(Sink):
         return self._format.size_of(batch)
 
     def deliver(self, batches: Sequence[RowBatch]) -> None:
-        body = b"".join([b"[", *(self._format.terminated(batch, ",") for batch in batches)])[:-1] + b"]"
+        body = self._format.as_array(batches)
         response = self._post(body)
         if not response.is_success:
             self._raise_for(response, batches, len(body))

@@ -13,7 +13,7 @@ from tailrace_sinks.feed import batches, images, json_events
 from tailrace_sinks.feed.file import FileSink
 from tests.sinks.feed.rig import SCHEMA, assert_replays, row, rows, section
 
-NO_STAMP = {"ts_ms": None, "ts_us": None, "position": None, "snapshot": False}
+NO_STAMP = dict.fromkeys(("ts_ms", "ts_us", "position", "transaction", "sequence")) | {"snapshot": False}
 """The rig's commits are like those of release 0.1.0."""
 
 
