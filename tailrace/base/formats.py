@@ -63,6 +63,7 @@ SCHEMA_ON_READ = Format(version=1, oldest=1)
 LOADED_FILE = Format(version=1, oldest=1)
 RESTORE_PAUSE = Format(version=1, oldest=1)
 SOURCE_METADATA = Format(version=1, oldest=1)
+HISTORY = Format(version=1, oldest=1)
 FEED_TOKEN = Format(version=1, oldest=1)
 
 # The entries under cache_dir. Their names depend on the version, so those of any other are never read.

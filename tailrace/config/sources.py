@@ -57,6 +57,8 @@ def _placeholder(text: str) -> str:
 class TableConfig(Section):
     partition_by: tuple[str, ...] = ()
     exclude_columns: tuple[str, ...] = ()
+    history: bool | None = None
+    history_retention: Duration | None = None
 
 
 class SourceConfig(MayUseKafka):
@@ -66,6 +68,8 @@ class SourceConfig(MayUseKafka):
     exclude: tuple[str, ...] = ()
     commit_interval: Duration = 5.0
     deletion_vectors: bool = True
+    history: bool = False
+    history_retention: Duration | None = None
     on_drop: Literal["drop", "keep"] = "drop"
     snapshot_chunk_rows: int = Field(default=250_000, ge=1)
     snapshot_connections: int = Field(default=4, ge=1, le=32)
@@ -83,6 +87,15 @@ class SourceConfig(MayUseKafka):
 
     def options_of(self, table: str) -> TableConfig:
         return _by_name(self.table, table) or TableConfig()
+
+    def keeps_history(self, *names: str) -> bool:
+        """`names` are the table's name, and then any earlier one whose section still applies to its history."""
+        own = (self.options_of(name).history for name in names)
+        return next((setting for setting in own if setting is not None), self.history)
+
+    def history_retention_of(self, *names: str) -> float | None:
+        own = (self.options_of(name).history_retention for name in names)
+        return next(filter(None, own), self.history_retention)
 
 
 class DatabaseSourceConfig(SourceConfig):
