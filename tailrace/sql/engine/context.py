@@ -14,7 +14,7 @@ from tailrace.catalog.users import Access, Relation, Securable, Users
 from tailrace.catalog.views import ViewEntry, Views
 from tailrace.delta.log.commit_info import account_name
 from tailrace.errors import AccessDenied, NotFound, SqlError
-from tailrace.sql.syntax.names import CATALOG, TableName, spelled
+from tailrace.sql.syntax.names import CATALOG, INFORMATION_SCHEMA, INFORMATION_TABLES, TableName, spelled
 from tailrace.sql.syntax.tokens import Token
 from tailrace.warehouse import table_moves
 from tailrace.warehouse.warehouse import Warehouse
@@ -169,6 +169,9 @@ class Context:
         try:
             return resolve_name(name, visible, "database", "SHOW DATABASES")
         except NotFound as error:
+            if name.lower() == INFORMATION_SCHEMA:
+                remedy = f"Query one of these with a plain SELECT: {', '.join(INFORMATION_TABLES)}."
+                raise NotFound(f"{INFORMATION_SCHEMA} is built in, and is not a database.", remedy) from None
             if self.is_admin or name.casefold() in map(str.casefold, visible):
                 raise
             cause = "There is no database %(name)s on which user %(user)s has %(access)s permission."

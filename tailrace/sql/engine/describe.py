@@ -19,9 +19,9 @@ from tailrace.delta.log.features import reader_obstacles
 from tailrace.delta.log.history_archive import Entry, entries_before
 from tailrace.delta.log.log import Log
 from tailrace.delta.log.snapshot import Snapshot
-from tailrace.delta.schema.types import column_attribute
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, MasterKeyError, NotFound, TailraceError
+from tailrace.sql.syntax.names import spelled
 
 _TEXT = pa.string()
 _COUNT = pa.int64()
@@ -33,7 +33,6 @@ _LISTED = {"kind": _TEXT, "database": _TEXT, **_STATE, "error": _TEXT}
 _TABLES = pa.schema({"name": _TEXT, **_LISTED})
 _FATE = {"dropped_at": _TIMESTAMP, "purged_at": _TIMESTAMP, "time_left": _TEXT}
 _DROPPED = pa.schema({"name": _TEXT, "id": _TEXT, **_FATE, "location": _TEXT, **_LISTED})
-_COLUMNS = pa.schema({"name": _TEXT, "type": _TEXT, "comment": _TEXT})
 _DETAIL = pa.schema(
     {
         **dict.fromkeys(("name", "kind", "database", "id", "location", "description"), _TEXT),
@@ -71,6 +70,13 @@ _TYPE_NAMES = {
     pa.date32(): "DATE",
     pa.timestamp("us"): "TIMESTAMP",
     pa.timestamp("us", "UTC"): "TIMESTAMPTZ",
+    # Only views and the results of queries have these.
+    pa.time64("us"): "TIME",
+    pa.month_day_nano_interval(): "INTERVAL",
+    pa.uint8(): "UTINYINT",
+    pa.uint16(): "USMALLINT",
+    pa.uint32(): "UINTEGER",
+    pa.uint64(): "UBIGINT",
 }
 
 
@@ -90,14 +96,6 @@ def dropped_tables(
         times = {"dropped_at": int((entry.dropped_at or 0) * 1e6), "purged_at": int(purge_time(entry) * 1e6)}
         rows.append(_listed(entry, table) | times | {"time_left": _in_words(purge_time(entry) - time.time())})
     return pa.Table.from_pylist(rows, _DROPPED)
-
-
-def columns(table: DeltaTable) -> pa.Table:
-    rows = [
-        {"name": column.name, "type": type_name(column.type), "comment": column_attribute(column, "comment")}
-        for column in table.log.snapshot().metadata.stored_schema
-    ]
-    return pa.Table.from_pylist(rows, _COLUMNS)
 
 
 def detail(entry: TableEntry, table: DeltaTable) -> pa.Table:
@@ -197,10 +195,12 @@ def type_name(kind: pa.DataType) -> str:
     """Return the type's name as a cast in a query would spell it."""
     if pa.types.is_decimal(kind):
         return f"DECIMAL({kind.precision},{kind.scale})"
+    if pa.types.is_dictionary(kind):
+        return type_name(kind.value_type)
     if pa.types.is_list(kind):
         return f"{type_name(kind.value_type)}[]"
     if pa.types.is_map(kind):
         return f"MAP({type_name(kind.key_type)}, {type_name(kind.item_type)})"
     if pa.types.is_struct(kind):
-        return f"STRUCT({', '.join(f'{field.name} {type_name(field.type)}' for field in kind.fields)})"
+        return f"STRUCT({', '.join(f'{spelled(field.name)} {type_name(field.type)}' for field in kind.fields)})"
     return _TYPE_NAMES.get(kind) or str(kind).partition("<")[0].upper()  # Only a query's result has others.

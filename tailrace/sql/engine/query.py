@@ -99,7 +99,7 @@ class Binder:
     def _relation_of(self, reference: Reference, first: Token) -> str:
         name = reference.name
         is_present = isinstance(reference, Rows) and reference.at is None
-        if is_present and information_schema.has(name):
+        if is_present and name.is_built_in:
             self.named.append((first, name, INFORMATION_SCHEMA))
             query = partial(information_schema.query_of, name.table.lower(), self._context, self.engine)
             return self.engine.expose_query(self._context, INFORMATION_SCHEMA, name.table, query)

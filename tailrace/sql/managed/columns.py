@@ -107,14 +107,47 @@ def with_columns(metadata: Metadata, columns: Sequence[Column], *, may_be_hidden
     return _with_schema(metadata, pa.schema([*metadata.stored_schema, *fields]))
 
 
+def without_columns(metadata: Metadata) -> Metadata:
+    """Retire every column, for a table that is being replaced."""
+    emptied = _with_retired(metadata, [*_retired(metadata), *metadata.physical_names.values()])
+    return _with_schema(replace(emptied, partition_columns=()), pa.schema([]))
+
+
+def with_columns_carried_on(metadata: Metadata, columns: Sequence[Column], earlier: Metadata) -> Metadata:
+    """Add the columns of a table that is being replaced, whose feed still reads the files of `earlier`.
+
+    A column goes on from the one of its name if Delta can read that one's values in its type. Any other is new.
+    """
+    before = {field.name: field for field in earlier.stored_schema}
+    kinds = dict(zip(earlier.schema.names, earlier.schema.types, strict=True))
+    carried: list[tuple[pa.Field, Column]] = []
+    new = []
+    for column in columns:
+        field = before.pop(column.name, None)
+        is_alike = field is not None and kinds[column.name] == column.type
+        may_widen = field is not None and column.name not in earlier.partition_columns and not widened_types(field)
+        if is_alike or (may_widen and delta_widens(kinds[column.name], column.type)):
+            carried.append((with_attributes(field, {"comment": column.comment}), column))
+        else:
+            new.append(column)
+    names = [*metadata.schema.names, *(column.name for column in columns)]
+    revived = {physical_name(field) for field, _ in carried}
+    metadata = _with_retired(metadata, [name for name in _retired(metadata) if name not in revived])
+    metadata = _with_schema(metadata, pa.schema([*metadata.stored_schema, *(field for field, _ in carried)]))
+    for _, column in carried:
+        if kinds[column.name] != column.type:
+            metadata = with_column_retyped(metadata, column.name, column.type, has_files=True)
+    metadata = with_columns(metadata, new, may_be_hidden=False)
+    return _with_schema(metadata, pa.schema(map(metadata.stored_schema.field, names)))
+
+
 def without_column(metadata: Metadata, name: str) -> Metadata:
     column = find_column(metadata, name)
     _require_unpartitioned(metadata, column, "dropped")
     if len(metadata.schema) - len(metadata.partition_columns) == 1:
         raise SqlError(f"{column.name} is the last column that {metadata.name} stores.", "Add another one first.")
     metadata = with_mapping_on(metadata)
-    retired = json.dumps([*_retired(metadata), physical_name(column)])
-    metadata = replace(metadata, properties={**metadata.properties, _RETIRED_PROPERTY: retired})
+    metadata = _with_retired(metadata, [*_retired(metadata), physical_name(column)])
     return _with_schema(metadata, metadata.stored_schema.remove(metadata.schema.get_field_index(column.name)))
 
 
@@ -175,6 +208,11 @@ def _with_schema(metadata: Metadata, schema: pa.Schema) -> Metadata:
 
 def _retired(metadata: Metadata) -> list[str]:
     return list(json.loads(metadata.properties.get(_RETIRED_PROPERTY, "[]")))
+
+
+def _with_retired(metadata: Metadata, names: Sequence[str]) -> Metadata:
+    others = {name: value for name, value in metadata.properties.items() if name != _RETIRED_PROPERTY}
+    return replace(metadata, properties=others | ({_RETIRED_PROPERTY: json.dumps(names)} if names else {}))
 
 
 def _require_readable(name: str, kind: pa.DataType) -> None:

@@ -21,7 +21,7 @@ from tailrace.imports.inference.inference import Inference
 from tailrace.imports.locations.files import Content, SourceFile
 from tailrace.imports.options import Options
 from tailrace.imports.progress import progress
-from tailrace.sql.managed.loads import Load
+from tailrace.sql.managed.loads import LOADED_FILE_PREFIX, Load
 from tailrace.sql.managed.reports import LoadReport
 
 _MAX_NOTES = 20
@@ -69,7 +69,7 @@ class _Attempt:
 
     def run(self, files: Sequence[SourceFile], operation: str) -> Imported:
         location = self._location
-        seen = set() if self._options.force else set(self._load.snapshot.applications)
+        seen = set() if self._options.force else _recorded(self._load.snapshot)
         loaded = [file for file in files if self._read_if_new(file, seen)]
         if not self._inference.settle():
             self._load.restart()
@@ -155,14 +155,18 @@ class _Attempt:
         folders = f" {json.dumps(partitions, sort_keys=True)}" if partitions else ""
         subject = f"{digest} {(self._options.sheet or '').casefold()}{folders}".encode()
         mark = hmac.digest(key.derive("loaded files"), subject, "sha256") if key else hashlib.sha256(subject).digest()
-        return f"tailrace.file.{mark[:20].hex()}"
+        return f"{LOADED_FILE_PREFIX}{mark[:20].hex()}"
 
     def _recheck(self, snapshot: Snapshot) -> None:
-        if not self._options.force and any(identity in snapshot.applications for identity in self._identities.values()):
+        if not self._options.force and not _recorded(snapshot).isdisjoint(self._identities.values()):
             raise _Overtaken
 
     def _note(self, file: str, note: str) -> None:
         self._notes.setdefault(note, {})[file] = None
+
+
+def _recorded(snapshot: Snapshot) -> set[str]:
+    return {name for name, version in snapshot.applications.items() if version}
 
 
 @contextlib.contextmanager

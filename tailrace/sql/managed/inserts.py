@@ -42,8 +42,9 @@ def fill_new_table(load: Load, query: Expression) -> pa.Table:
     entry = load.target.entry
     with Selection(load.target, Subject(TableName(entry.database, entry.name))) as selection:
         count = add_rows(load, selection.rows(query), Insertion(query))
-    report = load.commit("CREATE TABLE AS SELECT", f"Created the table with {_rows(count)}")
-    return counts(" ".join([f"Created table {entry.name} with {_rows(count)}.", *report.notes]), inserted=count)
+    verb = "Created" if load.target.is_new else "Replaced"
+    report = load.commit("CREATE TABLE AS SELECT", f"{verb} the table with {_rows(count)}")
+    return counts(" ".join([f"{verb} table {entry.name} with {_rows(count)}.", *report.notes]), inserted=count)
 
 
 def add_rows(load: Load, parts: Iterable[pa.Table], insertion: Insertion) -> int:

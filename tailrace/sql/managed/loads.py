@@ -23,6 +23,9 @@ from tailrace.sql.managed.reports import CastFailures, LoadReport
 from tailrace.sql.managed.targets import Target
 from tailrace.sql.syntax.names import TableName
 
+LOADED_FILE_PREFIX = "tailrace.file."
+"""Starts the id of the `txn` action that records a loaded file. The version 0 takes the record back."""
+
 
 class ColumnsChanged(CommitConflict):
     """The rows of a load were made for columns that the table no longer has, so they must be made again."""
@@ -84,6 +87,8 @@ class Load:
         """Forget the rows added so far."""
         self._transaction.discard()
         self._begin()
+        if self._overwrites:
+            self.replace_table()
 
     def commit(
         self,
@@ -112,7 +117,7 @@ class Load:
             transaction = self._transaction
             transaction.finish_files()
             changes_rows = transaction.data.files or transaction.removed
-            if not (changes_rows or applications or target.is_new or self._adds_columns):
+            if not (changes_rows or applications or target.is_being_defined or self._adds_columns):
                 return None
             write = transaction.as_write(operation, description, overwrites=self._overwrites, **(parameters or {}))
             target.commit(transaction, write, applications, has_read=has_read)
@@ -153,7 +158,7 @@ class Load:
                 metadata = columns.with_column_retyped(metadata, name, kind, has_files=False)
                 self._untyped.discard(column.name)
         if new:
-            metadata = columns.with_columns(metadata, new, may_be_hidden=False)
+            metadata = self.target.with_first_columns(metadata, new)
         if self._partition_by and not metadata.partition_columns:
             names = tuple(columns.find_column(metadata, name).name for name in self._partition_by)
             partitions.check_columns(metadata.schema, names)

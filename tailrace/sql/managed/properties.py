@@ -49,10 +49,15 @@ def choices_in(given: Mapping[str, str | None]) -> Choices:
     return Choices(chosen.get(ENCRYPTION_CHOICE), chosen.get(DELETION_VECTORS_PROPERTY))
 
 
+def is_users_own(name: str) -> bool:
+    """Whether a property means nothing to Delta or Tailrace."""
+    return not name.lower().startswith(("delta.", "tailrace."))
+
+
 def _checked(name: str, value: str | None) -> tuple[str, str | None]:
     if name.lower() in _CONFIG_KEYS and (value or "").lower() in ("true", "false"):
         raise SqlError(f"The property {name} would have no effect.", f"Set '{_CONFIG_KEYS[name.lower()]}'.")
-    if not name.lower().startswith(("delta.", "tailrace.")):
+    if is_users_own(name):
         return name, value
     known = next((known for known in _NAMES if known.lower() == name.lower()), None)
     if known is None:

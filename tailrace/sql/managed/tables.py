@@ -2,13 +2,14 @@
 
 import contextlib
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import pyarrow as pa
 
 from tailrace.base.phrases import Phrase
-from tailrace.catalog.catalog import TableEntry, TableKind
+from tailrace.catalog.catalog import NameTaken, TableEntry, TableKind
 from tailrace.crypto import table_encryption
 from tailrace.crypto.keys import create_table_key
 from tailrace.delta.log.actions import Metadata, Protocol, now_in_milliseconds
@@ -37,12 +38,17 @@ class TableDefinition:
     comment: str | None = None
     properties: Mapping[str, str] = field(default_factory=dict)
     if_not_exists: bool = False
+    or_replace: bool = False
+
+    def require_partition_columns(self) -> None:
+        """For a table that gets no rows to take its columns from."""
+        if self.partition_by and not self.columns:
+            raise SqlError("A table without columns cannot be partitioned.", "List its columns, or add AS or FROM.")
 
 
 def create_table(context: Context, definition: TableDefinition) -> bool:
     """Create an empty table. Return False if IF NOT EXISTS found one."""
-    if definition.partition_by and not definition.columns:
-        raise SqlError("A table without columns cannot be partitioned.", "List its columns, or add AS or FROM.")
+    definition.require_partition_columns()
     with _new_table(context, definition) as target:
         if target is not None:
             parameters = {"partitionBy": list(target.metadata.partition_columns)}
@@ -102,10 +108,12 @@ def _list(context: Context, entry: TableEntry, *, if_not_exists: bool) -> bool:
 
 
 def _is_taken(context: Context, entry: TableEntry, *, may_be: bool) -> bool:
-    others = context.warehouse.catalog.tables(entry.database)
+    others = context.relations(entry.database)
     namesake = next((other for other in others if other.name.casefold() == entry.name.casefold()), None)
     if namesake and not may_be:
-        raise SqlError(
+        if not isinstance(namesake, TableEntry):
+            raise NameTaken(f"There is already a view {namesake.full_name}.", "Choose another name.")
+        raise NameTaken(
             Phrase("The table %(name)s already exists.", name=namesake.full_name),
             "Choose another name, or add IF NOT EXISTS.",
         )
@@ -117,10 +125,17 @@ def _first_metadata(entry: TableEntry, definition: TableDefinition, *, encrypted
     properties |= table_encryption.for_new_table(encrypted=encrypted)
     labels = entry.full_name, definition.comment, now_in_milliseconds()
     metadata = as_managed(Metadata(str(uuid.uuid4()), to_schema_string(pa.schema([])), (), properties, *labels))
+    return with_definition(metadata, definition, partial(with_columns, may_be_hidden=False))
+
+
+def with_definition(
+    metadata: Metadata, definition: TableDefinition, add: Callable[[Metadata, Sequence[Column]], Metadata]
+) -> Metadata:
+    """Give metadata that has no columns the definition's properties, and any columns and partitions that it lists."""
     metadata = with_properties(metadata, definition.properties)
     if not definition.columns:
         return metadata
-    metadata = with_columns(metadata, definition.columns, may_be_hidden=False)
+    metadata = add(metadata, definition.columns)
     partition_columns = tuple(find_column(metadata, name).name for name in definition.partition_by)
     partitions.check_columns(metadata.schema, partition_columns)
     return replace(metadata, partition_columns=partition_columns)

@@ -1,6 +1,6 @@
 """The table that a statement writes to, and trying again when another writer commits first."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self, TypeVar
 
@@ -13,7 +13,7 @@ from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import CommitConflict, NotFound, SqlError
 from tailrace.sql.engine.context import Access, Context
-from tailrace.sql.managed.columns import as_managed
+from tailrace.sql.managed.columns import Column, as_managed, with_columns
 from tailrace.sql.managed.concurrency import Overlap, rebase
 from tailrace.sql.syntax.names import TableName
 
@@ -46,9 +46,18 @@ class Target:
         return self.snapshot.version < 0
 
     @property
+    def is_being_defined(self) -> bool:
+        """Whether the statement creates or replaces it, and so commits even without a row."""
+        return self.is_new
+
+    @property
     def metadata(self) -> Metadata:
         metadata = self.snapshot.metadata
         return metadata if self.entry.kind == TableKind.BINLOG else as_managed(metadata)
+
+    def with_first_columns(self, metadata: Metadata, added: Sequence[Column]) -> Metadata:
+        """Add columns while the table takes them from a load."""
+        return with_columns(metadata, added, may_be_hidden=False)
 
     def commit(
         self,

@@ -8,6 +8,7 @@ from tailrace.errors import SqlError
 from tailrace.imports.limits import COLUMNS, NESTING
 from tailrace.sql.managed.columns import Column
 from tailrace.sql.managed.tables import TableDefinition
+from tailrace.sql.statements.clauses import read_if_not_exists
 from tailrace.sql.syntax.names import read_table_name
 from tailrace.sql.syntax.tokens import TokenCursor, TokenKind
 
@@ -29,9 +30,9 @@ _TYPES = {name: kind for kind, names in _SPELLINGS.items() for name in names.spl
 _CONSTRAINTS = ("NOT", "PRIMARY", "UNIQUE", "CHECK", "DEFAULT", "REFERENCES", "GENERATED", "CONSTRAINT", "FOREIGN")
 
 
-def read_definition(cursor: TokenCursor) -> TableDefinition:
+def read_definition(cursor: TokenCursor, *, or_replace: bool) -> TableDefinition:
     """Read what follows CREATE TABLE, up to any AS or FROM."""
-    if_not_exists = cursor.accept("IF", "NOT", "EXISTS")
+    if_not_exists = read_if_not_exists(cursor, or_replace=or_replace)
     name = read_table_name(cursor)
     columns = read_columns(cursor) if cursor.sees("(") else None
     partition_by: list[str] = []
@@ -51,7 +52,7 @@ def read_definition(cursor: TokenCursor) -> TableDefinition:
         elif cursor.accept("TBLPROPERTIES"):
             properties |= read_properties(cursor)
         elif not cursor.accept("USING", "DELTA"):
-            return TableDefinition(name, columns, partition_by, comment, properties, if_not_exists)
+            return TableDefinition(name, columns, partition_by, comment, properties, if_not_exists, or_replace)
 
 
 def read_columns(cursor: TokenCursor) -> list[Column]:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from tailrace.imports.options import Options
 from tailrace.sql.engine.context import Access, Context, Statement, confirmation
 from tailrace.sql.managed.import_locations import files_at, files_in
 from tailrace.sql.managed.loads import Load
+from tailrace.sql.managed.replacements import replace_or_create
 from tailrace.sql.managed.tables import TableDefinition, create_table_with_load
 from tailrace.sql.statements.volumes import VolumePath, read_volume_path, sees_volume_path
 from tailrace.sql.syntax.names import TableName, read_table_name
@@ -63,11 +65,20 @@ class CreateTableFrom:
     source: ImportSource
 
     def run(self, context: Context) -> pa.Table:
+        if self.definition.or_replace:
+            fill = partial(self._fill, context)
+            return replace_or_create(context, self.definition, fill, partial(self._create, context))
+        return self._create(context)
+
+    def _create(self, context: Context) -> pa.Table:
         with create_table_with_load(context, self.definition) as load:
             if load is None:
                 return confirmation(f"The table {self.definition.name.table} already exists; nothing was loaded.")
-            every_file = replace(self.source, options=replace(self.source.options, force=True))
-            return every_file.load(context, load, "CREATE TABLE")
+            return self._fill(context, load)
+
+    def _fill(self, context: Context, load: Load) -> pa.Table:
+        every_file = replace(self.source, options=replace(self.source.options, force=True))
+        return every_file.load(context, load, "CREATE TABLE")
 
 
 def parse(cursor: TokenCursor) -> Statement | None:

@@ -12,7 +12,7 @@ from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.table import DeltaTable
 from tailrace.sql.engine import describe
 from tailrace.sql.engine.context import Context, Statement
-from tailrace.sql.engine.metadata.shapes import shape_of
+from tailrace.sql.engine.metadata.shapes import shape_of, shape_of_query
 from tailrace.sql.statements.show_create import ShowCreate
 from tailrace.sql.syntax.names import TableName, read_table_name
 from tailrace.sql.syntax.tokens import TokenCursor, TokenKind
@@ -81,7 +81,10 @@ class ShowColumns:
     pattern: str | None = None
 
     def run(self, context: Context) -> pa.Table:
-        shape = shape_of(context, context.find_relation(self.name))
+        if self.name.is_built_in:
+            shape = shape_of_query(context, self.name)
+        else:
+            shape = shape_of(context, context.find_relation(self.name))
         places = {name: place for place, name in enumerate(shape.key, 1)}
         rows = [
             {"name": it.name, "type": describe.type_name(it.type), "comment": comment, "key": places.get(it.name)}

@@ -6,13 +6,15 @@ import pyarrow as pa
 
 from tailrace.catalog.catalog import TableEntry
 from tailrace.catalog.views import ViewEntry
+from tailrace.crypto.table_encryption import is_encrypted
 from tailrace.delta.log.actions import Metadata
+from tailrace.delta.log.features import DELETION_VECTORS_PROPERTY
 from tailrace.delta.schema.types import column_attribute
 from tailrace.errors import AccessDenied, SqlError
 from tailrace.sql.engine.context import Context, Relation
 from tailrace.sql.engine.describe import type_name
 from tailrace.sql.engine.metadata.shapes import key_of
-from tailrace.sql.managed.properties import with_properties
+from tailrace.sql.managed.properties import ENCRYPTION_CHOICE, with_properties
 from tailrace.sql.syntax.names import TableName, spelled, string_literal
 
 
@@ -53,11 +55,11 @@ def _of_table(context: Context, entry: TableEntry) -> str:
         text += f"\nPARTITIONED BY ({', '.join(map(spelled, metadata.partition_columns))})"
     if metadata.description is not None:
         text += f"\n{_comment(metadata.description).lstrip()}"
-    properties = [
-        f"  {string_literal(name)} = {string_literal(value)}"
-        for name, value in sorted(metadata.properties.items())
-        if _can_be_set(metadata, name)
-    ]
+    given = {name: value for name, value in metadata.properties.items() if _can_be_set(metadata, name)}
+    if (encrypted := is_encrypted(metadata.properties)) != context.warehouse.config.warehouse.encryption:
+        given[ENCRYPTION_CHOICE] = str(encrypted).lower()
+    given.setdefault(DELETION_VECTORS_PROPERTY, "false")  # A new table would have them.
+    properties = [f"  {string_literal(name)} = {string_literal(value)}" for name, value in sorted(given.items())]
     return text + "\nTBLPROPERTIES (\n" + ",\n".join(properties) + "\n)"
 
 

@@ -9,6 +9,7 @@ from tailrace.sql.syntax.tokens import TokenCursor, quoted, tokenize
 CATALOG = "tailrace"
 """What the SQL standard calls a catalog is the warehouse, and its schemas are the databases."""
 INFORMATION_SCHEMA = "information_schema"
+INFORMATION_TABLES = ("schemata", "tables", "columns", "views", "table_constraints", "key_column_usage")
 _MAX_NAME = 128
 _SEPARATORS = {"database": ".", "user": ":"}
 _REMEDY = 'Write table or database.table, and put a part that is not a plain word in double quotes: shop."odd name".'
@@ -18,6 +19,10 @@ _REMEDY = 'Write table or database.table, and put a part that is not a plain wor
 class TableName:
     database: str | None
     table: str
+
+    @property
+    def is_built_in(self) -> bool:
+        return (self.database or "").lower() == INFORMATION_SCHEMA and self.table.lower() in INFORMATION_TABLES
 
 
 def spelled(name: str) -> str:

@@ -75,3 +75,33 @@ def test_a_token_has_its_users_rights_until_it_is_revoked(console, visit, store)
     tab.press("Revoke")
     assert token not in tab.content()
     assert status_of("SELECT 1").status_code == 401
+
+
+def test_pages_and_the_api_honour_grants_on_one_table_or_view(console, store):
+    console.product.sql(
+        f"""USE {store}; CREATE TABLE payment AS SELECT 'paid' AS state; CREATE VOLUME uploads;
+        CREATE TABLE staff AS SELECT 'Ada' AS name, 'hunter2' AS secret; CREATE VIEW people AS SELECT name FROM staff;
+        CREATE USER narrow PASSWORD '{PASSWORD}'; GRANT WRITE ON TABLE payment TO narrow;
+        GRANT READ ON VIEW people TO narrow"""
+    )
+    tables = f"/databases/{store}/tables"
+    with console.client("narrow") as client:
+        assert "Some tables" in client.get("/databases").text
+        listed = client.get(f"/databases/{store}").text
+        assert [word in listed for word in ("payment", "people", "staff", "uploads")] == [True, True, False, False]
+        assert "paid" in client.get(f"{tables}/payment/preview").text
+        assert client.submit(f"{tables}/payment/description", description="Mine").status_code == 303
+        assert client.get(f"{tables}/payment/delete").status_code == 403
+        for page in ("", "/preview", "/history", "/changes"):
+            assert client.get(f"{tables}/staff{page}").status_code == 404
+            assert "is a view" in client.get(f"{tables}/people{page}").text
+        assert client.get("/pipelines").is_success
+        assert client.get("/create/import").status_code < 500
+    assert console.api("FROM people", "narrow", database=store).json()["rows"] == [["Ada"]]
+    assert console.api("FROM staff", "narrow", database=store).status_code == 404
+    with console.client("admin") as client:
+        assert f"{store}.payment: WRITE" in client.get("/users").text
+        assert "selected" not in client.get("/users/narrow").text.replace('value="" selected', "")
+        for access in ("READ", ""):
+            assert client.submit("/users/narrow", action="grant", database=store, access=access).status_code == 303
+    assert console.product.sql("SHOW GRANTS FOR narrow")["table"].to_pylist() == ["payment", "people"]

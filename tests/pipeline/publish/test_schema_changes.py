@@ -68,6 +68,23 @@ def test_changes_come_in_order_with_the_rows(rig, recorder):
     ]
 
 
+def test_a_replaced_table_goes_on_as_the_same_table(rig, recorder):
+    rig.sql(CREATE)
+    rig.publish()
+    rig.sql("""CREATE OR REPLACE TABLE shop.t AS SELECT a + 1 AS a, b FROM shop.t;
+        CREATE OR REPLACE TABLE shop.t AS SELECT b AS a, 1.5::DOUBLE AS c FROM shop.t; DELETE FROM shop.t""")
+    rig.publish()
+    assert recorder.calls == [
+        "insert t [(1, 'x')]",
+        "delete t [(1, 'x')]",
+        "insert t [(2, 'x')]",
+        "delete t [(2, 'x')]",
+        "alter t: drop a, drop b, add a, add c",
+        "insert t [('x', 1.5)]",
+        "delete t [('x', 1.5)]",
+    ]
+
+
 def test_only_the_latest_change_comes_again_after_a_failure(rig, recorder):
     rig.sql(f"{CREATE}; ALTER TABLE shop.t ADD COLUMN c INT; ALTER TABLE shop.t DROP COLUMN b")
     rig.sql("INSERT INTO shop.t VALUES (2, 3)")

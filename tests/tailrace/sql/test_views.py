@@ -13,6 +13,7 @@ from tailrace.sql.completion import completions
 from tailrace.sql.engine.context import message_of
 from tailrace.sql.engine.views.binding import MAX_DEPTH
 from tests.tailrace.sql.store import append, rows_of
+from tests.tailrace.sql.test_streaming import python
 
 
 @pytest.fixture
@@ -73,6 +74,7 @@ def test_bad_views_and_misuse_are_refused(owner):
         "CREATE OR REPLACE VIEW hr.staff AS SELECT 1 AS a": "table hr.staff already exists",
         "CREATE OR REPLACE VIEW IF NOT EXISTS pub.v AS SELECT 1 AS a": "contradict",
         "CREATE TABLE pub.People (a INT)": "view pub.people",
+        "CREATE OR REPLACE TABLE pub.people (a INT)": "is a view",
         "ALTER TABLE hr.shown RENAME TO pub.people": "view pub.people",
         "ALTER VIEW pub.people RENAME TO pub.Kept": "table pub.kept",
         "CREATE VIEW pub.v (a) AS SELECT 1, 2": "lists 1 columns, but its query has 2",
@@ -291,3 +293,21 @@ def test_a_view_that_runs_apart_streams_and_stops_with_its_reader(owner, analyst
 def test_a_views_query_is_not_stored_in_clear(store, owner, tmp_path):
     owner.sql("CREATE VIEW pub.v AS SELECT id FROM hr.staff WHERE password = 'swordfish'")
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"swordfish" in path.read_bytes()]
+
+
+def test_ctrl_c_stops_a_view_that_runs_apart(store, owner):
+    owner.sql(
+        "CREATE OR REPLACE VIEW pub.people AS SELECT max(hash(id, range)) AS n FROM hr.shown, range(1000000000000000)"
+    )
+    code = """
+import os, signal, sys, tailrace
+from tailrace.delta.files.reader import Reader
+signal.signal(signal.SIGINT, signal.default_int_handler)
+scan = Reader.scan
+Reader.scan = lambda *arguments: os.kill(os.getpid(), signal.SIGINT) or scan(*arguments)
+try:
+    tailrace.connect(sys.argv[1], "analyst").sql("FROM pub.people")
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert python(code, store.config_path) == "stopped\n"

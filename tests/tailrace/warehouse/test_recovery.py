@@ -4,7 +4,9 @@ import shutil
 import pytest
 
 from tailrace.catalog import catalog
-from tailrace.errors import ConfigError, DamagedData, NotFound, StorageError
+from tailrace.errors import AccessDenied, ConfigError, DamagedData, NotFound, StorageError
+from tailrace.sql.engine.context import Context
+from tailrace.sql.session import run_script
 from tailrace.warehouse.manifest import CATALOG_PATH
 from tailrace_pipeline.operations import recovery
 from tailrace_pipeline.operations.recovery import recover
@@ -140,3 +142,22 @@ def test_a_restored_table_stays_as_restored(tmp_path, database):
     recover(product.settings)
     sync(product)
     assert product.rows("FROM shop.t") == [(1,)]
+
+
+def test_views_are_found_again_with_their_owners(deployment):
+    deployment.sql(
+        "CREATE DATABASE a; CREATE DATABASE b; CREATE TABLE a.t AS SELECT 1 AS n; CREATE USER ann ADMIN;"
+        "CREATE VIEW a.v AS SELECT 0 AS n; CREATE OR REPLACE VIEW a.v AS FROM t; ALTER VIEW a.v RENAME TO b.w;"
+        "CREATE VIEW a.gone AS FROM t; DROP VIEW a.gone"
+    )
+    with deployment.open() as warehouse:
+        run_script("CREATE VIEW a.hers AS FROM b.w", Context(warehouse, "ann"))
+    deployment.storage.put("_tailrace/views/torn.json", b"{")
+    deployment.lose_catalog()
+    said = recover(deployment.settings).lines()
+    assert said[:3] == ["Recovered table a.t.", "Recovered view a.hers.", "Recovered view b.w."]
+    assert "torn.json: the file is damaged" in said[-1]
+    assert deployment.rows("FROM b.w") == [(1,)]
+    with deployment.open() as warehouse, pytest.raises(AccessDenied, match="that user is gone"):
+        run_script("FROM a.hers", Context(warehouse))
+    assert deployment.rows("CREATE USER ann ADMIN; FROM a.hers") == [(1,)]

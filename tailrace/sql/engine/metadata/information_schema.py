@@ -18,7 +18,7 @@ from tailrace.sql.engine.context import Context, Relation
 from tailrace.sql.engine.describe import type_name
 from tailrace.sql.engine.metadata.shapes import Shape, shapes_of
 from tailrace.sql.engine.views.binding import visible_definition
-from tailrace.sql.syntax.names import CATALOG, INFORMATION_SCHEMA, TableName
+from tailrace.sql.syntax.names import CATALOG
 
 if TYPE_CHECKING:
     from tailrace.sql.engine.engine import Engine
@@ -107,11 +107,6 @@ _LISTINGS = {
         _by_shape(_key_columns),
     ),
 }
-_TABLES = ("schemata", *_LISTINGS)
-
-
-def has(name: TableName) -> bool:
-    return (name.database or "").lower() == INFORMATION_SCHEMA and name.table.lower() in _TABLES
 
 
 def query_of(table: str, context: Context, engine: "Engine") -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from tailrace.errors import StorageError, TailraceError
 from tailrace.sql.engine.context import Context, Relation
 from tailrace.sql.engine.views.definition import Definition
 from tailrace.sql.syntax.names import TableName
+from tailrace.sql.syntax.tokens import quoted, tokenize
 from tailrace.stream.source_metadata import SourceMetadata
 
 
@@ -31,7 +32,8 @@ class Shape:
 def shape_of(context: Context, relation: Relation) -> Shape:
     """Read a table's log, or bind a view's query, whose types follow those of its tables."""
     if isinstance(relation, ViewEntry):
-        return _shape_of_view(context, relation)
+        shape = shape_of_query(context, TableName(relation.database, relation.name))
+        return replace(shape, comment=Definition.of(relation, context.warehouse).comment)
     metadata = context.warehouse.open_table(relation).log.snapshot().metadata
     key = key_of(relation, metadata)
     schema = pa.schema([column.with_nullable(column.name not in key) for column in metadata.schema])
@@ -62,12 +64,12 @@ def shapes_of(context: Context, relations: Sequence[Relation]) -> list[Shape | N
     return [found[relation.id] if relation.id in found else find(relation) for relation in relations]
 
 
-def _shape_of_view(context: Context, view: ViewEntry) -> Shape:
+def shape_of_query(context: Context, name: TableName) -> Shape:
+    """Return the columns that a query of this name gives, without running it."""
     # Here, so that only views pay for loading DuckDB.
     from tailrace.sql.engine.query import Binder
-    from tailrace.sql.engine.views.binding import expose_view
 
     with contextlib.closing(context.engine()) as engine:
-        exposed = expose_view(Binder(engine, context), view, TableName(view.database, view.name))
-        schema = engine.schema_of(f"FROM {exposed}")
-    return Shape(schema, (), Definition.of(view, context.warehouse).comment, (None,) * len(schema))
+        query = tokenize(f"FROM {quoted(name.database or '')}.{quoted(name.table)}")
+        schema = engine.schema_of(Binder(engine, context).bound(query))
+    return Shape(schema, (), None, (None,) * len(schema))

@@ -69,10 +69,6 @@ def test_a_query_may_end_with_a_percentage(desk):
     assert desk.rows() == [(0,), (0,), (1,), (1,)]
 
 
-def test_or_replace_is_refused_with_the_ways_around_it(desk):
-    assert "INSERT OVERWRITE" in desk.refusal("CREATE OR REPLACE TABLE t AS SELECT 1 a")
-
-
 def test_of_two_that_take_one_name_the_later_is_refused(desk):
     def race():
         with create_table_with_load(desk.context, TableDefinition(TableName("db", "t"))) as load:
