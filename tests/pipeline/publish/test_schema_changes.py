@@ -78,8 +78,8 @@ def test_a_replaced_table_goes_on_as_the_same_table(rig, recorder):
         "insert t [(1, 'x')]",
         "delete t [(1, 'x')]",
         "insert t [(2, 'x')]",
-        "delete t [(2, 'x')]",
         "alter t: drop a, drop b, add a, add c",
+        "delete t [(2, 'x')]",
         "insert t [('x', 1.5)]",
         "delete t [('x', 1.5)]",
     ]
