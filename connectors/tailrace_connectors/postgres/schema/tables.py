@@ -234,7 +234,8 @@ def _item_types(root: Relation) -> Iterator[ItemType]:
     for column in root.attributes:
         if column.type >= _FIRST_USER_OID or column.expression:
             item, modifier = root.types.item(column.type, column.modifier)
-            yield ItemType(column.name, item.oid, item.family, modifier)
+            is_printed_array = item.delimiter != "," and item.oid != root.types.base_type(column.type)
+            yield ItemType(column.name, item.oid, "" if is_printed_array else item.family, modifier)
 
 
 def _leaf(leaf: Relation) -> Leaf:

@@ -75,10 +75,17 @@ def _of_postgres(stored: Mapping[str, Any]) -> dict[str, Declared]:
     fields = (field for layout in stored["layouts"] for field in layout)
     modifiers = {names[-1]: modifier for _, names, _, modifier, _, _, dropped_by, *_ in fields if dropped_by is None}
     types = {name: (oid, "", modifiers.get(name, -1)) for _, name, oid, *_ in stored["columns"]}
-    types |= {name: (oid, family, modifier) for name, oid, family, modifier in stored.get("item_types", ())}
+    if item_types := stored.get("item_types"):
+        types |= {name: (oid, family, modifier) for name, oid, family, modifier in item_types}
+    else:
+        # Release 0.1.0 stored none, and a key's schema must not change once they are there. Only enums and composite
+        # types have a version, and keys are not made of the latter.
+        versioned = (name for _, name, _, version, *_ in stored["columns"] if version and name in stored["key"])
+        types |= dict.fromkeys(versioned, (0, "enum", -1))
     return {
         name: _with_modifier(_POSTGRES_NAMES.get(oid, family), modifier)
         for name, (oid, family, modifier) in types.items()
+        if name not in stored["printed_arrays"]
     }
 
 

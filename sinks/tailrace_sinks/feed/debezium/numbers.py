@@ -34,7 +34,8 @@ def printed_decimals(column: pa.Array, mode: DecimalMode, precision: int | None,
     finite = pc.if_else(special.is_valid(), None, column)
     require(pc.match_substring_regex(finite, r"^-?\d+(\.\d+)?$"))
     if mode == "string":
-        column = pc.coalesce(_NOT_FINITE_NAMES.take(special), column)
+        unfilled = pc.replace_substring_regex(finite, r"^0+(\d)", r"\1")  # MySQL's ZEROFILL.
+        column = pc.coalesce(_NOT_FINITE_NAMES.take(special), unfilled)
     if mode != "precise":
         return _imprecise(column, mode)
     if scale is None:  # Debezium drops the zeros at the end of such a number's fraction.

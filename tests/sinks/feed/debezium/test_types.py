@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tailrace.stream.source_stamps import SourceStamp
+from tailrace_connectors.postgres.schema import tables
+from testbed import in_process
 from tests.sinks.feed.debezium.samples import Publishing, create_kinds, fields_of
 
 SINKS = {"typed": {}, "bare": {"schemas_enable": False}}
@@ -103,3 +106,26 @@ def test_changed_types_and_an_excluded_column(tmp_path, database):
     assert shown(widened, "moment") == ("MicroTimestamp", 1000, 2)
     assert shown(retyped, "clock") == ("", "010203", "01:02:03")
     assert shown(inserted, "clock") == ("MicroTime", None, 10**6)
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_table_of_the_last_release_learns_its_types_without_a_reread(tmp_path, database, monkeypatch):
+    database.execute(
+        "CREATE TYPE mood AS ENUM ('glad', 'sad')",
+        "CREATE TABLE t (id mood PRIMARY KEY, other mood, grid uuid[])",
+        "INSERT INTO t VALUES ('glad', 'glad', ARRAY[[gen_random_uuid()]])",
+    )
+    product = Publishing(tmp_path, database, out={})
+    with monkeypatch.context() as patch:
+        patch.setattr(tables, "_item_types", lambda root: ())
+        patch.setattr(SourceStamp, "tags", lambda stamp: {})
+        in_process.sync(product)
+    product.run("sync")
+    database.execute("TRUNCATE t", "INSERT INTO t VALUES ('sad', 'sad', NULL)")
+    product.run("sync")
+    events = product.events("out")
+    assert [event["payload"]["op"] for event in events] == ["r", "d", "c"]
+    enum = "io.debezium.data.Enum"
+    names = [[field.get("name") for field in fields_of(event).values()] for event in events]
+    assert names == [[enum, None, None], [enum, enum, None], [enum, enum, None]]
+    assert not any("Re-read" in str(entry) for entry in product.rows("DESCRIBE HISTORY shop.t"))
