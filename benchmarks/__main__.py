@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import catch_up, csv_import, footprint, latency, long_run, many_tables, merge, targets
+from benchmarks.history import suites as history
 from benchmarks.measure import HEADER, Result
 from benchmarks.scale import suites as scale
 from benchmarks.shapes import SHAPES
 from benchmarks.sources import TITLES
 from testbed.clients.no_pandas import pandas_hidden
 
-SUITES = [*TITLES, "merge", "latency", "footprint", "csv", "long-run", "many-tables", *scale.SUITES]
+SUITES = [*TITLES, "merge", "latency", "footprint", "csv", "long-run", "many-tables", *scale.SUITES, *history.SUITES]
 
 
 def main() -> None:
@@ -60,7 +61,7 @@ def _figures(given: argparse.Namespace, chosen: list[str]) -> Iterator[targets.F
         yield from latency.run(given.rows)
     if "footprint" in chosen:
         yield from footprint.run(given.rows)
-    for name, suite in scale.SUITES.items():
+    for name, suite in (scale.SUITES | history.SUITES).items():
         if name in chosen:
             yield from suite(given.size)
 

@@ -1,0 +1,1 @@
+"""Benchmarks of keeping every change, and of delivering changes to other systems."""
