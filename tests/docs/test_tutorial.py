@@ -25,7 +25,7 @@ from testbed.servers.postgres import Postgres
 PAGE = Path(__file__).parents[2] / "docs/guides/tutorial.md"
 BLOCK = re.compile(r"^```([^\n]+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND_AND_OUTPUT = re.compile(r"^\$ ([^\n]+)\n(.*?)(?=^\$ |\Z)", re.MULTILINE | re.DOTALL)
-TIME_ID_OR_LAG = re.compile(r"\d{4}-\d\d-\d\d[ T][\d:.]+|[0-9a-f]{12,}|\b\d+\.\d\b")
+TIME_ID_OR_LAG = re.compile(r"\d{4}-\d\d-\d\d[ T][\d:.]+|[0-9a-f]{12,}|0/[0-9A-F]+|\b\d+\.\d\b")
 
 
 def comparable(output):
