@@ -59,6 +59,8 @@ class TableConfig(Section):
     exclude_columns: tuple[str, ...] = ()
     history: bool | None = None
     history_retention: Duration | None = None
+    encryption: bool | None = None
+    deletion_vectors: bool | None = None
 
 
 class SourceConfig(MayUseKafka):
@@ -96,6 +98,18 @@ class SourceConfig(MayUseKafka):
     def history_retention_of(self, *names: str) -> float | None:
         own = (self.options_of(name).history_retention for name in names)
         return next(filter(None, own), self.history_retention)
+
+    def encryption_of(self, table: str) -> bool | None:
+        """None if the table has no setting of its own.
+
+        Only a section with the exact name opens a table, as another may differ from it in letter case alone.
+        """
+        chosen = self.options_of(table).encryption
+        return chosen if chosen or table in self.table else None
+
+    def deletion_vectors_of(self, table: str) -> bool:
+        chosen = self.options_of(table).deletion_vectors
+        return self.deletion_vectors if chosen is None else chosen
 
 
 class DatabaseSourceConfig(SourceConfig):

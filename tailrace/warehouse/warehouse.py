@@ -83,11 +83,13 @@ class Warehouse:
     ) -> list[TableEntry]:
         """Create tables side by side. Their Delta logs come first, so that every table in the catalog can be opened."""
         entries = [TableEntry.new(database, name, kind) for name in layouts]
-        encrypted = self.config.warehouse.encryption
+        source = self.config.sources.get(database) if kind == TableKind.BINLOG else None
 
         def create(entry: TableEntry) -> None:
             storage = self.storage.child(entry.folder)
             layout = layouts[entry.name]
+            chosen = source.encryption_of(entry.name) if source else None
+            encrypted = self.config.warehouse.encryption if chosen is None else chosen
             DeltaTable.create(storage, self.master_key, entry.full_name, layout, properties, encrypted=encrypted)
 
         for_each(create, entries)

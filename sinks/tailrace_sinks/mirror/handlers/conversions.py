@@ -36,7 +36,7 @@ class Conversions:
         self._config = config
         self._waiting = set()
         for name in sorted(names & tables.tables.keys()):
-            choices = Choices(None, config.deletion_vectors)
+            choices = Choices(config.encryption_of(name), config.deletion_vectors_of(name))
             snapshot = tables.tables[name].snapshot
             if not choices.unmet_by(snapshot) or self._failed_at.get(name) == snapshot.version:
                 continue
