@@ -15,11 +15,11 @@ import pyarrow as pa
 from tailrace.base.failpoints import failpoint
 from tailrace.crypto import table_encryption
 from tailrace.crypto.keys import Key
-from tailrace.delta.log import checkpoints, file_paths
+from tailrace.delta.log import checkpoints, file_paths, masked_feed
 from tailrace.delta.log.action_schemas import checked
 from tailrace.delta.log.actions import Action, Body
 from tailrace.delta.log.checkpoint_writer import CheckpointWriter
-from tailrace.delta.log.commit_info import COMMENT, ENGINE, OPTIMIZE, VACUUM
+from tailrace.delta.log.commit_info import CHANGE_PROTOCOL, COMMENT, ENGINE, OPTIMIZE, VACUUM
 from tailrace.delta.log.entry_writer import EntryWriter, Notices
 from tailrace.delta.log.features import IN_COMMIT_TIMESTAMPS_PROPERTY, require_readable
 from tailrace.delta.log.folder import (
@@ -70,7 +70,7 @@ class Commit:
     @property
     def is_upkeep(self) -> bool:
         """Whether it leaves rows and columns as they were, so that a mirror can go on after it."""
-        return self.info.get("operation") in (OPTIMIZE, VACUUM, COMMENT)
+        return self.info.get("operation") in (OPTIMIZE, VACUUM, COMMENT, CHANGE_PROTOCOL)
 
 
 class Log:
@@ -189,7 +189,9 @@ class Log:
         CommitConflict means that nothing was committed. After any StorageError the outcome is unknown, so the caller
         must keep its data files and read the log before it tries again.
         """
-        commit = Commit(previous.version + 1 if previous else 0, timestamp, actions)
+        version = previous.version + 1 if previous else 0
+        actions = [*actions, *masked_feed.mark(masked_feed.needed_until(actions, version))]
+        commit = Commit(version, timestamp, actions)
         snapshot = self._replayed(Replay(previous), [commit])
         if table_encryption.signed_since(snapshot.metadata.properties) is not None:
             self._signer.expect_key()

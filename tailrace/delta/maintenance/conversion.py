@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tailrace.base import liveness
 from tailrace.crypto import table_encryption
 from tailrace.delta.files.reader import Reader, StoredReader
 from tailrace.delta.files.writer import FILE_BYTES, FileWriter
-from tailrace.delta.log import commit_times
+from tailrace.delta.log import commit_times, masked_feed
 from tailrace.delta.log.actions import DataFile, Metadata, now_in_milliseconds
 from tailrace.delta.log.commit_info import Operation
 from tailrace.delta.log.features import (
@@ -22,7 +23,7 @@ from tailrace.delta.log.features import (
     require_writable,
     without_features,
 )
-from tailrace.delta.log.retention import require_unswept
+from tailrace.delta.log.retention import first_retained_version, require_unswept
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.log.stored_schemas import has_schema_on_read
 from tailrace.delta.schema.types import physical_name, to_schema_string, widened_types, without_widenings
@@ -43,6 +44,8 @@ class Choices:
         metadata = snapshot.metadata
         is_met = self.encryption == table_encryption.is_encrypted(metadata.properties)
         vectors = {metadata.is_set(DELETION_VECTORS_PROPERTY), DELETION_VECTORS in snapshot.protocol.reader_features}
+        if vectors == {True, False} and masked_feed.is_retained(snapshot):  # Upkeep will drop the feature.
+            vectors = {False, any(file.deletion_vector for file in snapshot.files.values())}
         return Choices(
             None if is_met else self.encryption, None if vectors == {self.deletion_vectors} else self.deletion_vectors
         )
@@ -66,8 +69,10 @@ class Conversion:
     Until that commit the table is as it was, so an interruption leaves only orphans. The commit adds nothing to the
     feed. If another writer commits first, `commit` can be called again, and rewrites only what that writer touched.
 
-    This is the only commit that takes features out of the protocol. As with Delta's DROP FEATURE, no file of the new
-    version needs them. Use it in a `with` block, which deletes the files that were not committed.
+    As with Delta's DROP FEATURE, a feature leaves the protocol only if no file of the new version needs it. Deletion
+    vectors may have to stay for a while: see `masked_feed`.
+
+    Use it in a `with` block, which deletes the files that were not committed.
     """
 
     def __init__(self, table: DeltaTable, choices: Choices, user: str | None = None) -> None:
@@ -99,6 +104,8 @@ class Conversion:
         rewrites_all = choices.encryption is not None or TYPE_WIDENING in dropped
         old = [it for it in snapshot.files.values() if rewrites_all or (it.deletion_vector and dropped)]
         new = self._copies_of(old, snapshot, metadata)
+        needed_until = _vectors_needed_until(table, snapshot) if DELETION_VECTORS in dropped else 0
+        dropped -= {DELETION_VECTORS} if needed_until else set()
 
         timestamp, metadata = commit_times.for_next_commit(table.log, snapshot, metadata, None)
         metrics = {"numRemovedFiles": len(old), "numAddedFiles": len(new)}
@@ -106,7 +113,7 @@ class Conversion:
         actions = [operation.action(timestamp, metadata, snapshot.version, is_blind_append=False)]
         protocol = protocol_for(metadata, new, without_features(snapshot.protocol, dropped))
         actions += [protocol.action()] if protocol != snapshot.protocol else []
-        actions += [metadata.action()]
+        actions += [metadata.action(), *masked_feed.mark(needed_until)]
         actions += [file.remove(timestamp, data_change=False) for file in old]
         actions += [file.add(data_change=False) for file in new]
         copies = self._copies
@@ -147,6 +154,20 @@ def _dropped_features(snapshot: Snapshot, choices: Choices) -> frozenset[str]:
     if choices.encryption is False or (dropped and was_open and not choices.encryption):
         dropped.add(TYPE_WIDENING)
     return snapshot.protocol.reader_features & dropped
+
+
+def _vectors_needed_until(table: DeltaTable, snapshot: Snapshot) -> int:
+    """Return the version for `masked_feed.mark`, or 0 if no retained feed needs them. Release 0.1.0 left no marks."""
+    if masked_feed.is_retained(snapshot):
+        return snapshot.applications[masked_feed.MASKED_FEED_APPLICATION]
+    first_retained = first_retained_version(snapshot)
+    for version in reversed(commit_times.versions_without(table.log, snapshot)):
+        if version < first_retained or not (commit := table.log.find_commit(version)):
+            break
+        liveness.tick()
+        if (until := masked_feed.needed_until(commit.actions, version)) > first_retained:
+            return until
+    return 0
 
 
 def _converted(snapshot: Snapshot, choices: Choices, dropped: frozenset[str]) -> Metadata:

@@ -19,6 +19,7 @@ from tailrace.delta.log.snapshot import (
     STAND_IN_SINCE_APPLICATION,
     Snapshot,
 )
+from tailrace.delta.maintenance.protocol_upkeep import update_protocol
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import CancelCheck, between_commits
 from tailrace.delta.write.transaction import Transaction
@@ -41,7 +42,7 @@ class Vacuum:
        last run, and takes the files that they removed. A sweep lists the folder instead, which also finds orphans:
        files of a commit that a crash cut short. A young orphan stays, as it may belong to a commit in the making.
     3. It commits `first_retained` to the log, having left out any file that a commit has named in the meantime.
-    4. It deletes the files.
+    4. It deletes the files, and drops any feature that only they needed.
 
     The commit comes before the deletions, so the log decides every race. A RESTORE or a slow write that commits first
     is seen in step 3. One that commits later sees the VACUUM, and refuses to use files that may be gone.
@@ -101,6 +102,7 @@ class Vacuum:
         for paths in batches_of([file.path for file in (*self.files, *self._debris)], self._check_cancelled):
             self._table.storage.delete_all(paths)
             failpoint("vacuum-file")
+        update_protocol(self._table, self._snapshot, self._check_cancelled)
 
     def _catch_up(self, latest: Snapshot) -> None:
         commits = self._commits(range(self._snapshot.version + 1, latest.version + 1))
@@ -120,7 +122,8 @@ class Vacuum:
             swept = latest.applications.get(ORPHANS_APPLICATION, 0)
             marks[ORPHANS_APPLICATION] = max(round(self._settled_at * 1000), swept + 1)
         description = f"Vacuumed the versions before {marks[FIRST_RETAINED_APPLICATION]}"
-        Transaction(self._table, latest).commit(Operation(VACUUM, parameters, metrics, description, user), marks)
+        operation = Operation(VACUUM, parameters, metrics, description, user)
+        self._snapshot = Transaction(self._table, latest).commit(operation, marks)
         failpoint("vacuum-commit")
 
     def _find_expired(self, earliest: int) -> None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from tailrace.base.phrases import Phrase
 from tailrace.catalog.catalog import TableKind
 from tailrace.delta.log.actions import Metadata
-from tailrace.delta.log.features import reader_obstacles
+from tailrace.delta.log.features import DELETION_VECTORS, DELETION_VECTORS_PROPERTY, reader_obstacles
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.maintenance.conversion import Conversion
 from tailrace.errors import SqlError
@@ -60,4 +60,7 @@ def _outlook(snapshot: Snapshot, *, encrypted: bool | None) -> str:
     if encrypted:
         return " The files and statistics of its earlier versions stay in clear until their retention has passed."
     obstacles = reader_obstacles(snapshot.protocol, snapshot.metadata)
-    return f" A simple Delta reader is still kept out by {', '.join(obstacles)}." if obstacles else ""
+    outlook = f" A simple Delta reader is still kept out by {', '.join(obstacles)}." if obstacles else ""
+    if DELETION_VECTORS in obstacles and not snapshot.metadata.is_set(DELETION_VECTORS_PROPERTY):
+        outlook += " Its change feed needs deletion vectors until upkeep or VACUUM has removed the earlier versions."
+    return outlook

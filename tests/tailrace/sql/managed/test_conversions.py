@@ -1,5 +1,6 @@
 """Turning a managed table's encryption and deletion vectors on and off."""
 
+import contextlib
 import json
 import re
 
@@ -14,6 +15,7 @@ from tailrace.delta.maintenance import conversion
 from tailrace.errors import DamagedData, StorageError
 from tailrace.sql.engine.context import message_of
 from tailrace.warehouse.key_rotation import rotate
+from tests.tailrace.delta.earlier_release import earlier_release
 from tests.tailrace.sql.store import rows_of
 from tests.tailrace.upkeep.rig import DAY, Clock, make_round, prepared_compaction
 
@@ -70,6 +72,20 @@ def test_dropping_deletion_vectors_rewrites_only_the_files_that_have_one(plain):
     plain.sql("ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true, 'team' = 'a')")
     assert (detail(plain)["reader_obstacles"], dict(detail(plain)["properties"])["team"]) == (["deletionVectors"], "a")
     plain.assert_feed_replays()
+
+
+@pytest.mark.parametrize("release", [contextlib.nullcontext, earlier_release])
+def test_deletion_vectors_stay_declared_while_the_feed_needs_them(plain, monkeypatch, release):
+    clock = Clock(monkeypatch)
+    with release():
+        plain.sql(f"{FILL}; INSERT OVERWRITE t VALUES (1, 'a', 1)")
+    assert "needs deletion vectors until" in message_of(plain.sql(NO_VECTORS).schema)
+    assert message_of(plain.sql(NO_VECTORS).schema) == "Nothing changed."
+    make_round(plain)
+    assert detail(plain)["reader_obstacles"] == ["deletionVectors"]
+    clock.ahead = 8 * DAY
+    make_round(plain)
+    assert_others_read(plain)
 
 
 def test_what_still_keeps_readers_out_is_named_and_no_stored_value_is_lost(desk):
