@@ -128,6 +128,13 @@ def test_a_view_keeps_its_columns_and_says_when_its_table_has_changed(owner, ana
     assert rows_of(analyst.sql("FROM pub.every")) == [(6, 1)]
 
 
+def test_a_column_that_a_table_gains_never_takes_the_place_of_another(owner):
+    owner.sql("CREATE VIEW pub.v (a, b, code, word) AS FROM hr.shown, hr.staff WHERE staff.id = 2")
+    query = "WITH staff AS (SELECT 0 AS id), shown AS (SELECT 0 AS id) FROM pub.v"
+    assert rows_of(owner.sql(f"ALTER TABLE hr.shown ADD other INT; {query}")) == [(1, 2, "top-secret", "swordfish")]
+    assert "column code" in refusal(owner, "ALTER TABLE hr.shown ADD code STRING; FROM pub.v")
+
+
 def test_the_reader_of_a_view_reaches_nothing_beneath_it(owner, analyst):
     for script in (
         "FROM pub.people",

@@ -82,7 +82,7 @@ def expose_view(binder: "Binder", view: ViewEntry, name: TableName) -> str:
 
     def query_in(engine: "Engine", reader: Context) -> str:
         query = binder.within(view, engine, reader).bound(tokenize(definition.query))
-        return definition.selecting(query, engine.schema_of(f"FROM ({query})").names)
+        return definition.selecting(query, engine.schema_of(query).names)
 
     def guard() -> contextlib.AbstractContextManager[None]:
         return _explaining(view, is_open=is_open)

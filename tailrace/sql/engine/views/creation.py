@@ -9,7 +9,7 @@ from tailrace.errors import SqlError
 from tailrace.sql.engine.context import Context
 from tailrace.sql.engine.query import Binder
 from tailrace.sql.engine.subqueries import listings_in
-from tailrace.sql.engine.views.definition import Definition, labels_of
+from tailrace.sql.engine.views.definition import Definition, labels_of, stable_names
 from tailrace.sql.syntax.names import TableName, spelled, string_literal
 from tailrace.sql.syntax.tokens import Token, TokenCursor, TokenKind, quoted, text_of
 
@@ -24,9 +24,7 @@ def define(
         bound = binder.bound(query)
         found = engine.schema_of(bound).names
         engine.expose_query(name, "new", "view", lambda: bound)  # DuckDB has queries that it refuses in a view.
-        sources = labels_of(engine.schema_of(f"FROM ({bound})").names)
-    if columns is None:
-        columns = [label if label.startswith("subquery ") else it for it, label in zip(found, sources, strict=True)]
+    columns = columns or stable_names(found)
     if len(columns) != len(found):
         raise SqlError(f"The view lists {len(columns)} columns, but its query has {len(found)}.", "List each of them.")
     spellings = Counter(column.lower() for column in columns)
@@ -35,13 +33,14 @@ def define(
     qualified = {id(token): _qualified(token, written, database) for token, written, database in binder.named}
     text = text_of([qualified.get(id(token), token) for token in query]).strip()
     reads = sorted({(database, written.table) for _, written, database in binder.named})
-    return Definition(text, tuple(columns), sources, tuple(reads), comment)
+    return Definition(text, tuple(columns), labels_of(found), tuple(reads), comment)
 
 
 def _require_plain_query(query: Sequence[Token]) -> None:
-    for place in [0] if query[0].keyword == "EXPLAIN" else [span.start for span, _ in listings_in(query)]:
-        cause = f"A view cannot hold {query[place].keyword}."
-        raise TokenCursor(query, place).error(cause, "Use SELECT, which can also read information_schema.")
+    places = [0] if query[0].keyword == "EXPLAIN" else [span.start for span, _ in listings_in(query)]
+    if places:
+        cause = f"A view cannot hold {query[places[0]].keyword}."
+        raise TokenCursor(query, places[0]).error(cause, "Use SELECT, which can also read information_schema.")
 
 
 def _qualified(token: Token, written: TableName, database: str) -> Token:

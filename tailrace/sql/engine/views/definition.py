@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -42,18 +43,31 @@ class Definition:
 
         So `SELECT *` does not show a column that its table gained later, nor one in the place of another.
         """
-        present = {label.lower(): name for label, name in zip(labels_of(found), found, strict=True)}
-        if missing := [source for source in self.sources if source.lower() not in present]:
-            raise SqlError(f"Its query no longer has the column {missing[0]}.")
+        places = {label.lower(): place for place, label in enumerate(labels_of(found), 1)}
+        if missing := [source for source in self.sources if source.lower() not in places]:
+            raise SqlError(f"Its query no longer has the column {missing[0]}, or has gained another of that name.")
         pairs = zip(self.sources, self.columns, strict=True)
-        columns = ", ".join(f"{quoted(present[source.lower()])} AS {quoted(name)}" for source, name in pairs)
+        columns = ", ".join(f"#{places[source.lower()]} AS {quoted(name)}" for source, name in pairs)
         return f"SELECT {columns} FROM ({bound_query})"
 
 
-def labels_of(names: Sequence[str]) -> tuple[str, ...]:
+def stable_names(names: Sequence[str]) -> list[str]:
     """DuckDB names a subquery's column after its bound text, which differs from run to run. Those are numbered."""
     numbers = itertools.count(1)
-    return tuple(f"subquery {next(numbers)}" if _NAMED_AFTER_SUBQUERY.search(name) else name for name in names)
+    return [f"subquery {next(numbers)}" if _NAMED_AFTER_SUBQUERY.search(name) else name for name in names]
+
+
+def labels_of(names: Sequence[str]) -> tuple[str, ...]:
+    """Tell a query's columns apart. A name that comes to be shared, as in a join, changes the label of each."""
+    names = stable_names(names)
+    totals = Counter(map(str.lower, names))
+    seen = Counter[str]()
+    labels = []
+    for name in names:
+        seen[name.lower()] += 1
+        total = totals[name.lower()]
+        labels.append(name if total == 1 else f"{name} ({seen[name.lower()]} of {total})")
+    return tuple(labels)
 
 
 def _purpose(view_id: str, owner: str | None) -> str:
