@@ -106,7 +106,7 @@ def test_progress_comes_back_as_saved(deployment):
         assert (source.checkpoint(), source.statuses()) == (checkpoint, {"t": status})
         sink.enrol({"a": FeedPosition(1, 2**40, 2**50, in_snapshot=True), "b": None})
         sink.save_table_fault("a", Fault("cause", "fix", True))
-        assert sink.read().positions == {"a": (1, 2**40, 2**50, True), "b": None}
+        assert sink.read().positions == {"a": (1, 2**40, 2**50, True, False), "b": None}
         assert sink.read().table_faults == {"a": Fault("cause", "fix", True)}
 
 

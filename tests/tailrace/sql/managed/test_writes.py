@@ -7,6 +7,7 @@ import pytest
 from tailrace.catalog.catalog import TableKind
 from tailrace.delta.cdf.cursor import FeedCursor
 from tailrace.delta.files import writer
+from tailrace.sql.engine.result_parts import in_parts
 from tailrace.sql.managed import selections
 from tailrace_sinks.feed.images import images_of
 from tests.tailrace.sql.store import rows_of
@@ -237,7 +238,7 @@ def test_a_table_kept_after_its_source_dropped_it_is_writable(desk):
 
 
 def test_many_parts_and_files_and_sinks_pair_every_update(desk, monkeypatch):
-    monkeypatch.setattr(selections, "_GATHERED_BYTES", 1)
+    monkeypatch.setattr(selections, "in_parts", lambda rows: in_parts(rows, 1))
     monkeypatch.setattr(writer, "FILE_BYTES", 200_000)
     desk.sql(f"{CREATE}; INSERT INTO t SELECT i, i, i % 3 FROM range(30000) r(i)")
     desk.load({"id": ["30000"], "text": [30000], "part": [0], "hidden": [1]})
