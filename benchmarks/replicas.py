@@ -49,10 +49,11 @@ class Replicas:
         repeats: int,
         broker: Kafka | None = None,
         run: Callable[[Product], Cost] = sync,
+        options: str = "",
     ) -> None:
         def product(label: str) -> Product:
             kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "{label}"' if broker else ""
-            return Product(folder / label, url=url, extra=kafka)
+            return Product(folder / label, url=url, source_options=options, extra=kafka)
 
         self.products = [product(f"{folder.name}-{number}") for number in range(repeats)]
         self._run = run

@@ -48,7 +48,7 @@ class ConsistentPoint:
     """Whether the point stays behind the checkpoint, because a crash left some of its tables ahead of the others."""
 
 
-@stored_as("stream", "identity", "position", "complete_at", "cursor", "versions", "point")
+@stored_as("stream", "identity", "position", "complete_at", "cursor", "versions", "point", "sequence", "clock")
 @dataclass(frozen=True)
 class SourceCheckpoint:
     stream: str
@@ -63,6 +63,9 @@ class SourceCheckpoint:
     versions: Mapping[str, int] = field(default_factory=dict)
     """Each table's version at this checkpoint. A table that was put back to an earlier version lacks changes."""
     point: ConsistentPoint | None = None
+    sequence: int | None = None
+    clock: int | None = None
+    """If a table keeps a history: the number of the next change, and the latest commit time so far in microseconds."""
 
 
 @stored_as("state", "reason", "remedy", "complete_at", "requested_at", "cause", incremental="scan")

@@ -1,7 +1,7 @@
 """One Delta table: its log, its key and its data files."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, Self
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from tailrace.crypto import table_encryption
 from tailrace.crypto.keys import Key, create_table_key, load_table_key
 from tailrace.crypto.table_encryption import ENCRYPTION_PROPERTY
 from tailrace.delta.log import commit_times
-from tailrace.delta.log.actions import DataFile, DeletionVector, Metadata, now_in_milliseconds
+from tailrace.delta.log.actions import Action, DataFile, DeletionVector, Metadata, now_in_milliseconds
 from tailrace.delta.log.commit_info import Operation
 from tailrace.delta.log.entry_writer import Notices
 from tailrace.delta.log.features import protocol_for
@@ -33,6 +33,13 @@ class FileObserver(Protocol):
     def committed(self, snapshot: Snapshot) -> None: ...
 
 
+class CommitRecorder(Protocol):
+    """Makes the commits of a `Transaction` in its place, and so can add to them. A table's history is kept this way."""
+
+    def commit(self, table: "DeltaTable", earlier: Snapshot, timestamp: int, actions: Sequence[Action]) -> Snapshot:
+        """Like `Log.append`."""
+
+
 class DeltaTable:
     def __init__(self, storage: Storage, master_key: Callable[[], Key], notices: Notices | None = None) -> None:
         """`master_key` is called only for an encrypted table."""
@@ -42,6 +49,7 @@ class DeltaTable:
         self._loaded_key: Key | None = None
         self.retained_schemas = RetainedSchemas(self.log)
         self.observer: FileObserver | None = None
+        self.recorder: CommitRecorder | None = None
         self.last_vectors: Mapping[DeletionVector, BitMap64] = {}
         """The deletion vectors that were last written or indexed through this object, for commits to build on."""
 

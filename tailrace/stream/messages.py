@@ -149,6 +149,8 @@ class UnloggedChange(WireRecord, frozen=True, tag="Unexplained"):
     table: str
     transaction: TransactionId
     reason: str
+    committed_at: int | None = None
+    """In microseconds since 1970. It is needed only if the batch's `commits` may lack the transaction."""
 
 
 class ChangeBatch(WireRecord, frozen=True, tag="ChangeBatch"):

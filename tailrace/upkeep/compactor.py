@@ -75,5 +75,5 @@ class Compactor:
 
     def _require_listed(self, table: DeltaTable) -> None:
         dropped = self._warehouse.catalog.tables(dropped=True)
-        if any(table.storage.location.endswith(f"/{entry.folder}") for entry in dropped):
+        if any(f"/{entry.folder}/" in f"{table.storage.location}/" for entry in dropped):
             raise tasks.Dropped

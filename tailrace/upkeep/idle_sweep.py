@@ -8,9 +8,11 @@ from tailrace.delta.log.folder import FOLDER, commit_name
 from tailrace.delta.maintenance.compaction_policy import ERASURE_SECONDS
 from tailrace.delta.maintenance.vacuum import NOT_DATA
 from tailrace.upkeep.schedule import LastRun
+from tailrace.warehouse.history import layout
 from tailrace.warehouse.warehouse import Warehouse
 
 _CLOCKS_DIFFER_SECONDS = 15 * 60
+_HISTORY = f"{layout.FOLDER}/"
 
 
 def after_listing(warehouse: Warehouse, entry: TableEntry, last: LastRun) -> LastRun | None:
@@ -29,7 +31,9 @@ def after_listing(warehouse: Warehouse, entry: TableEntry, last: LastRun) -> Las
         return None  # The log is lost, or another engine has committed.
     if any(file.modified_at > last.swept_at - _CLOCKS_DIFFER_SECONDS for file in of_log.values()):
         return None  # A vacuum or a clean-up may have been cut short since.
-    may_be_orphans = (file for file in files if file.is_draft or not file.path.startswith(NOT_DATA))
+    may_be_orphans = (
+        file for file in files if file.is_draft or not file.path.removeprefix(_HISTORY).startswith(NOT_DATA)
+    )
     of_age_at = [file.modified_at + last.orphan_age for file in may_be_orphans]
     if any(last.swept_at - _CLOCKS_DIFFER_SECONDS < moment <= now for moment in of_age_at):
         return None

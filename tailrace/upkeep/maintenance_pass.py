@@ -28,7 +28,7 @@ from tailrace.delta.maintenance.compaction_policy import ERASURE_SECONDS
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import CancelCheck
 from tailrace.ownership.leases import upkeep_lease
-from tailrace.upkeep import repairs, tasks
+from tailrace.upkeep import histories, repairs, tasks
 from tailrace.upkeep.idle_sweep import after_listing
 from tailrace.upkeep.policy import Policy
 from tailrace.upkeep.schedule import LastRun, Schedule
@@ -149,7 +149,10 @@ class MaintenancePass:
                 due_at = retry_at
         lead = self._erasure_lead(last, now)
         last = replace(last, ran_at=now)
-        if not (self._beside_writers and entry.kind == TableKind.BINLOG and is_busy):
+        compacts = not (self._beside_writers and entry.kind == TableKind.BINLOG and is_busy)
+        history_at, history_changed_at = self._maintain_history(entry, table, snapshot, compacts=compacts)
+        due_at = min(due_at, history_at)
+        if compacts:
             compacted, compaction_at = self._compacted(entry, table, snapshot, lead)
             due_at = min(due_at, compaction_at)
             if compacted.version != snapshot.version:  # It may have replaced files that are overdue.
@@ -170,7 +173,7 @@ class MaintenancePass:
         policy = Policy.of(self._config, entry.full_name, snapshot.metadata.properties)
         # Once a vacuum has found every commit expired, and its history too, only a new commit gives it work.
         kept = max(policy.retention, policy.log_retention if policy.log_retention < math.inf else 0)
-        changed_at = snapshot.timestamp / 1000
+        changed_at = max(snapshot.timestamp / 1000, history_changed_at)
         is_spent = last.oldest_at >= last.vacuumed_at > changed_at + kept
         # Before that only history is left to expire, and a binlog table's has no condition that could quote a value.
         if entry.kind == TableKind.BINLOG and last.oldest_at >= last.vacuumed_at > changed_at + policy.retention:
@@ -184,6 +187,29 @@ class MaintenancePass:
             orphan_age=max(policy.retention, self._config.orphan_retention),
             retention=policy.retention,
         )
+
+    def _maintain_history(
+        self, entry: TableEntry, table: DeltaTable, snapshot: Snapshot, *, compacts: bool
+    ) -> tuple[float, float]:
+        """Expire and compact the table's history. Return when that is next due, and when the history last changed."""
+        config = self._warehouse.config
+        with tasks.attempting("compaction", entry.full_name, counts_success=False):
+            if not (history := histories.history_of(table, snapshot)):
+                return math.inf, 0
+            tasks.checkpoint(history.table, history.snapshot, self._check_cancelled)
+            if histories.expiry_time(config, entry, history) <= time.time():
+                listed = partial(tasks.require_listed, self._warehouse, entry)
+                with self._compacting:
+                    history = histories.without_expired(
+                        config, entry, history, tasks.USER, listed, self._check_cancelled
+                    )
+            latest = history.snapshot
+            due_at = histories.expiry_time(config, entry, history)
+            if compacts:
+                latest, compaction_at = self._compacted(entry, history.table, latest, 0)
+                due_at = min(due_at, compaction_at)
+            return due_at, latest.timestamp / 1000
+        return time.time() + _RETRY_INTERVALS * self._config.interval, time.time()
 
     def _erasure_lead(self, last: LastRun, now: float) -> float:
         """Return how many seconds early a `sync` must erase deleted rows, as nothing runs between two syncs.

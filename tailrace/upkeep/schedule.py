@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tailrace.base import formats
 from tailrace.base.stored_names import from_stored, stored_as, to_stored
 from tailrace.catalog.table_manifest import OWN_FOLDER
+from tailrace.config.file import Config
 from tailrace.errors import DamagedData
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -53,7 +54,7 @@ class LastRun:
 class Schedule:
     def __init__(self, warehouse: Warehouse) -> None:
         self._storage = warehouse.storage
-        self._settings = hashlib.sha256(warehouse.config.upkeep.model_dump_json().encode()).hexdigest()
+        self._settings = hashlib.sha256(_settings_of(warehouse.config).encode()).hexdigest()
         self.last_runs: dict[str, LastRun] = {}
         """The last run of each table, by table id."""
         with contextlib.suppress(FileNotFoundError, DamagedData, KeyError, TypeError, AttributeError):
@@ -64,3 +65,12 @@ class Schedule:
     def save(self) -> None:
         last_runs = {id_: to_stored(last) for id_, last in self.last_runs.items()}
         self._storage.put(_PATH, formats.UPKEEP_SCHEDULE.dump(settings=self._settings, visits=last_runs))
+
+
+def _settings_of(config: Config) -> str:
+    """Return all that decides when a table is due."""
+    settings = config.upkeep.model_dump_json()
+    for name, source in config.sources.items():
+        retentions = {table: options.history_retention for table, options in source.table.items()}
+        settings += "".join(str((name, *it)) for it in {"": source.history_retention, **retentions}.items() if it[1])
+    return settings

@@ -11,6 +11,7 @@ from tailrace.catalog.catalog import TableEntry
 from tailrace.config.upkeep import UpkeepConfig
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.log.features import require_writable
+from tailrace.delta.log.log import Log
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.maintenance.compaction import Compaction
 from tailrace.delta.maintenance.compaction_policy import due_groups, erasure_times
@@ -19,6 +20,7 @@ from tailrace.delta.maintenance.vacuum import Vacuum
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import CancelCheck
 from tailrace.errors import TailraceError
+from tailrace.upkeep.histories import history_of, vacuum_of
 from tailrace.upkeep.policy import Policy
 from tailrace.warehouse.consumer_retention import first_needed_version, first_unpublished_versions
 from tailrace.warehouse.warehouse import Warehouse
@@ -99,26 +101,39 @@ def checkpoint(
 def vacuum(
     warehouse: Warehouse, entry: TableEntry, snapshot: Snapshot, check_cancelled: CancelCheck, *, with_orphans: bool
 ) -> float | None:
-    """Vacuum, and then clean up the log. If both succeed, return the time of the commit that will expire next."""
+    """Vacuum the table and its history, and then clean up their logs.
+
+    If all that succeeds, return the time of the commit that will expire next.
+    """
     config = warehouse.config.upkeep
     table = warehouse.open_table(entry)
     policy = Policy.of(config, entry.full_name, snapshot.metadata.properties)
-    first_retained = None
+    orphan_seconds = config.orphan_retention if with_orphans else None
+    vacuumed: list[tuple[Log, int]] = []
     with attempting("vacuum", entry.full_name):
         unpublished = first_unpublished_versions(warehouse, entry, table.log)
         first_needed = first_needed_version(warehouse, entry, table.log, unpublished, policy.retention)
-        orphan_seconds = config.orphan_retention if with_orphans else None
         found = Vacuum(table, snapshot, policy.retention, first_needed, orphan_seconds, check_cancelled)
         found.run(USER, lambda: require_listed(warehouse, entry))
         logger.debug("%s: vacuumed %s files", entry.full_name, len(found.files))
-        first_retained = found.first_retained
-    if first_retained is not None:
+        if history := history_of(table, snapshot):
+            spare = vacuum_of(
+                history, table.log, found.first_retained, policy.retention, orphan_seconds, check_cancelled
+            )
+            spare.run(USER, lambda: require_listed(warehouse, entry))
+            vacuumed.append((history.table.log, spare.first_retained))
+        vacuumed.append((table.log, found.first_retained))
+    if vacuumed:
         with attempting("log_clean_up", entry.full_name):
-            count = clean_up_log(table.log, policy.retention, policy.log_retention, first_retained, check_cancelled)
-            logger.debug("%s: cleaned up %s versions of its log", entry.full_name, count)
-            following = table.log.find_commit(first_retained + 1)
-            return following.timestamp / 1000 if following else time.time()
+            return min(_cleaned_up(log, policy, first_retained, check_cancelled) for log, first_retained in vacuumed)
     return None
+
+
+def _cleaned_up(log: Log, policy: Policy, first_retained: int, check_cancelled: CancelCheck) -> float:
+    count = clean_up_log(log, policy.retention, policy.log_retention, first_retained, check_cancelled)
+    logger.debug("Cleaned up %s versions of %s", count, log.folder.storage.location)
+    following = log.find_commit(first_retained + 1)
+    return following.timestamp / 1000 if following else time.time()
 
 
 def require_listed(warehouse: Warehouse, entry: TableEntry) -> None:

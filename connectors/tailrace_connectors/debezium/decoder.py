@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.errors import UnsupportedTable
-from tailrace.stream.messages import DELETE, UPDATE, UPDATE_BEFORE
+from tailrace.stream.messages import DELETE, INSERT, UPDATE, UPDATE_BEFORE
 from tailrace_connectors.debezium.encodings import Encoding
 from tailrace_connectors.debezium.events import Encodings, Event, EventKind, Row
 from tailrace_connectors.debezium.inference import infer
@@ -171,6 +171,7 @@ def _conformed(part: dict[str, pa.Array], schema: pa.Schema) -> pa.RecordBatch:
 
 def _operations(events: Sequence[Event]) -> NDArray[np.uint8]:
     operations = np.array([UPDATE if event.row else DELETE for event in events], np.uint8)
+    operations[[event.kind is EventKind.INSERT and not event.changes_key for event in events]] = INSERT
     for number, (first, second) in enumerate(pairwise(events)):
         if first.changes_key and first.pairs_with(second):
             operations[number] = UPDATE_BEFORE

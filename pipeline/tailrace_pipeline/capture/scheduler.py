@@ -66,11 +66,14 @@ class Scheduler:
         """When catching up, the source's position at the start."""
         self._high_watermark = Position()
         """The high watermark of all blocking snapshots so far. Their tables are exact once the stream has passed it."""
+        self._asked_at: dict[str, Position] = {}
+        """For each table with a history whose re-read was asked for, the end of the source's log at that time."""
 
     def begin(self) -> None:
         """Start on a stream that has just been joined."""
         self._goal = self._stream.source.head() if self._mode is RunMode.CATCH_UP else None
         self._high_watermark = Position()
+        self._asked_at.clear()
         self._last_step = None
 
     def next_step(self) -> Step:
@@ -112,7 +115,9 @@ class Scheduler:
     def due(self, tables: Collection[SourceTable]) -> list[SourceTable]:
         """Return those of the tables that need a snapshot, and may have one now."""
         asked = self._signals.tables_to_reread()
-        needing = (it for it in tables if it.name in asked or self._is_behind(it.name))
+        needing = (
+            it for it in tables if self._is_behind(it.name) or (it.name in asked and not self._owes_history(it.name))
+        )
         return [table for table in needing if not self._must_wait(table.name)]
 
     def is_first(self, name: str) -> bool:
@@ -141,6 +146,7 @@ class Scheduler:
     def note_start(self, name: str, *, is_incremental: bool) -> Reason:
         """Note that the table's snapshot starts, and return the reason for it."""
         table = self._table(name)
+        self._asked_at.pop(name, None)
         table.note_start(time.monotonic(), is_incremental=is_incremental)
         return self._signals.begin_rereads(name) or reason_to_reread(self._stored_phase(name)) or IS_NEW
 
@@ -285,6 +291,15 @@ class Scheduler:
 
     def _is_behind(self, name: str) -> bool:
         return not follows_log(self._state.phase_of(name))
+
+    def _owes_history(self, name: str) -> bool:
+        """Whether the log has changes that the table's history would lose if a re-read skipped them."""
+        if not self._config.keeps_history(name):
+            return False
+        if name not in self._asked_at:
+            self._asked_at[name] = self._stream.source.head()
+            self._high_watermark |= self._asked_at[name]
+        return not self._stream.has_passed(self._asked_at[name])
 
     def _must_wait(self, name: str) -> bool:
         table = self._table(name)

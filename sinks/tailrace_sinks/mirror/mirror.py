@@ -39,6 +39,7 @@ from tailrace.warehouse.warehouse import Warehouse
 from tailrace_sinks.mirror.commit_timer import CommitTimer, is_full, spill_if_large
 from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
 from tailrace_sinks.mirror.handlers.conversions import Conversions
+from tailrace_sinks.mirror.handlers.history import HistorySwitch
 from tailrace_sinks.mirror.handlers.parts import PartHandler
 from tailrace_sinks.mirror.handlers.schema_changes import SchemaChangeHandler
 from tailrace_sinks.mirror.handlers.snapshots import SnapshotHandler
@@ -82,6 +83,7 @@ class Mirror:
         self._parts = PartHandler(tables)
         self._transactions = Transactions(tables, self._cascades, self._snapshots)
         self._conversions = Conversions(tables)
+        self._histories = HistorySwitch(tables)
         self._timer = CommitTimer()
         self._unchecked: dict[str, TableWriter] = {}
         """The tables that have committed since their log was last checked for a loss."""
@@ -92,7 +94,8 @@ class Mirror:
         names = [name for name in tables.registry.names() if name in in_stream or tables.config.selects(name)]
         tables.continue_all(names, self.checkpoint)
         self._rounds = Rounds(tables, self.checkpoint)
-        if self.checkpoint and self.checkpoint.point is None:  # Catalog format 1 has no consistent point.
+        # Catalog format 1 has no consistent point.
+        if self.checkpoint and (self.checkpoint.point is None or self._histories.due()):
             self.commit()
 
     @property
@@ -159,10 +162,11 @@ class Mirror:
             ordered = {name for stage in stages for name in stage}
             for stage in (*stages, sorted(self._set.unsettled - ordered)):
                 self._commit_tables(stage, position, timestamp)
+            self._histories.run_due(self._reached, timestamp)
             self._check_logs()
             self._transactions.note_committed()
             versions, point = self._rounds.conclude(position, timestamp)
-            self._reached = replace(self._reached, versions=versions, point=point)
+            self._reached = self._set.sequencer.end_round(replace(self._reached, versions=versions, point=point))
             if self._reached != self.checkpoint:
                 is_idle = self.checkpoint and (versions, point) == (self.checkpoint.versions, self.checkpoint.point)
                 (self._progress.save_position if is_idle else self._progress.save_checkpoint)(self._reached)
@@ -214,6 +218,7 @@ class Mirror:
                 self._transactions.take_batch(message, reached.position)
                 if position is not None:
                     complete_at = timestamp or reached.complete_at
+                    self._set.sequencer.complete_at = complete_at
                     self._reached = replace(reached, position=reached.position | position, complete_at=complete_at)
             case SnapshotStart():
                 self._snapshots.start_blocking(message, reached)

@@ -66,6 +66,10 @@ class TableStates:
         """Whether the table's changes are committed as they come. During a blocking snapshot they wait."""
         return isinstance(self.phase_of(name), _APPLYING)
 
+    def stopped_at(self, name: str) -> int:
+        """Return the source's time up to which the table last followed the log, in microseconds, or 0."""
+        return round((self._complete_at(name) or 0) * 1e6)
+
     def saved_incremental(self, name: str) -> Mapping[str, Any] | None:
         return self._statuses[name].incremental if name in self._statuses else None
 

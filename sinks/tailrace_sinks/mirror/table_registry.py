@@ -18,6 +18,8 @@ from tailrace.index.cache.table_cache import TableCache
 from tailrace.stream.messages import SourceTable
 from tailrace.stream.source_metadata import SourceMetadata
 from tailrace.warehouse.warehouse import Warehouse
+from tailrace_sinks.mirror.merge.history.recorder import Recorder
+from tailrace_sinks.mirror.merge.history.sequencer import Sequencer
 from tailrace_sinks.mirror.schema.layouts import layout_for
 
 logger = logging.getLogger(__name__)
@@ -31,8 +33,10 @@ def how_to_rebuild(config: SourceConfig, source: str, table: str) -> str:
 
 
 class TableRegistry:
-    def __init__(self, warehouse: Warehouse, source: str) -> None:
+    def __init__(self, warehouse: Warehouse, source: str, sequencer: Sequencer) -> None:
         self._warehouse = warehouse
+        self._sequencer = sequencer
+        self._recorders: dict[str, Recorder] = {}
         self._catalog = warehouse.catalog
         self._source = source
         self._entries = {entry.name: entry for entry in self._catalog.tables(source) if entry.kind == TableKind.BINLOG}
@@ -50,7 +54,13 @@ class TableRegistry:
         entry = self._entries[name]
         if entry.id not in self._warehouse.observers:
             self._warehouse.observers[entry.id] = TableCache(self._warehouse.cache, entry.id)
-        return self._warehouse.open_table(entry)
+        table = self._warehouse.open_table(entry)
+        table.recorder = self.recorder_of(name)
+        return table
+
+    def recorder_of(self, name: str) -> Recorder:
+        table_id = self._entries[name].id
+        return self._recorders.get(table_id) or self._recorders.setdefault(table_id, Recorder(self._sequencer))
 
     def open_or_make(self, config: SourceConfig, described: SourceTable) -> DeltaTable:
         self.make(self.plan(config, described))

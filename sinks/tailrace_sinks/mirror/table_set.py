@@ -16,6 +16,7 @@ from tailrace.warehouse.commit_notices import Notice
 from tailrace.warehouse.restore_pause import Paused, require_unpaused
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_sinks.mirror.merge.foreign_key_action import ForeignKeyAction, reached_through
+from tailrace_sinks.mirror.merge.history.sequencer import Sequencer
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
 from tailrace_sinks.mirror.merge.pending import PendingChanges
 from tailrace_sinks.mirror.schema.layouts import layout_after
@@ -48,7 +49,8 @@ class TableSet:
         self.source = progress.source
         self.may_have_zombie = may_have_zombie
         self.states = TableStates(progress)
-        self.registry = TableRegistry(warehouse, self.source)
+        self.sequencer = Sequencer(progress.position_only())
+        self.registry = TableRegistry(warehouse, self.source, self.sequencer)
         self.tables: dict[str, TableWriter] = {}
         self.unsettled = self.states.unsettled
         """The tables that the next round must look at. Whatever opens, closes or hands out a writer adds its table."""
@@ -63,6 +65,7 @@ class TableSet:
     def new_writer(self, name: str) -> TableWriter:
         """Read the table's latest version. This changes nothing here, so any thread may call it."""
         table = TableWriter(name, self.registry.open(name), may_have_zombie=self.may_have_zombie)
+        table.recorder.load(table.table, table.snapshot)
         if isinstance(options := self.config.options_of(name), DebeziumTableConfig):
             table.accepts_missing_values = options.accept_missing_values
         return table
@@ -138,6 +141,9 @@ class TableSet:
         if (snapshot := self.blocking_snapshot(name)) and follows_log(self.states.phase_of(name)):
             return Follower(snapshot.later, snapshot.start.position)
         return None
+
+    def keeps_history(self, name: str) -> bool:
+        return self.sequencer.is_needed and name in self.registry and self.registry.recorder_of(name).is_on
 
     def begin_transient(self, work: BlockingSnapshot | Comparison) -> None:
         self.abandon_transient()

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from tailrace.base.metrics import COMMIT_SECONDS
 from tailrace.delta.files.reader import Reader
@@ -22,9 +23,13 @@ from tailrace.warehouse.consistent_reads import ROUND_APPLICATION
 from tailrace.warehouse.restore_pause import require_unpaused
 from tailrace_sinks.mirror.merge.applier import IfRowMissing, MergeApplier, delete_stored
 from tailrace_sinks.mirror.merge.commit_retry import retry_after_compaction, table_lock
+from tailrace_sinks.mirror.merge.history.logged_rows import apply_and_record
+from tailrace_sinks.mirror.merge.history.recorder import occasion, recorder_of
+from tailrace_sinks.mirror.merge.history.truncates import with_deletes
 from tailrace_sinks.mirror.merge.net_changes import AdjustedKey, ReplicaDiverged
 from tailrace_sinks.mirror.merge.parts import stored_inside
 from tailrace_sinks.mirror.merge.pending import PendingChanges
+from tailrace_sinks.mirror.merge.stamps import Stamps, Timeline
 from tailrace_sinks.mirror.snapshot.incremental import IncrementalSnapshot
 
 logger = logging.getLogger(__name__)
@@ -42,6 +47,7 @@ class TableWriter:
         self.name = name
         self.table = table
         self.snapshot = table.log.snapshot()
+        self.recorder = recorder_of(table)
         self.source_metadata = SourceMetadata.of(self.snapshot.metadata)
         known = known_table(name, table, self.snapshot)
         self.source_table = known.table if known else None
@@ -65,7 +71,8 @@ class TableWriter:
         if self._cache and self.source_metadata:
             self._cache.key = self._key
             self._cache.committed(self.snapshot)
-        self._part_description: str | None = None
+        self._description: str | None = None
+        """Set during a commit that is neither of the log's changes nor of a chunk."""
         # An earlier writer may still be running. Suppose that our changes cancel each other out, so that we commit
         # nothing. That writer could then commit the first half of them, and nobody would commit the second. So our
         # first commit is made even if it is empty, which makes that writer's commit conflict.
@@ -119,6 +126,7 @@ class TableWriter:
         self.snapshot = converted
         self.source_metadata = SourceMetadata.of(converted.metadata)
         self._index = None
+        self.recorder.load(self.table, converted)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -139,8 +147,8 @@ class TableWriter:
         """Whether the change may remove one of two rows whose keys became equal by being adjusted to their type."""
         return isinstance(event, Truncate) or any(map(event.adjusted.get, self._key))
 
-    def add(self, event: RowChanges | Truncate, ordinal: int) -> None:
-        self.pending.add(event, self.position, ordinal)
+    def add(self, event: RowChanges | Truncate, ordinal: int, stamps: Stamps | None) -> None:
+        self.pending.add(event, self.position, ordinal, stamps)
 
     def may_be_ahead_of(self, transaction: TransactionId | None) -> bool:
         """Whether some of its rows may have been read after that transaction."""
@@ -192,16 +200,34 @@ class TableWriter:
 
     def commit_part(self, position: Position, description: str) -> None:
         """Commit pending changes that replace the stale part. They come from its snapshot, so they are upserts."""
-        self._part_description = description
+        self._description = description
         try:
             self.commit(position)
         finally:
-            self._part_description = None
+            self._description = None
 
     def sweep(self) -> None:
         """End an incremental snapshot, by deleting the rows that it did not come across."""
-        if (incremental := self.incremental) and incremental.sweeps:
-            self._merge(lambda merge: incremental.sweep(self.index(), merge), self.position, is_needed=False)
+        incremental = self.incremental
+
+        def fill(merge: Merge) -> None:
+            if incremental and incremental.sweeps:
+                incremental.sweep(self.index(), merge)
+
+        if incremental and (incremental.sweeps or self.recorder.is_on):
+            with occasion(self.table, completes=True):
+                self._merge(fill, self.position, is_needed=self.recorder.is_on)
+
+    def settle_history(self, stamp: SourceStamp, timestamp: int | None = None) -> None:
+        """Store that the history is on or off, in a commit that changes no row. Nothing may be pending."""
+        self.note_found(stamp)
+        self._description = f"Turned its history {'on' if self.recorder.is_on else 'off'}"
+        try:
+            with occasion(self.table, completes=self.incremental is None):
+                self._merge(lambda _: None, self.position, timestamp, is_needed=True)
+        finally:
+            self._description = None
+            self.pending.clear()
 
     def _merge(
         self,
@@ -217,9 +243,9 @@ class TableWriter:
             transaction = Transaction(self.table, self.snapshot)
             merge = Merge(transaction, self._key)
             transaction.timestamp = timestamp
-            with transaction.discarded_on_error():
+            with transaction.discarded_on_error(), self.recorder.attempt():
                 fill(merge)
-                if is_needed or not merge.is_empty:
+                if is_needed or not merge.is_empty or self.recorder.has_logged_rows:
                     self._commit(merge, position, timestamp)
 
         with COMMIT_SECONDS.labels(source=(self.snapshot.metadata.name or "").partition(".")[0]).time():
@@ -227,7 +253,12 @@ class TableWriter:
         announce(self.table, self.snapshot)
 
     def _apply_pending(self, merge: Merge) -> None:
-        if not (buffer := self.pending.buffer):
+        pending = self.pending
+        if pending.buffer and pending.emptyings:
+            stored = Reader(self.table, self.snapshot)
+            pending.buffer = with_deletes(pending.buffer, pending.emptyings, stored, self.index())
+            pending.emptyings = []
+        if not (buffer := pending.buffer):
             return
         reader = Reader(self.table, self.snapshot) if buffer.replaces_part else None
         if reader and buffer.replaces_part and not buffer.count:  # This needs no key index.
@@ -238,13 +269,19 @@ class TableWriter:
             return
         if self._cache and not (self._index or buffer.whole_before):
             self._cache.keeps_rows = True  # So that a file which the index has to download gets its copy at once.
-        has_snapshot_rows = self.incremental or (self._part_description and self._key)
+        has_snapshot_rows = self.incremental or (self._description and self._key)
         if_missing = IfRowMissing.SKIP if has_snapshot_rows else IfRowMissing.NULL if self.is_changelog_only else None
         applier = MergeApplier(buffer, self.index(), merge, if_missing, exact=self.is_exact, reader=reader)
         for column, count in applier.unknown_values().items():
             if count:
                 self._report_missing_values(column, count)
-        applier.run()
+        with contextlib.closing(applier):
+            if stamps := self.pending.stamps:
+                found = self.pending.latest.found
+                record = partial(self.recorder.add_logged, self.snapshot, found_at=found.time if found else None)
+                apply_and_record(buffer, applier, Timeline(stamps), record)
+            else:
+                applier.run()
 
     def _report_missing_values(self, column: str, count: int) -> None:
         if not self.accepts_missing_values:
@@ -259,7 +296,7 @@ class TableWriter:
     def _commit(self, merge: Merge, position: Position, timestamp: int | None) -> None:
         assert self.source_metadata
         description = self.incremental.description if self.incremental else "Changes from the source's log"
-        description = self._part_description or description
+        description = self._description or description
         applications = as_applications(self.source_metadata.stream, self.position | position)
         if timestamp and timestamp <= self.snapshot.timestamp:
             applications[ROUND_APPLICATION] = timestamp

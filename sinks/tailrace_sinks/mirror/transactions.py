@@ -22,6 +22,7 @@ from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
 from tailrace_sinks.mirror.handlers.parts import PartHandler
 from tailrace_sinks.mirror.handlers.snapshots import SnapshotHandler
 from tailrace_sinks.mirror.merge.pending import PendingChanges
+from tailrace_sinks.mirror.merge.stamps import Stamps
 from tailrace_sinks.mirror.table_set import TableSet
 
 logger = logging.getLogger(__name__)
@@ -41,8 +42,6 @@ class Transactions:
         self._parts = PartHandler(tables)
         self._is_open = False
         self._touched: set[str] = set()
-        self._ordinal = 0
-        """The number from which the next message counts its rows. It orders foreign-key actions among the rows."""
         self._warned: set[tuple[str, str]] = set()
 
     @property
@@ -55,27 +54,34 @@ class Transactions:
 
     def take_batch(self, batch: ChangeBatch, position: Position) -> None:
         """Buffer the batch's events. `position` is where the stream stood before the batch."""
-        for event in batch.events:
+        sequencer = self._set.sequencer
+        events = batch.events
+        stamps = None
+        ordinal = 0
+        if sequencer.is_needed:
+            events, stamps = sequencer.number(batch, self._most_rows)
+        else:
+            ordered = (event.sequence for event in events if isinstance(event, RowChanges | Cascade))
+            ordinal = sequencer.reserve(1 + max((int(it[-1]) for it in ordered if it is not None), default=0))
+        for event, given in zip(events, batch.events, strict=True):
             with self._set.isolating_errors(event.table):
                 if isinstance(event, UnloggedChange):
-                    self._take_unlogged(event, position)
+                    self._take_unlogged(event, position, batch.commits)
                 elif isinstance(event, Cascade):
                     if self._set.applying(event.table):
                         self._touched.add(event.table)
-                    self._cascades.take(event, self._ordinal)
+                    self._cascades.take(event, ordinal, stamps)
                 else:
-                    self._take_change(event)
-                if not isinstance(event, UnloggedChange):
-                    self._note_latest(event, batch.commits)
-        ordered = (event.sequence for event in batch.events if isinstance(event, RowChanges | Cascade))
-        self._ordinal += 1 + max((int(ordinals[-1]) for ordinals in ordered if ordinals is not None), default=0)
+                    self._take_change(event, ordinal, stamps if self._set.keeps_history(event.table) else None)
+                if not isinstance(given, UnloggedChange):
+                    self._note_latest(given, batch.commits)
         self._is_open = True
         if batch.position is not None:
             self.end()
 
     def take_snapshot_rows(self, rows: SnapshotRows, position: Position) -> None:
         self._count_adjusted(rows.table, rows.adjusted)
-        if self._snapshots.add(rows, position, self._ordinal):
+        if self._snapshots.add(rows, position):
             self._touched.add(rows.table)
             self._is_open = True
 
@@ -101,7 +107,13 @@ class Transactions:
     def _logged(self) -> list[PendingChanges]:
         return [*self.waiting(), *(part.later for part in self._set.parts.values())]
 
-    def _take_change(self, event: RowChanges | Truncate) -> None:
+    def _most_rows(self, name: str) -> int:
+        table = self._set.applying(name)
+        if not (table and table.recorder.is_on):
+            return 0
+        return table.snapshot.row_count + (table.pending.buffer.count if table.pending.buffer else 0)
+
+    def _take_change(self, event: RowChanges | Truncate, ordinal: int, stamps: Stamps | None) -> None:
         name = event.table
         if isinstance(event, RowChanges):
             self._count_adjusted(name, event.adjusted)
@@ -110,11 +122,11 @@ class Transactions:
             self._touched.add(name)
             if isinstance(event, Truncate):
                 self._set.give_up_onward(name, table.pending.actions)
-            table.add(self._parts.divert(table, event), self._ordinal)
+            table.add(self._parts.divert(table, event), ordinal, stamps)
             if comparison and comparison.table is table:
                 comparison.add(event)
         elif follower := self._set.follower(name):
-            follower.pending.add(event, follower.position, self._ordinal)
+            follower.pending.add(event, follower.position, ordinal, stamps)
         elif (stopped := self._set.tables.get(name)) and stopped.may_free_a_key(event):
             self._set.states.retry_if_blocked(name)
 
@@ -124,7 +136,7 @@ class Transactions:
             if follower := self._set.follower(name):
                 follower.pending.latest = follower.pending.latest.after(event, commits)
 
-    def _take_unlogged(self, event: UnloggedChange, position: Position) -> None:
+    def _take_unlogged(self, event: UnloggedChange, position: Position, commits: SourceCommits | None) -> None:
         name = event.table
         follower = self._set.follower(name)
         if follower is None or follower.position.covers(event.transaction):
@@ -134,11 +146,20 @@ class Transactions:
         if table:
             # Commit the earlier changes before the table stops, because they may be the last of a table that is being
             # dropped.
-            if table.pending.last_transaction == event.transaction:
+            is_cut = table.pending.last_transaction == event.transaction
+            if is_cut:
                 table.pending.drop_unfinished()
             if not (table.incremental or any(pending.actions for pending in self.waiting())):
                 table.commit(position)
+                if table.recorder.is_on and not is_cut:
+                    self._note_followed(event, commits)
             self._set.stop(name)
+
+    def _note_followed(self, event: UnloggedChange, commits: SourceCommits | None) -> None:
+        """The table has all changes before the transaction that stops it, so its history is complete up to there."""
+        times = commits.times[commits.numbers == event.transaction.number].tolist() if commits else []
+        if (moment := (event.committed_at or min(times, default=0)) - 1) > self._set.states.stopped_at(event.table):
+            self._set.states.note_complete(event.table, moment / 1e6)
 
     def _count_adjusted(self, table: str, counts: Mapping[str, int]) -> None:
         for column, count in counts.items():

@@ -15,6 +15,8 @@ CHECKPOINTS = sa.Table(
     sa.Column("cursor", sa.JSON),
     sa.Column("versions", sa.JSON, nullable=False),
     sa.Column("point", sa.JSON),
+    sa.Column("sequence", sa.BigInteger),
+    sa.Column("clock", sa.BigInteger),
 )
 HELD_VERSIONS = sa.Table(
     "held_versions",

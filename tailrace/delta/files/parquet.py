@@ -27,7 +27,11 @@ _FETCH_BYTES = 16 * 2**20
 """The columns of further row groups are fetched together, until they come to this size."""
 
 
-def encode(rows: pa.Table, path: str, key: Key | None, *, with_statistics: bool) -> pa.Buffer:
+def encode(
+    rows: pa.Table, path: str, key: Key | None, *, with_statistics: bool, indexed: Sequence[str] | None = None
+) -> pa.Buffer:
+    """`indexed` limits the statistics to these columns."""
+    bounded = with_statistics and nan_bounds.columns_with_statistics(rows if indexed is None else rows.select(indexed))
     sink = pa.BufferOutputStream()
     # With two, both images of an update can share a dictionary.
     fewest_rows = 2 if CHANGE_TYPE in rows.column_names and rows.nbytes <= encodings.MAX_SHARED_BYTES else 1
@@ -37,7 +41,7 @@ def encode(rows: pa.Table, path: str, key: Key | None, *, with_statistics: bool)
         row_group_size=max(fewest_rows, len(rows) * ROW_GROUP_BYTES // max(rows.nbytes, 1)),
         # Older engines lack the quick encodings, but cannot open an encrypted file anyway.
         **(encodings.quickest(rows) if key else encodings.portable(rows)),
-        write_statistics=with_statistics and nan_bounds.columns_with_statistics(rows),
+        write_statistics=list(indexed) if indexed is not None and bounded is True else bounded,
         data_page_version="1.0",
         store_schema=False,
         store_decimal_as_integer=True,

@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 
@@ -39,7 +40,11 @@ def is_full(file: DataFile) -> bool:
 
 
 class FileWriter:
-    def __init__(self, table: DeltaTable, metadata: Metadata, *, change_files: bool = False) -> None:
+    def __init__(
+        self, table: DeltaTable, metadata: Metadata, *, change_files: bool = False, indexed: Sequence[str] | None = None
+    ) -> None:
+        """`indexed` has the physical names of the columns that get statistics, which are all by default."""
+        self._indexed = indexed
         self._table = table
         self._storage = table.storage
         self._key = table.key_for(metadata)
@@ -111,11 +116,12 @@ class FileWriter:
         folder = partitions.folder_of(values)
         stem = f"_change_data/{folder}cdc" if self._change_files else f"{folder}part"
         path = f"{stem}-{uuid.uuid4()}{file_suffix(self.metadata.properties)}"
-        content = parquet.encode(rows, path, self._key, with_statistics=not self._change_files)
+        indexed = rows if self._indexed is None else rows.select(self._indexed)
+        content = parquet.encode(rows, path, self._key, with_statistics=not self._change_files, indexed=self._indexed)
         self._uploads.append(_UPLOADERS.submit(copy_context().run, self._upload, path, content))
         if self._change_files:
             return DataFile(path, values, content.size)
-        stats, tags = statistics.collect(rows, path, self._key)
+        stats, tags = statistics.collect(indexed, path, self._key)
         # Rounded up, as the exact figure would tell a value's length.
         tags[_LARGEST_ROW_TAG] = str(1 << int(row_sizes(rows).max()).bit_length())
         if rows.nbytes >= FILE_BYTES / 2:

@@ -72,4 +72,6 @@ def _parsed(content: bytes) -> list[Entry]:
 def _without_values(entry: Entry) -> Entry:
     parameters = entry.info.get("operationParameters") or {}
     kept = {name: value for name, value in parameters.items() if "predicate" not in name.lower()}
-    return entry._replace(info=entry.info | {"operationParameters": kept})
+    # Fields of our own, which DESCRIBE HISTORY does not show, may have the statistics of files.
+    shown = {name: value for name, value in entry.info.items() if not name.startswith("tailrace")}
+    return entry._replace(info=shown | {"operationParameters": kept})

@@ -148,7 +148,10 @@ class Transaction:
         actions += [file.cdc() for file in self.changes.files]
         self._may_be_committed = True
         try:
-            committed = self.table.log.append(self.snapshot, timestamp, actions)
+            if recorder := self.table.recorder:
+                committed = recorder.commit(self.table, self.snapshot, timestamp, actions)
+            else:
+                committed = self.table.log.append(self.snapshot, timestamp, actions)
         except CommitConflict:
             self._may_be_committed = False
             raise

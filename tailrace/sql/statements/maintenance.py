@@ -20,8 +20,10 @@ from tailrace.sql.managed.targets import Target
 from tailrace.sql.syntax.names import TableName, read_table_name
 from tailrace.sql.syntax.time_travel import Computed, Point, PointKind, read_point
 from tailrace.sql.syntax.tokens import TokenCursor
+from tailrace.upkeep import histories
 from tailrace.upkeep.policy import Policy
 from tailrace.warehouse.consumer_retention import first_needed_version, first_unpublished_versions
+from tailrace.warehouse.history import layout
 from tailrace.warehouse.restore_pause import Paused, how_to_resume, with_pause
 
 _MAX_RETAINED_HOURS = 1000 * 365 * 24
@@ -72,18 +74,25 @@ class Optimize:
         target = Target.find(context, self.name, allow_binlog=True)
         removed = 0
         added = 0
-        for _ in range(_COMPACTION_ROUNDS):
-            compaction = Compaction(target.table, target.snapshot, all_groups(target.snapshot), lambda: None)
-            if transaction := compaction.run(context.user, target.require_listed):
-                removed += len(transaction.removed)
-                added += len(transaction.data.files)
-            if not compaction.is_overtaken:
-                break
-            target.snapshot = target.table.log.refresh(compaction.snapshot)
+        is_overtaken = False
+        tables = [(target.table, target.snapshot)]
+        if history := histories.history_of(target.table, target.snapshot):
+            tables.append((history.table, history.snapshot))
+        for table, snapshot in tables:
+            latest = snapshot
+            for _ in range(_COMPACTION_ROUNDS):
+                compaction = Compaction(table, latest, all_groups(latest), lambda: None)
+                if transaction := compaction.run(context.user, target.require_listed):
+                    removed += len(transaction.removed)
+                    added += len(transaction.data.files)
+                if not compaction.is_overtaken:
+                    break
+                latest = table.log.refresh(compaction.snapshot)
+            is_overtaken |= compaction.is_overtaken
         name = target.entry.full_name
         if removed:
             return confirmation(f"Compacted {_files(removed)} of {name} into {added}. VACUUM frees the old ones.")
-        if compaction.is_overtaken:
+        if is_overtaken:
             raise CommitConflict(f"Other writers kept rewriting the files of {name}.", "Try again when it is quieter.")
         return confirmation(f"{name} has nothing to compact.")
 
@@ -105,13 +114,23 @@ class VacuumTable:
         owed = first_unpublished_versions(context.warehouse, entry, table.log)
         first_needed = first_needed_version(context.warehouse, entry, table.log, owed, seconds)
         vacuum = Vacuum(table, target.snapshot, seconds, first_needed, config.orphan_retention, lambda: None)
-        if self.dry_run:
-            return pa.Table.from_pylist(
-                [{"path": file.path, "bytes": file.size} for file in vacuum.files], _SPARE_FILES
+        vacuums = {"": vacuum}
+        """By the folder of their files, within the table's."""
+        if history := histories.history_of(table, target.snapshot):
+            if not self.dry_run:
+                history = histories.without_expired(
+                    context.warehouse.config, entry, history, context.user, target.require_listed, lambda: None
+                )
+            vacuums[f"{layout.FOLDER}/"] = histories.vacuum_of(
+                history, table.log, vacuum.first_retained, seconds, config.orphan_retention, lambda: None
             )
-        vacuum.run(context.user, target.require_listed)
-        size = sum(file.size for file in vacuum.files)
-        message = f"Deleted {_files(len(vacuum.files))} of {target.entry.full_name} ({size:,} bytes)."
+        if not self.dry_run:
+            for each in vacuums.values():
+                each.run(context.user, target.require_listed)
+        files = {folder + file.path: file.size for folder, each in vacuums.items() for file in each.files}
+        if self.dry_run:
+            return pa.table([list(files), list(files.values())], _SPARE_FILES.names).cast(_SPARE_FILES)
+        message = f"Deleted {_files(len(files))} of {target.entry.full_name} ({sum(files.values()):,} bytes)."
         if vacuum.is_held_back:
             sinks = (f"sink {sink} has yet to publish" for sink, version in owed.items() if version == first_needed)
             message += f" Older files are kept, as {next(sinks, 'queries have yet to see')} version {first_needed}."

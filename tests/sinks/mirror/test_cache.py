@@ -13,6 +13,7 @@ from tailrace.stream.lifecycle import State
 from tailrace.stream.messages import DELETE, ChangeBatch
 from tailrace.upkeep.stale_caches import trim_stale_caches
 from tailrace.warehouse.table_moves import purge_expired
+from tailrace_sinks.mirror.merge.history.sequencer import Sequencer
 from tailrace_sinks.mirror.table_registry import TableRegistry
 from testbed.caches import damage
 from tests.sinks.mirror import variants
@@ -131,7 +132,7 @@ def test_the_cache_of_a_dropped_table_goes(keep, here, tmp_path):
     before = damage.contents(tmp_path / "cache")
     purge_expired(rig.warehouse)
     assert entries(rig)
-    TableRegistry(rig.warehouse, "shop").drop("t", keep=keep)
+    TableRegistry(rig.warehouse, "shop", Sequencer(None)).drop("t", keep=keep)
     if not here:
         damage.put_back(tmp_path / "cache", before)
         purge_expired(rig.warehouse)

@@ -49,7 +49,8 @@ class BinlogReader:
         now = session.now()
         self._clock_offset = now - time.monotonic()
         self._head_at_start = positions.head(session)
-        self._timestamp = now if position.includes(self._head_at_start) else 0
+        self._started_at = now
+        self._timestamp = 0.0
         self._dump = Dump(session, replica_id, position)
         self._messages = self._follow()
         self._deadline = Deadline(0)
@@ -107,7 +108,8 @@ class BinlogReader:
             for event in self._corrected(message.events)
             if not (isinstance(event, UnloggedChange) and self._ddl_handler.is_copied(event.table, event.transaction))
         ]
-        self._timestamp = max(self._timestamp, message.timestamp or 0)
+        has_passed_start = self._position.includes(self._head_at_start)
+        self._timestamp = max(self._timestamp, message.timestamp or 0, self._started_at if has_passed_start else 0)
         timestamp = None if message.position is None else self._timestamp or None
         batch = ChangeBatch(events, message.position, timestamp, message.commits)
         return self._restores.reviewed(batch, is_at_end=is_at_end) if self._restores else batch

@@ -170,6 +170,8 @@ class TransactionBuffer:
         return source_commits(self._entries[:0], [self._stamp(0)], 0, self._names()).at(0)
 
     def mark(self, event: Truncate | UnloggedChange) -> None:
+        if isinstance(event, UnloggedChange):
+            event = replace(event, committed_at=int(self._state["committed_at"]) or None)
         self._control_events.append(ControlEvent(int(self._state["entries"]), event))
 
     def truncate(self, table: str) -> None:

@@ -15,6 +15,7 @@ from tailrace_sinks.mirror.foreign_keys.child_rows import ChildRowFinder, Logged
 from tailrace_sinks.mirror.merge.foreign_key_action import ForeignKeyAction, Values, outcome
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
 from tailrace_sinks.mirror.merge.row_buffer import BufferedImages, RowBuffer
+from tailrace_sinks.mirror.merge.stamps import Emptying
 from tailrace_sinks.mirror.table_writer import TableWriter
 
 MAX_ROWS = 500_000
@@ -63,10 +64,15 @@ class CascadeExecutor:
         for row in stored:
             self._add(row)
         # If a logged row and an action have the same ordinal, the row comes first, because it set the action off.
-        steps: Iterable[Logged | ForeignKeyAction] = merge(logged, self._actions, key=itemgetter(0))
+        steps: Iterable[Emptying | Logged | ForeignKeyAction] = merge(
+            table.pending.emptyings, logged, self._actions, key=itemgetter(0)
+        )
         for step in steps:
             if isinstance(step, ForeignKeyAction):
                 self._act(step, depth=1)
+            elif isinstance(step, Emptying):  # A table with foreign keys has no partitions.
+                self._rows.clear()
+                self._by_value.clear()
             else:
                 self._take_logged(step.operation, step.row)
         if self._images:
@@ -125,9 +131,9 @@ class CascadeExecutor:
         codes = np.array(operations, np.uint8)
         others = [name for name in self._schema.names if name not in self._children.columns]
         unchanged = dict.fromkeys(others, codes == UPDATE) if UPDATE in operations else {}
-        return BufferedImages(
-            pa.RecordBatch.from_pylist(list(rows), self._schema), codes, unchanged, np.array(ordinals)
-        )
+        recorder = self._table.recorder
+        sequence = recorder.sequencer.place_caused(ordinals) if recorder.is_on else np.array(ordinals)
+        return BufferedImages(pa.RecordBatch.from_pylist(list(rows), self._schema), codes, unchanged, sequence)
 
     def _join(self, logged: RowBuffer | None, changes: BufferedImages) -> None:
         joined = RowBuffer(self._schema, self.key)
@@ -138,11 +144,11 @@ class CascadeExecutor:
         for piece in logged.pieces() if logged else ():
             own = np.broadcast_to(piece.sequence, len(piece.rows))
             stop = max(done, int(np.searchsorted(ordinals, own[-1])))
-            joined.append(_interleaved(_part(changes, done, stop), piece._replace(sequence=own)))
+            joined.append(_interleaved(changes.part(done, stop), piece._replace(sequence=own)))
             done = stop
             if logged and logged.has_spilled:
                 joined.spill()
-        joined.append(_part(changes, done, len(ordinals)))
+        joined.append(changes.part(done, len(ordinals)))
         if logged:
             logged.close()
         self._table.pending.buffer = joined
@@ -152,17 +158,11 @@ def _values(row: Row, columns: Sequence[str]) -> Values:
     return tuple(map(row.__getitem__, columns))
 
 
-def _part(images: BufferedImages, start: int, stop: int) -> BufferedImages:
-    unchanged = {name: mask[start:stop] for name, mask in images.unchanged.items()}
-    return BufferedImages(
-        images.rows[start:stop], images.operations[start:stop], unchanged, np.asarray(images.sequence)[start:stop]
-    )
-
-
 def _interleaved(caused: BufferedImages, logged: BufferedImages) -> BufferedImages:
     if not len(caused.rows):
         return logged
-    order = np.argsort(np.concatenate([logged.sequence, caused.sequence]), kind="stable")
+    sequence = np.concatenate([logged.sequence, caused.sequence])
+    order = np.argsort(sequence, kind="stable")
 
     def left_out(name: str) -> Any:
         return np.concatenate(
@@ -173,4 +173,5 @@ def _interleaved(caused: BufferedImages, logged: BufferedImages) -> BufferedImag
         pa.concat_batches([logged.rows, caused.rows]).take(order),
         np.concatenate([logged.operations, caused.operations])[order],
         {name: left_out(name)[order] for name in {*logged.unchanged, *caused.unchanged}},
+        sequence[order],
     )

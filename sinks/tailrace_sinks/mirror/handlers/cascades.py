@@ -8,6 +8,7 @@ from tailrace.stream.messages import Cascade
 from tailrace_sinks.mirror.foreign_keys.executor import MAX_ROWS, CascadeExecutor
 from tailrace_sinks.mirror.merge.foreign_key_action import ForeignKeyAction, actions_of
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
+from tailrace_sinks.mirror.merge.stamps import Stamps
 from tailrace_sinks.mirror.table_set import TableSet
 from tailrace_sinks.mirror.table_writer import TableWriter
 
@@ -23,7 +24,10 @@ class CascadeHandler:
     def __init__(self, tables: TableSet) -> None:
         self._set = tables
 
-    def take(self, event: Cascade, ordinal: int) -> None:
+    def take(self, event: Cascade, ordinal: int, stamps: Stamps | None) -> None:
+        for name in {link.child for link in (event.link, *event.onward)}:
+            if stamps and self._set.keeps_history(name) and (follower := self._set.follower(name)):
+                follower.pending.note_stamps(stamps)
         self._deliver(event.table, list(actions_of(event, ordinal)))
 
     def resolve_all(self) -> list[Sequence[str]]:

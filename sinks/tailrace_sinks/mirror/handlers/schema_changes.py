@@ -10,6 +10,7 @@ from tailrace.stream.positions import Position
 from tailrace.stream.reasons import IS_NEW, RENAMED_ONTO_ANOTHER, Reason
 from tailrace.stream.source_stamps import SourceStamp
 from tailrace.warehouse.restore_pause import require_unpaused
+from tailrace_sinks.mirror.merge.history.recorder import occasion
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
 from tailrace_sinks.mirror.schema.evolution import Evolution
 from tailrace_sinks.mirror.table_set import TableSet
@@ -37,7 +38,10 @@ class SchemaChangeHandler:
                 if name not in captured.dropped and not (table and table.source_metadata is None):
                     self._block_absent(name)
                     continue
+                self._end_history(name)
                 self._registry.drop(name, keep=config.on_drop == "keep" and name in captured.dropped)
+            else:
+                self._end_history(name)
             self._set.close(name)
             self._states.forget(name)
 
@@ -93,11 +97,14 @@ class SchemaChangeHandler:
             stamp = (
                 SourceStamp(commit.time, commit.transaction) if commit else SourceStamp.found_at(checkpoint.complete_at)
             )
+            if table.recorder.is_on and not table.is_changelog_only:
+                self._set.sequencer.pass_time(stamp.time)
             if change.removed and follows:
                 table.note_found(stamp)
                 self._remove(described.name, change.removed, checkpoint)
             position = table.position | checkpoint.position | change.position if follows else Position()
-            self._evolve(described, change, recorded.stream, position, recorded.high_watermark, stamp)
+            with occasion(table.table, completes=self._states.is_streaming(described.name)):
+                self._evolve(described, change, recorded.stream, position, recorded.high_watermark, stamp)
         elif follows and not is_done:
             raise ReplicaDiverged("the log alters a table whose columns were not as stored")
         self._set.continue_from(described.name, checkpoint)
@@ -127,6 +134,14 @@ class SchemaChangeHandler:
         if metadata != evolution.snapshot.metadata:
             description = "Altered at the source" + (f": {summary}" if summary else "")
             evolution.commit(metadata, stream, position, description, stamp.tags() if stamp else {})
+
+    def _end_history(self, name: str) -> None:
+        """The history of a table that leaves the stream must not seem to go on."""
+        if (table := self._set.tables.get(name)) and table.recorder.state.is_on:
+            stopped_at = self._states.stopped_at(name)
+            table.recorder.turn_off()
+            with self._set.isolating_errors(name), occasion(table.table, stopped_at=stopped_at):
+                table.settle_history(SourceStamp(stopped_at or None, is_snapshot=True))
 
     def _block_absent(self, name: str) -> None:
         error = f"The source no longer has a table {name}, or no longer lets this user see it. Its copy is kept."

@@ -4,6 +4,9 @@ import contextlib
 import logging
 from collections.abc import Mapping
 
+import numpy as np
+import pyarrow as pa
+
 from tailrace.base.failpoints import failpoint
 from tailrace.base.log_fields import TableName
 from tailrace.base.thread_pools import STORAGE_THREADS, in_order
@@ -28,9 +31,12 @@ from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Cause, Reason
 from tailrace.stream.source_metadata import as_applications
 from tailrace.stream.source_stamps import SourceStamp
+from tailrace.warehouse.history.layout import check_column_names
 from tailrace.warehouse.restore_pause import require_unpaused
 from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
+from tailrace_sinks.mirror.merge.history.recorder import occasion, recorder_of
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
+from tailrace_sinks.mirror.merge.stamps import Stamps
 from tailrace_sinks.mirror.schema.evolution import Evolution
 from tailrace_sinks.mirror.snapshot.blocking import BlockingSnapshot
 from tailrace_sinks.mirror.snapshot.incremental import IncrementalSnapshot, delete_seen_keys, delete_unkeyed
@@ -59,7 +65,7 @@ class SnapshotHandler:
             self._set.interrupt(start.table.name, start)
             self._set.begin_transient(BlockingSnapshot(self._prepare(start), start))
 
-    def add(self, rows: SnapshotRows, position: Position, ordinal: int) -> bool:
+    def add(self, rows: SnapshotRows, position: Position) -> bool:
         """Buffer the rows. Return True if they belong to a chunk, and so wait for the table's next commit."""
         table = self._set.tables.get(rows.table)
         with self._set.isolating_errors(rows.table):
@@ -68,7 +74,7 @@ class SnapshotHandler:
             elif table and table.incremental:
                 table.incremental.require_distinct_keys(rows)
                 if position.includes(table.position):
-                    table.pending.add_rows(rows.rows, ordinal)
+                    self._add_chunk_rows(table, rows.rows)
                     return True
                 # The table is ahead of the stream, so Kafka is repeating a chunk that it already has. Skip the chunk,
                 # because it would undo later changes that are not applied again.
@@ -84,14 +90,16 @@ class SnapshotHandler:
                 self._set.request_reread(name, "the processor was stopped during its snapshot")
             return
         with self._set.isolating_errors(name):
-            logger.info("%s: read: %s", TableName(self._set.source, name), snapshot.commit(end, reached.stream))
+            follows = follows_log(self._states.phase_of(name))
+            merge = snapshot.commit(end, reached.stream, self._states.stopped_at(name), completes=follows)
+            logger.info("%s: read: %s", TableName(self._set.source, name), merge)
             table = self._set.open(name)
             delete_seen_keys(table.table)
             if table.snapshot.row_count > KEYS_IN_MEMORY.limit:
                 with table.locked():
                     table.index()  # Sort its keys now, or the first change would wait for that.
             table.pending = snapshot.later
-            if follows_log(self._states.phase_of(name)):
+            if follows:
                 self._cascades.resolve(table)
                 table.commit(reached.position)
                 self._states.advance(name, end)
@@ -115,7 +123,7 @@ class SnapshotHandler:
             snapshot = BlockingSnapshot(self._prepare(whole.start), whole.start)
             for part in whole.rows:
                 snapshot.add(part.rows)
-            merge = snapshot.commit(whole.end, reached.stream)
+            merge = snapshot.commit(whole.end, reached.stream, self._states.stopped_at(snapshot.name), completes=True)
             failpoint("table-commit")
             table = tables.new_writer(snapshot.name)
             if snapshot.name not in layouts:
@@ -146,15 +154,16 @@ class SnapshotHandler:
             description = evolution.description(start.reason)
             applications = as_applications(stream, start.position)
             tags = SourceStamp.found_at(reached.complete_at).tags()
-            if evolution.keeps_rows:
-                evolution.commit(metadata, stream, start.position, description)
-                evolution.retry_after_compaction(
-                    lambda: _delete_unkeyed(evolution, key, applications, description, tags)
-                )
-            else:
-                evolution.retry_after_compaction(
-                    lambda: evolution.emptied(metadata)[1].commit(applications, description, tags)
-                )
+            with occasion(evolution.table, stopped_at=self._states.stopped_at(name)):
+                if evolution.keeps_rows:
+                    evolution.commit(metadata, stream, start.position, description)
+                    evolution.retry_after_compaction(
+                        lambda: _delete_unkeyed(evolution, key, applications, description, tags)
+                    )
+                else:
+                    evolution.retry_after_compaction(
+                        lambda: evolution.emptied(metadata)[1].commit(applications, description, tags)
+                    )
             table = self._set.open(name)
             delete_seen_keys(table.table)
             table.incremental = IncrementalSnapshot(table.table, metadata, key, IncrementalProgress(), description)
@@ -189,6 +198,14 @@ class SnapshotHandler:
                     "%s: read: it has %s rows", TableName(self._set.source, name), f"{table.snapshot.row_count:,}"
                 )
 
+    def _add_chunk_rows(self, table: TableWriter, rows: pa.RecordBatch) -> None:
+        first = self._set.sequencer.reserve(2 * len(rows))
+        if table.recorder.is_on:
+            table.pending.note_stamps(Stamps.of_chunk(first))
+            table.pending.add_rows(rows, first + 2 * np.arange(len(rows)))
+        else:
+            table.pending.add_rows(rows, first)
+
     def _prepare(self, start: SnapshotStart | IncrementalStart) -> Evolution:
         described = start.table
         config = self._set.config
@@ -197,6 +214,11 @@ class SnapshotHandler:
         evolution = Evolution(self._set.registry.open_or_make(config, described), config, described)
         if start.cause is not Cause.RESYNC:
             require_unpaused(evolution.snapshot.metadata)
+        recorder = recorder_of(evolution.table)
+        recorder.load(evolution.table, evolution.snapshot)
+        recorder.follow_config(config, described.name)
+        if recorder.is_on:
+            check_column_names(described.schema)
         if cache := TableCache.of(evolution.table):
             cache.key = described.key
             cache.keeps_rows = not start.logs_old_rows

@@ -19,6 +19,7 @@ from tailrace.index.segments import RowIds
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged, reduce, reduce_upserts
 from tailrace_sinks.mirror.merge.parts import inside, stored_inside
 from tailrace_sinks.mirror.merge.row_buffer import RowBuffer
+from tailrace_sinks.mirror.merge.stored_rows import FetchedRows
 
 SLICE_BYTES = 16 * 2**20
 WINDOW_ROWS = 2**20
@@ -69,15 +70,50 @@ class MergeApplier:
         self._reader = reader
         self._buffer = buffer
         self._index = index
+        self.stored: KeyIndex | FetchedRows = index
+        """Where the stored rows are read from."""
+        self._found: RowIds | None = None
         self._merge = merge
+        self._skips_missing = if_missing is IfRowMissing.SKIP
         self._exact = exact and not (buffer.replaces_table or buffer.replaces_part or if_missing)
         self._net = reduce_upserts(buffer, lambda keys: index.find(keys) != NONE) if if_missing else reduce(buffer)
-        if if_missing is IfRowMissing.SKIP and self._net.value_sources:
+        if self._skips_missing and self._net.value_sources:
             self._net = self._net.only(~np.logical_or.reduce(list(self._unknown().values())))
+
+    @property
+    def trusts_log(self) -> bool:
+        """Reading the stored rows is the costly part. An exact table can use the log's old images instead."""
+        return self._exact and self._buffer.whole_before
+
+    def fetch_stored_rows(self) -> RowIds:
+        """Read the stored rows of the buffer's keys once. Return their ids at the first image of each key."""
+        found = self._stored_ids()
+        self._found = found
+        ascending = np.sort(found[found != NONE])
+        self._index.expect_old_rows(len(ascending), are_logged=False)
+        fetched = FetchedRows(self._buffer.schema, self._buffer.key, ascending)
+        for part in slices(self._index.row_bytes(ascending), self._index.file_starts_among(ascending)):
+            fetched.add(self._index.take(ascending[part]))
+        self.stored = fetched
+        ids = np.full(self._buffer.count, NONE, np.int64)
+        ids[self._net.first] = found
+        return ids
+
+    def lacks_values(self) -> NDArray[np.bool_]:
+        """Mark the images that are skipped because nothing has a value which they leave out."""
+        lacks = np.zeros(self._buffer.count, np.bool_)
+        left_out = self._buffer.unchanged()
+        for column, ids in self._net.value_sources.items() if self._skips_missing else ():
+            lacks |= (ids >= 0) & left_out[column][np.maximum(ids, 0)]
+        return lacks
+
+    def close(self) -> None:
+        if isinstance(self.stored, FetchedRows):
+            self.stored.close()
 
     def run(self) -> None:
         net = self._net
-        stored = self._stored_ids()
+        stored = self._stored_ids() if self._found is None else self._found
         if not net.value_sources:
             self._index.spare_memory(len(stored))
         unclaimed = self._index.all_except(stored[stored != NONE]) if self._buffer.replaces_table else stored[:0]
@@ -87,23 +123,22 @@ class MergeApplier:
             delete_stored(self._reader, stored_inside(self._reader, part_rows), claimed, self._merge)
         elif not net.remains.any() and self._removed_whole_files(np.append(stored[stored != NONE], unclaimed)):
             return
-        # Reading the stored rows is the costly part. An exact table can use the log's old images instead.
-        trusts_log = self._exact and self._buffer.whole_before
+        trusts_log = self.trusts_log
         if trusts_log or not self._buffer.whole_before:
             self._index.expect_old_rows(int(np.count_nonzero(stored != NONE)), are_logged=trusts_log)
         # Go through the rows in their stored order, so that each row group is read about once.
         order = None if trusts_log else np.argsort(stored).astype(np.int32)
-        for window in _windows(len(stored)):
+        for window in windows(len(stored)):
             part = np.arange(window.start, window.stop) if order is None else order[window]
             part = part[stored[part] != NONE]
             after = np.where(net.remains[part], net.last[part], np.int32(NONE))
             self._change_stored_rows(stored[part], net.first[part] if trusts_log else None, after)
-        for window in _windows(len(unclaimed)):
+        for window in windows(len(unclaimed)):
             self._change_stored_rows(unclaimed[window], None, np.full(len(unclaimed[window]), NONE, np.int32))
-        for window in _windows(len(stored)):
+        for window in windows(len(stored)):
             inserted = net.last[window][(stored[window] == NONE) & net.remains[window]]
-            for some in slices(self._final_row_bytes(inserted)):
-                self._merge.insert(self._final_rows(inserted[some]))
+            for some in slices(self.final_row_bytes(inserted)):
+                self._merge.insert(self.final_rows(inserted[some]))
 
     def unknown_values(self) -> dict[str, int]:
         """Count by column the rows whose value the log left out, and that neither the buffer nor the table has."""
@@ -146,23 +181,23 @@ class MergeApplier:
 
         `after` is NONE for a row to delete, and `before` is None to read old values.
         """
-        sizes = self._index.row_bytes(stored) if before is None else self._buffer.row_bytes(before)
+        sizes = self.stored.row_bytes(stored) if before is None else self._buffer.row_bytes(before)
         stays = after != NONE
-        sizes[stays] = np.maximum(sizes[stays], self._final_row_bytes(after[stays]))
+        sizes[stays] = np.maximum(sizes[stays], self.final_row_bytes(after[stays]))
         # End the slices at file boundaries. Two slices that share a file would both read one of its row groups.
         for part in slices(sizes, self._index.file_starts_among(stored) if before is None else ()):
-            old_rows = self._index.take(stored[part]) if before is None else self._buffer.take(before[part])
+            old_rows = self.stored.take(stored[part]) if before is None else self._buffer.take(before[part])
             goes = ~stays[part]
             if goes.any():
                 self._merge.delete(self._index.places(stored[part][goes]), old_rows.filter(goes))
             if not goes.all():
-                self._update(stored[part][~goes], _kept(old_rows, ~goes), self._final_rows(after[part][~goes]))
+                self._update(stored[part][~goes], _kept(old_rows, ~goes), self.final_rows(after[part][~goes]))
 
     def _update(self, stored: RowIds, old_rows: pa.Table, new_rows: pa.Table) -> None:
         differs = ~same_rows(old_rows, new_rows)
         self._merge.update(self._index.places(stored[differs]), _kept(old_rows, differs), _kept(new_rows, differs))
 
-    def _final_rows(self, ids: Ids) -> pa.Table:
+    def final_rows(self, ids: Ids) -> pa.Table:
         """Return the images with these ids, with the values that the log left out filled in."""
         rows = self._buffer.take(ids)
         for column, all_sources in self._net.value_sources.items():
@@ -176,11 +211,11 @@ class MergeApplier:
                 chunks += self._buffer.take(sources[in_buffer], [column])[0].chunks
             if in_table.any():
                 places[in_table] = sum(map(len, chunks)) + np.arange(in_table.sum())
-                chunks += self._index.take(self._donor_rows(sources[in_table]), [column])[0].chunks
+                chunks += self.stored.take(self._donor_rows(sources[in_table]), [column])[0].chunks
             rows = rows.set_column(rows.column_names.index(column), column, pa.chunked_array(chunks).take(places))
         return rows
 
-    def _final_row_bytes(self, ids: Ids) -> Sizes:
+    def final_row_bytes(self, ids: Ids) -> Sizes:
         sizes = self._buffer.row_bytes(ids)
         stored_source = np.zeros_like(ids)
         for all_sources in self._net.value_sources.values():
@@ -188,13 +223,15 @@ class MergeApplier:
             sizes = np.maximum(sizes, self._buffer.row_bytes(np.maximum(sources, NONE)))
             stored_source = np.minimum(stored_source, sources)  # A row inherits from one stored row at most.
         in_table = stored_source < 0
-        sizes[in_table] = np.maximum(sizes[in_table], self._index.row_bytes(self._donor_rows(stored_source[in_table])))
+        sizes[in_table] = np.maximum(sizes[in_table], self.stored.row_bytes(self._donor_rows(stored_source[in_table])))
         return sizes
 
     def _donor_rows(self, sources: Ids) -> RowIds:
         """Return the stored rows that have the values which these images left out."""
         key = self._buffer.key
-        stored = self._index.find(keys_of(self._buffer.take(~sources, key), key)) if len(sources) else _NO_ROWS
+        stored = _NO_ROWS
+        if len(sources):  # Several images of one row may ask for it.
+            stored = self._index.find(keys_of(self._buffer.take(~sources, key), key), are_distinct=True)
         if (stored == NONE).any():
             raise ReplicaDiverged("the log leaves out a value of a row that the table lacks")
         return stored
@@ -222,7 +259,7 @@ def slices(row_bytes: Sizes, seams: Sequence[int] = ()) -> Iterator[slice]:
         start = stop
 
 
-def _windows(count: int) -> Iterator[slice]:
+def windows(count: int) -> Iterator[slice]:
     """Split the work into windows, because even the arrays of ids are too large for ten million rows at once."""
     return (slice(start, min(start + WINDOW_ROWS, count)) for start in range(0, count, WINDOW_ROWS))
 

@@ -65,7 +65,7 @@ class NetChanges:
 
 def reduce(buffer: RowBuffer) -> NetChanges:
     operations = buffer.operations()
-    earlier = _earlier_images(buffer)
+    earlier = earlier_images(buffer)
     if not buffer.key:
         last = _ids_of(_uncancelled(operations, earlier))
         remains = _is_new_image(operations[last])
@@ -83,7 +83,7 @@ def reduce_upserts(buffer: RowBuffer, is_stored: Callable[[Keys], Mask]) -> NetC
     A left-out value stays NULL if no earlier image and no stored row has it.
     """
     operations = buffer.operations()
-    earlier = _earlier_images(buffer)
+    earlier = earlier_images(buffer)
     unchanged = buffer.unchanged()
     stored = np.zeros(buffer.count, np.bool_)
     for ids, keys in buffer.key_groups() if unchanged and not buffer.replaces_table else ():
@@ -110,7 +110,7 @@ def _is_new_image(operations: Operations) -> Mask:
     return np.asarray((operations == INSERT) | (operations == UPDATE))
 
 
-def _earlier_images(buffer: RowBuffer) -> Ids:
+def earlier_images(buffer: RowBuffer) -> Ids:
     """For each image, the one before it with the same key, or NONE."""
     earlier = np.empty(buffer.count, np.int32)
     for ids, keys in buffer.key_groups():

@@ -1,5 +1,7 @@
 """One table's changes that wait for a commit. It also knows where the last whole transaction among them ends."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
@@ -10,7 +12,16 @@ from tailrace_sinks.mirror.merge.foreign_key_action import ACTION_BYTES, Foreign
 from tailrace_sinks.mirror.merge.latest_change import LatestChange
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged, partial_key_changes
 from tailrace_sinks.mirror.merge.parts import images_outside
-from tailrace_sinks.mirror.merge.row_buffer import BufferedImages, RowBuffer
+from tailrace_sinks.mirror.merge.row_buffer import BufferedImages, Ordinals, RowBuffer
+from tailrace_sinks.mirror.merge.stamps import Emptying, Stamps
+
+
+class _Whole(NamedTuple):
+    buffer: RowBuffer | None = None
+    images: int = 0
+    actions: int = 0
+    emptyings: int = 0
+    latest: LatestChange = LatestChange()
 
 
 class PendingChanges:
@@ -30,21 +41,31 @@ class PendingChanges:
         self.is_checked = False
         """Set once all the logged rows are here and have been checked. After that, only cascades add rows."""
         self.latest = LatestChange()
-        self._whole: tuple[RowBuffer | None, int, int, LatestChange] = None, 0, 0, self.latest
+        self.stamps: list[Stamps] = []
+        """Those of each batch that has brought changes. There are some only if the table keeps a history."""
+        self.emptyings: list[Emptying] = []
+        """A history needs the rows before a TRUNCATE too. So there it leaves the buffer as it is, and waits here."""
+        self._whole = _Whole()
 
     @property
     def bytes_in_memory(self) -> int:
         return (self.buffer.bytes_in_memory if self.buffer else 0) + len(self.actions) * ACTION_BYTES
 
-    def add(self, event: RowChanges | Truncate, already_applied: Position, ordinal: int = 0) -> None:
+    def add(
+        self, event: RowChanges | Truncate, already_applied: Position, ordinal: int = 0, stamps: Stamps | None = None
+    ) -> None:
         """Buffer the event's rows, except those of transactions that are `already_applied`.
 
         Skipping those is what makes it harmless to replay the log. `ordinal` is the number from which the event's batch
-        counts its rows, which orders them against foreign-key actions.
+        counts its rows, which orders them against foreign-key actions. Pass `stamps` for a table with a history.
         """
         if isinstance(event, Truncate):
             if not already_applied.covers(event.transaction):
-                if event.part is None:
+                if stamps:
+                    self.note_stamps(stamps)
+                    self.buffer = self.buffer or RowBuffer(self._schema, self._key)
+                    self.emptyings.append(Emptying(event.sequence, event.part))
+                elif event.part is None:
                     self.empty_table()
                 else:
                     self.empty_part(event.part)
@@ -57,7 +78,10 @@ class PendingChanges:
         buffer.whole_before &= event.whole_before
         unchanged = {column: mask[new] for column, mask in event.unchanged.items()}
         rows = event.rows if new.all() else event.rows.filter(new)
-        sequence = ordinal + event.sequence[new] if event.has_parents and event.sequence is not None else ordinal
+        is_ordered = event.has_parents or stamps
+        sequence = ordinal + event.sequence[new] if is_ordered and event.sequence is not None else ordinal
+        if stamps:
+            self.note_stamps(stamps)
         buffer.append(BufferedImages(rows, event.operations[new], unchanged, sequence))
         self.last_transaction = TransactionId(event.origin, int(event.transactions[-1]))
         if not self.first_adjusted_key and any(map(event.adjusted.get, self._key)):
@@ -70,9 +94,13 @@ class PendingChanges:
                 self.first_partial_image = TransactionId(event.origin, int(partial[0]))
             self.first_partial_key_change = TransactionId(event.origin, int(moves[0])) if len(moves) else None
 
-    def add_rows(self, rows: pa.RecordBatch, ordinal: int = 0) -> None:
+    def add_rows(self, rows: pa.RecordBatch, ordinal: Ordinals = 0) -> None:
         """Buffer rows of a snapshot, as inserts."""
         self._buffer_for(rows).append(BufferedImages(rows, np.full(len(rows), INSERT, np.uint8), {}, ordinal))
+
+    def note_stamps(self, stamps: Stamps) -> None:
+        if not (self.stamps and self.stamps[-1] is stamps):
+            self.stamps.append(stamps)
 
     def empty_table(self) -> None:
         self.buffer = RowBuffer(self._schema, self._key)
@@ -97,10 +125,12 @@ class PendingChanges:
 
         `drop_unfinished` goes back to this point.
         """
-        self._whole = self.buffer, self.buffer.count if self.buffer else 0, len(self.actions), self.latest
+        count = self.buffer.count if self.buffer else 0
+        self._whole = _Whole(self.buffer, count, len(self.actions), len(self.emptyings), self.latest)
 
     def drop_unfinished(self) -> None:
-        self.buffer, count, actions, self.latest = self._whole
+        self.buffer, count, actions, emptyings, self.latest = self._whole
+        del self.emptyings[emptyings:]
         del self.actions[actions:]
         if self.buffer:
             self.buffer.cut_back_to(count)
@@ -116,7 +146,9 @@ class PendingChanges:
         self.actions = []
         self.is_checked = False
         self.latest = LatestChange()
-        self._whole = (None, 0, 0, self.latest)
+        self.stamps = []
+        self.emptyings = []
+        self._whole = _Whole()
         self.last_transaction = None
         self.first_partial_image = None
         self.first_partial_key_change = None

@@ -42,11 +42,17 @@ class BufferedImages(NamedTuple):
     unchanged: Mapping[str, NDArray[np.bool_]]
     sequence: Ordinals = 0
 
+    def part(self, start: int, stop: int) -> "BufferedImages":
+        unchanged = {name: mask[start:stop] for name, mask in self.unchanged.items()}
+        sequence = self.sequence if isinstance(self.sequence, int) else self.sequence[start:stop]
+        return BufferedImages(self.rows[start:stop], self.operations[start:stop], unchanged, sequence)
+
 
 class RowBuffer:
     """Holds row images in the pieces in which they came. An image's id is its number in the order of arrival."""
 
     def __init__(self, schema: pa.Schema, key: Sequence[str]) -> None:
+        self.schema = schema
         self.key = key
         self.whole_before = True
         self.replaces_table = False
@@ -104,6 +110,22 @@ class RowBuffer:
 
     def operations(self) -> NDArray[np.uint8]:
         return np.concatenate([np.empty(0, np.uint8), *(piece.operations for piece in self._pieces)])
+
+    def sequence(self) -> NDArray[np.int64]:
+        return _sequence_of(self._pieces)
+
+    def slices(self) -> Iterator[tuple[int, pa.Table, Keys, NDArray[np.int64]]]:
+        """Yield all images in order, some megabytes at a time: the id of the first, their rows, keys and ordinals."""
+        first = 0
+        size = 0.0
+        for stop, piece in enumerate(self._pieces, 1):
+            size += float(np.broadcast_to(piece.row_bytes, len(piece.operations)).sum())
+            if size >= _SMALL_BYTES or stop == len(self._pieces):
+                pieces = self._pieces[first:stop]
+                rows = pa.Table.from_batches(list(map(self._rows_of, pieces)))
+                yield self._starts[first], rows, np.concatenate(list(map(self._keys_of, pieces))), _sequence_of(pieces)
+                first = stop
+                size = 0
 
     def key_groups(self) -> Iterator[tuple[Ids, Keys]]:
         """Yield all ids with their keys, in groups of bounded size.
@@ -184,3 +206,8 @@ class RowBuffer:
 
     def _rows_of(self, piece: _Piece) -> pa.RecordBatch:
         return self._spill.read(piece.rows) if isinstance(piece.rows, Spilled) and self._spill else piece.rows
+
+
+def _sequence_of(pieces: Sequence[_Piece]) -> NDArray[np.int64]:
+    each = (np.broadcast_to(piece.sequence, len(piece.operations)) for piece in pieces)
+    return np.concatenate([np.empty(0, np.int64), *each])

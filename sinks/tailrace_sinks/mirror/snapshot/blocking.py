@@ -17,6 +17,7 @@ from tailrace.stream.positions import Position
 from tailrace.stream.source_metadata import as_applications, from_applications
 from tailrace.stream.source_stamps import SourceStamp
 from tailrace_sinks.mirror.merge.applier import MergeApplier, slices
+from tailrace_sinks.mirror.merge.history.recorder import occasion
 from tailrace_sinks.mirror.merge.net_changes import DuplicateKey, ReplicaDiverged
 from tailrace_sinks.mirror.merge.pending import PendingChanges
 from tailrace_sinks.mirror.merge.row_buffer import RowBuffer
@@ -60,8 +61,15 @@ class BlockingSnapshot:
         self.rows.clear()
         self.later.clear()
 
-    def commit(self, end: SnapshotEnd, stream: str) -> Merge:
-        """Commit the snapshot, even if no row differs, because the table's position and source metadata are new."""
+    def commit(self, end: SnapshotEnd, stream: str, stopped_at: int, *, completes: bool) -> Merge:
+        """Commit the snapshot, even if no row differs, because the table's position and source metadata are new.
+
+        The last two arguments are those of the history's `Occasion`.
+        """
+        with occasion(self._evolution.table, stopped_at=stopped_at, completes=completes):
+            return self._commit(end, stream)
+
+    def _commit(self, end: SnapshotEnd, stream: str) -> Merge:
         evolution = self._evolution
         if not end.position.includes(from_applications(stream, evolution.snapshot.applications)):
             self.abandon()
@@ -74,7 +82,8 @@ class BlockingSnapshot:
                     # Change the columns in a commit of their own, so that the next commit's feed shows only the values
                     # that changed.
                     if evolution.alter.rewrites_files or evolution.alter.summary():
-                        evolution.commit(metadata, stream, Position(), self._description)
+                        with occasion(evolution.table, completes=False):
+                            evolution.commit(metadata, stream, Position(), self._description)
                     evolution.retry_after_compaction(lambda: self._commit_difference(buffer, metadata, applications))
                     return self._merge
                 except DamagedData as damage:

@@ -1,4 +1,4 @@
 """Queries of a table's history: `table_history` and `FOR SYSTEM_TIME`.
 
-It reads what `tailrace.history.layout` describes, and writes nothing.
+It reads what `tailrace.warehouse.history.layout` describes, and writes nothing.
 """
