@@ -7,6 +7,12 @@ from tailrace.delta.log.log import Log
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.log.stored_schemas import stored_schema_id
 
+WIDENED_APPLICATION = "tailrace-widened"
+"""The id of a `txn` action, with the version that stored all widened columns in their new types.
+
+Earlier files do not count from then on, or the next change of a column would close the table to other readers again.
+"""
+
 
 class RetainedSchemas:
     """Remembers what it has read: a commit that read it all at each attempt would always lose to a busy writer."""
@@ -19,8 +25,9 @@ class RetainedSchemas:
     def since(self, first_retained: int, snapshot: Snapshot) -> Iterator[DataFile]:
         """Yield at least one file of each stored schema in the versions from `first_retained` to the snapshot's."""
         yield from snapshot.files.values()
-        if snapshot.version > first_retained:
-            yield from self._examples(first_retained, snapshot.version).values()
+        first = max(first_retained, snapshot.applications.get(WIDENED_APPLICATION, 0))
+        if snapshot.version > first:
+            yield from self._examples(first, snapshot.version).values()
 
     def _examples(self, first_retained: int, last: int) -> dict[str, DataFile]:
         known = self._known

@@ -23,6 +23,7 @@ from tailrace.delta.log.features import (
     require_writable,
     without_features,
 )
+from tailrace.delta.log.retained_schemas import WIDENED_APPLICATION
 from tailrace.delta.log.retention import first_retained_version, require_unswept
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.log.stored_schemas import has_schema_on_read
@@ -114,6 +115,8 @@ class Conversion:
         protocol = protocol_for(metadata, new, without_features(snapshot.protocol, dropped))
         actions += [protocol.action()] if protocol != snapshot.protocol else []
         actions += [metadata.action(), *masked_feed.mark(needed_until)]
+        if TYPE_WIDENING in dropped:
+            actions += [("txn", {"appId": WIDENED_APPLICATION, "version": snapshot.version + 1})]
         actions += [file.remove(timestamp, data_change=False) for file in old]
         actions += [file.add(data_change=False) for file in new]
         copies = self._copies

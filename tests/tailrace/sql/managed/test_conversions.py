@@ -63,6 +63,8 @@ def test_an_opened_table_is_read_by_deltalake_and_polars(desk):
     assert sorted(changes["v"].to_pylist()) == ["new", "secret-2"]
     assert read_changes(desk.folder, opened + 1, opened + 1).read_all().num_rows == 2
     assert message_of(desk.sql(OPEN).schema) == "Nothing changed."
+    desk.sql("ALTER TABLE t ADD n INT")
+    assert_others_read(desk)
 
 
 def test_dropping_deletion_vectors_rewrites_only_the_files_that_have_one(plain):
