@@ -47,11 +47,12 @@ def _bytes(text: object) -> int:
     return int(match[1]) * _BYTES[match[2]]
 
 
+Address = Annotated[str, AfterValidator(_address)]
 Size = Annotated[int, BeforeValidator(_bytes)]
 
 
 class ConsoleConfig(Section):
-    listen: Annotated[str, AfterValidator(_address)] = "127.0.0.1:8080"
+    listen: Address = "127.0.0.1:8080"
     url: Annotated[str, AfterValidator(_origin)] | None = None
     """Where browsers reach it, if that is through a proxy."""
     trusted_proxies: tuple[Annotated[str, AfterValidator(_network)], ...] = ("127.0.0.1", "::1")

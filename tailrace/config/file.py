@@ -12,6 +12,7 @@ from typing import Any, get_args
 from pydantic import Field, ValidationError, field_validator
 
 from tailrace.config.console import ConsoleConfig
+from tailrace.config.flight import FlightConfig
 from tailrace.config.kafka import KafkaConfig
 from tailrace.config.monitoring import MonitoringConfig
 from tailrace.config.sinks import AnySinkSection, sink_section
@@ -50,6 +51,7 @@ class Config(Section):
     upkeep: UpkeepConfig = UpkeepConfig()
     monitoring: MonitoringConfig = MonitoringConfig()
     console: ConsoleConfig = ConsoleConfig()
+    flight: FlightConfig | None = None
     sources: dict[Name, AnySourceConfig] = Field(default_factory=dict)
     sinks: dict[Name, AnySinkSection] = Field(default_factory=dict)
 

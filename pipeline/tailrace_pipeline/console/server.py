@@ -42,10 +42,19 @@ def serve(config_path: Path, listen: str | None) -> None:
         raise UsageError(f"--listen {error}.") from None
     with _listen(host, port) as listener, Warehouse(config) as warehouse:
         _ = warehouse.message_key  # Load the key now, so that a wrong one stops the start.
-        with contextlib.closing(AppState(warehouse)) as app_state:
+        with contextlib.closing(AppState(warehouse)) as app_state, _flight(app_state):
             _announce(app_state, host, listener.getsockname()[1])
             threading.Thread(target=_housekeeping, args=[warehouse, config_path, stop], daemon=True).start()
             _Server(app_state, host, stop).run([listener])
+
+
+def _flight(app_state: AppState) -> contextlib.AbstractContextManager[None]:
+    if (config := app_state.warehouse.config.flight) is None:
+        return contextlib.nullcontext()
+    # Here, so that only a console with Flight pays for loading gRPC.
+    from tailrace_pipeline.console.flight.listener import serving_flight
+
+    return serving_flight(app_state, config)
 
 
 class _Server(uvicorn.Server):
@@ -100,7 +109,7 @@ def _housekeeping(warehouse: Warehouse, config_path: Path, stop: CancelScope) ->
             if sweep.is_due:
                 sweep.done()
                 temp_store.sweep(warehouse)
-            fixed = {"warehouse": warehouse.config.warehouse, "console": warehouse.config.console}
+            fixed = {name: getattr(warehouse.config, name) for name in ("warehouse", "console", "flight")}
             warehouse.config = load_config(config_path).model_copy(update=fixed)
             last_error = ""
         except TailraceError as error:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tailrace.errors import NotFound, UsageError
+from tailrace.errors import NotFound, SqlError, UsageError
 from tailrace.sql.engine.context import Access, Context
 from tailrace.sql.engine.result_parts import in_parts
 from tailrace.sql.managed.inserts import add_rows
 from tailrace.sql.managed.loads import Load
 from tailrace.sql.managed.plans import Insertion
+from tailrace.sql.managed.replacements import replace_or_create
 from tailrace.sql.managed.tables import TableDefinition, create_table_with_load
 from tailrace.sql.syntax.names import TableName
 
@@ -33,12 +34,22 @@ def write_rows(context: Context, name: TableName, rows: pa.RecordBatchReader, *,
 
 
 def create_with_rows(context: Context, definition: TableDefinition, rows: pa.RecordBatchReader) -> int:
-    with create_table_with_load(context, definition) as load:
-        if load is None:
-            return 0
+    is_spent = False
+
+    def fill(load: Load) -> int:
+        nonlocal is_spent
+        if is_spent:  # The rows can be read only once, so a second attempt would empty the table.
+            raise SqlError("Another writer changed the table meanwhile, so nothing was written.", "Send it again.")
+        is_spent = True
         count = add_rows(load, _parts(rows), Insertion((), by_name=True))
         load.commit("CREATE TABLE AS SELECT", f"Created the table with {count:,} rows")
-    return count
+        return count
+
+    def create() -> int:
+        with create_table_with_load(context, definition) as load:
+            return 0 if load is None else fill(load)
+
+    return replace_or_create(context, definition, fill, create) if definition.or_replace else create()
 
 
 def _parts(rows: pa.RecordBatchReader) -> Iterator[pa.Table]:

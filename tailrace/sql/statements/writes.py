@@ -1,6 +1,5 @@
 """INSERT, UPDATE, DELETE, TRUNCATE and MERGE."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +19,8 @@ _QUERY_STARTS = ("SELECT", "WITH", "FROM", "VALUES", "(")
 @dataclass(frozen=True)
 class Write:
     subject: Subject
-    change: Callable[[Target, Subject], pa.Table]
+    change: "partial[pa.Table]"
+    """It takes the target and the subject. Its keywords are the statement's other parts."""
 
     def run(self, context: Context) -> pa.Table:
         target = Target.find(context, self.subject.name)

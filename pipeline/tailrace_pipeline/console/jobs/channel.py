@@ -1,7 +1,7 @@
 """The socket between the console and one worker. Rows cross it as Arrow IPC, and everything else is pickled."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Generic, TypeVar
@@ -11,8 +11,8 @@ import pyarrow as pa
 from tailrace.sql.engine.context import Context
 
 Result = TypeVar("Result")
-_PIECE_BYTES = 2 * 2**20
-"""Well below the 4 MiB that a gRPC client takes by default."""
+_PIECE_BYTES = 3 * 2**20
+"""Below the 4 MiB that a gRPC client takes by default."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,15 @@ class _BatchFollows:
 class Channel:
     def __init__(self, end: socket.socket) -> None:
         self._socket = end
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _PIECE_BYTES)
         self._messages = Connection(end.dup().detach())
 
     def send(self, message: object) -> None:
         if isinstance(message, pa.RecordBatch):
-            data = to_ipc(message)
-            self._messages.send(_BatchFollows(data.size))
-            self._socket.sendall(data)
+            _write(message, counter := pa.MockOutputStream())
+            self._messages.send(_BatchFollows(counter.size()))
+            with self._socket.makefile("wb") as file:
+                _write(message, file)
         else:
             self._messages.send(message)
 
@@ -67,20 +69,37 @@ class Channel:
         self._socket.close()
 
 
-def to_ipc(rows: pa.RecordBatch | pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
+def to_ipc(rows: pa.RecordBatch | pa.Table) -> bytes:
+    _write(rows, sink := pa.BufferOutputStream())
+    return bytes(sink.getvalue())
+
+
+def _write(rows: pa.RecordBatch | pa.Table, sink: object) -> None:
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write(rows)
-    return sink.getvalue()
 
 
-def in_pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Yield the rows in batches of bounded size, of which none is empty. A single row may be larger."""
-    if len(batch) > 1 and batch.nbytes > _PIECE_BYTES:
+def in_pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Split large batches, and join small ones, as each costs time on its way. A single row may pass the bound."""
+    gathered: list[pa.RecordBatch] = []
+    room = _PIECE_BYTES
+    for part, size in (each for batch in batches for each in _split(batch, batch.nbytes)):
+        if gathered and size > room:
+            yield pa.concat_batches(gathered)
+            gathered = []
+            room = _PIECE_BYTES
+        gathered.append(part)
+        room -= max(size, len(part))  # A column of NULL alone takes no bytes.
+    if gathered:
+        yield pa.concat_batches(gathered)
+
+
+def _split(batch: pa.RecordBatch, size: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    if len(batch) > 1 and size > _PIECE_BYTES:
         halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
-        if min(half.nbytes for half in halves) < batch.nbytes * 0.9:  # Else they share a dictionary or the like.
-            for half in halves:
-                yield from in_pieces(half)
+        if min(sizes := [half.nbytes for half in halves]) < size * 0.9:  # Else they share a dictionary or the like.
+            for half, own_size in zip(halves, sizes, strict=True):
+                yield from _split(half, own_size)
             return
     if len(batch):
-        yield batch
+        yield batch, size

@@ -21,7 +21,7 @@ from tailrace_pipeline.console.jobs.channel import Channel, Conversation, in_pie
 from tailrace_pipeline.console.jobs.workers import Check, ConcurrencyLimiter, Workers, cancelled
 
 Result = TypeVar("Result")
-_QUEUED_BATCHES = 4
+_QUEUED_BATCHES = 2
 _POLL_SECONDS = 0.1
 
 
@@ -65,7 +65,7 @@ def upload(
     transfer: _Transfer[Result] = _Transfer(is_cancelled)
     conversation = Conversation(partial(_receive_rows, task, schema))
     with transfer.running(workers, limiter, user, conversation, transfer.take_for_worker):
-        if all(transfer.put(piece) for batch in batches for piece in in_pieces(batch)):
+        if all(transfer.put(piece) for piece in in_pieces(batches)):
             transfer.put(None)
         return transfer.result()
 
@@ -73,9 +73,8 @@ def upload(
 def _send_rows(task: Callable[[Context], pa.RecordBatchReader], context: Context, channel: Channel) -> None:
     reader = task(context)
     channel.send(reader.schema)
-    for batch in reader:
-        for piece in in_pieces(batch):
-            channel.send(piece)
+    for piece in in_pieces(reader):
+        channel.send(piece)
 
 
 def _receive_rows(

@@ -9,6 +9,9 @@ import pytest
 
 import tailrace
 from tailrace.errors import AccessDenied, NotFound, SqlError, UsageError
+from tailrace.sql.managed.arrow_writes import create_with_rows
+from tailrace.sql.managed.tables import TableDefinition
+from tailrace.sql.syntax.names import TableName
 
 
 @pytest.fixture
@@ -78,3 +81,17 @@ def test_it_takes_a_known_mode_and_the_right_to_write(desk, warehouse):
     with tailrace.connect(desk.config_path, "u") as reader, pytest.raises(AccessDenied):
         reader.write("db.t", pa.table({"n": [1]}))
     assert not len(desk.sql("SHOW TABLES"))
+
+
+def test_a_replacement_that_loses_a_race_does_not_try_again_with_no_rows(desk, warehouse):
+    warehouse.write("db.t", pa.table({"n": [1]}))
+
+    def batches():
+        yield pa.record_batch({"s": ["a"]})
+        with tailrace.connect(desk.config_path) as other:
+            other.sql("UPDATE db.t SET n = 2")
+
+    rows = pa.RecordBatchReader.from_batches(pa.schema({"s": pa.string()}), batches())
+    with pytest.raises(SqlError, match="nothing was written"):
+        create_with_rows(warehouse.context, TableDefinition(TableName("db", "t"), or_replace=True), rows)
+    assert desk.rows() == [(2,)]
