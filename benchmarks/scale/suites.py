@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from benchmarks.clients import flight
 from benchmarks.scale import (
     cache,
     commits,
@@ -32,6 +33,7 @@ SUITES: dict[str, Suite] = {
     "reread-load": rereads.run,
     "s3-request": object_storage.run,
     "sql": sql.run,
+    "flight": flight.run,
     "thousands-of-tables": thousands_of_tables.run,
     "thousands-on-s3": thousands_of_tables.on_s3,
     "distant-source": distant_source.run,
