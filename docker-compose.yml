@@ -128,7 +128,7 @@ services:
   console:
     <<: *role
     command: [console, --listen, "0.0.0.0:8080"]
-    ports: ["127.0.0.1:8080:8080"]
+    ports: ["127.0.0.1:8080:8080", "127.0.0.1:32010:32010"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8080/readyz', timeout=5)"]
       interval: 10s

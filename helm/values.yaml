@@ -24,7 +24,7 @@ newMasterKey:
   name: ""
   key: master-key
 
-# tailrace.toml, as YAML. The chart sets [monitoring] and the console's address.
+# tailrace.toml, as YAML. The chart sets [monitoring], and the addresses of the console and of Flight SQL.
 config: {}
 
 # What each ${NAME} in the config stands for, as NAME: {name: SECRET, key: KEY}. A pod gets only those that it uses.
@@ -89,6 +89,10 @@ console:
     className: ""
     host: ""
     tlsSecret: ""  # empty if the controller has a certificate of its own
+    annotations: {}
+  # The Service for Flight SQL, which config.flight turns on.
+  flightService:
+    type: ClusterIP
     annotations: {}
 
 pod:

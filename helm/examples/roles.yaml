@@ -1,4 +1,4 @@
-# Two sources through Kafka into S3, a sink, and the console.
+# Two sources through Kafka into S3, a sink, and the console with Flight SQL.
 mode: roles
 masterKey: {name: tailrace-master-key}
 
@@ -21,6 +21,8 @@ config:
     audit:
       type: kafka
       tables: ["shop.*"]
+  flight:
+    tls: {certificate_file: flight.pem, key_file: flight-key.pem}
 
 secrets:
   CATALOG_PASSWORD: {name: catalog-db, key: password}
@@ -31,6 +33,8 @@ secrets:
 files:
   shop-ca.pem: {name: shop-db, key: ca.crt}
   billing-ca.pem: {name: billing-db, key: ca.crt}
+  flight.pem: {name: flight-tls, key: tls.crt}
+  flight-key.pem: {name: flight-tls, key: tls.key}
 
 process: {replicas: 2}
 

@@ -38,6 +38,11 @@ Every pod has the sinks and the upkeep: a `sync`, VACUUM or purge run in it must
   {{- $address := dict "url" (printf "https://%s" $values.console.ingress.host) -}}
   {{- $_ := set $config "console" (merge ($config.console | default dict) $address) -}}
 {{- end -}}
+{{- if and .hasConsole (hasKey $config "flight") -}}
+  {{- $_ := set $config.flight "listen" "0.0.0.0:32010" -}}
+{{- else -}}
+  {{- $_ := unset $config "flight" -}}
+{{- end -}}
 {{- $_ := set $config "monitoring" (dict "listen" "0.0.0.0:9464") -}}
 {{- include "tailrace.toml" (list "" $config) | trim -}}
 {{- end -}}
@@ -49,11 +54,13 @@ Processors and the console know of every source and sink, and captures of every 
 {{- define "tailrace.sectionsUsed" -}}
 {{- $config := (index . 0).Values.config -}}
 {{- $component := index . 1 -}}
-{{- $used := omit $config "kafka" "sources" "sinks" -}}
+{{- $used := omit $config "kafka" "sources" "sinks" "flight" -}}
 {{- if has $component (list "single" "maintenance") -}}
   {{- $used = $config -}}
 {{- else if eq $component "capture" -}}
   {{- $used = set (pick $config "warehouse" "kafka" "upkeep") "source" (get $config.sources (index . 2)) -}}
+{{- else if eq $component "console" -}}
+  {{- $_ := set $used "flight" $config.flight -}}
 {{- else if eq $component "process" -}}
   {{- $_ := set $used "kafka" $config.kafka -}}
 {{- else if eq $component "publish" -}}

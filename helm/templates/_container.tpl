@@ -53,6 +53,10 @@
   ports:
     - name: {{ $port }}
       containerPort: {{ eq .component "console" | ternary 8080 9464 }}
+    {{- if and (eq .component "console") (hasKey $values.config "flight") }}
+    - name: flight
+      containerPort: 32010
+    {{- end }}
   startupProbe:
     httpGet: {path: /healthz, port: {{ $port }}}
     periodSeconds: 2

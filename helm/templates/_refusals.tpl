@@ -112,6 +112,14 @@
 {{- if and $values.console.ingress.enabled (not (and $values.console.enabled $values.console.ingress.host)) -}}
   {{- $found = append $found "console.ingress needs console.enabled and console.ingress.host." -}}
 {{- end -}}
+{{- if hasKey $config "flight" -}}
+  {{- if not $values.console.enabled -}}
+    {{- $found = append $found "config.flight needs console.enabled, because the console serves it." -}}
+  {{- end -}}
+  {{- if not (or $config.flight.tls $config.flight.allow_plaintext) -}}
+    {{- $found = append $found "config.flight would take passwords in clear. Set its tls.certificate_file and tls.key_file to two entries of files, or its allow_plaintext to true." -}}
+  {{- end -}}
+{{- end -}}
 
 {{- if $found -}}
   {{- fail (printf "\n- %s" (join "\n- " $found)) -}}

@@ -13,6 +13,30 @@ spec:
     - name: console
       port: 8080
       targetPort: console
+{{- if hasKey .Values.config "flight" }}
+---
+# A Service of its own, so that opening it to analysts does not open the console's port, which has no TLS.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tailrace.metadata" (list . "flight" (dict "app.kubernetes.io/component" "console")) | nindent 2 }}
+  annotations:
+    {{- toYaml .Values.console.flightService.annotations | nindent 4 }}
+spec:
+  type: {{ .Values.console.flightService.type }}
+  {{- if ne .Values.console.flightService.type "ClusterIP" }}
+  # Keeps each client's address, by which failed logins are counted.
+  externalTrafficPolicy: Local
+  {{- end }}
+  publishNotReadyAddresses: {{ not (include "tailrace.isOnS3" .) }}
+  selector:
+    {{- include "tailrace.selector" . | nindent 4 }}
+    tailrace/console: "true"
+  ports:
+    - name: flight
+      port: 32010
+      targetPort: flight
+{{- end }}
 {{- with .Values.console.ingress }}
 {{- if .enabled }}
 ---

@@ -30,7 +30,10 @@ CREATE TABLE reports.top_customers COMMENT 'The hundred customers who have spent
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, help="of the console; by default, a free one")
-    address = f"127.0.0.1:{parser.parse_args().port or free_port()}"
+    parser.add_argument("--flight-port", type=int, help="of Flight SQL; by default, a free one")
+    given = parser.parse_args()
+    address = f"127.0.0.1:{given.port or free_port()}"
+    flight = f"127.0.0.1:{given.flight_port or free_port()}"
     password = secrets.token_urlsafe(9)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))  # So that the servers are stopped.
@@ -42,13 +45,15 @@ def main() -> None:
         }
         sections = [f'[sources.{name}]\nurl = "{it.url}"\n{it.source_options}' for name, it in databases.items()]
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-demo-")))
-        product = Product(home, extra="\n".join([*sections, _FILE_SINK]))
+        product = Product(home, extra="\n".join([*sections, _FILE_SINK, f'[flight]\nlisten = "{flight}"']))
         shops = [Orders(database, rows=5000, seed=seed) for seed, database in enumerate(databases.values())]
         product.run("sync")
         product.sql(f"{_STORE} CREATE USER admin PASSWORD '{password}' ADMIN")
         daemons = [stack.enter_context(product.background(*it)) for it in (["run"], ["console", "--listen", address])]
         eventually(lambda: httpx.get(f"http://{address}/readyz", trust_env=False).raise_for_status())
-        print(f"\nConsole:  http://{address}\nUser:     admin\nPassword: {password}\nConfig:   {product.config}")
+        print(f"\nConsole:  http://{address}\nADBC:     grpc://{flight}")
+        print(f"JDBC:     jdbc:arrow-flight-sql://{flight}?useEncryption=false")
+        print(f"User:     admin\nPassword: {password}\nConfig:   {product.config}")
         print("\nCtrl+C ends it and deletes everything.", flush=True)
         while all(daemon.poll() is None for daemon in daemons):
             for shop in shops:

@@ -43,7 +43,7 @@ class Stack(Processes):
         super().__init__(folder)
         self.services = compose_services()
         self._image = image
-        self.addresses = {name: f"127.0.0.1:{free_port()}" for name in [*DAEMONS, "s3", "prometheus"]}
+        self.addresses = {name: f"127.0.0.1:{free_port()}" for name in [*DAEMONS, "s3", "prometheus", "flight"]}
         self._places = {f"{name}:{port}": self.addresses[name] for name, port in (DAEMONS | {"s3": 9000}).items()}
 
     def start_servers(self):
@@ -80,6 +80,7 @@ class Stack(Processes):
         places = self._places | {self._image.workdir: home / "etc"}
         # For a daemon's own port; the port of the other kind is in the shared config, and nothing binds it.
         places |= {f"{host}:{DAEMONS.get(name)}": self.addresses.get(name) for host in ("0.0.0.0", "127.0.0.1")}
+        places["0.0.0.0:32010"] = self.addresses["flight"]
         places.setdefault("0.0.0.0:9464", "127.0.0.1:9464")
         if not home.exists():
             for folder in ("etc", "tmp"):

@@ -78,6 +78,11 @@ REFUSALS = [
     ([ROLES, {"proces": {"replicas": 2}}], "'proces' not allowed"),
     ([ROLES, {"capture": {"replicas": 2}}], "'replicas' not allowed"),
     ([ROLES, {"process": {"replicas": 0}}], "/process/replicas"),
+    ([SINGLE, config(flight={})], "config.flight would take passwords in clear"),
+    (
+        [SINGLE, config(flight={"allow_plaintext": True}), {"console": {"enabled": False}}],
+        "config.flight needs console",
+    ),
     ([ROLES, {"mode": "both"}], "/mode"),
     ([ROLES, {"image": {"tag": "latest"}}], "/image/tag"),
     ([ROLES, {"pod": {"terminationGracePeriodSeconds": 10}}], "terminationGracePeriodSeconds"),
@@ -133,6 +138,7 @@ def test_each_pod_has_only_its_own_secrets_and_can_read_its_config(monkeypatch, 
         assert set(sections.sinks) == {"audit", "hook"}
         assert (sections.upkeep.retention, list(sections.upkeep.tables)) == (30 * 86400, ["shop.*"])
         assert sections.console.url == ("https://tailrace.example.com" if name == "console" else None)
+        assert (sections.flight and sections.flight.listen) == ("0.0.0.0:32010" if name == "console" else None)
     warehouse = {"TAILRACE_MASTER_KEY", "CATALOG_PASSWORD", "S3_ACCESS_KEY", "S3_SECRET_KEY", "TABLES", "LOG"}
     kafka = warehouse | {"KAFKA_USER", "KAFKA_PASSWORD", "kafka-ca.pem"}
     assert found == {
@@ -140,8 +146,18 @@ def test_each_pod_has_only_its_own_secrets_and_can_read_its_config(monkeypatch, 
         "capture-billing": kafka | {"BILLING_PASSWORD", "billing-ca.pem"},
         "process": kafka,
         "publish": kafka | {"HOOK", "TOKEN"},
-        "console": warehouse,
+        "console": warehouse | {"flight.pem", "flight-key.pem"},
     }
+
+
+def test_flight_sql_has_a_service_of_its_own_only_if_it_is_configured():
+    assert "flight" not in Release(SINGLE).all("Service")
+    outside = {"console": {"flightService": {"type": "LoadBalancer"}}}
+    release = Release(SINGLE, config(flight={"allow_plaintext": True}), outside)
+    service = release.all("Service")["flight"]["spec"]
+    ports = [port for container in release.pod("single")["spec"]["containers"] for port in container["ports"]]
+    assert {"name": service["ports"][0]["targetPort"], "containerPort": 32010} in ports
+    assert (service["type"], release.all("Service")["console"]["spec"].get("type")) == ("LoadBalancer", None)
 
 
 def test_the_secret_of_a_new_type_of_sink_reaches_only_the_publisher():

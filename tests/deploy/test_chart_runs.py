@@ -8,6 +8,7 @@ import httpx
 import pytest
 import yaml
 
+from testbed.clients.flight import connect
 from testbed.compare import assert_equals_source
 from testbed.orders import Orders
 from testbed.product import COMMAND, Product
@@ -27,6 +28,7 @@ class Pods(Processes):
         self._secrets = secrets
         self.probes = []
         self.addresses = {}
+        self.flight = f"127.0.0.1:{free_port()}"
         self._settings = {}
 
     def start_all(self):
@@ -43,9 +45,9 @@ class Pods(Processes):
         return done.stdout
 
     def _start(self, name, pod, container):
-        (port,) = container["ports"]
+        port = container["ports"][0]
         local = f"127.0.0.1:{free_port()}"
-        places = {f"0.0.0.0:{port['containerPort']}": local}
+        places = {f"0.0.0.0:{port['containerPort']}": local, "0.0.0.0:32010": self.flight}
         volumes = {volume["name"]: volume for volume in pod["volumes"]}
         for mount in container["volumeMounts"]:
             is_claim = "persistentVolumeClaim" in volumes[mount["name"]]
@@ -129,8 +131,11 @@ def test_the_roles(servers, broker, bucket, tmp_path):
             "kafka:9092": f"{broker.address}\n    topic_prefix: {bucket.name}",
             "type: kafka": f"type: kafka\n      topic: {bucket.name}",
         }
+        certificate, key = postgres.authority.issue("flight")
         values = {
             ("tailrace-master-key", "master-key"): secrets.token_hex(32),
+            ("flight-tls", "tls.crt"): certificate.read_text(),
+            ("flight-tls", "tls.key"): key.read_text(),
             **{(name, "password"): PASSWORD for name in ("shop-db", "billing-db", "catalog-db")},
             ("shop-db", "ca.crt"): mysql.authority.certificate.read_text(),
             ("billing-db", "ca.crt"): postgres.authority.certificate.read_text(),
@@ -141,6 +146,9 @@ def test_the_roles(servers, broker, bucket, tmp_path):
             pods.start_all()
             assert len(pods.running) == 6
             assert_works(pods, "console.0.console", sources)
+            trust = {"adbc.flight.sql.client_option.tls_root_certs": postgres.authority.certificate.read_text()}
+            with connect(f"grpc+tls://{pods.flight}", "ops", "a long phrase", **trust) as analyst:
+                assert analyst.execute("SELECT customer FROM shop.orders WHERE id = -1").fetchall() == [(7,)]
             pods.stop()
     assert not list(tmp_path.rglob("*.key"))
 

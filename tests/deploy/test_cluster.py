@@ -77,6 +77,7 @@ def test_the_roles_are_admitted_and_each_selector_finds_its_pods(cluster):
     services = release.all("Service")
     assert {name: selected(cluster, namespace, item["spec"]["selector"]) for name, item in services.items()} == {
         "console": {"console"},
+        "flight": {"console"},
         "metrics": {"capture-shop", "capture-billing", "process", "publish"},
     }
     (monitor,) = release.all("ServiceMonitor").values()

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 import pytest
 import yaml
 
+from testbed.clients.flight import connect
 from testbed.servers.programs import install
 from tests.deploy.chart import ROOT
 from tests.deploy.image import Image, stages
@@ -146,6 +147,9 @@ def test_the_stack_runs_and_compiles_nothing(image, tmp_path):
         (orders,) = shop.execute("SELECT count(*) FROM orders")[0]
         (paid,) = billing.execute("SELECT count(*) FROM invoices WHERE is_paid")[0]
         assert found == f"{orders},{paid}"
+        stack.execute("console", "tailrace", "sql", "CREATE USER ops PASSWORD 'a long phrase' ADMIN")
+        with connect(f"grpc://{stack.addresses['flight']}", "ops", "a long phrase") as analyst:
+            assert analyst.execute(counts).fetchall() == [(orders, paid)]
 
         stack.stop(*DAEMONS)
         for name in DAEMONS:
