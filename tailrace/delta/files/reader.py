@@ -98,8 +98,11 @@ class Reader:
         """The same as `live_rows`, with each row's number in the file."""
         deleted = deletion_vectors.to_rows(self.deleted(file))
         for group, rows in self._read(file, deleted, columns, _unless_all_named(wanted)):
-            live = np.delete(np.arange(group.size), group.named)
-            yield live + group.start, rows.take(live) if len(group.named) and columns else rows.slice(0, len(live))
+            if len(group.named):
+                live = np.delete(np.arange(group.size), group.named)
+                yield live + group.start, rows.take(live) if columns else rows.slice(0, len(live))
+            else:
+                yield np.arange(group.start, group.start + group.size), rows
 
     def partition_value(self, file: DataFile, column: str) -> pa.Scalar | None:
         """Return the file's value of a partition column, or None if it is not partitioned by that column."""

@@ -178,13 +178,6 @@ class Engine:
         self._resources.enter_context(result)
         return pa.RecordBatchReader.from_batches(result.schema, self._batches(result, closes=closes))
 
-    def interrupt(self) -> None:
-        """Make the query that is running fail. Any thread may call it."""
-        with contextlib.suppress(duckdb.ConnectionException):
-            self._database.interrupt()
-        for scan in self._scans:
-            scan.interrupt()
-
     def _bound(self, text: str) -> duckdb.DuckDBPyRelation:
         try:
             return self._database.sql(text)
@@ -201,6 +194,7 @@ class Engine:
         if not scan.schema.names:  # DuckDB has no table without columns.
             return 'SELECT NULL AS "(no columns)" WHERE false'
         self._scans.append(scan)
+        scan.stopping = self._stopping
         source = self.register(scan)
         if scan.expected_rows < _LARGE_TABLE_ROWS:
             return f"FROM {source}"
@@ -231,7 +225,7 @@ class Engine:
         finally:
             while not running.done():
                 self._stopping.set()
-                self.interrupt()
+                self._database.interrupt()
                 futures.wait([running], timeout=0.05)
 
     @contextlib.contextmanager

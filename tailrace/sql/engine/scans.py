@@ -1,5 +1,6 @@
 """Tables and feeds as DuckDB reads them: only the columns and rows that it asks for, one row group at a time."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -41,14 +42,13 @@ class Scan(ds.InMemoryDataset):  # type: ignore[misc]
         self.expected_rows = expected_rows
         self.failure: TailraceError | None = None
         """Kept here because DuckDB passes on only the text of an exception."""
+        self.stopping: threading.Event | None = None
+        """That of the engine which reads it, for any inner engine of its own."""
 
     def scanner(self, columns: Sequence[str] | None = None, filter: pc.Expression | None = None) -> _Scanner:
         names = self.schema.names if columns is None else columns
         schema = pa.schema([self.schema.field(name) for name in names])
         return _Scanner(pa.RecordBatchReader.from_batches(schema, self._batches(names, filter)))
-
-    def interrupt(self) -> None:
-        """Stop any long work that comes before its first rows. Another thread calls this."""
 
     def _batches(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.RecordBatch]:
         try:
