@@ -33,12 +33,15 @@ class Proof:
         self.product = Product(home, database, encryption=encryption, source_options=options, extra=kafka)
         self.folders: dict[str, str] = {}
         """By table. A history is known by its folder, which stays when the table is renamed."""
+        self.read_tables: set[str] = set()
+        """Those of which the last sync read all or a part at the source."""
         self._database = database
         self._checked_versions: dict[str, int] = {}
 
     def check(self, *, may_reread: bool = True) -> list[str]:
         """Sync, compare every table and feed, and return the re-reads that it took."""
         sync(self.product)
+        self.read_tables = set()
         self.product.assert_mirrors(self._database, feeds=False)
         with tailrace.connect(self.product.config) as warehouse:
             rereads = [reread for name in self._database.tables() for reread in self._check_history(warehouse, name)]
@@ -64,6 +67,8 @@ class Proof:
         parts = [
             at for at, text in history.descriptions.items() if at > checked and text.startswith("Read of partitions")
         ]
+        if checked < 0 or rereads or parts:
+            self.read_tables.add(name)
         for version in (*rereads, *parts):
             history.assert_only_true_changes(version)
         # A re-read in chunks makes many commits.

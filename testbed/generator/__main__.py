@@ -46,7 +46,8 @@ def run_seeds(server: Server, seeds: range, broker: Kafka | None, *, verbose: bo
                     print(trial.script, *(f"-- {reread}" for reread in trial.rereads), "", sep="\n", flush=True)
             tally += trial.tally
         outcome = "FAILED" if seed in failed else "ok"
-        print(f"-- {server.kind} {seed}, {trial.mode}: {outcome}, {len(trial.rereads)} re-reads", file=sys.stderr)
+        modes = f"{trial.mode}, {trial.history_mode}"
+        print(f"-- {server.kind} {seed}, {modes}: {outcome}, {len(trial.rereads)} re-reads", file=sys.stderr)
     print(summary(server.kind, seeds, failed, tally), flush=True)
     return not failed
 
@@ -57,7 +58,8 @@ def summary(kind: str, seeds: range, failed: list[int], tally: Counter[str]) -> 
     return (
         f"{kind}, seeds {seeds[0]}-{seeds[-1]}: {outcome}; {tally['writes']:,} writes to {tally['rows']:,} rows,"
         f" {tally['DDL']:,} DDL, {rejected:.0%} of statements rejected, {tally['syncs']:,} syncs,"
-        f" {tally['re-reads']:,} re-reads"
+        f" {tally['re-reads']:,} re-reads, {tally['times compared']:,} past states compared and"
+        f" {tally['times refused']:,} refused as in a gap"
     )
 
 

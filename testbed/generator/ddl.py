@@ -23,8 +23,12 @@ class Ddl(ABC):
         self.quoted = self.dialect.quoted
         self.chance = self.dialect.chance
         self._freed_names: list[str] = []
+        self.freed_by_step: set[str] = set()
+        """The names of the columns that the last step may have dropped or renamed."""
 
-    def step(self, tables: list[Table]) -> None:
+    def step(self, tables: list[Table]) -> Table:
+        """Return the table that it chose."""
+        self.freed_by_step = set()
         table = self.dice.choice(tables)
         if self.dialect.mode is Mode.CHEAP:
             self.alter_columns(table, self.cheap_clauses())
@@ -36,6 +40,7 @@ class Ddl(ABC):
             changes = [self.change_key, self.rename, self.swap, self.recreate, self.cut_over, *self.own_changes()]
             self.dice.choice([*changes, self.change_key, self._create_or_drop])(table)
         self.settle()
+        return table
 
     def create(self, name: str | None = None) -> None:
         name = name or self.dialect.new_name("t")
@@ -83,6 +88,7 @@ class Ddl(ABC):
         return self.dialect.new_name("c")
 
     def free_name(self, column: Column) -> str:
+        self.freed_by_step.add(column.name)
         if column.name not in self._freed_names:
             self._freed_names.append(column.name)
         return self.quoted(column.name)

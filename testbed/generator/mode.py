@@ -3,6 +3,16 @@
 from enum import StrEnum
 
 
+class HistoryMode(StrEnum):
+    OFF = "no history"
+    ON = "history"
+    LATE = "history after the first sync"
+
+    @classmethod
+    def of(cls, seed: int) -> "HistoryMode":
+        return (cls.OFF, cls.ON, cls.ON, cls.ON, cls.LATE)[seed % 5]
+
+
 class Mode(StrEnum):
     PLAIN = "plain writes"
     CHEAP = "cheap column changes"

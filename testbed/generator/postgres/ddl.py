@@ -37,11 +37,12 @@ class PostgresDdl(Ddl):
         for statement in OWN_TYPES:
             self.session.control(statement)
 
-    def step(self, tables: list[Table]) -> None:
-        if self.dialect.mode is Mode.CHEAP and self.chance(0.4):
-            self.dice.choice([self._add_label, self._add_as_django_does])(self.dice.choice(tables))
-        else:
-            super().step(tables)
+    def step(self, tables: list[Table]) -> Table:
+        if not (self.dialect.mode is Mode.CHEAP and self.chance(0.4)):
+            return super().step(tables)
+        change = self.dice.choice([self._add_label, self._add_as_django_does])
+        change(table := self.dice.choice(tables))
+        return table
 
     def settle(self) -> None:
         for (name,) in self.session.rows(_WITHOUT_IDENTITY):

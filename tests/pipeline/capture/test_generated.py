@@ -1,7 +1,10 @@
 """A few of the generator's seeds, and proof that it can fail. `make generated` runs many."""
 
+import pyarrow.compute as pc
 import pytest
 
+from tailrace.sql.engine.history.scans import VersionScan
+from tailrace.warehouse.history.layout import CLOCK
 from testbed.generator.__main__ import run_seeds
 from testbed.generator.mode import Mode
 from testbed.generator.trial import Trial
@@ -21,7 +24,25 @@ def test_a_seed_does_real_work_and_finds_no_difference(seed, database, tmp_path)
         print(trial.script)
     tally = trial.tally
     assert tally["rows"] > 50
+    assert tally["times compared"] > 10
     assert tally["rejected"] < (tally["writes"] + tally["DDL"]) / 4
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("kind", "has_kafka"), [("mariadb", False), ("mysql", True), ("postgres", True)])
+def test_a_history_that_is_turned_on_later_gives_each_recorded_state(kind, has_kafka, servers, tmp_path):
+    with servers(kind).database() as database:
+        trial = Trial(4, database, tmp_path, servers("kafka") if has_kafka else None)
+        trial.run()
+    assert (trial.tally["times compared"] > 10, trial.tally["times refused"]) == (True, 0)
+
+
+@pytest.mark.long
+@mysql_only
+def test_a_history_by_the_wrong_clock_fails_its_seed(database, tmp_path, monkeypatch):
+    monkeypatch.setattr(VersionScan, "_is_in_time", pc.field(CLOCK).is_valid())
+    with pytest.raises(AssertionError, match=r"as of .* surplus"):
+        Trial(1, database, tmp_path).run()
 
 
 def test_a_seed_fixes_every_statement(database, tmp_path):
