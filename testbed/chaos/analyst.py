@@ -1,6 +1,7 @@
 """Queries across a source's tables, all through the faults. Each must show a state that the source had."""
 
 import contextlib
+import itertools
 import threading
 from collections import Counter
 from datetime import UTC, datetime
@@ -17,6 +18,8 @@ from tailrace_pipeline.status.sources import is_ahead
 
 _TABLES = ("accounts", "journal")
 _PAUSE_SECONDS = 0.4
+_ROUNDS_FOR_EACH_REPLAY = 5
+"""A query of the history costs more than the others."""
 
 
 class _Sighting(NamedTuple):
@@ -49,21 +52,25 @@ class Analyst:
 
     def _keep_asking(self) -> None:
         try:
+            rounds = itertools.count(1)
             while not self._stop.wait(_PAUSE_SECONDS):
-                for source in self._warehouse.config.sources:
+                may_replay = next(rounds) % _ROUNDS_FOR_EACH_REPLAY == 0
+                for source, config in self._warehouse.config.sources.items():
                     # The storage may be down, and upkeep keeps old versions for only seconds.
                     with contextlib.suppress(TailraceError):
-                        self._ask(source)
+                        self._ask(source, replays=may_replay and config.history)
         except BaseException as failure:
             self._failure = failure
 
-    def _ask(self, source: str) -> None:
-        """For the present, and for the time of the question before."""
+    def _ask(self, source: str, *, replays: bool) -> None:
+        """For the present, and for the time of the question before, by the commits and by the source's clock."""
         if (before := self._streaming(source)) is None:
             return
         earlier = self._last.get(source)
         self._last[source] = _Sighting(before, datetime.now(UTC))
         self._check(source, "", before)
+        if earlier and replays:
+            self._check(source, f"FOR SYSTEM_TIME AS OF '{earlier.moment.isoformat()}'", earlier.statuses)
         if earlier:
             self._check(source, f"TIMESTAMP AS OF '{earlier.moment.isoformat()}'", earlier.statuses)
 

@@ -35,6 +35,8 @@ class Bank:
         self._random = random.Random(seed)
         self.transactions = 0
         self._numbers = itertools.count(ACCOUNTS + 1)
+        self._committed: set[int] = set()
+        self._rolled_back: set[int] = set()
         self._turn = threading.Lock()
         self._stop = CancelScope()
         self._extra_columns: list[str] = []
@@ -60,6 +62,16 @@ class Bank:
         assert self._thread.is_alive(), "the workload itself stopped"
         with self._turn:
             yield
+
+    def take_outcomes(self) -> tuple[set[int], set[int]]:
+        """Return the transfers that were committed since the last call, and those rolled back. Pause the bank first.
+
+        A transfer is in neither if its connection broke.
+        """
+        outcomes = self._committed, self._rolled_back
+        self._committed = set()
+        self._rolled_back = set()
+        return outcomes
 
     def mark(self, marker: int) -> None:
         """Leave the number in every table."""
@@ -124,16 +136,18 @@ class Bank:
 
     def _transact(self, cursor: Any) -> None:
         cursor.execute("BEGIN")
-        for _ in range(self._random.choice([1, 1, 1, 2, 3, 12])):
-            for statement in self._transfer():
+        numbers = [next(self._numbers) for _ in range(self._random.choice([1, 1, 1, 2, 3, 12]))]
+        for number in numbers:
+            for statement in self._transfer(number):
                 cursor.execute(statement)
-        cursor.execute("ROLLBACK" if self._random.random() < 0.05 else "COMMIT")
+        rolls_back = self._random.random() < 0.05
+        cursor.execute("ROLLBACK" if rolls_back else "COMMIT")
+        (self._rolled_back if rolls_back else self._committed).update(numbers)
         self.transactions += 1
 
-    def _transfer(self) -> Iterator[str]:
+    def _transfer(self, number: int) -> Iterator[str]:
         payer, payee = self._random.sample(range(ACCOUNTS), 2)
         amount = self._random.randrange(1, 9999) / 100
-        number = next(self._numbers)
         roll = self._random.random()
         extras = "".join(f", {column} = {number}" for column in self._extra_columns[-1:])
         yield f"UPDATE accounts SET balance = balance - {amount}, last_entry = {number}{extras} WHERE owner = {payer}"

@@ -49,6 +49,7 @@ class Configs:
             url = self._world[name].server.url(self._databases[name])
             text += f'[sources.{name}]\nurl = "{url.replace(self._address(name, linked=False), self._address(name))}"\n'
             text += f'commit_interval = "{self._commit_interval}"\nsnapshot_chunk_rows = {CHUNK_ROWS}\n'
+            text += f"history = {str(self._setup.history).lower()}\n"
         return text
 
     def _sinks(self) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tailrace.config.file import load_config
 from tailrace.config.kafka import KafkaCluster
+from tailrace.connection import Connection
 from tailrace.kafka.cluster import Cluster
 from testbed.chaos.analyst import Analyst
 from testbed.chaos.audience import Audience, FileAudience, KafkaAudience
@@ -15,6 +16,7 @@ from testbed.chaos.bank import Bank
 from testbed.chaos.configs import Configs
 from testbed.chaos.disk import Disk
 from testbed.chaos.fleet import Fleet
+from testbed.chaos.ledger import Ledger
 from testbed.chaos.rereads import Rereads
 from testbed.chaos.setup import Setup
 from testbed.chaos.traps import Traps
@@ -42,6 +44,7 @@ class ChaosRig(contextlib.ExitStack):
         self._marker = 0
         self._unfinished: list[Sequence[str]] = []
         self._is_sound = False
+        self._ledgers: list[Ledger] = []
         try:
             self._build(seed)
             for _ in ("in the first snapshots", "through the log"):
@@ -98,6 +101,8 @@ class ChaosRig(contextlib.ExitStack):
             for table, reasons in self.auditor.conclude().items():
                 self.rereads.require_explained(table, reasons)
             self.auditor.require_purged(self.traps.unlisted_folders())
+            for ledger in self._ledgers:
+                ledger.audit(expected)
         self.fleet.review()
         self.analyst.review()
         return seconds
@@ -119,6 +124,9 @@ class ChaosRig(contextlib.ExitStack):
         }
         audiences = [self._audience(kind) for kind in setup.sinks]
         self.auditor = self.enter_context(contextlib.closing(Auditor(load_config(self.configs.auditor), audiences)))
+        if setup.history:
+            connection = Connection(self.auditor.warehouse)
+            self._ledgers = [Ledger(connection, name, bank, self.auditor.counts) for name, bank in self.banks.items()]
         self.analyst = Analyst(self.auditor.warehouse.config, self.auditor.counts)
         self.callback(self.analyst.close)
         self.fleet = Fleet(setup, self.configs.daemons, home / "logs", self.traps)

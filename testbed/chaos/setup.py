@@ -21,11 +21,15 @@ class Setup:
     sinks: tuple[str, ...] = SINKS
     sabotage: str | None = None
     may_mount: bool = True
+    history: bool = True
 
     @classmethod
     def of(cls, seed: int) -> "Setup":
-        """Any six seeds in a row give every mode with every storage and catalog. S3 needs a Postgres catalog."""
-        return cls(MODES[(seed - 1) % len(MODES)], *_PLACES[(seed - 1) % len(_PLACES)])
+        """Any six seeds in a row give every mode with every storage and catalog. S3 needs a Postgres catalog.
+
+        Every fifth seed keeps no history.
+        """
+        return cls(MODES[(seed - 1) % len(MODES)], *_PLACES[(seed - 1) % len(_PLACES)], history=seed % 5 != 0)
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -42,4 +46,4 @@ class Setup:
         return *self.sources, *(name for name, is_needed in needs.items() if is_needed)
 
     def __str__(self) -> str:
-        return f"{self.mode}, {self.storage} storage, {self.catalog} catalog"
+        return f"{self.mode}, {self.storage} storage, {self.catalog} catalog{'' if self.history else ', no history'}"
