@@ -94,9 +94,10 @@ class Orders:
 class Subject:
     """A warehouse whose one table starts with the present rows."""
 
-    def __init__(self, home: Path, orders: Orders, *, logs_old_rows: bool = True) -> None:
+    def __init__(self, home: Path, orders: Orders, *, logs_old_rows: bool = True, history: bool = False) -> None:
         # Commits come hundreds of times as often as by default. Retention stays, so the log keeps every one.
-        options = {"source_options": 'commit_interval = "1h"', "extra": '[upkeep]\ninterval = "1s"'}
+        source_options = f'commit_interval = "1h"\nhistory = {str(history).lower()}'
+        options = {"source_options": source_options, "extra": '[upkeep]\ninterval = "1s"'}
         self.product = Product(home, None, encryption=True, url="mysql://nobody@127.0.0.1:1/none", **options)
         self.warehouse = Warehouse(load_config(self.product.config))
         self._mirror = Mirror(self.warehouse, "shop")

@@ -1,8 +1,9 @@
 """The benchmarks of this folder, by the names that `--only` takes."""
 
-from benchmarks.history import event_formats
+from benchmarks.history import as_of, event_formats
 from benchmarks.scale.suites import Suite
 
 SUITES: dict[str, Suite] = {
+    "history-as-of": as_of.run,
     "event-formats": event_formats.run,
 }
