@@ -6,7 +6,7 @@ ACTIONS ?= 200
 WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/ready
-SPARK := build/spark
+SPARK := build/spark-4.2.0
 # Or each of the many processes that tests and benchmarks start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -34,13 +34,13 @@ test-mariadb: kernels
 test-versions: kernels
 	$(BIN)/pytest --numprocesses=2 tests/versions $(ARGS)
 
-# Spark gets an environment of its own. The tests fetch Delta Lake's jars, and a JDK if there is none.
+# Spark gets an environment of its own. The tests build our jar, and fetch those of Delta Lake and S3, and a JDK.
 test-spark: $(READY) $(SPARK)/ready
 	SPARK_PYTHON=$(abspath $(SPARK))/bin/python $(BIN)/pytest tests/spark $(ARGS)
 
 $(SPARK)/ready:
 	$(PYTHON) -m venv $(SPARK)
-	$(SPARK)/bin/pip install --quiet --disable-pip-version-check pyspark==4.0.1
+	$(SPARK)/bin/pip install --quiet --disable-pip-version-check pyspark==4.2.0
 	@touch $@
 
 test-kafka-cluster: $(READY)

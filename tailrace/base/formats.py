@@ -66,6 +66,9 @@ SOURCE_METADATA = Format(version=1, oldest=1)
 HISTORY = Format(version=1, oldest=1)
 FEED_TOKEN = Format(version=1, oldest=1)
 
+# The file of `keys export`, which the jar for Spark reads.
+EXPORTED_KEYS = Format(version=1, oldest=1)
+
 # The entries under cache_dir. Their names depend on the version, so those of any other are never read.
 CACHE = Format(version=1, oldest=1)
 

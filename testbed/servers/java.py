@@ -53,6 +53,11 @@ def _resolve(coordinates: tuple[str, ...]) -> str:
         return Path(folder, "jars").read_text()
 
 
+def maven_environment() -> dict[str, str]:
+    """An environment in which `mvn` is a Maven that is recent enough."""
+    return _environment() | {"PATH": os.pathsep.join([str(Path(_maven()).parent), os.environ["PATH"]])}
+
+
 def _maven() -> str:
     found = shutil.which("mvn")
     if found and _version(found, _environment()) >= OLDEST_MAVEN:

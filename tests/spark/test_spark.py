@@ -1,4 +1,4 @@
-"""Tailrace's tables as real Spark reads them, and the feed of tables that it wrote."""
+"""Where Spark and Tailrace once disagreed, on Tailrace's tables and on the feed of Spark's."""
 
 import os
 import shutil
@@ -11,23 +11,13 @@ import pytest
 from tailrace.connection import read_changes
 from tailrace.delta.log import checkpoint_writer
 from tailrace.errors import UnsupportedTable
-from tests.spark.driver import started_spark
+from tests.spark.driver import named
 from tests.tailrace.delta.earlier_release import earlier_release
 from tests.tailrace.delta.samples import COPY_ON_WRITE, FLOATS, add_nan_rows, delete_until
 from tests.tailrace.sql.store import rows_of
 from tests.tailrace.upkeep.rig import DAY, Clock, make_round
 
 FEED = "'delta.enableChangeDataFeed' = 'true'"
-
-
-@pytest.fixture(scope="module")
-def spark(tmp_path_factory):
-    with started_spark(tmp_path_factory.mktemp("spark")) as sql:
-        yield sql
-
-
-def named(folder):
-    return f"delta.`{folder}`"
 
 
 def feed(folder, start=0, end=None):

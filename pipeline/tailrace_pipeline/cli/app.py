@@ -20,7 +20,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-keys_app = typer.Typer(help="Rotate the master key.", no_args_is_help=True, rich_markup_mode=None)
+keys_app = typer.Typer(
+    help="Rotate the master key, or export the keys of tables.", no_args_is_help=True, rich_markup_mode=None
+)
 catalog_app = typer.Typer(help="Recover a lost catalog.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(keys_app, name="keys")
 app.add_typer(catalog_app, name="catalog")
@@ -42,7 +44,9 @@ def options(
         context.fail("Missing command.")
     if config:
         given = {"config": config}
-        context.default_map = {context.invoked_subcommand: given | {"rotate": given, "recover": given}}
+        context.default_map = {
+            context.invoked_subcommand: given | dict.fromkeys(("rotate", "export", "recover"), given)
+        }
 
 
 @app.command()
@@ -158,6 +162,18 @@ def rotate(
     from tailrace_pipeline.operations.rotation import rotate_keys
 
     print("\n".join(rotate_keys(load(config), new_key_file)))
+
+
+@keys_app.command()
+def export(
+    tables: Annotated[list[str], typer.Argument(metavar="TABLE...")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("tailrace-tables.keys"),
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Write a file with the keys that open these tables alone, for Spark."""
+    from tailrace_pipeline.operations.key_export import export_keys
+
+    print(printable_lines("\n".join(export_keys(load(config), tables, output))))
 
 
 @catalog_app.command()

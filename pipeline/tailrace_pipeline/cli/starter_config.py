@@ -32,6 +32,7 @@ url = {url}
 # [sources.{name}.table.orders]
 # partition_by = ["region"]
 # exclude_columns = ["card_number"]
+# encryption = false          # opens this table alone to other Delta readers
 """
 _PUBLICATION = """\
 # Recommended: follow a publication that an administrator makes. The role then only reads, and need not own the tables.
