@@ -17,10 +17,11 @@ class SourceKind(NamedTuple):
     """For a source with a `type`: the subclass of `SourceConfig` that describes its section."""
 
 
-# By the section's `type`, the subclass of `SinkConfig` that describes the section and opens the sink.
+# By the section's `type`, the class that describes the section. For a sink of events it is a `SinkConfig`.
 SINKS = {
     "file": "tailrace_sinks.feed.file_config:FileSinkConfig",
     "kafka": "tailrace_sinks.feed.kafka_config:KafkaSinkConfig",
+    "postgres": "tailrace_sinks.feed.postgres.config:PostgresSinkConfig",
     "webhook": "tailrace_sinks.feed.webhook_config:WebhookSinkConfig",
 }
 

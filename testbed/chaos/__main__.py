@@ -34,7 +34,7 @@ def _options(words: list[str]) -> argparse.Namespace:
     for name, choices in {"mode": MODES, "storage": STORAGES, "catalog": CATALOGS}.items():
         parser.add_argument(f"--{name}", choices=choices, help="by default, the seed decides")
     for name, kinds in {"source": SOURCES, "sink": SINKS}.items():
-        parser.add_argument(f"--{name}", choices=kinds, help="only this one; by default, both")
+        parser.add_argument(f"--{name}", choices=kinds, help="only this one; by default, all")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="take a safeguard out, so that the run must fail")
     parser.add_argument("--no-mount", action="store_true", help="use no tmpfs, even where that is permitted")
     options = parser.parse_args(words)

@@ -178,8 +178,8 @@ def _lose_answer(rig: ChaosRig, action: Action) -> bool:
         rig.traps.arm(LOST_ANSWER, action.hit)
         _wait_while(lambda: rig.traps.is_armed(LOST_ANSWER))
         return rig.traps.disarm(LOST_ANSWER)
-    if action.target == "catalog":
-        link = rig.world["catalog"].link
+    if action.target in ("catalog", "target"):
+        link = rig.world[action.target].link
         loss = LostAnswer(re.compile(rb"COMMIT\0"))
     else:
         request = rb"^PUT \S+_delta_log/\d+\.json" if action.hit > 1 else rb"^PUT "

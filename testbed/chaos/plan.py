@@ -69,6 +69,7 @@ def _cards(draw: random.Random, setup: Setup) -> Iterator[tuple[str, str]]:
     deck += [("lose answer", "storage"), ("full disk", "")] * 5
     deck += [("slow down", "s3")] * (3 if "s3" in setup.hosts else 0)
     deck += [("lose answer", "catalog")] * (3 if setup.catalog == "postgres" else 0)
+    deck += [("lose answer", "target")] * (3 if "target" in setup.hosts else 0)
     deck += [(kind, "") for kind in cache_faults.FAULTS] * 2
     deck += [("compact", ""), ("vacuum", "")] * 5 + [("rotate keys", "")] * 3 + [("resync", ""), ("purge", "")]
     while True:

@@ -32,7 +32,7 @@ class World(contextlib.ExitStack):
         self._hosts: dict[str, Host] = {}
 
     def __getitem__(self, name: str) -> Host:
-        """One of mysql, postgres, catalog, s3 and broker."""
+        """One of mysql, postgres, catalog, target, s3 and broker. The target is the Postgres sink's server."""
         if name not in self._hosts:
             link = self.enter_context(contextlib.closing(Link()))
             self._hosts[name] = Host(self._start(name, link), link)

@@ -1,9 +1,11 @@
 """A source's `password` and `password_file`."""
 
+import contextlib
 import json
 import uuid
 from urllib.parse import urlsplit
 
+import pymysql
 import pytest
 
 from tailrace.config.sources import DatabaseSourceConfig
@@ -37,7 +39,9 @@ class Account:
         else:
             execute(f"ALTER USER {self.name} IDENTIFIED BY '{SECOND}'")
             sessions = execute(f"SELECT id FROM information_schema.processlist WHERE user = '{self.name}'")
-            execute(*(f"KILL {number}" for (number,) in sessions))
+            for (number,) in sessions:
+                with contextlib.suppress(pymysql.OperationalError):  # The daemon may have closed it meanwhile.
+                    execute(f"KILL {number}")
 
 
 @both

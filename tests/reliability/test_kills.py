@@ -21,7 +21,7 @@ TIMEOUT = 300
 ONE_PROCESS = Setup("one-process", "local", "sqlite", may_mount=False)
 THROUGH_KAFKA = Setup("kafka", "s3", "postgres", sources=("postgres",), may_mount=False)
 # The processor replays from another place than one process does, and S3 has no rename.
-ONLY_KAFKA = [name for name in CHORES if name not in failpoints_of(ONE_PROCESS)]
+ONLY_KAFKA = [name for name in failpoints_of(THROUGH_KAFKA) if name not in failpoints_of(ONE_PROCESS)]
 AGAIN_THROUGH_KAFKA = ["log-entry", "snapshot-chunk", "source-acknowledgement", "purge-log"]
 
 

@@ -13,7 +13,7 @@ from tailrace.config.values import unset_variable
 from tailrace.errors import TailraceError
 from tailrace.ownership.leases import sink_lease
 from tailrace.warehouse.warehouse import Warehouse
-from tailrace_pipeline.publish.sink_loop import CATCH_UP_TIMEOUT, tables_behind
+from tailrace_pipeline.publish.sink_loop import CATCH_UP_TIMEOUT, SinkLoop, tables_behind
 from tailrace_pipeline.publish.sink_worker import SinkWorker, sink_config
 from tailrace_pipeline.publish.subscription import Subscription
 from tailrace_pipeline.runtime.health import report_ownership
@@ -44,16 +44,29 @@ def sink_problems(config: Config) -> Iterator[tuple[str, TailraceError]]:
             yield from ((f"sink {name}", unset_variable(variable)) for variable in variables)
             continue
         try:
-            sink_config(config, name).check(SinkContext(name, "", config.kafka))
+            if section.keeps_copies:
+                from tailrace_pipeline.publish.copies.preflight import check
+
+                check(config, name)
+            else:
+                sink_config(config, name).check(SinkContext(name, "", config.kafka))
         except TailraceError as error:
             yield f"sink {name}", error
+
+
+def _worker_class(config: Config, name: str) -> type[SinkLoop]:
+    if not config.sinks[name].keeps_copies:
+        return SinkWorker
+    from tailrace_pipeline.publish.copies.worker import CopyWorker  # Here, as it loads psycopg.
+
+    return CopyWorker
 
 
 def _publish_if_free(warehouse: Warehouse, name: str, stop: CancelScope, goals: Mapping[str, int] | None) -> bool:
     with sink_lease(warehouse.catalog, name).try_hold(stop) as ended:
         report_ownership(is_owner=ended is not None)
         if ended:
-            SinkWorker(warehouse, name, ended, goals).run()
+            _worker_class(warehouse.config, name)(warehouse, name, ended, goals).run()
             SinkProgress(warehouse.catalog, name).back_up()
         return ended is not None
 

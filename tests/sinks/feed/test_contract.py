@@ -1,4 +1,4 @@
-"""What every sink must do. It runs over all in the registry, and over the example in docs/internals/extending.md."""
+"""What a sink of events must do. It runs over all in the registry, and the example in docs/internals/extending.md."""
 
 import re
 import subprocess
@@ -28,6 +28,7 @@ from tests.sinks.feed.rig import SCHEMA, VACUUM, row, rows, section, with_histor
 ROOT = Path(__file__).parents[3]
 GUIDE = ROOT / "docs/internals/extending.md"
 EXAMPLE = "example"
+OF_EVENTS = [*(kind for kind in SINKS if not sink_section(kind).keeps_copies), EXAMPLE]
 MAX_EVENTS = 3
 
 
@@ -49,7 +50,7 @@ def harness_of_the_example(monkeypatch, folder):
     return names["HARNESSES"]["sqlite"]
 
 
-@pytest.fixture(params=[pytest.param(kind, marks=HARNESSES.get(kind, Harness).marks) for kind in (*SINKS, EXAMPLE)])
+@pytest.fixture(params=[pytest.param(kind, marks=HARNESSES.get(kind, Harness).marks) for kind in OF_EVENTS])
 def kind(request):
     return request.param
 
