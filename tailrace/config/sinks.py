@@ -32,6 +32,11 @@ class SinkSection(MayUseKafka):
     tables: Annotated[tuple[str, ...], AfterValidator(_table_patterns)]
     start: Annotated[Start, PlainValidator(_start)] = "earliest"
 
+    @property
+    def publishes_history(self) -> bool:
+        """Whether the sink gets every change from its tables' histories, rather than each version's net changes."""
+        return False
+
     def selects(self, full_name: str) -> bool:
         return matches_any(full_name, self.tables)
 

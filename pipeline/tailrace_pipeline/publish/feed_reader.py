@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from tailrace.base.timers import Deadline
 from tailrace.catalog.catalog import TableEntry
-from tailrace.delta.cdf.cursor import FeedCursor, FeedPosition
+from tailrace.delta.cdf.cursor import FeedCursor, FeedPosition, Step, feed_files
 from tailrace.delta.log.retention import Vacuumed, first_in_feed
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, NotFound
 from tailrace_pipeline.publish.delivery import Delivery
 from tailrace_sinks.feed.batches import RowBatch, batches_of
+from tailrace_sinks.feed.history_batches import files_to_publish, history_batches_of, logged_record
 from tailrace_sinks.feed.table_changes import TableChange, change_in
 
 
@@ -30,9 +31,19 @@ class ReadEnd(Enum):
 
 class FeedReader:
     def __init__(
-        self, entry: TableEntry, table: DeltaTable, position: FeedPosition, is_outdated: Callable[[TableEntry], bool]
+        self,
+        entry: TableEntry,
+        table: DeltaTable,
+        position: FeedPosition,
+        is_outdated: Callable[[TableEntry], bool],
+        require_history: Callable[[], None] | None,
     ) -> None:
-        """`is_outdated` asks the catalog whether an entry has changed."""
+        """`is_outdated` asks the catalog whether an entry has changed.
+
+        `require_history` is given for a sink that publishes every change, and raises an error if the table keeps none.
+        """
+        if require_history:
+            require_history()
         if position.is_foreign_to(table.log):
             raise DamagedData(
                 f"This sink has published versions of {entry.full_name} that the table no longer has:"
@@ -43,6 +54,7 @@ class FeedReader:
         """The position after all that was put into deliveries, whether or not the sink has received those yet."""
         self._entry = entry
         self._is_outdated = is_outdated
+        self._require_history = require_history
         self._log = table.log
         self._cursor = FeedCursor(table, position.version, in_snapshot=position.in_snapshot)
         self._commit_timestamp = position.stamp
@@ -56,7 +68,7 @@ class FeedReader:
 
     def fetch_ahead(self, stop_version: int) -> None:
         with self._explaining_errors():
-            self._cursor.fetch_ahead(stop_version)
+            self._cursor.fetch_ahead(stop_version, files_to_publish if self._require_history else feed_files)
 
     def read_into(self, delivery: Delivery, stop_version: float, deadline: Deadline) -> ReadEnd:
         """Add the events of the versions before `stop_version` to the delivery.
@@ -92,7 +104,7 @@ class FeedReader:
                 if step is None:
                     return None
                 self._commit_timestamp = step.commit.timestamp
-                self._rest_of_commit = batches_of(self._entry, step, self.position.passed)
+                self._rest_of_commit = self._batches_of(step)
                 # A sink that already has some of the commit's rows was told of the commit's schema change before them.
                 self._next = None if self.position.passed else change_in(self._entry, step)
             if self._next is None:
@@ -101,6 +113,16 @@ class FeedReader:
                 return self._next
             self.position = FeedPosition(self._cursor.version, 0, self._commit_timestamp)
         return None
+
+    def _batches_of(self, step: Step) -> Iterator[RowBatch]:
+        """A commit that is partly published is finished in the same form, even if the sink's `changes` is another."""
+        passed = self.position.passed
+        wants_history = self.position.in_history if passed else self._require_history is not None
+        if wants_history and not step.is_snapshot and logged_record(step.commit):
+            return history_batches_of(self._entry, step, passed)
+        if self._require_history and not step.commit.is_upkeep:
+            self._require_history()  # It may have been turned off since this reader was opened.
+        return batches_of(self._entry, step, passed)
 
     @contextlib.contextmanager
     def _explaining_errors(self) -> Iterator[None]:

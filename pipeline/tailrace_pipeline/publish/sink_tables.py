@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from tailrace.base.thread_pools import STORAGE_THREADS, for_each
 from tailrace.base.timers import Deadline
@@ -18,6 +19,7 @@ from tailrace_pipeline.publish.commit_watcher import CommitWatcher
 from tailrace_pipeline.publish.delivery import Delivery
 from tailrace_pipeline.publish.feed_reader import FeedReader, ReadEnd
 from tailrace_pipeline.publish.read_schedule import TURN_COMMITS, ReadSchedule, SinkTable
+from tailrace_pipeline.publish.required_history import require_history
 from tailrace_pipeline.publish.start_positions import awaits_snapshot, enrolment_positions, reading_position
 from tailrace_pipeline.publish.subscription import FormerNameRange, Subscription
 from tailrace_sinks.feed.sink import SinkRefused
@@ -244,7 +246,8 @@ class SinkTables:
                     # Back it up now. Otherwise a recovered catalog could start a second snapshot, and miss the deletes
                     # between the two.
                     self._progress.back_up()
-        return FeedReader(entry, delta, position, self._is_outdated)
+        check = partial(require_history, self._warehouse, entry, delta) if self._config.publishes_history else None
+        return FeedReader(entry, delta, position, self._is_outdated, check)
 
     def _is_outdated(self, entry: TableEntry) -> bool:
         return not entry.dropped_at and entry not in self._warehouse.catalog.tables(entry.database)

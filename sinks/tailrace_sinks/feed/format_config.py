@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 
 class JsonSinkConfig(DebeziumOptions, SinkConfig):
     format: Literal["tailrace", "debezium"] = "tailrace"
+    changes: Literal["net", "all"] = "net"
+
+    @property
+    def publishes_history(self) -> bool:
+        return self.changes == "all"
 
     @model_validator(mode="after")
     def _has_no_unused_option(self) -> Self:

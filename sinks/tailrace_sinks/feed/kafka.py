@@ -23,6 +23,7 @@ from tailrace.kafka.cluster import REQUEST_SECONDS
 from tailrace_sinks.feed.batches import RowBatch
 from tailrace_sinks.feed.kafka_config import KafkaSinkConfig
 from tailrace_sinks.feed.kafka_messages import Messages
+from tailrace_sinks.feed.outbox.router import OutboxRouter
 from tailrace_sinks.feed.sink import EventsRefused, Sink, SinkContext
 from tailrace_sinks.feed.topic_names import legal_part, topic_of
 
@@ -69,6 +70,7 @@ class KafkaSink(Sink):
         prefix = context.kafka.topic_prefix if context.kafka else "tailrace"
         self.progress_topic = f"{prefix}.sink.{legal_part(context.name)}.{context.warehouse_id[:12]}"
         """This name is also the transactional id, and the group id of the consumer that reads the topic."""
+        self._router = config.outbox and OutboxRouter(config.outbox, config.topic_template, prefix)
         previous = context.previous
         self._record_batch_bytes: int = _MAX_RECORD_BATCH_BYTES
         if isinstance(previous, KafkaSink):
@@ -98,7 +100,7 @@ class KafkaSink(Sink):
         return self._progress_up_to(marker)
 
     def size_of(self, batch: RowBatch) -> int:
-        return self._format.size_of(batch)
+        return super().size_of(batch) if self._router else self._format.size_of(batch)
 
     def deliver(self, batches: Sequence[RowBatch]) -> None:
         content = [messages for batch in batches for messages in self._messages_of(batch)]
@@ -124,10 +126,13 @@ class KafkaSink(Sink):
         except KafkaRefused as error:
             self._cluster.partition_counts()  # If the login itself is refused, this raises an error for the whole sink.
             cause = f"Cannot make the topic {topic}. {error.cause}"
-            raise EventsRefused(cause, _TOPIC_REMEDY, [batch.table.id]) from error
+            # An outbox table's earlier rows may go to other topics, and the publisher must find those.
+            raise EventsRefused(cause, _TOPIC_REMEDY, [] if self._router else [batch.table.id]) from error
         self._topics.add(topic)
 
     def _messages_of(self, batch: RowBatch) -> Iterable[Messages]:
+        if self._router:
+            return self._router.messages(batch, self._topics)
         topic = topic_of(self._config.topic, batch.table)
         keys = self._format.keys(batch) if batch.key else None
         tombstones = batch.are_deletes() if self._config.has_tombstones else None

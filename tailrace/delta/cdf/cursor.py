@@ -1,7 +1,7 @@
 """Going through a table's commits as they are made, each with the schema before it and after it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
@@ -84,6 +84,12 @@ class Step:
                 passed = max(passed - len(rows), 0)
 
 
+def feed_files(commit: Commit) -> Iterable[DataFile]:
+    """Return the new files that hold the commit's change feed."""
+    added = [body for body in commit.bodies("add") if body.get("dataChange")]
+    return map(DataFile.from_body, commit.bodies("cdc") or added)
+
+
 class FeedCursor:
     def __init__(self, table: DeltaTable, version: int, *, in_snapshot: bool = False) -> None:
         """`version` is the first to read, and need not exist yet.
@@ -97,7 +103,7 @@ class FeedCursor:
         self._gap_check = Every(_GAP_CHECK_SECONDS)
         self._fetched: dict[int, Commit] = {}
 
-    def fetch_ahead(self, stop_version: int) -> None:
+    def fetch_ahead(self, stop_version: int, files_of: Callable[[Commit], Iterable[DataFile]] = feed_files) -> None:
         """Fetch the commits before that version and their small files, so that `advance` need not wait for storage."""
         log = self._table.log
         storage = self._table.storage
@@ -109,8 +115,7 @@ class FeedCursor:
             if self._in_snapshot:
                 return
             self._previous = self._before()
-            added = [body for body in commit.bodies("add") if body.get("dataChange")]
-            for file in map(DataFile.from_body, commit.bodies("cdc") or added):
+            for file in files_of(commit):
                 room -= file.size
                 if room < 0 or is_absolute(file.path):
                     return
