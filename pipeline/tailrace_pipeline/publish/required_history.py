@@ -1,9 +1,8 @@
 """Refusing a table to a sink with `changes = "all"`, unless it keeps a history."""
 
-from tailrace.history.reading import open_history
-
 from tailrace.catalog.catalog import TableEntry, TableKind
 from tailrace.delta.table import DeltaTable
+from tailrace.history.reading import open_history
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_sinks.feed.sink import SinkRefused
 

@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from tailrace.history import layout
-from tailrace.history.reading import recorded_changes
-from tailrace.history.records import Record
 
 from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.cdf.cursor import FeedPosition, Step, feed_files
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.log.log import Commit
+from tailrace.history import layout
+from tailrace.history.reading import recorded_changes
+from tailrace.history.records import Record
 from tailrace_sinks.feed.batches import RowBatch, batch_length, definition_in, name_in
 from tailrace_sinks.feed.history_entries import HistoryEntries
 from tailrace_sinks.feed.images import key_of
@@ -54,7 +54,7 @@ def _batches(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]:
     key = key_of(metadata)
     definition = definition_in(metadata)
     number = 0
-    for rows in _with_whole_updates(recorded_changes(step.after.table, step.after.snapshot, commit)):
+    for rows in _with_whole_updates(recorded_changes(step.after.table, step.after.snapshot, commit) or ()):
         is_before = np.asarray(pc.equal(rows[layout.OP], layout.BEFORE))
         places = np.flatnonzero(~is_before)
         follows_before = np.concatenate([[False], is_before[:-1]])

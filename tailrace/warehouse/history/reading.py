@@ -81,15 +81,15 @@ def open_history(table: DeltaTable, snapshot: Snapshot) -> History | None:
 def recorded_changes(table: DeltaTable, snapshot: Snapshot, commit: Commit) -> Iterator[pa.Table] | None:
     """Return the history's rows for one commit of its binlog table, or None if the commit has no record.
 
-    They come in the order of `_sequence`, with the columns that go with `snapshot`. A `b` row and its `u` are always in
-    one part. The files stay for as long as the commit's change feed does, whatever the history's own retention.
+    They come in the order of `_sequence`, a row group at a time, with the columns that go with `snapshot`. The files
+    stay for as long as the commit's change feed does, whatever the history's own retention.
     """
     if (record := Record.of(commit)) is None:
         return None
     blank = Metadata(record.history_id, "", properties=for_new_table(encrypted=record.is_encrypted))
     metadata = with_columns_of(snapshot.metadata, blank)
     reader = Reader(history_table(table), replace(snapshot, metadata=metadata))
-    return (pa.concat_tables(reader.live_rows(file)) for file in record.files)
+    return (rows for file in record.files for rows in reader.live_rows(file))
 
 
 def _last_version_up_to(log: Log, latest: int, recorded: int) -> int:

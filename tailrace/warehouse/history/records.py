@@ -88,6 +88,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     is_encrypted: bool
     adds: tuple[Body, ...] = ()
     """The `add` actions of the new files, whose rows are in the order of `_sequence`."""
+    is_logged: bool = False
+    """Whether the rows are just the changes that make up the commit. Then each `b` comes directly before its row."""
     state: State | None = None
     """Set if it changes."""
     retyped: tuple[str, ...] = ()

@@ -202,6 +202,7 @@ class Recorder:
             rows.clock,
             is_encrypted=history.table.key_for(history.snapshot.metadata) is not None,
             adds=tuple(file.add()[1] for file in rows.files.files),
+            is_logged=is_logged,
             state=None if state == stored else state,
             retyped=retyped,
             purges=is_altered and not _hidden_in(table, later) <= _hidden_in(table, earlier),
