@@ -2,7 +2,7 @@
 
 from tailrace.catalog.catalog import TableEntry, TableKind
 from tailrace.delta.table import DeltaTable
-from tailrace.history.reading import open_history
+from tailrace.warehouse.history.reading import open_history
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_sinks.feed.sink import SinkRefused
 

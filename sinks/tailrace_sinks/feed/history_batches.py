@@ -17,9 +17,9 @@ from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.cdf.cursor import FeedPosition, Step, feed_files
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.log.log import Commit
-from tailrace.history import layout
-from tailrace.history.reading import recorded_changes
-from tailrace.history.records import Record
+from tailrace.warehouse.history import layout
+from tailrace.warehouse.history.reading import recorded_changes
+from tailrace.warehouse.history.records import Record
 from tailrace_sinks.feed.batches import RowBatch, batch_length, definition_in, name_in
 from tailrace_sinks.feed.history_entries import HistoryEntries
 from tailrace_sinks.feed.images import key_of

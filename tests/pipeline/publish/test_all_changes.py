@@ -18,6 +18,10 @@ from tailrace_sinks.feed import batches
 from tailrace_sinks.feed.file import FileSink
 from testbed.in_process import sync
 from testbed.product import Product
+from testbed.relays.s3 import S3Relay
+from testbed.relays.warehouse import S3Product
+from testbed.servers.base import eventually
+from tests.connectors.debezium.topics import Mirrored, Topic
 from tests.connectors.test_log_order import timed
 from tests.pipeline.publish.test_ddl import mirror_only
 from tests.pipeline.publish.test_source_times import take
@@ -240,3 +244,75 @@ def test_kafka_gets_debeziums_events_and_tombstones_in_order(database, broker, t
     assert len({event["source"]["position"] for event in events} | {None}) == 2
     sequences = [event["source"]["history_sequence"] for event in events]
     assert sequences == sorted(set(sequences))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("through_kafka", [False, True])
+def test_random_writes_during_a_chunked_snapshot_replay_to_the_table(database, broker, tmp_path, through_kafka):
+    """The long notes are TOAST values, which Postgres leaves out of most updates."""
+    dice = random.Random(3)
+    database.execute("CREATE TABLE orders (id INT PRIMARY KEY, n INT, note TEXT)")
+
+    def insert(id_):
+        return f"INSERT INTO orders VALUES ({id_}, 0, '{dice.randbytes(dice.choice([2, 3000])).hex()}')"
+
+    def write(first_id):
+        statements = []
+        for id_ in range(first_id, first_id + 20):
+            some = f"id % 7 = {dice.randrange(7)}"
+            others = [
+                f"UPDATE orders SET n = n + 1 WHERE {some}",
+                f"DELETE FROM orders WHERE id = {dice.randrange(id_)}",
+            ]
+            statements += insert(id_), dice.choice(others)
+        database.execute("BEGIN", *statements, "COMMIT")
+
+    database.execute(*map(insert, range(60)))
+    kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "t{Topics(broker).prefix}"\n'
+    options = f'{HISTORY}\nsnapshot_chunk_rows = 5\ncommit_interval = "100ms"'
+    product = Product(tmp_path, database, source_options=options, extra=ALL + (kafka if through_kafka else ""))
+    with product.background("run"):
+        eventually(lambda: product.states().get("orders") in ("snapshotting", "streaming"), 120)
+        for first_id in range(100, 300, 20):
+            write(first_id)
+        product.run("sync")
+        write(300)
+        product.run("sync")
+    events = take(product)
+    assert replayed(events, ["orders"])["orders"] == {row["id"]: row for row in product.table("orders").to_pylist()}
+    product.assert_mirrors(database)
+    last = [event for event in events if event["source"]["transaction"] == events[-1]["source"]["position"]]
+    assert [event["after"]["id"] for event in last if event["op"] == "c"] == list(range(300, 320))
+
+
+@pytest.mark.long
+@on_mysql
+def test_on_s3_the_historys_files_are_fetched_in_place_of_the_change_files(database, servers, bucket, tmp_path):
+    database.execute(ORDERS, ORDERS.replace("orders", "other"), "INSERT INTO orders VALUES (1, 0)")
+    with servers("postgres").database() as catalog, S3Relay(servers("s3").port) as relay:
+        product = S3Product(tmp_path, database, bucket, relay, catalog, source_options=HISTORY, extra=ALL)
+        take(product)
+        count_up(database, 1, 2)
+        database.execute("INSERT INTO other VALUES (1, 0)")
+        mirror_only(product, ALL)
+        relay.take()
+        product.run("sync")
+        files = [request.key for request in relay.take().requests if request.key.endswith(".parquet")]
+        assert ["/_tailrace/history/" in path for path in files] == [True, True]
+        assert summary(take(product)) == [*counted(1, 2), ("c", None, (1, 0))]
+
+
+def test_a_debezium_topics_events_keep_their_own_times(broker, tmp_path):
+    topic = Topic(broker)
+    product = Mirrored(tmp_path, broker, topic.prefix, f"{HISTORY}\n{ALL}")
+    for op, n in ("r", 0), ("u", 1), ("u", 2), ("d", 2), ("c", 3):
+        event = {
+            "op": op,
+            "before" if op == "d" else "after": {"id": 1, "n": n},
+            "source": {"ts_ms": 50 + n, "txId": 9},
+        }
+        topic.raw('{"id": 1}', json.dumps(event))
+    events = take(product)
+    assert summary(events) == [("c", None, (1, 0)), *counted(1, 2), ("d", (1, 2), None), ("c", None, (1, 3))]
+    found = [tuple(map(event["source"].get, ("ts_ms", "transaction", "snapshot"))) for event in events]
+    assert found == [(50, None, True), *((ms, "9", False) for ms in (51, 52, 52, 53))]

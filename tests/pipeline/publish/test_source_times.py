@@ -60,7 +60,7 @@ def test_chunks_and_what_a_reread_finds_are_marked_as_snapshots(database, tmp_pa
     assert [event["op"] for event in events] == list("ccccud")
     assert {(event["source"]["snapshot"], event["source"]["position"]) for event in events} == {(True, None)}
     assert all(started <= event["source"]["ts_us"] <= now() for event in events)
-    assert events[4]["source"]["ts_us"] >= changed
+    assert all(event["source"]["ts_us"] >= changed for event in events[4:])
 
 
 @pytest.mark.parametrize("database", ["mysql"], indirect=True)

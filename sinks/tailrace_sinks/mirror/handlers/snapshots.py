@@ -174,6 +174,7 @@ class SnapshotHandler:
     def end_chunk(self, end: ChunkEnd) -> None:
         if (table := self._set.tables.get(end.table)) and table.incremental:
             table.incremental.progress = table.incremental.progress.after(end)
+            table.incremental.read_at = end.read_at or 0
             table.note_found(SourceStamp(end.read_at, is_snapshot=True))
 
     def save_progress(self, table: TableWriter) -> None:
@@ -189,7 +190,7 @@ class SnapshotHandler:
         table = self._set.tables.get(name)
         if table and table.incremental:
             with self._set.isolating_errors(name):
-                table.note_found(SourceStamp.found_at(reached.complete_at))
+                table.note_found(SourceStamp.found_at(max(reached.complete_at or 0, table.incremental.read_at / 1e6)))
                 table.sweep()
                 self._states.advance(name, end)
                 table.incremental = None

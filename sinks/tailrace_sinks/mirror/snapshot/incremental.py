@@ -48,6 +48,8 @@ class IncrementalSnapshot:
         self.progress = progress
         self.description = description
         self.saved = progress
+        self.read_at = 0
+        """When the latest chunk was read, as `ChunkEnd` says. It is 0 if none has come since the process started."""
         self.sweeps = False
         """Set if the table had rows before, and so needs a sweep.
 
