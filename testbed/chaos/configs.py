@@ -14,7 +14,7 @@ _PERIODS = {"local": ("400ms", "2s"), "s3": ("1s", "5s")}
 
 class Configs:
     def __init__(self, home: Path, setup: Setup, world: World, databases: Mapping[str, str]) -> None:
-        """`databases` are the names on the sources' and the catalog's servers."""
+        """`databases` are the names on the servers of the sources, the catalog and the Postgres sink."""
         self._setup = setup
         self._world = world
         self._databases = databases
@@ -58,9 +58,16 @@ class Configs:
             text += f'[kafka]\nbootstrap_servers = "{self._address("broker")}"\ntopic_prefix = "{self.prefix}"\n'
             text += f"transport = {'true' if self._setup.mode == 'kafka' else 'false'}\n"
         for kind in self._setup.sinks:
-            place = 'path = "disk/events"' if kind == "file" else f'topic = "{self.topic}"'
-            text += f'[sinks.{kind}]\ntype = "{kind}"\n{place}\n{self._selection()}'
+            text += f'[sinks.{kind}]\ntype = "{kind}"\n{self._destination(kind)}\n{self._selection()}'
         return text
+
+    def _destination(self, kind: str) -> str:
+        if kind == "postgres":
+            # In clear, so that the link can tell a commit.
+            return (
+                f'url = "postgresql://postgres@{self._address("target")}/{self._databases["target"]}?sslmode=disable"'
+            )
+        return 'path = "disk/events"' if kind == "file" else f'topic = "{self.topic}"'
 
     def _upkeep(self) -> str:
         retention = 'retention = "3s"\nlog_retention = "3s"\n'

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tailrace.config.file import load_config
@@ -22,6 +22,7 @@ from testbed.chaos.setup import Setup
 from testbed.chaos.traps import Traps
 from testbed.chaos.world import World
 from testbed.compare import Bag
+from testbed.copies.chaos import Copies
 
 _POLL_SECONDS = 0.15
 _START_SECONDS = 400
@@ -89,7 +90,7 @@ class ChaosRig(contextlib.ExitStack):
                 pauses.enter_context(bank.paused())
                 bank.mark(self._marker)
                 expected |= {f"{source}.{name}": rows for name, rows in rows_at(bank.database).items()}
-            while behind := self.auditor.what_is_behind(expected, self._marker):
+            while behind := self._what_is_behind(expected):
                 assert not self.fleet.failures, "\n".join(self.fleet.failures)
                 if time.monotonic() - since > limit:
                     self.fleet.dump_stacks()
@@ -103,9 +104,15 @@ class ChaosRig(contextlib.ExitStack):
             self.auditor.require_purged(self.traps.unlisted_folders())
             for ledger in self._ledgers:
                 ledger.audit(expected)
+        if self._copies:
+            self._copies.require_no_repairs(self.home / "logs")
         self.fleet.review()
         self.analyst.review()
         return seconds
+
+    def _what_is_behind(self, expected: Mapping[str, Bag]) -> str | None:
+        behind = self.auditor.what_is_behind(expected, self._marker)
+        return self._copies.what_is_behind(expected) if self._copies and not behind else behind
 
     def _build(self, seed: int) -> None:
         home = self.home
@@ -116,17 +123,18 @@ class ChaosRig(contextlib.ExitStack):
         self.traps = Traps(home / "traps")
         self.disk = Disk(home / "disk", self.traps, may_mount=setup.may_mount)
         self.callback(lambda: self.disk.close(keep_files=not self._is_sound))
-        owners = [name for name in setup.hosts if name in (*setup.sources, "catalog")]
+        owners = [name for name in setup.hosts if name in (*setup.sources, "catalog", "target")]
         databases = {name: self.enter_context(world[name].server.database()) for name in owners}
         self.configs = Configs(home, setup, world, {name: database.name for name, database in databases.items()})
         self.banks = {
             name: self.enter_context(contextlib.closing(Bank(databases[name], seed))) for name in setup.sources
         }
-        audiences = [self._audience(kind) for kind in setup.sinks]
+        audiences = [self._audience(kind) for kind in setup.sinks if kind != "postgres"]
         self.auditor = self.enter_context(contextlib.closing(Auditor(load_config(self.configs.auditor), audiences)))
         if setup.history:
             connection = Connection(self.auditor.warehouse)
             self._ledgers = [Ledger(connection, name, bank, self.auditor.counts) for name, bank in self.banks.items()]
+        self._copies = Copies(databases["target"], self.auditor.counts) if "target" in databases else None
         self.analyst = Analyst(self.auditor.warehouse.config, self.auditor.counts)
         self.callback(self.analyst.close)
         self.fleet = Fleet(setup, self.configs.daemons, home / "logs", self.traps)

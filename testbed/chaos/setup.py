@@ -6,7 +6,7 @@ MODES = ("one-process", "kafka")
 STORAGES = ("local", "s3")
 CATALOGS = ("sqlite", "postgres")
 SOURCES = ("mysql", "postgres")
-SINKS = ("file", "kafka")
+SINKS = ("file", "kafka", "postgres")
 AUDITOR_SINK = "auditor"
 """No daemon publishes to it. Its progress keeps upkeep from the versions that have yet to be checked."""
 _PLACES = ("local", "sqlite"), ("s3", "postgres"), ("local", "postgres")
@@ -40,6 +40,7 @@ class Setup:
     def hosts(self) -> tuple[str, ...]:
         needs = {
             "catalog": self.catalog == "postgres",
+            "target": "postgres" in self.sinks,
             "s3": self.storage == "s3",
             "broker": self.mode == "kafka" or "kafka" in self.sinks,
         }

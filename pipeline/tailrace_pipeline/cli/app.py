@@ -131,7 +131,7 @@ def changes(
 
 @app.command()
 def teardown(source: str, config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Remove the slot and publication that Tailrace made for SOURCE. The tables stay."""
+    """Remove the slot and publication that Tailrace made for SOURCE, or a Postgres sink's records. The tables stay."""
     from tailrace_pipeline.operations.teardown import tear_down
 
     removed = tear_down(load(config), source)

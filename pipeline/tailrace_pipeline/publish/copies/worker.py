@@ -265,10 +265,9 @@ class CopyWorker(SinkLoop):
     def _save(self, tables: Sequence[SinkTable]) -> bool:
         moved = {it.entry.id: it.position for it in tables if it.position != self._saved.get(it.entry.id)}
         if moved:
-            failpoint("sink-delivery")
+            failpoint("postgres-sink-commit")
             self._progress.save_positions(moved)
             self._saved.update(moved)
-            failpoint("sink-progress")
             self._moved_at = time.monotonic()
         return bool(moved)
 

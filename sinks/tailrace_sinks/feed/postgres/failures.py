@@ -41,7 +41,8 @@ def statement_failure(error: psycopg.Error, subject: str) -> TailraceError:
     # The messages of these, and the details of most others, may quote a value.
     is_quoting = state.startswith(("22", "23", "P0")) or diag.source_function == "exec_stmt_raise"
     said = (diag.message_primary or str(error).strip().partition("\n")[0]).rstrip(".")
-    if not is_quoting and (not state or state.startswith(("08", "25", "53", "57", "58"))):
+    # Of the limits in class 53, only a full disk concerns every table.
+    if not is_quoting and (not state or state.startswith(("08", "25", "53100", "57", "58"))):
         return SinkUnreachable(f"Postgres cannot be written to: {said}.")
     # The last two mean that another session has just made the same schema.
     if state.startswith(("40", "55P03", "42P06")) or (state == UNIQUE_VIOLATION and diag.schema_name == "pg_catalog"):

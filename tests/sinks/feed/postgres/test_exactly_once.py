@@ -36,7 +36,7 @@ def linked(make_rig, target):
         )
 
 
-@pytest.mark.parametrize("point", ["postgres-sink-rows", "sink-delivery", "sink-progress"])
+@pytest.mark.parametrize("point", ["postgres-sink-rows", "postgres-sink-commit"])
 def test_a_crash_repeats_nothing(rig, small_pieces, point):
     table = journal(rig, 11)
     rig.publish_until(point, 3)
@@ -85,7 +85,7 @@ def test_a_silent_server_is_given_up(make_rig, target, monkeypatch, caplog):
         rig.assert_copied()
 
 
-@pytest.mark.parametrize("point", ["postgres-sink-rows", "sink-delivery"])
+@pytest.mark.parametrize("point", ["postgres-sink-rows", "postgres-sink-commit"])
 def test_a_publisher_that_wakes_after_another_has_taken_over_repeats_nothing(rig, small_pieces, monkeypatch, point):
     table = journal(rig, 11)
     goals = {table.entry.id: table.delta.log.versions().stop}
