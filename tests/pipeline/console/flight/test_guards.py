@@ -177,6 +177,17 @@ def test_a_client_that_vanishes_frees_its_worker_and_commits_nothing(console, ad
     assert rows(connection, f"SHOW TABLES IN {store}") == []
 
 
+def test_an_ingest_whose_source_fails_commits_nothing(address, store, connection):
+    def batches():
+        yield from [pa.record_batch({"n": pa.arange(0, 500_000)})] * 20
+        raise OSError("The disk is gone.")
+
+    source = pa.RecordBatchReader.from_batches(pa.schema({"n": pa.int64()}), batches())
+    with adbc(address) as failing, failing.cursor() as cursor, pytest.raises(dbapi.Error, match="disk is gone"):
+        cursor.adbc_ingest("t", source, db_schema_name=store)
+    assert rows(connection, f"SHOW TABLES IN {store}") == []
+
+
 @pytest.mark.long
 def test_a_result_may_be_larger_than_the_workers_memory_but_a_query_may_not(cursor):
     batches = cursor.execute("SELECT repeat('x', 500) || range FROM range(1000000)").fetch_record_batch()

@@ -55,6 +55,17 @@ def test_parameters_are_values(connection):
         assert [cursor.execute("SELECT ? + 1", (n,)).fetchone() for n in range(3)] == [(1,), (2,), (3,)]
 
 
+def test_parameters_that_decide_the_columns_are_no_obstacle_to_preparing(console, store, connection):
+    console.product.sql(f"CREATE TABLE {store}.t AS SELECT 1 AS n; CREATE VIEW {store}.v AS FROM {store}.t")
+    assert rows(connection, "SELECT n FROM table_changes(?, ?)", (f"{store}.t", 0)) == [(1,)]
+    assert rows(connection, f"FROM {store}.t VERSION AS OF ? - 1", (1,)) == [(1,)]
+    assert rows(connection, f"SELECT COLUMNS(?) FROM {store}.v", ("n",)) == [(1,)]
+    assert rows(connection, f"SELECT name FROM (SHOW TABLES IN {store}) WHERE name = ?", ("t",)) == [("t",)]
+    query = "SELECT column_name FROM information_schema.columns WHERE table_schema = ? AND table_name = ?"
+    assert rows(connection, query, (store, "v")) == [("n",)]
+    assert rows(connection, f"WITH x AS (SELECT ? AS m) INSERT INTO {store}.t FROM x", (2,)) == [(1, 1)]
+
+
 def test_a_prepared_statement_says_what_it_takes_and_runs_nothing(console, store, cursor):
     table = f"{store}.t"
     console.product.sql(f"CREATE TABLE {table} (n INT, d DECIMAL(9, 2), s STRING, t TIMESTAMP)")
