@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import pyarrow as pa
+
 from tailrace.sql.engine.context import Context
 from tailrace.sql.engine.engine import OutOfMemory
 from tailrace.warehouse.warehouse import Warehouse
@@ -47,6 +49,7 @@ def _perform(task: Callable[[Context], Any] | Conversation[Any], context: Contex
         return task.task(context, channel) if isinstance(task, Conversation) else task(context)
     finally:
         context.close()
+        pa.default_memory_pool().release_unused()  # A worker that stays large is replaced, which takes a second.
 
 
 def _end_with_console() -> None:
