@@ -42,13 +42,12 @@ class Choices:
 
     def unmet_by(self, snapshot: Snapshot) -> "Choices":
         """Return those of the choices that differ from the table."""
-        metadata = snapshot.metadata
-        is_met = self.encryption == table_encryption.is_encrypted(metadata.properties)
-        vectors = {metadata.is_set(DELETION_VECTORS_PROPERTY), DELETION_VECTORS in snapshot.protocol.reader_features}
-        if vectors == {True, False} and masked_feed.is_retained(snapshot):  # Upkeep will drop the feature.
-            vectors = {False, any(file.deletion_vector for file in snapshot.files.values())}
+        is_encrypted = table_encryption.is_encrypted(snapshot.metadata.properties)
+        is_on = snapshot.metadata.is_set(DELETION_VECTORS_PROPERTY)
+        are_vectors_met = is_on if self.deletion_vectors else not (is_on or _has_vectors_to_drop(snapshot))
         return Choices(
-            None if is_met else self.encryption, None if vectors == {self.deletion_vectors} else self.deletion_vectors
+            None if self.encryption == is_encrypted else self.encryption,
+            None if are_vectors_met else self.deletion_vectors,
         )
 
     def __bool__(self) -> bool:
@@ -148,6 +147,13 @@ class Conversion:
         spare = {file.path for copy in self._copies for file in copy.new}
         self._copies = kept
         self._table.storage.delete_all(sorted(spare - {file.path for copy in kept for file in copy.new}))
+
+
+def _has_vectors_to_drop(snapshot: Snapshot) -> bool:
+    """If only the change feed still needs the feature, it is left to upkeep."""
+    if DELETION_VECTORS not in snapshot.protocol.reader_features:
+        return False
+    return not masked_feed.is_retained(snapshot) or any(file.deletion_vector for file in snapshot.files.values())
 
 
 def _dropped_features(snapshot: Snapshot, choices: Choices) -> frozenset[str]:
