@@ -8,12 +8,14 @@ import pytest
 from deltalake import DeltaTable, QueryBuilder
 from msgspec.structs import replace
 
+from tailrace.delta.files import statistics, writer
 from tailrace.stream.lifecycle import State
 from tailrace.stream.messages import DELETE, INSERT, UPDATE, UPDATE_BEFORE, CapturedTables, SourceTable
 from tailrace.stream.reasons import Cause, Reason
 from tailrace.upkeep.maintenance_pass import MaintenancePass
 from tailrace.warehouse.history import layout
 from tailrace.warehouse.history.reading import open_history, recorded_changes
+from testbed.servers.base import eventually
 from tests.sinks.mirror.history import test_recording
 from tests.sinks.mirror.history.replay import Stored
 from tests.sinks.mirror.history.test_recording import ON, SECOND, snapshot_of, stamped
@@ -267,3 +269,37 @@ def test_the_retention_keeps_the_rows_that_were_current_at_its_end(tmp_path):
         [("r", 3, "c"), ("r", 1, "d")],
         [("r", 1, "d"), ("r", 3, "c")],
     )
+
+
+def test_after_a_compaction_each_file_has_its_own_times_and_keys(tmp_path, monkeypatch):
+    shop = Shop(tmp_path)
+    for id_ in range(6):
+        shop.put(id_, "x" * 500)
+    monkeypatch.setattr(writer, "FILE_BYTES", 1300)
+    shop.sql("OPTIMIZE shop.t")
+    history = Stored(shop).history
+    columns = {"id": pa.int32(), layout.CLOCK: layout.TIME}
+    key = history.table.key_for(history.snapshot.metadata)
+    bounds = [statistics.bounds(file, columns, key) for file in history.snapshot.files.values()]
+    assert [it["id"][:2] for it in bounds] == [(0, 1), (2, 3), (4, 5)]
+    times = [moment for it in bounds for moment in it[layout.CLOCK][:2]]
+    assert times == sorted(set(times))
+
+
+def test_no_value_of_an_expired_change_stays_in_either_log(tmp_path):
+    options = f'{ON}history_retention = "1d"\n[upkeep]\nretention = "1ms"'
+    shop = Shop(tmp_path, options, encryption=False)
+    shop.put(1, SECRET)
+    shop.put(1, None)
+    shop.put(2, "other")
+
+    def holding_it():
+        files = (path for path in shop.location("shop.t").rglob("*") if path.is_file())
+        return [path for path in files if SECRET.encode() in path.read_bytes()]
+
+    def require_gone():
+        shop.upkeep()
+        assert not holding_it()
+
+    assert holding_it()
+    eventually(require_gone)

@@ -201,3 +201,18 @@ def test_a_debezium_topic(broker, tmp_path):
     expected = [("r", 1, "a"), ("c", 2, "b"), ("u", 1, "a"), ("d", 2, "b"), ("d", 1, "a"), ("c", 3, "c")]
     assert kept(product, "items", "id", "value") == expected
     assert Stored(product, "items").history.state.is_complete
+
+
+@pytest.mark.long
+@on_mysql
+def test_on_object_storage(database, bucket, tmp_path):
+    database.execute("CREATE TABLE t (id INT PRIMARY KEY, v INT)", "INSERT INTO t VALUES (1, 0)")
+    product = Product(tmp_path, database, source_options=ON)
+    remote = f'path = "{bucket.url}/lake"\n{bucket.settings}'
+    product.config.write_text(product.config.read_text().replace('path = "warehouse"', remote))
+    for value in range(1, 4):
+        sync(product)
+        database.execute(f"UPDATE t SET v = {value}")
+        product.sql("OPTIMIZE shop.t; VACUUM shop.t RETAIN 0 HOURS")
+    sync(product)
+    assert kept(product, "t", "v") == [("r", 0), ("u", 1), ("u", 2), ("u", 3)]

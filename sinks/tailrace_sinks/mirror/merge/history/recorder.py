@@ -3,14 +3,11 @@
 import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from tailrace.config.sources import SourceConfig
-from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.actions import Action, Metadata
 from tailrace.delta.log.log import Commit
 from tailrace.delta.log.retention import RESTORE_APPLICATION
@@ -19,13 +16,10 @@ from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import announce
 from tailrace.errors import CommitConflict, DamagedData, UnsupportedTable
 from tailrace.stream.hidden_columns import hidden_in
-from tailrace.stream.messages import SourceTable
 from tailrace.stream.source_commits import UNKNOWN_TIME
 from tailrace.stream.source_metadata import SourceMetadata, known_table
-from tailrace.stream.source_stamps import SourceStamp
-from tailrace.warehouse.history import differences, layout
+from tailrace.warehouse.history import layout
 from tailrace.warehouse.history.appending import (
-    ConvertingReader,
     append,
     create_history,
     encrypted_like,
@@ -39,29 +33,19 @@ from tailrace.warehouse.history.records import (
     State,
     recorded_version,
 )
+from tailrace_sinks.mirror.merge.history.found_rows import FoundRows, Occasion
 from tailrace_sinks.mirror.merge.history.logged_rows import Logged
-from tailrace_sinks.mirror.merge.history.new_rows import OPS, NewRows
+from tailrace_sinks.mirror.merge.history.new_rows import NewRows
 from tailrace_sinks.mirror.merge.history.sequencer import Sequencer
-from tailrace_sinks.mirror.merge.stamps import Stamped
 
 logger = logging.getLogger(__name__)
-
-
-class Occasion(NamedTuple):
-    """What the history must know of a commit, and cannot see in it."""
-
-    stopped_at: int | None = None
-    """Set for the commits of a snapshot: the source's time up to which the table had followed the log before."""
-    completes: bool = False
-    """Whether the table holds what its source does after this commit, and goes on with the log."""
 
 
 class Recorder:
     """Every commit of one table passes through here, except those of upkeep. So no change can miss the history.
 
-    The log's changes are recorded as they were buffered. For any other commit, the rows come from its change feed. If
-    the history no longer replays to the table, as after it was off or after a RESTORE, the two are compared instead.
-    A history that is off still follows the table's columns.
+    The log's changes are recorded as they were buffered, and any other commit by `FoundRows`. A history that is off
+    still follows the table's columns.
     """
 
     def __init__(self, sequencer: Sequencer) -> None:
@@ -192,7 +176,10 @@ class Recorder:
             if rows.first_clock and not state.periods and _source_of(later).changelog_prefix:
                 state = state.complete_from(rows.first_clock)
         else:
-            state = self._add_found(table, commit, later, rows, state, retyped)
+            with _blaming_history(table):
+                state = FoundRows(history, self.sequencer, table, commit, later, rows).add(
+                    state, self.occasion, retyped
+                )
         rows.files.flush()
         rows.files.wait()
         return Record(
@@ -207,60 +194,6 @@ class Recorder:
             retyped=retyped,
             purges=is_altered and not _hidden_in(table, later) <= _hidden_in(table, earlier),
         )
-
-    def _add_found(
-        self, table: DeltaTable, commit: Commit, later: Snapshot, rows: NewRows, state: State, retyped: Sequence[str]
-    ) -> State:
-        """Write the rows of a commit that does not come from the log's row changes. Return the state after it."""
-        history = self._history
-        assert history
-        stamp = SourceStamp.of(commit)
-        found_at = stamp.time or self.sequencer.now()
-        source = _source_of(later)
-        is_stale = bool(source.partitions and _described(table, later).stale)
-        stopped_at = self.occasion.stopped_at
-        if recorded_version(history.snapshot) != recorded_version(later):
-            state = state.complete_until(rows.clock)
-        elif stopped_at is not None or is_stale or not state.is_level:
-            state = state.complete_until(max(found_at if stopped_at is None else stopped_at, rows.clock))
-        if not self.is_on:
-            return state
-        key = tuple(later.metadata.physical_names[name] for name in source.key)
-        state = msgspec.structs.replace(state, key=key if state.key == key or not history.snapshot.files else ())
-        completes = self.occasion.completes and not is_stale
-        reader = Reader(table, later)
-        # Without a key, a replay goes wrong as soon as a row is taken away with other values than the history has.
-        must_compare = not state.is_level and (completes or not state.key or not history.snapshot.files)
-        if not must_compare:
-            try:
-                self._write_found(differences.of_commit(commit, reader, source.key), rows, stamp, found_at)
-            except DamagedData:  # A re-read replaces damaged files without reading them.
-                rows.restart()
-                must_compare = True
-        if must_compare:
-            history = History(history.table, history.table.log.refresh(history.snapshot))
-            kept = ConvertingReader(history, rows.files.metadata, retyped)
-            replay_key = History(history.table, kept.snapshot).key
-            with _blaming_history(table):
-                self._write_found(differences.between(kept, replay_key, reader, source.key), rows, stamp, found_at)
-            state = msgspec.structs.replace(state, is_level=True)
-        if completes and not state.is_complete and (later.files or state.periods or not source.changelog_prefix):
-            rows.clock = max(rows.clock, found_at)
-            state = state.complete_from(rows.clock)
-        return state
-
-    def _write_found(self, found: differences.Found, rows: NewRows, stamp: SourceStamp, found_at: int) -> None:
-        for op, part in found:
-            count = len(part)
-            code = OPS.index(op)
-            times = np.full(count, found_at)
-            # The rows of a partition that a logged statement dropped are true deletes.
-            is_logged = stamp.transaction is not None and op == layout.DELETED
-            transactions = pa.chunked_array([pa.repeat(pa.scalar(stamp.transaction, pa.string()), count)])
-            stamped = Stamped(
-                times, np.maximum(times, self.sequencer.clock), np.full(count, not is_logged), transactions
-            )
-            rows.add(part, np.full(count, code, np.uint8), np.full(count, self.sequencer.reserve(count)), stamped)
 
 
 def recorder_of(table: DeltaTable) -> Recorder:
@@ -306,11 +239,6 @@ def _source_of(snapshot: Snapshot) -> SourceMetadata:
     return source
 
 
-def _described(table: DeltaTable, snapshot: Snapshot) -> SourceTable:
-    known = known_table("", table, snapshot)
-    assert known
-    return known.table
-
-
 def _hidden_in(table: DeltaTable, snapshot: Snapshot) -> set[str]:
-    return set(hidden_in(_described(table, snapshot))) if SourceMetadata.of(snapshot.metadata) else set()
+    known = known_table("", table, snapshot)
+    return set(hidden_in(known.table)) if known else set()
