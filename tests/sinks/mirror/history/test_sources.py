@@ -8,10 +8,17 @@ from testbed.in_process import sync
 from testbed.product import Product
 from tests.connectors.debezium.topics import PLACEHOLDER, Mirrored, Topic
 from tests.sinks.mirror.history.replay import Stored
+from tests.tailrace.deployments import Deployment
 
 ON = "history = true\n"
 on_mysql = pytest.mark.parametrize("database", ["mysql"], indirect=True)
 on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
+
+
+@pytest.fixture
+def catalog(servers):
+    with servers("postgres").database() as fresh:
+        yield fresh
 
 
 def synced(home, database, *statements, options=ON, **settings):
@@ -205,11 +212,9 @@ def test_a_debezium_topic(broker, tmp_path):
 
 @pytest.mark.long
 @on_mysql
-def test_on_object_storage(database, bucket, tmp_path):
+def test_on_object_storage(database, bucket, catalog, tmp_path):
     database.execute("CREATE TABLE t (id INT PRIMARY KEY, v INT)", "INSERT INTO t VALUES (1, 0)")
-    product = Product(tmp_path, database, source_options=ON)
-    remote = f'path = "{bucket.url}/lake"\n{bucket.settings}'
-    product.config.write_text(product.config.read_text().replace('path = "warehouse"', remote))
+    product = Deployment(tmp_path, bucket, catalog, database, source_options=ON)
     for value in range(1, 4):
         sync(product)
         database.execute(f"UPDATE t SET v = {value}")
