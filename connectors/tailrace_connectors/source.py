@@ -3,9 +3,13 @@
 docs/internals/extending.md says how to add one, and tests/connectors/test_contract.py holds each to this contract.
 """
 
-from collections.abc import Callable, Generator, Mapping, Sequence, Set
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, Self, runtime_checkable
+
+import numpy as np
+from msgspec.structs import asdict
+from numpy.typing import NDArray
 
 from tailrace.config.kafka import KafkaConfig
 from tailrace.config.sources import SourceConfig
@@ -17,6 +21,7 @@ from tailrace.stream.messages import (
     IncrementalStart,
     LogMessage,
     RereadRequired,
+    RowChanges,
     SchemaChange,
     SnapshotMessage,
     SourceTable,
@@ -46,6 +51,36 @@ class TlsHistory:
             self.was_used = True
 
 
+@dataclass
+class TableGroups:
+    """The tables whose changes a connector may pass on together, as `SharedChanges`. It may change between reads."""
+
+    by_table: dict[str, Hashable] = field(default_factory=dict)
+    revision: int = 0
+
+
+class SharedChanges(RowChanges, frozen=True, kw_only=True, tag="SharedChanges"):
+    """The changes of several tables of one group, which have the same columns. `table` is any one of them.
+
+    Those tables have no other event in the batch. It never leaves the capture.
+    """
+
+    tables: Sequence[str]
+    decoded: NDArray[np.int64]
+    """The `sequence` of the rows as they were decoded, since some may be filtered out later."""
+    owners: NDArray[np.int64]
+    """For each of those rows, the place of its table in `tables`."""
+
+    @classmethod
+    def of(cls, changes: RowChanges, tables: Sequence[str], owners: NDArray[np.int64]) -> Self:
+        assert changes.sequence is not None
+        return cls(**asdict(changes) | {"table": tables[0]}, tables=tables, decoded=changes.sequence, owners=owners)
+
+    def owners_of_rows(self) -> NDArray[np.int64]:
+        assert self.sequence is not None
+        return self.owners if self.sequence is self.decoded else self.owners[self.decoded.searchsorted(self.sequence)]
+
+
 @dataclass(frozen=True)
 class SourceSettings:
     """What a connector is made from."""
@@ -64,6 +99,7 @@ class SourceSettings:
     """The shared `[kafka]` section."""
     stored_table: Callable[[str], KnownTable | None] = lambda _: None
     """Reads a table's definition and position from its own commits, for a source that cannot be snapshotted."""
+    groups: TableGroups = field(default_factory=TableGroups)
 
 
 class SlotRetention(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from tailrace.config.kafka import KafkaCluster, KafkaConfig, MayUseKafka, SaslConfig, TlsConfig
+from tailrace.config.qualified_names import split_name
 from tailrace.config.registry import SOURCES, source_kind_of
 from tailrace.config.source_urls import scheme_problem
 from tailrace.config.values import Duration, LocalPath, Section, matches_any, secret_field, with_files_beside_config
@@ -41,6 +42,13 @@ def _slot(name: str, info: ValidationInfo) -> str:
     return _for_postgres(name, info)
 
 
+def _schemas(patterns: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    if not patterns:
+        raise ValueError("needs at least one name or pattern")
+    _for_postgres("", info)
+    return patterns
+
+
 def _source_type(name: object) -> object:
     names = [name for name, kind in SOURCES.items() if kind.config]
     if name not in names:
@@ -61,6 +69,17 @@ class TableConfig(Section):
     history_retention: Duration | None = None
     encryption: bool | None = None
     deletion_vectors: bool | None = None
+    merge: tuple[str, ...] = ()
+    """Patterns for tables of other names that are shards of this one."""
+
+
+class ShardPlace(NamedTuple):
+    database: str
+    table: str
+    merged: str
+
+
+_NO_OPTIONS = TableConfig()
 
 
 class SourceConfig(MayUseKafka):
@@ -87,8 +106,12 @@ class SourceConfig(MayUseKafka):
     def selects(self, table: str) -> bool:
         return matches_any(table, self.tables) and not matches_any(table, self.exclude)
 
+    def section_name(self, table: str) -> str:
+        """Return the name of the section that has the table's options."""
+        return table
+
     def options_of(self, table: str) -> TableConfig:
-        return _by_name(self.table, table) or TableConfig()
+        return _by_name(self.table, self.section_name(table)) or _NO_OPTIONS
 
     def keeps_history(self, *names: str) -> bool:
         """`names` are the table's name, and then any earlier one whose section still applies to its history."""
@@ -120,12 +143,45 @@ class DatabaseSourceConfig(SourceConfig):
     password_file: LocalPath | None = None
     publication: Annotated[str, AfterValidator(_publication)] | None = None
     slot: Annotated[str, AfterValidator(_slot)] | None = None
+    schemas: Annotated[tuple[str, ...], AfterValidator(_schemas)] = ()
+    merge: bool = False
 
     @model_validator(mode="after")
     def _has_one_password(self) -> Self:
         if self.password is not None and self.password_file:
             raise ValueError("has both password and password_file; remove one of them")
         return self
+
+    @model_validator(mode="after")
+    def _has_shards_to_merge(self) -> Self:
+        if self.merge and not self.followed_databases:
+            raise ValueError("has merge = true, which needs `databases` for MySQL or `schemas` for Postgres")
+        if not self.merge and (numbered := [name for name, options in self.table.items() if options.merge]):
+            raise ValueError(f"needs merge = true, because its table {numbered[0]} has `merge`")
+        return self
+
+    @property
+    def followed_databases(self) -> tuple[str, ...]:
+        """The patterns of the databases or schemas. If there are any, the connector names tables DATABASE.TABLE."""
+        return self.schemas
+
+    def place_of_shard(self, name: str) -> ShardPlace | None:
+        """Say where a table is, and into which one it is merged. The first pattern that fits decides."""
+        if not (parts := split_name(name)):
+            return None
+        numbered = (section for section, options in self.table.items() if matches_any(parts[1], options.merge))
+        return ShardPlace(*parts, next(numbered, parts[1]))
+
+    def selects_shard(self, name: str) -> bool:
+        if not (place := self.place_of_shard(name)) or not matches_any(place.database, self.followed_databases):
+            return False
+        spellings = place.merged, place.table, f"{place.database}.{place.table}"
+        is_excluded = any(matches_any(spelling, self.exclude) for spelling in spellings)
+        return matches_any(place.merged, self.tables) and not is_excluded
+
+    def for_shards(self) -> "DatabaseSourceConfig":
+        """Return the config as the connector of a merging source needs it, which knows the tables by other names."""
+        return _ShardsConfig.model_construct(self.model_fields_set, **dict(self))
 
     @property
     def kind(self) -> str:
@@ -135,6 +191,14 @@ class DatabaseSourceConfig(SourceConfig):
     def address(self) -> str:
         """The url's hosts and ports, as they are written."""
         return re.split("[/?]", self.url.partition("://")[2])[0].rpartition("@")[2]
+
+
+class _ShardsConfig(DatabaseSourceConfig):
+    def selects(self, table: str) -> bool:
+        return self.selects_shard(table)
+
+    def section_name(self, table: str) -> str:
+        return place.merged if (place := self.place_of_shard(table)) else table
 
 
 class Offsets(NamedTuple):
@@ -178,6 +242,8 @@ class DebeziumSourceConfig(SourceConfig):
     def _names_topics(self) -> Self:
         if not (self.topic_prefix or self.topics):
             raise ValueError("needs topic_prefix or topics")
+        if any(options.merge for options in self.table.values()):
+            raise ValueError("cannot merge tables; only a MySQL or Postgres source can")
         return self
 
     def validate_with(self, kafka: KafkaConfig | None) -> None:

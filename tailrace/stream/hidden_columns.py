@@ -56,6 +56,12 @@ def whole_definition(definition: str) -> str:
     return json.loads(definition)["definition"] if definition.startswith(_START) else definition
 
 
+def rules_in(table: SourceTable) -> str:
+    """Return the definition without the connector's part. Tables with equal columns and rules are treated alike."""
+    own = whole_definition(table.definition)
+    return "" if own == table.definition else table.definition.replace(json.dumps(own), "")
+
+
 def hidden_in(table: SourceTable) -> Hidden:
     if not table.definition.startswith(_START):
         return {}

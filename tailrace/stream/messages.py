@@ -179,6 +179,8 @@ class SnapshotStart(WireRecord, frozen=True, tag="SnapshotStart"):
     """Whether the table's changes are expected to come with whole old rows, so that it needs no row cache."""
     read_at: int | None = None
     """The rows show nothing that the source committed after this time, in microseconds since 1970 by its clock."""
+    keeps: Condition | None = None
+    """Set for a snapshot without rows, which leaves the stored rows that meet this condition. Those are read later."""
 
 
 class SnapshotRows(WireRecord, frozen=True, tag="SnapshotRows"):
@@ -255,6 +257,10 @@ class VerifyPart(WireRecord, frozen=True, tag="Check"):
     """Part of a snapshot that is only compared with the table. A blocking one also ends with an IncrementalEnd."""
 
     part: SnapshotStart | IncrementalStart | SnapshotRows | SnapshotEnd | ChunkEnd | IncrementalEnd
+    shards: Condition | None = None
+    """A merged table is compared in several blocking snapshots. Each end says here which shards it has read."""
+    goes_on: bool = False
+    """Set on the start of each of those snapshots but the first."""
 
 
 class PartRead(WireRecord, frozen=True, tag="PartRead"):
@@ -264,6 +270,8 @@ class PartRead(WireRecord, frozen=True, tag="PartRead"):
     """
 
     message: SnapshotStart | SnapshotRows | SnapshotEnd
+    shards: Condition | None = None
+    """At the end of a read of a merged table, the shards that were read whole. The others stay stale."""
 
 
 class SignalAck(WireRecord, frozen=True, tag="Receipt"):

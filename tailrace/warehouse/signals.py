@@ -28,15 +28,18 @@ class Signal:
     table: str
     reread: Reason | None
     """The reason for a re-read, or None if the table is only to be compared with the source."""
+    shard: str | None = None
+    """Set if only some shards of a merged table are meant: those of a database, or one as DATABASE.TABLE."""
 
     @classmethod
     def from_row(cls, row: sa.Row[Any]) -> "Signal":
         text = row.reread_reason
-        return cls(row.id, row.table_name, Reason(text, stored_cause(row.reread_cause, text)) if text else None)
+        reread = Reason(text, stored_cause(row.reread_cause, text)) if text else None
+        return cls(row.id, row.table_name, reread, row.shard)
 
     @property
     def is_resync(self) -> bool:
-        return self.reread is not None and self.reread.cause is Cause.RESYNC
+        return self.reread is not None and self.reread.cause is Cause.RESYNC and self.shard is None
 
 
 @stored_as("rows", "missing", "extra", "different", "examples")
@@ -62,14 +65,14 @@ class Signals:
         self._catalog = warehouse.catalog
         self._source = source
 
-    def ask(self, tables: Iterable[str], reread: Reason | None) -> list[Signal]:
-        signals = [Signal(uuid.uuid4().hex, table, reread) for table in tables]
+    def ask(self, tables: Iterable[str], reread: Reason | None, shard: str | None = None) -> list[Signal]:
+        signals = [Signal(uuid.uuid4().hex, table, reread, shard) for table in tables]
         now = time.time()
         reason = {"reread_reason": reread.text, "reread_cause": reread.cause} if reread else {}
         with self._catalog.transaction() as connection:
             connection.execute(SIGNALS.delete().where(SIGNALS.c.asked_at < now - _ABANDONED_SECONDS))
             for signal in signals:
-                values = {"id": signal.id, "table_name": signal.table, **reason}
+                values = {"id": signal.id, "table_name": signal.table, "shard": shard, **reason}
                 connection.execute(SIGNALS.insert().values(source=self._source, asked_at=now, **values))
         return signals
 

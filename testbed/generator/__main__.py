@@ -15,6 +15,7 @@ from testbed.servers.base import Server
 from testbed.servers.kafka import Kafka
 from testbed.servers.mysql import MariaDB, MySQL
 from testbed.servers.postgres import Postgres
+from testbed.shards.trial import ShardTrial
 
 SERVERS = {"mysql": MySQL, "postgres": Postgres, "mariadb": MariaDB}
 
@@ -26,13 +27,13 @@ def seed_range(text: str) -> range:
     return seeds
 
 
-def run_seeds(server: Server, seeds: range, broker: Kafka | None, *, verbose: bool) -> bool:
+def run_seeds(server: Server, seeds: range, broker: Kafka | None, *, verbose: bool, shards: bool = False) -> bool:
     """Whether all of them passed."""
     failed = []
     tally = Counter[str]()
     for seed in seeds:
         with server.database() as database, tempfile.TemporaryDirectory(prefix="tailrace-seed-") as home:
-            trial = Trial(seed, database, Path(home), broker)
+            trial = (ShardTrial if shards else Trial)(seed, database, Path(home), broker)
             try:
                 trial.run()
             except Exception as error:
@@ -68,6 +69,7 @@ def main() -> int:
     parser.add_argument("--database", choices=SERVERS, help="mysql and postgres by default")
     parser.add_argument("--seeds", type=seed_range, required=True, metavar="[FIRST-]LAST")
     parser.add_argument("--kafka", action="store_true", help="send the stream through a throwaway broker")
+    parser.add_argument("--shards", action="store_true", help="change many tenants, whose tables are merged")
     parser.add_argument("--verbose", action="store_true", help="print passing seeds and their re-reads too")
     options = parser.parse_args()
     # Seeds clamp values on purpose, and each would be warned of.
@@ -77,7 +79,7 @@ def main() -> int:
     with Kafka() if options.kafka else contextlib.nullcontext() as broker:
         for kind in [options.database] if options.database else ["mysql", "postgres"]:
             with SERVERS[kind]() as server:
-                passed &= run_seeds(server, options.seeds, broker, verbose=options.verbose)
+                passed &= run_seeds(server, options.seeds, broker, verbose=options.verbose, shards=options.shards)
     return 0 if passed else 1
 
 

@@ -73,7 +73,8 @@ class ExclusionGuard:
 
     def _has_list(self, table: str) -> bool:
         """Whether the table has a list. An inherited one does not count, as it says nothing of other lists' columns."""
-        return self._lists.has_own(table) or any(is_shadow(table, section) for section in self._lists.by_section)
+        name = self._lists.config.section_name(table)
+        return self._lists.has_own(table) or any(is_shadow(name, section) for section in self._lists.by_section)
 
     def _needs_list(self, table: str, column: str) -> Blocked:
         heading = self._lists.heading(self._missing.get(column) or self._sections[column])

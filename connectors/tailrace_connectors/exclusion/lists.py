@@ -22,7 +22,7 @@ class Lists:
         """Return the table's excluded columns: its own (or a shadow table's original's), plus its ancestors'."""
         tables = [table, *self.ancestors.get(table, ())]
         if not self.has_own(table):
-            tables += [name for name in self.by_section if is_shadow(table, name)]
+            tables += [name for name in self.by_section if is_shadow(self.config.section_name(table), name)]
         return [column for name in tables for column in self.config.options_of(name).exclude_columns]
 
     def has_own(self, table: str) -> bool:
@@ -37,7 +37,7 @@ class Lists:
 
         Case is ignored, unless another section has a table's exact name.
         """
-        alike = (table for table in tables if table.casefold() == section.casefold())
+        alike = (table for table in tables if self.config.section_name(table).casefold() == section.casefold())
         return [table for table in alike if self.config.options_of(table) is self.config.table[section]]
 
     def declared(self, table: str) -> Collection[str]:
@@ -46,6 +46,7 @@ class Lists:
         return options.columns if isinstance(options, DebeziumTableConfig) else ()
 
     def heading(self, table: str) -> str:
+        table = self.config.section_name(table)
         key = table if re.fullmatch(r"[\w-]+", table, re.ASCII) else json.dumps(table, ensure_ascii=False)
         return f"[sources.{self.source}.table.{key}]"
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from tailrace.stream.lifecycle import Streaming
 from tailrace.stream.messages import SignalAck
 from tailrace.stream.reasons import Reason
+from tailrace.stream.shards import is_merged
 from tailrace.warehouse.signals import DISCOVERY, Signal, Signals
+from tailrace_connectors.merging.source import MergingSource
 from tailrace_pipeline.capture.emitter import StreamEmitter
 
 
@@ -41,7 +44,25 @@ class OpenSignals:
         return [signal for signal in self if signal.table == DISCOVERY]
 
     def tables_to_reread(self) -> set[str]:
-        return {signal.table for signal in self if signal.reread and signal.id not in self._begun}
+        return {it.table for it in self if it.reread and not it.shard and it.id not in self._begun}
+
+    def begin_rereads_of_shards(self) -> None:
+        """Make the shards stale that a signal asks to re-read. A table that does not stream is read whole anyway."""
+        stream = self._stream
+        for signal in self:
+            known = stream.state.tables.get(signal.table)
+            if signal.reread and signal.shard and signal.id not in self._begun and known and is_merged(known.table):
+                self._begun.add(signal.id)
+                if isinstance(stream.source, MergingSource) and (
+                    change := stream.source.reread(known.table, signal.shard, signal.reread.text)
+                ):
+                    stream.send(change)
+
+    def end_rereads_of_shards(self) -> None:
+        """The re-read of a merged table ends only when none of its shards is stale."""
+        for signal in self:
+            if signal.id in self._begun and self._stream.state.phase_of(signal.table) == Streaming():
+                self.end_rereads(signal.table)
 
     def asks_for_resync(self, table: str) -> bool:
         return any(signal.table == table and signal.is_resync for signal in self)
@@ -53,6 +74,9 @@ class OpenSignals:
         return asked[0].reread if asked else None
 
     def end_rereads(self, table: str) -> None:
+        known = self._stream.state.tables.get(table)
+        if known and known.table.stale and is_merged(known.table):
+            return
         for signal in self:
             if signal.table == table and signal.id in self._begun:
                 self.ack(signal)

@@ -24,6 +24,7 @@ from tailrace.stream.messages import (
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.state import KnownTable
+from tailrace_connectors.merging.source import MergingSource
 from tailrace_connectors.source import Partitioned
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.pacing import LoadPauses
@@ -145,10 +146,19 @@ class PartReader:
             stream.read_log(_SHORT_READ_SECONDS)
 
     def _finish(self, read: _Read, end: SnapshotEnd) -> None:
+        stream = self._stream
         table = read.known.table
-        columns = {name: name for name in table.schema.names}
-        self._stream.send(PartRead(end))
-        self._stream.send(SchemaChange(table, replace(table, stale=None), columns, keeps_columns=True))
+        if isinstance(stream.source, MergingSource):
+            shards, change = stream.source.end_part()
+        else:
+            shards = None
+            same = {name: name for name in table.schema.names}
+            change = SchemaChange(table, replace(table, stale=None), same, keeps_columns=True)
+        stream.send(PartRead(end, shards))
+        if change:
+            stream.send(change)
+        else:
+            self._failed_at[table.name] = time.monotonic()
         self.close()
 
 

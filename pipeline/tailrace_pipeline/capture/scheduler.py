@@ -190,6 +190,8 @@ class Scheduler:
         is_asked = has_new_signal or (self._signals.discoveries() and not discovery.has_doubts)
         if is_asked or discovery.is_due() or self._to_snapshot(may_start_incremental=chunk is None):
             return Discover()
+        self._signals.begin_rereads_of_shards()
+        self._signals.end_rereads_of_shards()
         # Stale parts take turns with chunks, as either may take hours.
         if stale_tables(self._unsettled.known()) and not (chunk and isinstance(self._last_step, ReadPart)):
             return ReadPart()

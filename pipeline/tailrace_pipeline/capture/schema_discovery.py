@@ -10,6 +10,7 @@ from tailrace.config.sources import SourceConfig
 from tailrace.stream.lifecycle import follows_log
 from tailrace.stream.messages import Blocked, CapturedTables, RereadRequired, SchemaChange, SourceTable
 from tailrace.stream.positions import Position
+from tailrace_connectors.merging.source import MergingSource
 from tailrace_connectors.source import Selecting
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.redefinitions import reason_for
@@ -57,10 +58,17 @@ class SchemaDiscovery:
 
     @property
     def has_doubts(self) -> bool:
-        return bool(self._doubts)
+        return bool(self._doubts or self._awaited)
 
     def is_due(self) -> bool:
-        return self._runs.is_due or any(self._stream.has_passed(doubt.head) for doubt in self._doubts.values())
+        heads = [*(doubt.head for doubt in self._doubts.values()), *self._awaited]
+        return self._runs.is_due or any(map(self._stream.has_passed, heads))
+
+    @property
+    def _awaited(self) -> Set[Position]:
+        """A source that merges tables has doubts of its own, about their shards."""
+        source = self._stream.source
+        return source.awaited if isinstance(source, MergingSource) else frozenset()
 
     def note_new_stream(self) -> None:
         self._runs = Every(DISCOVERY_SECONDS)

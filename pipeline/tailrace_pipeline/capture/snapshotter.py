@@ -11,7 +11,7 @@ changes back until the snapshot's end.
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -157,6 +157,16 @@ class Snapshotter:
                 if isinstance(message, SnapshotRows):
                     self._yield_to_log(message)
         return None
+
+    def send_for_verify(self, messages: Iterable[SnapshotRows]) -> bool:
+        """Send rows for a comparison, in turns with the log. Return False if that was cut short."""
+        self._slice_ends_at = time.monotonic() + _SLICE_SECONDS
+        for rows in messages:
+            if self._stream.stop.is_set() or self._scheduler.is_paused(rows.table):
+                return False
+            self._stream.send(VerifyPart(rows))
+            self._yield_to_log(rows)
+        return not self._stream.stop.is_set()
 
     def _take_blocking(self, tables: Sequence[SourceTable]) -> None:
         """Take a blocking snapshot of the first table, and of as many others as its transaction can serve.

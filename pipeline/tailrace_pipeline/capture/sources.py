@@ -23,6 +23,7 @@ from tailrace.warehouse.warehouse import Warehouse
 from tailrace_connectors.exclusion.exemptions import Exemptions
 from tailrace_connectors.exclusion.rules import Rules
 from tailrace_connectors.exclusion.source import ExcludingSource
+from tailrace_connectors.merging.source import MergingSource, shards_in
 from tailrace_connectors.source import Source, SourceSettings, TlsHistory
 
 
@@ -33,11 +34,13 @@ def open_source(
     tls: TlsHistory | None = None,
     exemptions: Exemptions | None = None,
 ) -> Source:
-    """Return the source's connector, wrapped in an `ExcludingSource`.
+    """Return the source's connector, wrapped in an `ExcludingSource`, and that in a `MergingSource` if it merges.
 
     The capture passes a `tls` and `exemptions` that write to the warehouse. The default ones only read from it.
     """
     section = config.sources[name]
+    merging = section if isinstance(section, DatabaseSourceConfig) and section.merge else None
+    section = merging.for_shards() if merging else section
     storage = open_storage(config.warehouse.path, config.warehouse) if warehouse_id else None
     settings = SourceSettings(
         name=name,
@@ -51,7 +54,11 @@ def open_source(
     )
     connector = resolve_name(SOURCES[section.kind].connector)(settings)
     rules = Rules(name, section, exemptions or Exemptions(storage, name, records=False))
-    return ExcludingSource(connector, rules, partial(_read_stored_tables, config, name) if warehouse_id else dict)
+    stored = partial(_read_stored_tables, config, name) if warehouse_id else dict
+    if not merging:
+        return ExcludingSource(connector, rules, stored)
+    shards = ExcludingSource(connector, rules, lambda: shards_in(stored()))
+    return MergingSource(shards, merging, settings.groups, stored)
 
 
 def tls_history(storage: Storage, source: str, *, records: bool) -> TlsHistory:

@@ -48,6 +48,8 @@ class Verify:
     """How far the table has been read. None until the reading starts."""
     deadline: Deadline | None = None
     """When to give up on the next chunk, if the table stays locked."""
+    unread: Sequence[str] = ()
+    """Of a merged table, the shards that have yet to be read."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 NamesArgument = Annotated[list[str], typer.Argument(metavar="NAME...", help="SOURCE.TABLE, SOURCE or SINK.")]
+ShardOption = Annotated[
+    str | None, typer.Option(metavar="DATABASE[.TABLE]", help="Of a merged table, only the rows that come from there.")
+]
 KindOption = Annotated[
     str | None, typer.Option(metavar="table|source|sink", help="Needed only if a source and a sink share a name.")
 ]
@@ -80,13 +83,14 @@ def verify(
     tables: Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, all.")] = None,
     *,
     repair: Annotated[bool, typer.Option("--repair", help="Re-read the tables that differ.")] = False,
+    shard: ShardOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Compare every row with the source, and print the keys that differ."""
     with _service(config) as service:
         from tailrace_pipeline.operations.verification import Verification
 
-        verification = Verification(service)
+        verification = Verification(service, shard)
         findings = verification.verify(tables or [], repair=repair)
     for finding in findings:
         print(printable_lines("\n".join(finding.lines())))
@@ -95,13 +99,15 @@ def verify(
 
 
 def resync(
-    tables: Annotated[list[str], typer.Argument(metavar="TABLE...")], config: ConfigOption = DEFAULT_CONFIG
+    tables: Annotated[list[str], typer.Argument(metavar="TABLE...")],
+    shard: ShardOption = None,
+    config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Re-read tables from the source, and commit the difference."""
     with _service(config) as service:
         from tailrace_pipeline.operations.verification import Verification
 
-        verification = Verification(service)
+        verification = Verification(service, shard)
         obstacles = verification.resync(tables)
     for table, obstacle in obstacles.items():
         print(printable_lines(f"{table}: not re-read: {obstacle}" if obstacle else f"{table}: re-read"))

@@ -12,12 +12,15 @@ from tailrace.config.sources import DatabaseSourceConfig
 from tailrace.errors import TailraceError, UsageError
 from tailrace.stream.lifecycle import State
 from tailrace.stream.reasons import RESYNC_ASKED, Reason
+from tailrace.stream.shards import MergedTable, Shard, is_merged
 from tailrace.warehouse.signals import Signal, Signals, VerifyResult
+from tailrace_pipeline.capture.sources import stored_table
 from tailrace_pipeline.service import Service
 
 logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 3
+_SHARD_REMEDY = "Give --shard a value of a merged table's _database column, or DATABASE.TABLE."
 Name = tuple[str, str]
 """A source and a table."""
 
@@ -47,7 +50,9 @@ class Finding:
 
 
 class Verification:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, shard: str | None = None) -> None:
+        """With `shard`, only those shards of merged tables are read: a database's, or one as DATABASE.TABLE."""
+        self._shard = shard
         self._warehouse = service.warehouse
         self._service = service
         sources = service.warehouse.config.sources
@@ -83,7 +88,18 @@ class Verification:
         failed = self._service.catch_up(dict.fromkeys(self._sources, ()))
         self.errors += failed.values()
         reached = (source for source in self._sources if source not in failed)
-        return [(source, table) for source in reached for table in self._progress(source).statuses()]
+        names = [(source, table) for source in reached for table in self._progress(source).statuses()]
+        if self._shard is None:
+            return names
+        if not (having := list(filter(self._shards_of, names))):
+            raise UsageError(f"No merged table has a shard {self._shard}.", _SHARD_REMEDY)
+        return having
+
+    def _shards_of(self, name: Name) -> list[Shard]:
+        """Return the table's shards that were asked for."""
+        entry = self._warehouse.catalog.table_named(*name)
+        known = stored_table(self._warehouse, entry) if entry else None
+        return MergedTable.of(known.table).named(self._shard) if known and is_merged(known.table) else []
 
     def _resolved(self, table: str) -> Name:
         catalog = self._warehouse.catalog
@@ -92,7 +108,10 @@ class Verification:
         entry = catalog.find_table(*((database, name) if is_qualified else (None, table)))
         if entry.kind != TableKind.BINLOG or entry.database not in self._sources:
             raise UsageError(f"{entry.full_name} has no database in the config to be read from.", "Name another table.")
-        return entry.database, entry.name
+        name = entry.database, entry.name
+        if self._shard is not None and not self._shards_of(name):
+            raise UsageError(f"{entry.full_name} has no shard {self._shard}.", _SHARD_REMEDY)
+        return name
 
     def _compare(self, names: Sequence[Name]) -> dict[Name, VerifyResult | TailraceError]:
         results: dict[Name, VerifyResult | TailraceError] = {}
@@ -110,7 +129,7 @@ class Verification:
         for source, table in dict.fromkeys(names):
             tables[source].append(table)
         channels = {source: Signals(self._warehouse, source) for source in tables}
-        asked: dict[str, Sequence[Signal]] = {s: channels[s].ask(tables[s], reread) for s in tables}
+        asked: dict[str, Sequence[Signal]] = {s: channels[s].ask(tables[s], reread, self._shard) for s in tables}
         try:
             failed = self._service.catch_up(asked)
             self.errors += failed.values()
@@ -134,6 +153,9 @@ class Verification:
             return fault.error()
         if status is None:
             return TailraceError("The source no longer has it, or the config leaves it out.", "Name another table.")
+        if self._shard is not None:
+            statuses = progress.statuses()
+            status = next(filter(None, (statuses.get(it.table.name) for it in self._shards_of(name))), status)
         return TailraceError(status.reason, status.remedy) if status.state in (State.BLOCKED, State.PAUSED) else None
 
     def _progress(self, source: str) -> SourceProgress:

@@ -80,7 +80,7 @@ class Mirror:
         self._schema_changes = SchemaChangeHandler(tables)
         self._verify = VerifyHandler(tables)
         self._snapshots = SnapshotHandler(tables, self._cascades)
-        self._parts = PartHandler(tables)
+        self._parts = PartHandler(tables, self._cascades)
         self._transactions = Transactions(tables, self._cascades, self._snapshots)
         self._conversions = Conversions(tables)
         self._histories = HistorySwitch(tables)

@@ -39,7 +39,7 @@ class Transactions:
         self._set = tables
         self._cascades = cascades
         self._snapshots = snapshots
-        self._parts = PartHandler(tables)
+        self._parts = PartHandler(tables, cascades)
         self._is_open = False
         self._touched: set[str] = set()
         self._warned: set[tuple[str, str]] = set()
@@ -122,7 +122,7 @@ class Transactions:
             self._touched.add(name)
             if isinstance(event, Truncate):
                 self._set.give_up_onward(name, table.pending.actions)
-            table.add(self._parts.divert(table, event), ordinal, stamps)
+            table.add(self._parts.divert(table, event, ordinal), ordinal, stamps)
             if comparison and comparison.table is table:
                 comparison.add(event)
         elif follower := self._set.follower(name):

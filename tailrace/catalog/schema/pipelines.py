@@ -67,6 +67,7 @@ SIGNALS = sa.Table(
     sa.Column("asked_at", sa.Double, nullable=False),
     sa.Column("answer", sa.Text),
     sa.Column("reread_cause", sa.Text),
+    sa.Column("shard", sa.Text),
 )
 FENCING_TOKENS = sa.Table(
     "source_owners",

@@ -17,12 +17,13 @@ from tailrace_connectors.postgres.client.copystream import Messages
 from tailrace_connectors.postgres.replication.log_order import LogOrder
 from tailrace_connectors.postgres.replication.partition_events import of_stranger, truncation
 from tailrace_connectors.postgres.replication.relations import Relations, layouts_in_force
+from tailrace_connectors.postgres.replication.table_groups import DecodingGroups, split_by
 from tailrace_connectors.postgres.rows import pgoutput
 from tailrace_connectors.postgres.rows.encoding import Evaluate, convert_name
 from tailrace_connectors.postgres.rows.row_decoder import MessageSlice, UnreadableValue
 from tailrace_connectors.postgres.rows.values import MALFORMED
 from tailrace_connectors.postgres.server import wal
-from tailrace_connectors.source import BATCH_BYTES
+from tailrace_connectors.source import BATCH_BYTES, TableGroups
 
 Event = RowChanges | Truncate | UnloggedChange
 Interruptions = dict[int, Truncate | UnloggedChange]
@@ -68,8 +69,10 @@ class Decoder:
         offset: int,
         evaluate: Evaluate,
         copied: Mapping[str, Position] | None = None,
+        groups: TableGroups | None = None,
     ) -> None:
         self.relations = Relations(tables, evaluate)
+        self._groups = DecodingGroups(self.relations, groups or TableGroups())
         self.offset = offset
         """Every transaction before this has been decoded."""
         self.committed_at: float | None = None
@@ -84,7 +87,8 @@ class Decoder:
         self._evaluate = evaluate
         self._open_xid = 0
         self._open_time = 0
-        self._copied_until = [(copied or {}).get(table.name, Position()).next_offset(wal.ORIGIN) for table in tables]
+        positions = ((copied or {}).get(table.name, Position()) for table in tables)
+        self._copied_until = np.array([position.next_offset(wal.ORIGIN) for position in positions], np.int64)
         self._skipped: dict[int, Collection[int]] = {}
         """By commit, the numbers of the tables that a skipped transaction changed."""
 
@@ -202,8 +206,9 @@ class Decoder:
                 messages = messages[(frames.relations[messages] != oid) | (frames.transactions[messages] >= since)]
         layout_of = layouts_in_force(announced, frames.relations[messages], messages)
         table_of = layouts.tables[layout_of]
-        order = np.argsort(table_of, kind="stable")
-        edges = np.searchsorted(table_of[order], np.arange(len(self._tables) + 1))
+        # Rows that a table's snapshot already has may be from before a rewrite, and need not fit its types.
+        wanted = np.flatnonzero(table_of >= 0)
+        wanted = wanted[frames.transactions[messages[wanted]] >= self._copied_until[table_of[wanted]]]
         sliced = MessageSlice(
             wire,
             framed.bounds,
@@ -214,10 +219,11 @@ class Decoder:
             layouts.full_identity,
             self.is_unconverted,
         )
-        for table in sorted({*np.flatnonzero(np.diff(edges)).tolist(), *interruptions}):
-            own = order[edges[table] : edges[table + 1]]
-            # Rows that the table's snapshot already has may be from before a rewrite, and need not fit its types.
-            own = own[frames.transactions[messages[own]] >= self._copied_until[table]]
+        shared, alone = self._groups.decode(sliced, messages[wanted], layout_of[wanted], interruptions)
+        yield from shared
+        by_table = dict(split_by(table_of, wanted[alone]))
+        for table in sorted({*by_table, *interruptions}):
+            own = by_table.get(table, wanted[:0])
             yield from self._table_events(table, sliced, messages[own], layout_of[own], interruptions[table])
 
     def _stranger(self, framed: Framed, index: int, oid: int) -> tuple[int, UnloggedChange] | None:

@@ -23,7 +23,7 @@ from tailrace_connectors.postgres.server import wal
 from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.server.slot import Slot
 from tailrace_connectors.postgres.server.writers import EmittedTransactions
-from tailrace_connectors.source import BATCH_BYTES
+from tailrace_connectors.source import BATCH_BYTES, TableGroups
 
 _STATUS_SECONDS: Final = 1.0
 _LINGER_SECONDS: Final = 0.25
@@ -51,6 +51,7 @@ class PostgresReader:
         head: wal.Mark | None,
         differ: SchemaDiffer,
         emitted: EmittedTransactions,
+        groups: TableGroups,
     ) -> None:
         self._streaming = False
         with contextlib.ExitStack() as stack, self._log_errors():
@@ -60,7 +61,7 @@ class PostgresReader:
             self._connection = ReplicationConnection(login, names, self._queries)
             stack.callback(self._connection.close)
             self._connection.start(offset)
-            self._decoder = Decoder(tables, offset, self._queries.printed, copied)
+            self._decoder = Decoder(tables, offset, self._queries.printed, copied, groups)
             self._refresher = RelationRefresher(self._queries, names, differ)
             self._log_ends = [head] if head else []
             self._sessions = stack.pop_all()

@@ -88,6 +88,8 @@ class Relations:
         """The layout of each relation that was announced, by OID."""
         self.with_labels: set[int] = set()
         """The numbers of the tables whose rows are checked for renamed enum labels."""
+        self.revision = 0
+        """It rises whenever a table is to be decoded in another way."""
         self._evaluate = evaluate
         self._refreshed = [Refreshed(number, SchemaValidity.SAME_COLUMNS) for number in range(len(tables))]
         self._matches: dict[int, _Match] = {}
@@ -97,6 +99,7 @@ class Relations:
     def update(self, refreshed: Refreshed) -> None:
         number = refreshed.number
         self._refreshed[number] = refreshed
+        kind = self.tables[number].kind
         if refreshed.change:
             earlier = [oid for oid, (table, _) in self.leaves.items() if table == number]
             since = dict(self.since)
@@ -111,6 +114,7 @@ class Relations:
         if refreshed.values:
             self.tables[number].catalog_values = refreshed.values
             (self.with_labels.add if refreshed.values.labels else self.with_labels.discard)(number)
+        self.revision += bool(refreshed.change) or kind != self.tables[number].kind
 
     def announce(self, relation: RelationMessage, commit: int, xid: int) -> int:
         """Take in a Relation message of this transaction, and return its layout."""

@@ -1,6 +1,6 @@
 """One table's row messages, turned into Arrow."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -84,6 +84,14 @@ class RowDecoder:
         self._with_defaults = columns_with_defaults(self.definition)
         self._kinds = table.schema.types
         self._generated = {column.name: column for column in self.definition.generated}
+
+    @property
+    def kind(self) -> Hashable | None:
+        """Equal for tables with the same columns whose rows either decoder can take. None if only this one can."""
+        if self._generated or self.catalog_values.defaults:
+            return None
+        labels = tuple((name, id(labels)) for name, labels in self.catalog_values.labels.items())
+        return self._was_altered, frozenset(self._with_defaults), labels
 
     def targets(self, leaf: int, numbers: Sequence[int]) -> tuple[int, ...]:
         """Where in the cells these columns of a leaf go."""

@@ -14,7 +14,6 @@ from tailrace_connectors.postgres.schema.relation import (
     Relation,
     UniqueIndex,
     sql_rows,
-    warehouse_name,
 )
 from tailrace_connectors.postgres.server import wal
 from tailrace_connectors.postgres.server.names import Names
@@ -164,8 +163,8 @@ class SourceCatalog:
 
     def look_up(self, names: Collection[str]) -> dict[str, list[Relation]]:
         """Like `select`, at a cost that does not grow with the source's other tables."""
-        # Any __ may be the one that follows the schema's name.
-        ends = [name[mark.end() :] for name in names for mark in re.finditer("^|(?<=__)", name)]
+        # Any __ or dot may be the one that follows the schema's name.
+        ends = [name[mark.end() :] for name in names for mark in re.finditer(r"^|(?<=__)|(?<=\.)", name)]
         found = self._select(set(names).__contains__, f"{_ROOTS} AND relname = ANY($1::name[])", ends)
         return {name: found.get(name, []) for name in names}
 
@@ -214,7 +213,7 @@ class SourceCatalog:
         # Start again if a table was dropped between the two statements, as another may have taken its name.
         while roots is None or len(roots) < len(oids):
             listed = self._session.rows_with_names(query, *parameters)
-            names = {oid: warehouse_name(schema, table) for oid, schema, table in listed}
+            names = {oid: self._names.of_table(schema, table) for oid, schema, table in listed}
             oids = {oid: name for oid, name in names.items() if selects(name)}
             roots = self.read(oids)
         found = defaultdict(list)
@@ -245,6 +244,7 @@ class SourceCatalog:
             parts[part] = Relation(
                 **row,
                 types=types,
+                stream_name=names.of_table(row["schema"], row["name"]),
                 route=route(publication, list(upwards(part)), is_own=names.is_own_publication),
                 is_listed=levels[part].listing is not None,
                 publication=names.sql_publication if publication else None,

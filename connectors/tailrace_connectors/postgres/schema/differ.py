@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tailrace.base.conversions import keeps_values
 from tailrace.stream.messages import SchemaChange, SourceTable
 from tailrace_connectors.postgres.schema.definition import Definition, Field, Layout
-from tailrace_connectors.postgres.schema.relation import Relation, warehouse_name
+from tailrace_connectors.postgres.schema.relation import Relation
 from tailrace_connectors.postgres.schema.repartitioning import Repartitioning
 from tailrace_connectors.postgres.schema.reread_causes import first_cause, the_columns
 from tailrace_connectors.postgres.schema.tables import define, source_table
@@ -54,7 +54,7 @@ class SchemaDiffer:
         return self.describe(name, root, known)
 
     def is_as_described(self, root: Relation, table: SourceTable) -> bool:
-        return warehouse_name(root.schema, root.name) == table.name and self._compare(table.name, root, table) is table
+        return root.stream_name == table.name and self._compare(table.name, root, table) is table
 
     def _compare(self, name: str, root: Relation, known: SourceTable) -> SourceTable | SchemaChange | str:
         """Return `known`, a change that still lacks its defaults, or the cause of a re-read."""

@@ -26,6 +26,7 @@ class Discovery:
     def __init__(self, settings: SourceSettings, names: Names, differ: SchemaDiffer) -> None:
         self._selects = settings.selects
         self._named_outright = {pattern.casefold() for pattern in settings.section.tables}
+        self._section_name = settings.section.section_name
         self._names = names
         self._differ = differ
         self.tables: Mapping[str, list[Relation]] = {}
@@ -48,7 +49,8 @@ class Discovery:
         if read_at == self._read_at:
             return
         self.tables = SourceCatalog(session, self._names).select(self._selects)
-        self._children = inheritance.children_of(session, [it.oid for found in self.tables.values() for it in found])
+        oids = [it.oid for found in self.tables.values() for it in found]
+        self._children = inheritance.children_of(session, self._names, oids)
         self.ancestors = inheritance.ancestors_of(self.tables, self._children)
         # What was made during the read may be dropped again, which would bring the same digest back.
         self._read_at = read_at if catalog_digest(session) == read_at[1] else None
@@ -103,7 +105,7 @@ class Discovery:
 
     def is_wanted(self, name: str, found: Sequence[Relation], known: SourceTable | None = None) -> bool:
         """Whether a table that the config's patterns match is to be mirrored, or blocked if it cannot be."""
-        if name.casefold() in self._named_outright:
+        if self._section_name(name).casefold() in self._named_outright:
             return True
         if not known and all(root.is_of_extension and not root.is_listed for root in found):
             return False

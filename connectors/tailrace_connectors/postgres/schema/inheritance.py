@@ -6,8 +6,9 @@ from typing import Final, NamedTuple
 
 from tailrace_connectors.postgres.client.failures import quoted
 from tailrace_connectors.postgres.client.session import Session
-from tailrace_connectors.postgres.schema.relation import Relation, warehouse_name
+from tailrace_connectors.postgres.schema.relation import Relation
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable
+from tailrace_connectors.postgres.server.names import Names
 
 _MAX_NAMED: Final = 5
 # A temporary child's rows show only in the session that made it.
@@ -29,6 +30,7 @@ WHERE relpersistence <> 't' ORDER BY nspname, relname
 class Child(NamedTuple):
     """A table that inherits from a parent, directly or through others."""
 
+    stream_name: str
     schema: str
     name: str
     is_foreign: bool
@@ -41,11 +43,11 @@ class Child(NamedTuple):
         return quoted(self.schema, self.name)
 
 
-def children_of(session: Session, oids: Collection[int]) -> dict[int, list[Child]]:
+def children_of(session: Session, names: Names, oids: Collection[int]) -> dict[int, list[Child]]:
     """Return the inheriting tables by their parent's OID. Partitions are not among them."""
     children = defaultdict(list)
     for root, *child in session.rows_with_names(_DESCENDANTS, list(oids)):
-        children[root].append(Child(*child))
+        children[root].append(Child(names.of_table(*child[:2]), *child))
     return dict(children)
 
 
@@ -56,7 +58,7 @@ def ancestors_of(
     ancestors = defaultdict(list)
     for name, found in tables.items():
         for child in (child for root in found for child in children.get(root.oid, ())):
-            ancestors[warehouse_name(child.schema, child.name)].append(name)
+            ancestors[child.stream_name].append(name)
     return dict(ancestors)
 
 
@@ -71,9 +73,9 @@ def check_children(parent: Relation, children: Sequence[Child], selects: Callabl
         )
     missing = []
     fixes = []
-    if unselected := [it for it in children if not it.is_foreign and not selects(warehouse_name(it.schema, it.name))]:
+    if unselected := [it for it in children if not it.is_foreign and not selects(it.stream_name)]:
         missing += unselected
-        names = some([warehouse_name(child.schema, child.name) for child in unselected])
+        names = some([child.stream_name for child in unselected])
         publish = "" if parent.is_own_publication else " The publication must hold them too."
         fixes.append(f"Have the source's `tables` and `exclude` select {names}.{publish}")
     if unlogged := [child for child in children if child.is_unlogged]:
@@ -92,7 +94,7 @@ def check_children(parent: Relation, children: Sequence[Child], selects: Callabl
 
 
 def describe_children(children: Sequence[Child]) -> str:
-    return some([warehouse_name(child.schema, child.name) for child in children])
+    return some([child.stream_name for child in children])
 
 
 def some(names: Sequence[str]) -> str:

@@ -50,6 +50,8 @@ class DeclaredTable(NamedTuple):
 def declared_in(definition: str) -> DeclaredTable:
     """Read a `SourceTable.definition`. A managed table has none."""
     stored = json.loads(whole_definition(definition)) if definition.startswith("{") else {}
+    if "shards" in stored:
+        return declared_in(stored["example"])
     if "fields" in stored:
         return DeclaredTable("mysql", {field["name"]: _of_mysql(field["type"]) for field in stored["fields"]})
     if "layouts" in stored:

@@ -13,6 +13,7 @@ from tailrace.base.fingerprints import keys_of, width_of
 from tailrace.delta.files.reader import Reader
 from tailrace.index.key_map import NONE, KeyMap
 from tailrace.stream.messages import UPDATE_BEFORE, Equality, ForeignKeyLink
+from tailrace.stream.shards import DATABASE_COLUMN, TABLE_COLUMN
 from tailrace_sinks.mirror.merge.foreign_key_action import ForeignKeyAction, Values
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
 from tailrace_sinks.mirror.merge.row_buffer import RowBuffer
@@ -88,7 +89,9 @@ class ChildRowFinder:
         refers = np.zeros(len(rows), np.bool_)
         for link in links:
             pairs = zip(link.columns, self._lists[link], strict=True)
-            refers |= np.logical_and.reduce([_is_among(rows[name], values, link.equality) for name, values in pairs])
+            refers |= np.logical_and.reduce(
+                [_is_among(rows[name], values, _equality(link, name)) for name, values in pairs]
+            )
         return refers
 
     def _seek_children_of(self, found: pa.Table) -> bool:
@@ -125,6 +128,12 @@ class ChildRowFinder:
             ordinals = np.broadcast_to(sequence, len(rows))[wanted].tolist()
             values = rows.select(self.columns).filter(wanted).to_pylist()
             yield from map(Logged, ordinals, operations[wanted].tolist(), values)
+
+
+def _equality(link: ForeignKeyLink, column: str) -> Equality:
+    """The names of a merged table's shards are compared exactly, whatever the collation of the foreign key."""
+    is_label = link.columns[0] == DATABASE_COLUMN and column in (DATABASE_COLUMN, TABLE_COLUMN)
+    return "exact" if is_label else link.equality
 
 
 def _is_among(column: pa.ChunkedArray, values: pa.Array, equality: Equality) -> NDArray[np.bool_]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
@@ -10,10 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.delta.files.reader import Reader
+from tailrace.stream.conditions import Condition
+from tailrace.stream.evaluation import columns_of
 from tailrace.stream.messages import DELETE, INSERT, UPDATE, UPDATE_BEFORE
 from tailrace_sinks.mirror.foreign_keys.child_rows import ChildRowFinder, Logged
 from tailrace_sinks.mirror.merge.foreign_key_action import ForeignKeyAction, Values, outcome
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
+from tailrace_sinks.mirror.merge.parts import inside
 from tailrace_sinks.mirror.merge.row_buffer import BufferedImages, RowBuffer
 from tailrace_sinks.mirror.merge.stamps import Emptying
 from tailrace_sinks.mirror.table_writer import TableWriter
@@ -63,6 +67,8 @@ class CascadeExecutor:
             stored, logged = self._children.find(reader, buffer)
         for row in stored:
             self._add(row)
+        if buffer and buffer.replaces_part:
+            self._empty(buffer.replaces_part)
         # If a logged row and an action have the same ordinal, the row comes first, because it set the action off.
         steps: Iterable[Emptying | Logged | ForeignKeyAction] = merge(
             table.pending.emptyings, logged, self._actions, key=itemgetter(0)
@@ -70,14 +76,22 @@ class CascadeExecutor:
         for step in steps:
             if isinstance(step, ForeignKeyAction):
                 self._act(step, depth=1)
-            elif isinstance(step, Emptying):  # A table with foreign keys has no partitions.
-                self._rows.clear()
-                self._by_value.clear()
+            elif isinstance(step, Emptying):
+                self._empty(step.part)
             else:
                 self._take_logged(step.operation, step.row)
         if self._images:
             self.changes = self._as_images()
             self._join(buffer, self.changes)
+
+    def _empty(self, part: Condition | None) -> None:
+        """A table with foreign keys has no partitions, so a part consists of shards, which the model's rows name."""
+        rows = [row for twins in self._rows.values() for row in twins]
+        if part and rows:
+            labels = {name: [row[name] for row in rows] for name in columns_of(part)}
+            rows = list(compress(rows, inside(pa.record_batch(labels), part))) if labels else []
+        for row in rows:
+            self._remove(row)
 
     def _take_logged(self, operation: int, row: Row) -> None:
         twins = self._rows.get(_values(row, self._identity))
@@ -141,6 +155,7 @@ class CascadeExecutor:
         ordinals = np.asarray(changes.sequence)
         joined.whole_before = not self.key
         joined.replaces_table = bool(logged and logged.replaces_table)
+        joined.replaces_part = logged.replaces_part if logged else None
         for piece in logged.pieces() if logged else ():
             own = np.broadcast_to(piece.sequence, len(piece.rows))
             stop = max(done, int(np.searchsorted(ordinals, own[-1])))

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from tailrace.stream.messages import Cascade
+from tailrace.stream.shards import is_merged
 from tailrace_sinks.mirror.foreign_keys.executor import MAX_ROWS, CascadeExecutor
 from tailrace_sinks.mirror.merge.foreign_key_action import ForeignKeyAction, actions_of
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
+from tailrace_sinks.mirror.merge.parts import actions_inside
 from tailrace_sinks.mirror.merge.stamps import Stamps
 from tailrace_sinks.mirror.table_set import TableSet
 from tailrace_sinks.mirror.table_writer import TableWriter
@@ -81,6 +83,10 @@ class CascadeHandler:
     def _deliver(self, name: str, actions: Sequence[ForeignKeyAction]) -> None:
         follower = self._set.follower(name)
         table = self._set.applying(name)
+        if table and table.source_table and table.stale and is_merged(table.source_table):
+            stale, actions = actions_inside(actions, table.stale.rows)
+            if snapshot := self._set.parts.get(name):
+                snapshot.later.actions += stale
         new = [action for action in actions if not follower.position.covers(action.transaction)] if follower else []
         if not (table and table.is_exact and len(new) == len(actions)):
             untraceable = (

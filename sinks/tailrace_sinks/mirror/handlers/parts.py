@@ -5,8 +5,10 @@ import logging
 from tailrace.base.failpoints import failpoint
 from tailrace.base.log_fields import TableName
 from tailrace.catalog.source_progress import SourceCheckpoint
+from tailrace.stream.conditions import Condition
 from tailrace.stream.messages import PartRead, RowChanges, SnapshotEnd, SnapshotRows, SnapshotStart, Truncate
 from tailrace.stream.source_stamps import SourceStamp
+from tailrace_sinks.mirror.handlers.cascades import CascadeHandler
 from tailrace_sinks.mirror.merge import parts
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
 from tailrace_sinks.mirror.snapshot.part import PartSnapshot
@@ -17,10 +19,11 @@ logger = logging.getLogger(__name__)
 
 
 class PartHandler:
-    def __init__(self, tables: TableSet) -> None:
+    def __init__(self, tables: TableSet, cascades: CascadeHandler) -> None:
         self._set = tables
+        self._cascades = cascades
 
-    def divert(self, table: TableWriter, event: RowChanges | Truncate) -> RowChanges | Truncate:
+    def divert(self, table: TableWriter, event: RowChanges | Truncate, ordinal: int) -> RowChanges | Truncate:
         """Return what is left of the event for the table. The rest goes to the stale part's snapshot, if one runs."""
         if not (stale := table.stale):
             return event
@@ -31,7 +34,7 @@ class PartHandler:
             return event
         is_stale = parts.inside(event.rows, stale.rows)
         if snapshot:
-            snapshot.later.add(parts.only(event, is_stale), snapshot.start.position)
+            snapshot.later.add(parts.only(event, is_stale), snapshot.start.position, ordinal)
         return parts.only(event, ~is_stale)
 
     def take(self, read: PartRead, reached: SourceCheckpoint) -> None:
@@ -51,17 +54,19 @@ class PartHandler:
                 case SnapshotRows() if name in self._set.parts:
                     self._set.parts[name].add(message)
                 case SnapshotEnd() if table.stale:
-                    self._end(table, message, reached)
+                    self._end(table, message, read.shards, reached)
 
-    def _end(self, table: TableWriter, end: SnapshotEnd, reached: SourceCheckpoint) -> None:
+    def _end(self, table: TableWriter, end: SnapshotEnd, shards: Condition | None, reached: SourceCheckpoint) -> None:
         if not (snapshot := self._set.parts.get(table.name)):
             raise ReplicaDiverged("the processor was stopped while one of its partitions was read")
         # The part is brought up to the stream's position, so it may hold changes from after it was read.
         times = snapshot.start.read_at or 0, round((reached.complete_at or 0) * 1e6)
-        table.pending = snapshot.overlaid(end)
+        table.pending = snapshot.overlaid(end, shards)
         table.note_found(SourceStamp(max(times) or None, is_snapshot=True))
         del self._set.parts[table.name]
         reason = snapshot.stale.reason
-        table.commit_part(reached.position, f"Read of partitions: {reason}")
+        self._cascades.resolve(table)
+        table.commit_part(reached.position, f"Read of {'shards' if shards else 'partitions'}: {reason}")
         failpoint("snapshot-end")
-        logger.info("%s: up to date after %s", TableName(self._set.source, table.name), reason)
+        message = "%s: read shards: %s" if shards else "%s: up to date after %s"
+        logger.info(message, TableName(self._set.source, table.name), reason)

@@ -8,6 +8,7 @@ from tailrace.stream.lifecycle import NeedsSnapshot, Preparing
 from tailrace.stream.messages import Blocked, CapturedTables, Resume, SchemaChange, SourceTable
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import IS_NEW, RENAMED_ONTO_ANOTHER, Reason
+from tailrace.stream.shards import is_merged
 from tailrace.stream.source_stamps import SourceStamp
 from tailrace.warehouse.restore_pause import require_unpaused
 from tailrace_sinks.mirror.merge.history.recorder import occasion
@@ -113,7 +114,8 @@ class SchemaChangeHandler:
         """Delete the rows of partitions that are gone. If a crash comes before the new definition, it is done again."""
         table = self._set.tables[name]
         table.pending.empty_part(rows)
-        description = "Partitions were removed at the source"
+        is_of_shards = table.source_table and is_merged(table.source_table)
+        description = f"{'Shards or partitions' if is_of_shards else 'Partitions'} were removed at the source"
         table.commit_part(checkpoint.position, description)
         failpoint("table-commit")
 

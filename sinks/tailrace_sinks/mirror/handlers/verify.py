@@ -10,9 +10,11 @@ from tailrace.stream.messages import (
     VerifyPart,
 )
 from tailrace.stream.positions import Position
+from tailrace.stream.shards import is_merged
 from tailrace.warehouse.signals import DISCOVERY, Signals, VerifyResult
 from tailrace_sinks.mirror.table_set import TableSet
 from tailrace_sinks.mirror.verify.comparison import Comparison
+from tailrace_sinks.mirror.verify.shard_comparison import ShardComparison
 
 
 class VerifyHandler:
@@ -27,18 +29,23 @@ class VerifyHandler:
     def take(self, message: VerifyPart) -> None:
         comparison = self._set.comparison
         match message.part:
+            case SnapshotStart() as start if message.goes_on:
+                if isinstance(comparison, ShardComparison):
+                    comparison.go_on(start)
             case SnapshotStart(described) | IncrementalStart(described) as start:
                 self._set.abandon_transient()
                 self._verify_result = None
                 table = self._set.applying(described.name)
                 stored = table.source_table if table and not table.incremental else None
                 if table and stored and (stored.schema, stored.key) == (described.schema, described.key):
-                    self._set.begin_transient(Comparison(table, start))
+                    self._set.begin_transient((ShardComparison if is_merged(stored) else Comparison)(table, start))
             case SnapshotRows() as part if comparison:
                 with self._set.isolating_errors(part.table):
                     comparison.add_rows(part.rows)
             case SnapshotEnd() | ChunkEnd() as end if comparison:
                 comparison.high_watermark = end.high_watermark
+                if isinstance(comparison, ShardComparison) and message.shards:
+                    comparison.shards = message.shards
             case IncrementalEnd() if comparison:
                 comparison.is_read = True
 

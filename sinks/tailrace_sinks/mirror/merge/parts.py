@@ -1,6 +1,7 @@
 """Telling the rows of a part of a table from the others, both among row images and in the table's files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from tailrace.delta.log.actions import DataFile
 from tailrace.stream.conditions import NO_ROW, Condition
 from tailrace.stream.evaluation import Mask, Undecidable, columns_of, meets
 from tailrace.stream.messages import DELETE, INSERT, UPDATE_BEFORE, RowChanges
+from tailrace_sinks.mirror.merge.foreign_key_action import ForeignKeyAction
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
 from tailrace_sinks.mirror.merge.row_buffer import BufferedImages, RowBuffer
 
@@ -45,6 +47,18 @@ def images_outside(buffer: RowBuffer, part: Condition) -> Iterator[BufferedImage
             {column: mask[wanted] for column, mask in unchanged.items()},
             sequence if isinstance(sequence, int) else sequence[wanted],
         )
+
+
+def actions_inside(
+    actions: Sequence[ForeignKeyAction], shards: Condition
+) -> tuple[list[ForeignKeyAction], list[ForeignKeyAction]]:
+    """Return the actions on these shards of a merged table, and the others. Each foreign key begins with the shard."""
+    columns = columns_of(shards)
+    if not (actions and columns):
+        return [], list(actions)
+    labels = {name: [it.old[it.link.columns.index(name)] for it in actions] for name in columns}
+    marks = inside(pa.record_batch(labels), shards)
+    return list(compress(actions, marks)), list(compress(actions, ~marks))
 
 
 def stored_inside(reader: Reader, part: Condition) -> list[tuple[DataFile, RowNumbers]]:

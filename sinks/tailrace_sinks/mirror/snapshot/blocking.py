@@ -12,6 +12,7 @@ from tailrace.delta.write.merge import Merge
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import DamagedData, UnsupportedTable
 from tailrace.index.key_index import KeyIndex
+from tailrace.stream.conditions import Not
 from tailrace.stream.messages import SnapshotEnd, SnapshotStart
 from tailrace.stream.positions import Position
 from tailrace.stream.source_metadata import as_applications, from_applications
@@ -48,7 +49,10 @@ class BlockingSnapshot:
         self.rows = PendingChanges(described.schema, described.key if earlier and earlier.key == described.key else ())
         self._transaction, self._merge = evolution.emptied(evolution.alter.metadata)
         if evolution.snapshot.files and evolution.keeps_rows:
-            self.rows.empty_table()
+            if start.keeps and earlier and earlier.key == described.key:
+                self.rows.empty_part(Not(start.keeps))
+            else:
+                self.rows.empty_table()
 
     def add(self, rows: pa.RecordBatch) -> None:
         if self.rows.buffer:
@@ -108,7 +112,7 @@ class BlockingSnapshot:
             try:
                 index = KeyIndex(self._transaction.reader, buffer.key)
                 index.check_files()
-                MergeApplier(buffer, index, self._merge, exact=False).run()
+                MergeApplier(buffer, index, self._merge, exact=False, reader=self._transaction.reader).run()
                 self._transaction.finish_files()
             except DuplicateKey:
                 raise UnsupportedTable(

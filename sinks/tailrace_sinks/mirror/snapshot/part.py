@@ -6,8 +6,10 @@ stream's position, and one commit replaces the stored rows of the part with it. 
 stream, and after a crash the part is simply still stale.
 """
 
+from tailrace.stream.conditions import Condition, Not
 from tailrace.stream.messages import SnapshotEnd, SnapshotRows, SnapshotStart, StalePart
 from tailrace_sinks.mirror.merge.net_changes import AdjustedKey, ReplicaDiverged
+from tailrace_sinks.mirror.merge.parts import actions_inside
 from tailrace_sinks.mirror.merge.pending import PendingChanges
 
 
@@ -24,8 +26,11 @@ class PartSnapshot:
             raise AdjustedKey
         self.rows.add_rows(message.rows)
 
-    def overlaid(self, end: SnapshotEnd) -> PendingChanges:
-        """Return the changes that make the stored part equal to the source's, as upserts if the table has a key."""
+    def overlaid(self, end: SnapshotEnd, shards: Condition | None = None) -> PendingChanges:
+        """Return the changes that make the stored part equal to the source's, as upserts if the table has a key.
+
+        With `shards`, only those were read, and the rest of the part is left as it is.
+        """
         later = self.later
         if later.first_adjusted_key:
             raise AdjustedKey
@@ -41,6 +46,11 @@ class PartSnapshot:
                 buffer.append(images)
                 if changes.has_spilled:
                     buffer.spill()
+        if shards and shards != self.stale.rows:
+            self.rows.empty_part(Not(shards))
+            assert self.rows.buffer
+            self.rows.buffer.replaces_part = shards
+        self.rows.actions = actions_inside(later.actions, shards)[0] if shards else []
         later.clear()
         return self.rows
 

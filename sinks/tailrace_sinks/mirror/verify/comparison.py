@@ -75,10 +75,7 @@ class Comparison:
                 MergeApplier(
                     expected, self.table.index(), self._dry_run, IfRowMissing.SKIP if self._key else None, exact=False
                 ).run()
-        self.rows.clear()
-        self.later.clear()
-        self.high_watermark = None
-        self._passed_over = []
+        self._forget_rows()
 
     def verify_result(self) -> VerifyResult:
         self.compare()
@@ -93,6 +90,12 @@ class Comparison:
         self.rows.clear()
         self.later.clear()
         self._seen_file.close()
+
+    def _forget_rows(self) -> None:
+        self.rows.clear()
+        self.later.clear()
+        self.high_watermark = None
+        self._passed_over = []
 
     def _overlaid(self) -> RowBuffer | None:
         expected = self.rows.buffer

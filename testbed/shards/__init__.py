@@ -1,0 +1,1 @@
+"""Many tenants whose tables are merged: a source to test with, and a seeded generator of their changes."""

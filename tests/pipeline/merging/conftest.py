@@ -1,0 +1,12 @@
+import pytest
+
+from testbed.shards.tenants import Tenants
+
+
+@pytest.fixture
+def tenants(database):
+    """Two tenants, each with a table t of two rows."""
+    tenants = Tenants(database)
+    for name in "ab":
+        tenants.add(name, "CREATE TABLE @t (id INT PRIMARY KEY, v INT)", "INSERT INTO @t VALUES (1, 1), (2, 2)")
+    return tenants

@@ -1,0 +1,70 @@
+"""A migration that reaches one shard after another."""
+
+import pyarrow as pa
+import pytest
+
+from testbed.shards.trial import ShardTrial
+
+pytestmark = pytest.mark.long
+
+
+def blocked(product):
+    return {row["table"]: row["reason"] for row in product.status() if row["state"] == "blocked"}
+
+
+def test_the_table_has_the_union_of_the_columns_at_every_step(tenants, tmp_path, sync):
+    product = tenants.product(tmp_path)
+    sync(product)
+    for statement in (
+        "ALTER TABLE @t ADD COLUMN w INT DEFAULT 4",
+        tenants.retyping("t", "v", "BIGINT"),
+        "ALTER TABLE @t RENAME COLUMN w TO x",
+        "ALTER TABLE @t DROP COLUMN x",
+    ):
+        for name in "ab":
+            tenants.execute(name, statement, "UPDATE @t SET v = v + 1 WHERE id = 1")
+            sync(product)
+            tenants.assert_merged(product, "t", feed=False)
+    assert product.table("t").schema.field("v").type == pa.int64()
+
+
+def test_a_shard_that_cannot_fit_blocks_alone_until_the_others_follow(tenants, tmp_path, sync):
+    product = tenants.product(tmp_path)
+    sync(product)
+    tenants.retype("a", "t", "v", "VARCHAR(9)")
+    tenants.execute("a", "UPDATE @t SET v = 'text'")
+    tenants.execute("b", "UPDATE @t SET v = 7")
+    assert f"{tenants.label('a')}.t" in product.attempt("sync").stderr.decode()
+    ((name, reason),) = blocked(product).items()
+    assert name == f"{tenants.label('a')}.t"
+    assert "column v" in reason
+    assert product.rows("SELECT v FROM shop.t ORDER BY _database, id") == [(1,), (2,), (7,), (7,)]
+    product.attempt("resync", "shop.t")
+    assert product.rows("SELECT count(*) FROM shop.t") == [(4,)]
+    tenants.retype("b", "t", "v", "VARCHAR(9)")
+    sync(product)
+    assert not blocked(product)
+    tenants.assert_merged(product, "t", feed=False)
+
+
+def test_a_new_key_blocks_a_shard_until_all_have_it(tenants, tmp_path, sync):
+    product = tenants.product(tmp_path)
+    sync(product)
+    drop = "DROP PRIMARY KEY" if tenants.is_mysql else "DROP CONSTRAINT t_pkey"
+    tenants.execute("a", f"ALTER TABLE @t {drop}, ADD PRIMARY KEY (id, v)", "INSERT INTO @t VALUES (1, 2)")
+    product.attempt("sync")
+    assert "the key (id, v)" in blocked(product)[f"{tenants.label('a')}.t"]
+    tenants.execute("b", f"ALTER TABLE @t {drop}, ADD PRIMARY KEY (id, v)")
+    sync(product)
+    tenants.assert_merged(product, "t", feed=False)
+    product.run("verify")
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_seed_of_shards_finds_no_difference(seed, database, tmp_path):
+    trial = ShardTrial(seed, database, tmp_path)
+    try:
+        trial.run()
+    finally:
+        print(trial.script)
+    assert trial.tally["rows"] > 50

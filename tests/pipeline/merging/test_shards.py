@@ -1,0 +1,219 @@
+"""Shards that come, go, are emptied, re-read and compared, each without touching the others."""
+
+import pytest
+
+from tailrace.base import failpoints
+from testbed.servers.base import eventually
+
+TABLE = "CREATE TABLE @t (id INT PRIMARY KEY, v INT)"
+long = pytest.mark.long
+
+
+def latest(product, table="t"):
+    return max(product.sql(f"DESCRIBE HISTORY shop.{table}")["version"].to_pylist())
+
+
+def touched_since(product, version, table="t"):
+    rows = product.changes(f"shop.{table}").to_pylist()
+    return {row["_database"] for row in rows if row["_commit_version"] > version}
+
+
+def add_keyless(tenants, name):
+    full = [] if tenants.is_mysql else ["ALTER TABLE @log REPLICA IDENTITY FULL"]
+    tenants.execute(name, "CREATE TABLE @log (v INT)", *full, "INSERT INTO @log VALUES (1), (1), (2)")
+
+
+@pytest.mark.parametrize("transport", ["local", "kafka"])
+@pytest.mark.sample("postgres-local", "mysql-local")
+def test_shards_come_and_go(tenants, transport, tmp_path, sync, servers):
+    for name in "ab":
+        add_keyless(tenants, name)
+    product = tenants.product(tmp_path, broker=servers("kafka") if transport == "kafka" else None)
+    sync(product)
+    assert product.table("t").column_names == ["_database", "id", "v"]
+    assert latest(product) == 1
+    tenants.execute("a", "UPDATE @t SET v = 7", "TRUNCATE TABLE @t", "INSERT INTO @t VALUES (2, 9)")
+    tenants.execute("b", "ALTER TABLE @t ADD COLUMN w INT", "UPDATE @t SET w = 9 WHERE id = 1")
+    tenants.execute("b", "DELETE FROM @log WHERE v = 1")
+    tenants.add("c.d", TABLE, "INSERT INTO @t VALUES (1, 5)")
+    add_keyless(tenants, "c.d")
+    sync(product)
+    for table in ("t", "log"):
+        tenants.assert_merged(product, table)
+    product.run("verify")
+    version = latest(product)
+    tenants.drop("b")
+    sync(product)
+    assert touched_since(product, version) == {tenants.label("b")}
+    assert product.table("t").column_names == ["_database", "id", "v"]
+    tenants.assert_merged(product, "log")
+
+
+@long
+def test_a_daemon_picks_up_a_new_shard_while_the_others_write(tenants, tmp_path):
+    product = tenants.product(tmp_path, "commit_interval = 0.1")
+    product.run("sync")
+    with product.background("run"):
+        eventually(lambda: product.run("status", "--check"))
+        tenants.add("c", TABLE)
+        for number in range(3, 200):
+            tenants.execute("abc"[number % 3], f"INSERT INTO @t VALUES ({number}, 0)", "UPDATE @t SET v = v + 1")
+        product.run("sync")
+        tenants.assert_merged(product, "t")
+        product.run("resync", "shop.t", "--shard", tenants.label("c"))
+        product.run("verify")
+
+
+@long
+@pytest.mark.parametrize("table", ["t", "log"])
+def test_verify_and_resync_of_one_shard_read_only_its_rows(tenants, table, tmp_path, sync):
+    for name in "ab":
+        add_keyless(tenants, name)
+    product = tenants.product(tmp_path)
+    sync(product)
+    for name in "ab":
+        change = f"UPDATE @{table} SET v = 8 WHERE v = 2", f"DELETE FROM @{table} WHERE v = 1"
+        if tenants.is_mysql:
+            tenants.execute(name, "SET sql_log_bin = 0", *change)
+        else:
+            ((publication,),) = tenants.database.execute("SELECT pubname FROM pg_publication")
+            publishing = f"ALTER PUBLICATION {publication} SET (publish = '%s')"
+            tenants.execute(name, publishing % "insert", *change, publishing % "insert, update, delete, truncate")
+    one, other = tenants.label("a"), tenants.label("b")
+    report = product.refusal("verify", f"shop.{table}", "--shard", one)
+    assert ("1 different, 0 missing, 1 extra" if table == "t" else "0 different, 1 missing, 3 extra") in report
+    assert other not in report
+    version = latest(product, table)
+    product.run("resync", f"shop.{table}", "--shard", one)
+    assert touched_since(product, version, table) == {one}
+    product.run("verify", "--shard", one)
+    assert one not in product.refusal("verify")
+    product.run("verify", "--repair")
+    tenants.assert_merged(product, table)
+    assert "has no shard nobody" in product.refusal("resync", "shop.t", "--shard", "nobody")
+
+
+@long
+def test_a_reread_of_the_whole_table_commits_only_the_difference(tenants, tmp_path, sync):
+    product = tenants.product(tmp_path, "snapshot_chunk_rows = 1")
+    tenants.add("c", TABLE, "INSERT INTO @t VALUES (1, 1)")
+    sync(product)
+    version = latest(product)
+    product.run("pause", "shop.t")
+    tenants.execute("a", "UPDATE @t SET v = 5 WHERE id = 1")
+    tenants.drop("c")
+    sync(product)
+    product.run("resume", "shop.t")
+    sync(product)
+    tenants.assert_merged(product, "t")
+    assert touched_since(product, version) == {tenants.label("a"), tenants.label("c")}
+
+
+@long
+def test_on_drop_keeps_the_rows_of_a_dropped_shard(tenants, tmp_path, sync):
+    product = tenants.product(tmp_path, 'on_drop = "keep"')
+    sync(product)
+    tenants.drop("a")
+    sync(product)
+    product.run("resync", "shop.t")
+    product.run("verify")
+    assert product.rows("SELECT count(*) FROM shop.t") == [(4,)]
+    tenants.add("a", TABLE, "INSERT INTO @t VALUES (3, 3)")
+    sync(product)
+    tenants.assert_merged(product, "t")
+
+
+@long
+def test_numbered_tables_are_told_apart_by_their_names(tenants, tmp_path, sync):
+    for number in (1, 2):
+        tenants.execute("a", TABLE.replace("@t", f"@orders_{number}"), f"INSERT INTO @orders_{number} VALUES (1, 1)")
+    product = tenants.product(tmp_path, extra='[sources.shop.table.orders]\nmerge = ["orders_*"]')
+    sync(product)
+    tenants.execute("a", "TRUNCATE TABLE @orders_1", "UPDATE @orders_2 SET v = 2")
+    tenants.execute("b", "CREATE TABLE @orders_1 (id INT PRIMARY KEY)", "INSERT INTO @orders_1 VALUES (1)")
+    sync(product)
+    product.run("verify")
+    assert product.rows("FROM shop.orders ORDER BY ALL") == [
+        (tenants.label("a"), "orders_2", 1, 2),
+        (tenants.label("b"), "orders_1", 1, None),
+    ]
+    assert sorted(product.states()) == ["orders", "t"]
+
+
+@long
+def test_history_and_excluded_columns_cover_every_shard(tenants, tmp_path, sync):
+    for name in "ab":
+        tenants.execute(name, "ALTER TABLE @t ADD COLUMN secret TEXT", "UPDATE @t SET secret = 'hush'")
+    section = '[sources.shop.table.t]\nexclude_columns = ["secret"]'
+    product = tenants.product(tmp_path, "history = true", section, encryption=False)
+    sync(product)
+    for name, value in zip("abab", (3, 4, 5, 6), strict=True):
+        tenants.execute(name, f"UPDATE @t SET v = {value} WHERE id = 1")
+    tenants.execute("a", "TRUNCATE TABLE @t")
+    sync(product)
+    changes = "SELECT right(_database, 1), _op, v FROM table_history('shop.t') WHERE id = 1 AND _op <> 'r'"
+    assert product.rows(f"{changes} ORDER BY _sequence") == [
+        *[("a", "u", 3), ("b", "u", 4), ("a", "u", 5), ("b", "u", 6)],
+        ("a", "d", 5),
+    ]
+    assert product.table("t").column_names == ["_database", "id", "v"]
+    product.run("verify")
+
+
+@long
+@pytest.mark.parametrize("database", ["mysql"], indirect=True)
+def test_cascades_stay_within_their_shard(tenants, tmp_path, sync):
+    child = "CREATE TABLE @{} (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES @{} (id) ON DELETE CASCADE)"
+    for name in "ab":
+        for table, parent in (("child", "t"), ("leaf", "child")):
+            tenants.execute(name, child.format(table, parent), f"INSERT INTO @{table} VALUES (1, 1), (2, 2)")
+    product = tenants.product(tmp_path)
+    sync(product)
+    tenants.execute(
+        "b", "TRUNCATE TABLE @leaf", "INSERT INTO @leaf VALUES (5, 1), (6, 2)", "DELETE FROM @t WHERE id = 2"
+    )
+    tenants.execute("a", "DELETE FROM @t WHERE id = 1")
+    sync(product)
+    for table in ("t", "child", "leaf"):
+        tenants.assert_merged(product, table)
+        assert latest(product, table) == 2, "nothing was re-read"
+
+
+class Crash(BaseException):
+    pass
+
+
+@long
+@pytest.mark.parametrize("point", ["log-entry", "source-checkpoint"])
+def test_a_crash_after_any_commit_loses_and_repeats_nothing(tenants, point, tmp_path, sync, monkeypatch):
+    for name in "ab":
+        add_keyless(tenants, name)
+    product = tenants.product(tmp_path)
+    sync(product)
+    tenants.execute("a", "INSERT INTO @log VALUES (1)", "TRUNCATE TABLE @t", "INSERT INTO @t VALUES (1, 4)")
+    tenants.execute("b", "ALTER TABLE @log ADD COLUMN w INT DEFAULT 3", "INSERT INTO @log VALUES (1, 1)")
+    tenants.add("c", TABLE, "INSERT INTO @t VALUES (1, 5)")
+    tenants.execute("a", "INSERT INTO @log VALUES (1)")
+    crashes = []
+
+    def crash_at_the_second(name):
+        hits.append(name)
+        if name == point and hits.count(point) == 2:
+            crashes.append(name)
+            raise Crash
+
+    monkeypatch.setattr(failpoints, "observer", crash_at_the_second)
+    for _ in range(40):
+        hits = []
+        before = len(crashes)
+        try:
+            sync(product)
+        except (Crash, AssertionError):
+            assert len(crashes) > before
+        else:
+            break
+    monkeypatch.undo()
+    sync(product)
+    assert len(crashes) > 2
+    for table in ("t", "log"):
+        tenants.assert_merged(product, table)
