@@ -1,12 +1,14 @@
 """The envelope and the key in each type of sink."""
 
 import json
+import shutil
 from importlib.metadata import version
 
 import pyarrow as pa
 import pytest
 
 from tailrace.errors import ConfigError
+from testbed.upgrade_fixture import FIXTURES
 from tests.sinks.feed.debezium.samples import MANAGED, Publishing, as_text, fields_of, parsed
 from tests.sinks.feed.rig import SCHEMA, row, rows, section
 from tests.sinks.feed.topics import Topics
@@ -125,3 +127,13 @@ def test_keys_and_tombstones(make_rig, broker, options, key, has_tombstone):
 def test_wrong_settings(make_rig, options, message):
     with pytest.raises(ConfigError, match=message):
         make_rig(section("file", path="out", **options))
+
+
+def test_a_table_of_the_last_release(make_rig, tmp_path):
+    shutil.copytree(FIXTURES / "release-0.1.0", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "master-key.txt").rename(tmp_path / "tailrace.key")
+    rig = make_rig(section("file", "new", path="new", format="debezium"))
+    rig.publish()
+    events = [event["payload"] for event in rig.file_events("new")]
+    assert {(it["source"]["connector"], it["source"]["ts_ms"] - it["ts_ms"]) for it in events} == {("mysql", 0)}
+    assert {event["op"] for event in events if event["source"]["table_version"] == 1} == {"r"}

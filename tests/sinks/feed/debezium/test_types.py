@@ -129,3 +129,26 @@ def test_a_table_of_the_last_release_learns_its_types_without_a_reread(tmp_path,
     names = [[field.get("name") for field in fields_of(event).values()] for event in events]
     assert names == [[enum, None, None], [enum, enum, None], [enum, enum, None]]
     assert not any("Re-read" in str(entry) for entry in product.rows("DESCRIBE HISTORY shop.t"))
+
+
+@pytest.mark.sample("mysql")
+def test_each_change_has_its_own_time_and_position(tmp_path, database):
+    database.execute("CREATE TABLE t (id int PRIMARY KEY, clock time(6))", "INSERT INTO t VALUES (1, '00:00:01')")
+    product = Publishing(tmp_path, database, "history = true", out={"changes": "all"})
+    product.run("sync")
+    database.execute(
+        "INSERT INTO t VALUES (2, '00:00:02')",
+        *("BEGIN", "UPDATE t SET clock = '00:00:03' WHERE id = 2", "DELETE FROM t WHERE id = 2", "COMMIT"),
+        "INSERT INTO t VALUES (2, '00:00:04')",
+    )
+    product.run("sync")
+    events = [event["payload"] for event in product.events("out")]
+    clocks = [(it["op"], *(row and row["clock"] // 10**6 for row in (it["before"], it["after"]))) for it in events]
+    assert clocks == [("r", None, 1), ("c", None, 2), ("u", 2, 3), ("d", 3, None), ("c", None, 4)]
+    history = product.rows(
+        "SELECT epoch_us(_source_time), _transaction, _sequence FROM table_history('shop.t') WHERE id = 2 ORDER BY 3"
+    )
+    sources = [event["source"] for event in events[1:]]
+    assert [(it["ts_us"], it["position"], it["history_sequence"]) for it in sources] == history
+    assert len({it["gtid" if database.kind == "mysql" else "lsn"] for it in sources}) == 3
+    assert len({it["event_id"] for it in sources}) == 4
