@@ -47,7 +47,7 @@ def encode(column: pa.Array, declared: Declared, modes: Modes) -> Encoded:
         if encoded := (_printed if types.is_string(kind) else _declared)(column, declared, modes):
             return encoded
     if types.is_decimal(kind):
-        return numbers.decimals(column, modes.decimal, kind.precision)
+        return numbers.decimals(column, modes.decimal)
     if types.is_date(kind):
         return times.dates(column, modes.time)
     if types.is_timestamp(kind):
@@ -96,10 +96,8 @@ def _declared(column: pa.Array, declared: Declared, modes: Modes) -> Encoded | N
             return Encoded(schema_of("double"), column.cast(pa.float64()))
         case "bit" if declared.size and (types.is_integer(kind) or types.is_decimal(kind)):
             return numbers.bits_of_numbers(column, declared.size)
-        case "bigint unsigned" if types.is_decimal(kind):
-            if modes.unsigned == "long":
-                return numbers.wrapped_around(column)
-            return numbers.decimals(column, modes.decimal, None)
+        case "bigint unsigned" if types.is_decimal(kind) and modes.unsigned == "long":
+            return numbers.wrapped_around(column)
         case "point" if types.is_binary(kind):
             return geometry.mysql_points(column)
         case "geometry" if types.is_binary(kind):

@@ -22,9 +22,9 @@ _VARIABLE_SCALE = struct_of(
 )
 
 
-def decimals(column: pa.Array, mode: DecimalMode, precision: int | None) -> Encoded:
+def decimals(column: pa.Array, mode: DecimalMode) -> Encoded:
     if mode == "precise":
-        return Encoded(_decimal_schema(precision, column.type.scale), _unscaled_bytes(column))
+        return Encoded(_decimal_schema(column.type.precision, column.type.scale), _unscaled_bytes(column))
     return _imprecise(texts(column), mode)
 
 

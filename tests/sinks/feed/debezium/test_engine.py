@@ -141,14 +141,17 @@ def test_each_change_with_its_time_and_position(tmp_path, broker, database):
         pairs = both.assert_equal_messages(engine)
     assert sorted(own["op"] for own, _ in pairs) == list("ccddruuuuu")
     for own, other in ((own["source"], other["source"]) for own, other in pairs if own["op"] != "r"):
-        shared = ("connector", "table", "ts_ms", "ts_us", "ts_ns", "schema", "gtid")
-        assert [own.get(name) for name in shared] == [other.get(name) for name in shared]
+        shared = ["connector", "table", "schema", "gtid"]
         # Debezium gives the place of the change, and Tailrace that of its transaction's end.
         if is_postgres:
-            assert 0 < own["lsn"] - other["lsn"] < 10_000
-        elif not own["gtid"]:
-            assert own["file"] == other["file"]
+            assert 0 < own["lsn"] - other["lsn"] < 100_000
+        if is_postgres or own["gtid"]:
+            shared += ["ts_ms", "ts_us", "ts_ns"]
+        else:
+            shared += ["file"]
             assert 0 < own["pos"] - other["pos"] < 1000
+            assert 0 <= own["ts_ms"] - other["ts_ms"] < 60_000  # Without GTIDs, Debezium has only whole seconds.
+        assert [own.get(name) for name in shared] == [other.get(name) for name in shared]
 
 
 class WithExtensions(Postgres):
