@@ -142,14 +142,14 @@ def test_each_change_with_its_time_and_position(tmp_path, broker, database):
     assert sorted(own["op"] for own, _ in pairs) == list("ccddruuuuu")
     for own, other in ((own["source"], other["source"]) for own, other in pairs if own["op"] != "r"):
         shared = ["connector", "table", "schema", "gtid"]
-        # Debezium gives the place of the change, and Tailrace that of its transaction's end.
+        # Debezium gives the place of the change, and Tailrace that of its commit in Postgres, or of its start in MySQL.
         if is_postgres:
             assert 0 < own["lsn"] - other["lsn"] < 100_000
         if is_postgres or own["gtid"]:
             shared += ["ts_ms", "ts_us", "ts_ns"]
         else:
             shared += ["file"]
-            assert 0 < own["pos"] - other["pos"] < 1000
+            assert 0 < other["pos"] - own["pos"] < 1000
             assert 0 <= own["ts_ms"] - other["ts_ms"] < 60_000  # Without GTIDs, Debezium has only whole seconds.
         assert [own.get(name) for name in shared] == [other.get(name) for name in shared]
 
