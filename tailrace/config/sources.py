@@ -49,6 +49,14 @@ def _schemas(patterns: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]
     return patterns
 
 
+def _databases(patterns: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    if not patterns:
+        raise ValueError("needs at least one name or pattern")
+    if source_kind_of(info.data.get("url", _UNSET_URL).partition("://")[0]) != "mysql":
+        raise ValueError("is only for MySQL and MariaDB")
+    return patterns
+
+
 def _source_type(name: object) -> object:
     names = [name for name, kind in SOURCES.items() if kind.config]
     if name not in names:
@@ -141,6 +149,7 @@ class DatabaseSourceConfig(SourceConfig):
     url: Annotated[str, AfterValidator(_source_url)] = secret_field(stand_in=_UNSET_URL)
     password: str | None = secret_field(default=None, pattern=r"^[^\x00]*$")
     password_file: LocalPath | None = None
+    databases: Annotated[tuple[str, ...], AfterValidator(_databases)] = ()
     publication: Annotated[str, AfterValidator(_publication)] | None = None
     slot: Annotated[str, AfterValidator(_slot)] | None = None
     schemas: Annotated[tuple[str, ...], AfterValidator(_schemas)] = ()
@@ -163,7 +172,7 @@ class DatabaseSourceConfig(SourceConfig):
     @property
     def followed_databases(self) -> tuple[str, ...]:
         """The patterns of the databases or schemas. If there are any, the connector names tables DATABASE.TABLE."""
-        return self.schemas
+        return self.databases or self.schemas
 
     def place_of_shard(self, name: str) -> ShardPlace | None:
         """Say where a table is, and into which one it is merged. The first pattern that fits decides."""

@@ -13,6 +13,7 @@ from tailrace.stream.positions import Position, TransactionId
 from tailrace_connectors.mysql.binlog import links
 from tailrace_connectors.mysql.binlog.table_filter import TableFilter
 from tailrace_connectors.mysql.client.session import Session, quoted
+from tailrace_connectors.mysql.client.table_names import server_name, stream_name
 from tailrace_connectors.mysql.ddl.alter_table import altered
 from tailrace_connectors.mysql.ddl.catalog_snapshot import CatalogSnapshot
 from tailrace_connectors.mysql.ddl.column_changes import NeedsReread
@@ -79,6 +80,7 @@ class DdlHandler:
         self._charsets = charsets
         self.connect = connect
         self._selects = selects
+        self._address = session.address
         self._database = session.address.database
         self._copied = dict(copied)
         self._on_ddl = on_ddl
@@ -151,6 +153,10 @@ class DdlHandler:
             if change.earlier.name in self._copied:
                 self._copied[change.table.name] = self._copied.pop(change.earlier.name)
         self.table_filter.revise(outcome.schema_changes)
+        if not (outcome.relinked or outcome.outdates_catalog_snapshot) and all(
+            map(links.keeps_links, outcome.schema_changes)
+        ):
+            return  # A migration alters a table in each of many databases, and what follows goes through all tables.
         tables = [table for table in self.table_filter.tables if table.name not in self._diverged]
         parents = links.parents_of(tables)
         if outcome.outdates_catalog_snapshot or not self._catalog_snapshot.covers(parents):
@@ -198,7 +204,7 @@ class DdlHandler:
             if isinstance(found, str):
                 outcome.reread([table.name], found)
                 continue
-            change = links.with_renamings(found, effect, keys)
+            change = links.with_renamings(found, effect, keys, self._database)
             if change.table != table or change.keeps_columns or list(change.columns.values()) != table.schema.names:
                 outcome.schema_changes.append(change)
         self._diverged.update(name for name in outcome.rereads if not self.is_copied(name, transaction))
@@ -221,11 +227,14 @@ class DdlHandler:
             is_replaced = self._canonical(new) == name or (is_replaced and self._canonical(old) != name)
         if is_replaced:
             return "a renaming put another table in its place"
-        new_name = destination[1].lower() if self._catalog_snapshot.lowers_names else destination[1]
-        if re.fullmatch(rf"_{re.escape(table.name)}(_\d{{14}})?_del", new_name):
+        if self._catalog_snapshot.lowers_names:
+            destination = self._canonical(destination)
+        _, old_name = server_name(self._database, table.name)
+        if re.fullmatch(rf"_{re.escape(old_name)}(_\d{{14}})?_del", destination[1]):
             return "gh-ost moved it aside, to put another table in its place"  # gh-ost cuts over in two steps.
-        is_in_database = self._canonical(destination) == self._canonical((self._database, new_name))
-        if not (is_in_database and self._selects(new_name)):
+        new_name = stream_name(self._database, destination)
+        is_in_database = self._canonical(destination) == self._canonical((self._database, destination[1]))
+        if not ((is_in_database or self._address.follows(destination[0])) and self._selects(new_name)):
             return "it was renamed to a name that is not mirrored"
         if self.table_filter.table(destination):
             return "it was renamed to a name that is mirrored already"

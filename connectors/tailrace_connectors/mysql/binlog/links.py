@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tailrace.stream.messages import SchemaChange, SourceTable
+from tailrace_connectors.mysql.client.table_names import server_name
 from tailrace_connectors.mysql.ddl.constraints import with_parent_renamed, with_table_renamed
 from tailrace_connectors.mysql.ddl.statements import Effect
 from tailrace_connectors.mysql.schema.definition import Definition, constraints_of
@@ -21,12 +22,17 @@ from tailrace_connectors.mysql.schema.foreign_keys import ForeignKeys, Name, key
 
 def keys_in_force(catalog: ForeignKeys, database: str, tables: Iterable[SourceTable]) -> ForeignKeys:
     """Return the catalog's keys, with those of each of these tables replaced by the ones in its definition."""
-    own = {(database, table.name): constraints_of(table) for table in tables}
+    own = {server_name(database, table.name): constraints_of(table) for table in tables}
     return catalog.replacing({name: keys_of(name, found) for name, found in own.items() if found is not None})
 
 
 def parents_of(tables: Iterable[SourceTable]) -> set[Name]:
     return {each.parent for table in tables for each in constraints_of(table) or () if each.has_action}
+
+
+def keeps_links(change: SchemaChange) -> bool:
+    """Whether the table keeps its name and its foreign keys."""
+    return change.table.name == change.earlier.name and constraints_of(change.table) == constraints_of(change.earlier)
 
 
 def relinked_by(effect: Effect, keys: ForeignKeys) -> set[Name]:
@@ -47,7 +53,7 @@ def relinked_by(effect: Effect, keys: ForeignKeys) -> set[Name]:
     return found
 
 
-def with_renamings(change: SchemaChange, effect: Effect, keys: ForeignKeys) -> SchemaChange:
+def with_renamings(change: SchemaChange, effect: Effect, keys: ForeignKeys, database: str) -> SchemaChange:
     """Bring the keys in a table's new definition up to the statement's renamings, of itself and of its parents."""
     if (constraints := constraints_of(change.table)) is None:
         return change
@@ -55,7 +61,8 @@ def with_renamings(change: SchemaChange, effect: Effect, keys: ForeignKeys) -> S
         with_parent_renamed(each, effect.altered, effect.renamed_columns, effect.moves, keys.canonical)
         for each in constraints
     )
-    constraints = with_table_renamed(followed, change.earlier.name, change.table.name)
+    old, new = (server_name(database, table.name)[1] for table in (change.earlier, change.table))
+    constraints = with_table_renamed(followed, old, new)
     definition = dataclasses.replace(Definition.of(change.table), foreign_keys=constraints)
     stored = definition.table(change.table.name, change.table.key).definition
     return replace(change, table=replace(change.table, definition=stored))

@@ -101,7 +101,7 @@ class OmittedColumns:
         session = self._control()
         found = current_defaults(session, table, names, self._ddl_handler.own_dialect())
         ahead = self._lookahead.statements(position, self._present()) if found else []
-        subject = (session.address.database, table.name)
+        subject = session.server_name(table.name)
         canonical = self._ddl_handler.table_filter.foreign_keys.canonical
         return {
             name: value

@@ -43,7 +43,6 @@ class BinlogReader:
         self._omitted_columns = OmittedColumns(control, ddl_handler, Lookahead(replica_id ^ 1, ddl_handler))
         self._ddl_handler = ddl_handler
         self._restores = restores
-        self._database = session.address.database
         self._virtual_columns = VirtualColumns(control)
         self._decoder = Decoder(ddl_handler, position, gtids=session.has_gtids)
         now = session.now()
@@ -117,7 +116,7 @@ class BinlogReader:
     def _corrected(self, events: Sequence[Event]) -> Iterator[Event]:
         for event in events:
             if isinstance(event, RowChanges):
-                table = self._ddl_handler.table_filter.table((self._database, event.table))
+                table = self._ddl_handler.table_filter.named(event.table)
                 assert table
                 for whole in self._omitted_columns.filled(table, event, events, self._position):
                     yield from (

@@ -18,6 +18,7 @@ from tailrace.errors import PositionLost
 from tailrace.stream.messages import Cascade, ChangeBatch, SchemaChange, Truncate, UnloggedChange
 from tailrace.stream.positions import Position, TransactionId
 from tailrace_connectors.mysql.client.session import Session, StatementFailed
+from tailrace_connectors.mysql.schema.scope import Scope
 from tailrace_connectors.mysql.server import commit_visibility, positions, server_identity
 from tailrace_connectors.mysql.server.server_identity import Identity
 from tailrace_connectors.mysql.snapshot.locking import COMMIT_WAIT_SECONDS
@@ -191,15 +192,15 @@ def _may_have_been_announced(session: Session) -> bool:
 def _times(session: Session, selects: Callable[[str], bool]) -> dict[str, _Times]:
     session.rows("SET information_schema_stats_expiry = 0")  # By default the times are cached for a day.
     try:
-        found = session.rows(
-            "SELECT table_name, UNIX_TIMESTAMP(create_time), UNIX_TIMESTAMP(update_time)"
-            " FROM information_schema.tables WHERE table_schema = %s AND table_type = 'BASE TABLE'",
-            session.address.database,
-        )
+        columns = "UNIX_TIMESTAMP(create_time), UNIX_TIMESTAMP(update_time)"
+        found = Scope.followed(session).rows(session, "tables", columns, "AND table_type = 'BASE TABLE'")
     finally:
         if session.is_open:
             session.rows("SET information_schema_stats_expiry = DEFAULT")
-    return {name: _Times(int(created or 0), int(updated or 0)) for name, created, updated in found if selects(name)}
+    times = {
+        session.stream_name(name): _Times(int(created or 0), int(updated or 0)) for name, created, updated in found
+    }
+    return {name: at for name, at in times.items() if selects(name)}
 
 
 def _head_digest(session: Session) -> str:

@@ -1,11 +1,13 @@
 """The tables whose events matter: the mirrored ones, and those from which changes cascade to them."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 import numpy as np
 
 from tailrace.stream.messages import SchemaChange, SourceTable
+from tailrace_connectors.mysql.client.table_names import server_name
 from tailrace_connectors.mysql.client.wire import Buffer
 from tailrace_connectors.mysql.ddl.statements import Effect
 from tailrace_connectors.mysql.events.event_parser import UNWATCHED, WATCHED, name_hash
@@ -31,7 +33,7 @@ class TableFilter:
         self._database = database
         self._charsets = charsets
         self.is_mariadb = is_mariadb
-        self._tables = {foreign_keys.canonical((database, table.name)): table for table in tables}
+        self._tables = {foreign_keys.canonical(server_name(database, table.name)): table for table in tables}
         self.layouts: list[RowLayout] = []
         self._learned: dict[bytes, tuple[int, int, int, int]] = {}
         self.relink(foreign_keys, parent_columns)
@@ -52,17 +54,25 @@ class TableFilter:
             self.known.bytes[start : self._known_size] = np.frombuffer(description, np.uint8)
             self._learned[description] = (start, self._known_size, self._add_layout(table_map), table_map.width)
         wanted = _hash(table_map.name)
-        (index,) = np.flatnonzero(self.watched["hash"] == wanted)
-        self.watched[index] = (wanted, *self._learned[description])
+        self.watched[bisect_left(self._hashes, wanted)] = (wanted, *self._learned[description])
 
     def revise(self, schema_changes: Iterable[SchemaChange]) -> None:
-        """Take in new definitions. Call it between transactions, with no rows staged, and then call `relink`."""
-        foreign_keys = self.foreign_keys
+        """Take in new definitions. Call it between transactions, with no rows staged.
+
+        If a table's name or a foreign key has changed, call `relink` next.
+        """
+        revised = set()
         for change in schema_changes:
-            del self._tables[foreign_keys.canonical((self._database, change.earlier.name))]
-            self._tables[foreign_keys.canonical((self._database, change.table.name))] = change.table
-        current = {index for index, each in enumerate(self.layouts) if each.table is self._tables.get(each.name)}
-        self._learned = {key: learned for key, learned in self._learned.items() if learned[2] in current}
+            old, new = (server_name(self._database, table.name) for table in (change.earlier, change.table))
+            del self._tables[self.foreign_keys.canonical(old)]
+            self._tables[self.foreign_keys.canonical(new)] = change.table
+            revised |= {self.foreign_keys.canonical(old), self.foreign_keys.canonical(new)}
+        outdated = [index for index, layout in enumerate(self.layouts) if layout.name in revised]
+        # The event parser leaves a TABLE_MAP to `learn` if its length is not that of the last one.
+        forgotten = np.isin(self.watched["layout"], outdated)
+        self.watched["end"][forgotten] = self.watched["start"][forgotten]
+        dropped = {UNWATCHED, *outdated}
+        self._learned = {key: learned for key, learned in self._learned.items() if learned[2] not in dropped}
 
     @property
     def tables(self) -> list[SourceTable]:
@@ -77,6 +87,10 @@ class TableFilter:
     def table(self, name: Name) -> SourceTable | None:
         return self._tables.get(self.foreign_keys.canonical(name))
 
+    def named(self, name: str) -> SourceTable | None:
+        """Return the table that has this name in the stream."""
+        return self.table(server_name(self._database, name))
+
     def watches(self, name: Name) -> bool:
         return self.foreign_keys.canonical(name) in self._names
 
@@ -84,7 +98,7 @@ class TableFilter:
         return self.foreign_keys.canonical((database, ""))[0] in self._databases
 
     def mirrored(self, names: Iterable[Name]) -> set[str]:
-        """Return the warehouse's names of those of these tables that are mirrored."""
+        """Return the stream's names of those of these tables that are mirrored."""
         return {table.name for table in map(self.table, names) if table}
 
     def downstream(self, names: Iterable[Name]) -> set[str]:
@@ -103,8 +117,8 @@ class TableFilter:
     def changed_by(self, effect: Effect) -> set[str]:
         if effect.everything:
             return self.everything()
-        canonical = self.foreign_keys.canonical
-        dropped = {name for name in self._names if name == canonical((effect.dropped_database, name[1]))}
+        database, _ = self.foreign_keys.canonical((effect.dropped_database, ""))
+        dropped = {name for name in self._names if name[0] == database} if database in self._databases else set()
         return self.mirrored(dropped.union(effect.changed)) | self.downstream(dropped)
 
     def relink(self, foreign_keys: ForeignKeys, parent_columns: Mapping[Name, Mapping[str, ColumnType]]) -> None:
@@ -112,9 +126,9 @@ class TableFilter:
         self._parent_columns = parent_columns
         self._names = set(self._tables).union(*map(foreign_keys.ancestors, self._tables))
         self._databases = {database for database, _ in self._names}
-        spellings = self._names | {(self._database, table.name) for table in self._tables.values()}
-        hashes = sorted({_hash(name) for name in spellings})
-        self.watched = np.array([(value, 0, 0, UNWATCHED, 0) for value in hashes], WATCHED)
+        spellings = self._names | {server_name(self._database, table.name) for table in self._tables.values()}
+        self._hashes = sorted({_hash(name) for name in spellings})
+        self.watched = np.array([(value, 0, 0, UNWATCHED, 0) for value in self._hashes], WATCHED)
 
     def _add_layout(self, table_map: TableMap) -> int:
         name = self.foreign_keys.canonical(table_map.name)
@@ -125,7 +139,7 @@ class TableFilter:
         return len(self.layouts) - 1
 
 
-@lru_cache(maxsize=16_384)
+@lru_cache(maxsize=2**16)
 def _hash(name: Name) -> int:
     spelt = spelling(name)
     return name_hash(Buffer.of(spelt).words, 0, len(spelt))

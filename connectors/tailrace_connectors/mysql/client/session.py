@@ -13,6 +13,7 @@ from pymysql.constants import ER
 
 from tailrace.base import liveness
 from tailrace.errors import SourceRefused, SourceUnreachable, TailraceError
+from tailrace_connectors.mysql.client.table_names import server_name, stream_name
 from tailrace_connectors.mysql.client.url import Address
 from tailrace_connectors.source import TlsHistory
 
@@ -156,8 +157,14 @@ class Session:
         """Quote text, or a list of texts for IN. The result suits only a statement that takes no parameters."""
         return str(self._connection.escape(value))
 
+    def server_name(self, name: str) -> tuple[str, str]:
+        return server_name(self.address.database, name)
+
+    def stream_name(self, table: tuple[str, str]) -> str:
+        return stream_name(self.address.database, table)
+
     def quoted_table(self, name: str) -> str:
-        return quoted(self.address.database, name)
+        return quoted(*self.server_name(name))
 
     def now(self) -> float:
         """Return the Unix time by the server's clock."""

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from tailrace.config.passwords import plain_password_hint, two_passwords
+from tailrace.config.values import matches_any
 from tailrace.errors import ConfigError
 from tailrace_connectors.passwords import Password
 
 MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 OPTIONS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key")
+_SYSTEM_DATABASES = ("mysql", "sys", "information_schema", "performance_schema", "mysql_innodb_cluster_metadata")
 _FORM = (
     "Write it as mysql://USER@HOST:3306/DATABASE, and percent-encode any of @ : / ? # % [ ] within a part."
     f" {plain_password_hint('source')}"
@@ -30,19 +32,25 @@ class Address:
     tls_optional: bool
     has_client_certificate: bool
     names_ssl_mode: bool
+    databases: tuple[str, ...] = ()
+    """The patterns of a source that follows many databases. `database` is then empty."""
+
+    def follows(self, database: str) -> bool:
+        """Whether the patterns take in this database."""
+        return database.lower() not in _SYSTEM_DATABASES and matches_any(database, self.databases)
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def parse_hosts(url: str, separate: Password | None = None) -> list[Address]:
+def parse_hosts(url: str, separate: Password | None = None, databases: tuple[str, ...] = ()) -> list[Address]:
     """Return an address for each of the url's hosts, between which there are commas."""
     parts = re.fullmatch(r"([^/]*//(?:[^/?#]*@)?)([^/?#@]*)([^@]*)", url, re.DOTALL)
     urls = [parts[1] + host + parts[3] for host in parts[2].split(",")] if parts else [url]
-    return [parse_url(each, separate) for each in urls]
+    return [parse_url(each, separate, databases) for each in urls]
 
 
-def parse_url(url: str, separate: Password | None = None) -> Address:
+def parse_url(url: str, separate: Password | None = None, databases: tuple[str, ...] = ()) -> Address:
     # A badly escaped password ends up in other parts, so none is quoted until the url is known to be well-formed.
     try:
         parts = urlsplit(url)
@@ -62,9 +70,12 @@ def parse_url(url: str, separate: Password | None = None) -> Address:
     user = unquote(parts.username or "")
     host = parts.hostname or ""
     database = unquote(parts.path[1:])
-    for part, value in (("user", user), ("host", host), ("database", database)):
+    for part, value in (("user", user), ("host", host), ("database", database or databases)):
         if not value:
             raise ConfigError(f"The source's url names no {part}.", _FORM)
+    if database and databases:
+        remedy = "Take the database out of the url, or remove `databases`."
+        raise ConfigError("The source has `databases`, but its url names a database too.", remedy)
     options = _options(parts.query)
     mode = _mode(options)
     tls_optional = mode == "PREFERRED" and options.keys() <= {"ssl-mode"}
@@ -80,6 +91,7 @@ def parse_url(url: str, separate: Password | None = None) -> Address:
         tls_optional,
         has_client_certificate="ssl-cert" in options,
         names_ssl_mode="ssl-mode" in options,
+        databases=databases,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tailrace.stream.messages import SchemaChange, SourceTable
+from tailrace_connectors.mysql.client.table_names import server_name
 from tailrace_connectors.mysql.ddl.column_changes import ColumnChanges, NeedsReread, changed_key
 from tailrace_connectors.mysql.ddl.constraints import ConstraintChanges
 from tailrace_connectors.mysql.ddl.declarations import (
@@ -82,7 +83,7 @@ class _Change:
         self._key_index = self._old.key_index
         self._ignores_foreign_keys = self._old.ignores_foreign_keys
         self._constraints = ConstraintChanges(
-            (dialect.database, table.name), self._old.foreign_keys or (), lowers_names=dialect.lowers_names
+            server_name(dialect.database, table.name), self._old.foreign_keys or (), lowers_names=dialect.lowers_names
         )
         self._charset = ""
         self._collation = ""

@@ -12,7 +12,8 @@ from tailrace_connectors.mysql.schema.column_types import ColumnType, modern_nam
 from tailrace_connectors.mysql.schema.columns import type_of
 from tailrace_connectors.mysql.schema.declared_keys import keys_from
 from tailrace_connectors.mysql.schema.foreign_keys import ForeignKeys, Name
-from tailrace_connectors.mysql.schema.triggers import sees_triggers
+from tailrace_connectors.mysql.schema.scope import Scope
+from tailrace_connectors.mysql.schema.triggers import with_visible_triggers
 from tailrace_connectors.mysql.server import commit_visibility, positions
 
 
@@ -36,10 +37,10 @@ class CatalogSnapshot:
     def load(cls, session: Session, parents: Set[Name]) -> Self:
         """`parents` are tables to cover even if no foreign key refers to them any longer."""
         low_watermark = positions.head(session)
-        database = session.address.database
-        keys = keys_from(session, {database, *(other for other, _ in parents)})
+        databases = Scope.followed(session).databases
+        keys = keys_from(session, {*databases, *(other for other, _ in parents)})
         columns = _columns_of(session, {*parents, *(key.parent for key in keys)})
-        tables, views = _plain_tables_and_views(session) if sees_triggers(session) else (set(), set())
+        tables, views = _plain_tables_and_views(session, Scope(with_visible_triggers(session, databases)))
         charsets = session.rows(
             "SELECT character_set_name, default_collate_name, maxlen FROM information_schema.character_sets"
         )
@@ -52,7 +53,7 @@ class CatalogSnapshot:
             commit_visibility.high_watermark(session),
             foreign_keys,
             {foreign_keys.canonical(name): found for name, found in columns.items()},
-            frozenset(foreign_keys.canonical((database, name)) for name in tables),
+            frozenset(map(foreign_keys.canonical, tables)),
             frozenset(name.lower() for name in views),
             {modern_name(name): Charset(modern_name(collation), max_bytes) for name, collation, max_bytes in charsets},
             system_zone,
@@ -65,22 +66,16 @@ class CatalogSnapshot:
 
 def _columns_of(session: Session, tables: Set[Name]) -> dict[Name, dict[str, ColumnType]]:
     found: dict[Name, dict[str, ColumnType]] = {name: {} for name in tables}
-    for database in {database for database, _ in tables}:
-        for table, name, base, declared, collation in session.rows(
-            "SELECT table_name, column_name, data_type, column_type, collation_name"
-            " FROM information_schema.columns WHERE table_schema = %s AND table_name IN %s",
-            *(database, [table for other, table in tables if other == database]),
-        ):
-            found.get((database, table), {})[name.lower()] = type_of(text_of(base), text_of(declared), collation)
+    columns = "column_name, data_type, column_type, collation_name"
+    for table, name, base, declared, collation in Scope.of(tables).rows(session, "columns", columns):
+        found.get(table, {})[name.lower()] = type_of(text_of(base), text_of(declared), collation)
     return found
 
 
-def _plain_tables_and_views(session: Session) -> tuple[set[str], set[str]]:
-    database = session.address.database
-    listed = "SELECT table_name, engine FROM information_schema.tables WHERE table_schema = %s"
-    triggered = "SELECT event_object_table FROM information_schema.triggers WHERE event_object_schema = %s"
-    engines = dict(session.rows(listed, database))
+def _plain_tables_and_views(session: Session, scope: Scope) -> tuple[set[Name], set[str]]:
+    engines = dict(scope.rows(session, "tables", "engine"))
+    triggers = scope.rows(session, "triggers", "trigger_name", by=("event_object_schema", "event_object_table"))
     # A MERGE or FEDERATED table writes to others.
     plain = {name for name, engine in engines.items() if engine in ("InnoDB", "MyISAM")}
-    views = {name for name, engine in engines.items() if engine is None}
-    return plain - {name for (name,) in session.rows(triggered, database)}, views
+    views = {name for (_, name), engine in engines.items() if engine is None}
+    return plain - {name for name, _ in triggers}, views

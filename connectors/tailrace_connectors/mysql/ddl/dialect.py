@@ -34,7 +34,7 @@ class Dialect:
     charsets: Mapping[str, Charset]
     system_zone: str
     database: str
-    """The source's database."""
+    """The database in the source's url, if it names one."""
     lowers_names: bool
     has_inline_references: bool
     """Whether REFERENCES in a column's declaration makes a foreign key. Before version 9, MySQL ignores it."""

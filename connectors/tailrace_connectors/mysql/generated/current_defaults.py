@@ -25,7 +25,7 @@ def current_defaults(session: Session, table: SourceTable, names: list[str], dia
     for name, default, extra in session.rows(
         "SELECT column_name, column_default, extra FROM information_schema.columns"
         " WHERE table_schema = %s AND table_name = %s",
-        *(session.address.database, table.name),
+        *session.server_name(table.name),
     ):
         if not (column := columns.get(name)) or column.auto_increment or "GENERATED" in text_of(extra):
             continue

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from pymysql.constants import ER
 
 from tailrace_connectors.mysql.client.session import Ignoring, Session, quoted
-from tailrace_connectors.mysql.schema.foreign_keys import ForeignKey
+from tailrace_connectors.mysql.schema.foreign_keys import ForeignKey, Name
+from tailrace_connectors.mysql.schema.scope import Scope
 from tailrace_connectors.mysql.server.preflight import DENIED
 
 VERSIONED = "SYSTEM VERSIONED"
@@ -24,28 +25,26 @@ _FOREIGN_KEY = re.compile(
 _HASH_COLUMN = re.compile(r"DB_ROW_HASH_\d+")
 
 
-def foreign_key_rules(session: Session, database: str, tables: Iterable[str]) -> list[tuple[str, str, str, str]]:
+def foreign_key_rules(session: Session, tables: Iterable[Name]) -> list[tuple[Name, str, str, str]]:
     """Return each foreign key's table, name and rules. referential_constraints hides them from a read-only user."""
     rules = []
     for table in tables:
-        with Ignoring(*DENIED, ER.NO_SUCH_TABLE):  # What depends on a table that the user cannot see is blocked.
-            ((name, definition),) = session.rows(f"SHOW CREATE TABLE {quoted(database, table)}")
+        # What depends on a table that the user cannot see is blocked.
+        with Ignoring(*DENIED, ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR):
+            ((_, definition),) = session.rows(f"SHOW CREATE TABLE {quoted(*table)}")
             for key, on_delete, on_update in _FOREIGN_KEY.findall(definition):
-                rules.append((name, key[1:-1].replace("``", "`"), on_delete or "RESTRICT", on_update or "RESTRICT"))
+                rules.append((table, key[1:-1].replace("``", "`"), on_delete or "RESTRICT", on_update or "RESTRICT"))
     return rules
 
 
 def unindexed(session: Session, keys: Sequence[ForeignKey]) -> list[ForeignKey]:
     """Return the keys whose parent has no index that begins with the columns that they refer to."""
-    indexes: dict[tuple[str, str], dict[str, tuple[str, ...]]] = defaultdict(dict)
-    for database in {key.parent[0] for key in keys}:
-        for table, index, column in session.rows(
-            "SELECT table_name, index_name, IF(sub_part IS NULL AND index_type = 'BTREE', column_name, '')"
-            " FROM information_schema.statistics WHERE table_schema = %s AND table_name IN %s ORDER BY seq_in_index",
-            *(database, sorted({key.parent[1] for key in keys if key.parent[0] == database})),
-        ):
-            own = indexes[database, table]
-            own[index] = (*own.get(index, ()), column.lower())
+    indexes: dict[Name, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    columns = "index_name, IF(sub_part IS NULL AND index_type = 'BTREE', column_name, '')"
+    parents = Scope.of(key.parent for key in keys)
+    for table, index, column in parents.rows(session, "statistics", columns, "ORDER BY seq_in_index"):
+        own = indexes[table]
+        own[index] = (*own.get(index, ()), column.lower())
     return [key for key in keys if not any(map(key.is_backed_by, indexes[key.parent].values()))]
 
 

@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from pymysql.constants import ER
 
@@ -13,11 +13,13 @@ from tailrace_connectors.mysql.client.session import Session, StatementFailed, q
 from tailrace_connectors.mysql.mariadb.catalog import OLD_TIME_FORMAT, VERSIONED
 from tailrace_connectors.mysql.schema.column_types import modern_name
 from tailrace_connectors.mysql.schema.columns import Column
-from tailrace_connectors.mysql.schema.declared_keys import among, constraints_in
+from tailrace_connectors.mysql.schema.declared_keys import constraints_in
 from tailrace_connectors.mysql.schema.foreign_keys import Constraint, Name
+from tailrace_connectors.mysql.schema.grants import Grants
 from tailrace_connectors.mysql.schema.partitions import partitions_in
+from tailrace_connectors.mysql.schema.scope import Scope
 from tailrace_connectors.mysql.schema.table import PRIMARY_INDEX, Table
-from tailrace_connectors.mysql.server.preflight import DENIED, allowed, enter_database, grant, may_lock, may_read_all
+from tailrace_connectors.mysql.server.preflight import DENIED, allowed, enter_database, grant, unlogged_databases
 
 EXCLUDE = "add the table to the source's `exclude`"
 _ENGINES_WITHOUT_OWN_ROWS = ("BLACKHOLE", "FEDERATED", "MRG_MYISAM", "CONNECT", "OQGRAPH", "SPHINX", "SPIDER")
@@ -29,35 +31,42 @@ class Size(NamedTuple):
 
 
 class SourceCatalog:
-    """Reads the source's database, at a cost that grows only with the tables that are asked for.
+    """Reads the source's databases, at a cost that grows only with the tables that are asked for.
 
-    It caches grants and foreign keys, so each use makes a new one.
+    It takes and gives the names that tables have in the stream. It caches grants and foreign keys, so each use makes a
+    new one.
     """
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._database = session.address.database
+        self._grants = Grants(session)
         self._parents: dict[Name, set[Name]] = {}
         """For each table whose foreign keys were read, the tables from which their actions start."""
         self._versioned: set[Name] = set()
-        self._readable_databases: dict[str, bool] = {}
-        self._readable_tables: dict[Name, bool] = {}
 
     def discover(self, selects: Callable[[str], bool], known: Mapping[str, SourceTable]) -> list[SourceTable | Blocked]:
-        listed = self._listed(self._database, None)
-        selected = [table for table in listed if selects(table.name)]
-        self._fill(selected, None if len(selected) == len(listed) else [table.name for table in selected])
+        session = self._session
+        scope = Scope.followed(session)
+        self._grants = Grants(session, scope.databases)
+        unlogged = unlogged_databases(session, scope.databases) if session.address.databases else {}
+        listed = self._listed(scope)
+        selected = {name: table for name, table in listed.items() if selects(table.name)}
+        self._fill(selected, scope if len(selected) == len(listed) else Scope.of(selected))
+        self._read_ancestors(selected)
         # A table without columns may have been dropped between two queries.
-        tables = [table for table in selected if table.columns or table.name not in known]
+        tables = {name: table for name, table in selected.items() if table.columns or table.name not in known}
         found: list[SourceTable | Blocked] = []
-        for table in tables:
+        for (database, _), table in tables.items():
+            if problem := unlogged.get(database):
+                found.append(Blocked(table.name, problem.cause, problem.remedy))
+                continue
             described = self.fault(table) or table.compared_with(known.get(table.name))
             if isinstance(described, SourceTable):
                 # The log may have given a known table a new parent.
                 is_known = described is known.get(table.name)
                 described = (self._hidden_ancestor(table) if is_known else self.missing_grant(table)) or described
             found.append(described)
-        for name in sorted(known.keys() - {table.name for table in tables}):
+        for name in sorted(known.keys() - {table.name for table in tables.values()}):
             if selects(name) and (unlisted := self._unlisted(known[name])):
                 found.append(unlisted)
         return found
@@ -67,85 +76,75 @@ class SourceCatalog:
 
     def tables(self, names: list[str]) -> list[Table]:
         """Read those of these tables that exist, in a fixed number of queries."""
-        tables = self._listed(self._database, names) if names else []
-        self._fill(tables, names)
-        return tables
+        scope = Scope.of(map(self._session.server_name, names))
+        tables = self._listed(scope)
+        self._fill(tables, scope)
+        return list(tables.values())
 
-    def _listed(self, database: str, names: list[str] | None) -> list[Table]:
-        listed = self._session.rows(
-            "SELECT table_name, engine, IFNULL(table_collation, ''), IFNULL(create_options, ''), table_type"
-            " FROM information_schema.tables"
-            f" {self._where(database, names)} AND table_type IN ('BASE TABLE', '{VERSIONED}')"
+    def _listed(self, scope: Scope) -> dict[Name, Table]:
+        listed = scope.rows(
+            self._session,
+            "tables",
+            "engine, IFNULL(table_collation, ''), IFNULL(create_options, ''), table_type",
+            f"AND table_type IN ('BASE TABLE', '{VERSIONED}')",
         )
-        self._versioned.update((database, name) for name, *_, kind in listed if kind == VERSIONED)
-        return [
-            Table(
-                name,
+        self._versioned.update(name for name, *_, kind in listed if kind == VERSIONED)
+        return {
+            name: Table(
+                self._session.stream_name(name),
                 engine or "",
                 modern_name(collation),
                 versioned=kind == VERSIONED,
                 is_partitioned="partitioned" in text_of(options),
             )
             for name, engine, collation, options, kind in sorted(listed)
-        ]
+        }
 
-    def _where(self, database: str, names: list[str] | None) -> str:
-        return f"WHERE table_schema = {self._session.literal(database)}{among(self._session, names)}"
-
-    def _fill(self, listed: list[Table], names: list[str] | None) -> None:
-        """Give the tables their columns and keys. `names` narrows the queries, and is None for the whole database."""
-        if not listed:
+    def _fill(self, tables: Mapping[Name, Table], scope: Scope) -> None:
+        """Give the tables their columns and keys. `scope` takes in all of them."""
+        if not tables:
             return
-        where = self._where(self._database, names)
-        tables = {table.name: table for table in listed}
-        for table, name, base, declared, charset, collation, nullable, extra, formula, privileges in self._session.rows(
-            "SELECT table_name, column_name, data_type, column_type, character_set_name, collation_name, is_nullable,"
-            " IFNULL(extra, ''), IFNULL(generation_expression, ''), privileges"
-            f" FROM information_schema.columns {where} ORDER BY ordinal_position"
+        session = self._session
+        for table, *described, privileges in scope.rows(
+            session,
+            "columns",
+            "column_name, data_type, column_type, character_set_name, collation_name, is_nullable,"
+            " IFNULL(extra, ''), IFNULL(generation_expression, ''), privileges",
+            "ORDER BY ordinal_position",
         ):
             if table in tables:
-                # MySQL escapes the whole expression as if it were a string.
-                expression = (
-                    text_of(formula) if self._session.is_mariadb else re.sub(r"\\(['\\])", r"\1", text_of(formula))
-                )
-                traits = (
-                    nullable == "YES",
-                    "auto_increment" in text_of(extra),
-                    expression,
-                    "VIRTUAL" in text_of(extra),
-                )
-                tables[table].columns.append(
-                    Column(name, text_of(base), text_of(declared), charset, collation, *traits)
-                )
+                tables[table].columns.append(_column(tuple(described), is_mariadb=session.is_mariadb))
                 tables[table].readable &= "select" in privileges
-        parts: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for table, index, column, prefix, nullable, kind in self._session.rows(
-            "SELECT table_name, index_name, column_name, sub_part, nullable, index_type"
-            f" FROM information_schema.statistics {where} AND non_unique = 0 ORDER BY index_name, seq_in_index"
+        parts: dict[tuple[Name, str], list[str]] = defaultdict(list)
+        for table, index, column, prefix, nullable, kind in scope.rows(
+            session,
+            "statistics",
+            "index_name, column_name, sub_part, nullable, index_type",
+            "AND non_unique = 0 ORDER BY index_name, seq_in_index",
         ):
             # MariaDB's long unique keys are checked above the engine, and concurrent writers can get past that.
-            is_long = self._session.is_mariadb and kind == "HASH"
+            is_long = session.is_mariadb and kind == "HASH"
             parts[table, index].append(column if index == PRIMARY_INDEX or not (prefix or nullable or is_long) else "")
         for (table, index), columns in parts.items():
             # An expression has no column, and a column-level grant can hide one.
             if table in tables and set(columns) <= tables[table].possible_key_columns():
                 tables[table].keys[index] = tuple(columns)
-        constraints = constraints_in(self._session, self._database, names)
-        for each in listed:
-            each.foreign_keys = constraints.get(each.name, ())
-            self._parents[self._database, each.name] = _parents_among(each.foreign_keys)
-        if partitioned := [table.name for table in listed if table.is_partitioned]:
-            for name, partitions in partitions_in(self._session, self._where(self._database, partitioned)).items():
-                if name in tables:
-                    tables[name].partitions = partitions
+        constraints = constraints_in(session, scope)
+        for name, each in tables.items():
+            each.foreign_keys = constraints.get(name, ())
+            self._parents[name] = _parents_among(each.foreign_keys)
+        partitioned = Scope.of(name for name, each in tables.items() if each.is_partitioned)
+        for name, partitions in partitions_in(session, partitioned).items():
+            if name in tables:
+                tables[name].partitions = partitions
 
     def sizes(self, names: list[str]) -> dict[str, Size]:
         """Return the engine's estimates. MySQL would otherwise give those that it cached up to a day ago."""
-        if not self._session.is_mariadb:
-            self._session.rows("SET information_schema_stats_expiry = 0")
-        query = "SELECT table_name, table_rows, IFNULL(data_length, 0) FROM information_schema.tables"
-        found = self._session.rows(f"{query} {self._where(self._database, names)}")
-        return {name: Size(*size) for name, *size in found}
+        session = self._session
+        if not session.is_mariadb:
+            session.rows("SET information_schema_stats_expiry = 0")
+        found = Scope.of(map(session.server_name, names)).rows(session, "tables", "table_rows, IFNULL(data_length, 0)")
+        return {session.stream_name(name): Size(*size) for name, *size in found}
 
     def fault(self, table: Table) -> Blocked | None:
         """Return why the table cannot be mirrored, as far as the catalog itself shows it."""
@@ -168,26 +167,23 @@ class SourceCatalog:
         return None
 
     def missing_grant(self, table: Table) -> Blocked | None:
-        """Block the table if the user lacks a grant.
-
-        Only trying shows that, as the catalog hides what is not granted.
-        """
-        if not self._sees_whole(self._database, table.name):
+        name = self._session.server_name(table.name)
+        if not self._grants.sees_whole(name):
             return self.unreadable(table.name)
         if hidden := self._hidden_ancestor(table):
             return hidden
-        if table.needs_lock(self._session) and not self._may_lock:
+        if table.needs_lock(self._session) and not self._grants.may_lock(name[0]):
             reason = "Its snapshot needs the LOCK TABLES privilege: only InnoDB tables with a key and GTIDs do without."
-            return Blocked(table.name, reason, grant(self._session, "LOCK TABLES"))
+            return Blocked(table.name, reason, grant(self._session, "LOCK TABLES", f"{quoted(name[0])}.*"))
         return None
 
     def unreadable(self, name: str) -> Blocked:
-        remedy = grant(self._session, "SELECT", quoted(self._database, name))
+        remedy = grant(self._session, "SELECT", self._session.quoted_table(name))
         return Blocked(name, "The user lacks the SELECT privilege on the whole table.", remedy)
 
     def _hidden_ancestor(self, table: Table) -> Blocked | None:
-        for ancestor in sorted(self._ancestors((self._database, table.name))):
-            if not self._sees_whole(*ancestor):
+        for ancestor in sorted(self._read_ancestors([self._session.server_name(table.name)])):
+            if not self._grants.sees_whole(ancestor):
                 reason = f"Changes cascade to it from {'.'.join(ancestor)}, whose own foreign keys the user cannot see."
                 return Blocked(table.name, reason, grant(self._session, "SELECT", quoted(*ancestor)))
             if ancestor in self._versioned:
@@ -195,18 +191,16 @@ class SourceCatalog:
                 return Blocked(table.name, reason, f"Drop that versioning or the foreign key's action, or {EXCLUDE}.")
         return None
 
-    def _ancestors(self, table: Name) -> set[Name]:
+    def _read_ancestors(self, tables: Iterable[Name]) -> set[Name]:
+        """Return the tables from which changes cascade to these. Each level of them is read from the catalog once."""
         found: set[Name] = set()
-        level = self._parents[table]
-        while level := level - found:
+        level = set(tables)
+        while level := set().union(*(self._parents[name] for name in level)) - found:
             found |= level
-            unread = level - self._parents.keys()
-            for database in {database for database, _ in unread}:
-                names = [name for other, name in unread if other == database]
-                self._listed(database, names)
-                constraints = constraints_in(self._session, database, names)
-                self._parents |= {(database, name): _parents_among(constraints.get(name, ())) for name in names}
-            level = set().union(*(self._parents[name] for name in level))
+            if unread := {name for name in level if name not in self._parents}:
+                self._listed(Scope.of(unread))
+                constraints = constraints_in(self._session, Scope.of(unread))
+                self._parents |= {name: _parents_among(constraints.get(name, ())) for name in unread}
         return found
 
     def _unlisted(self, known: SourceTable) -> SourceTable | Blocked | None:
@@ -215,35 +209,30 @@ class SourceCatalog:
         Return None if it is gone, which the server tells only to a user who would be allowed to see it.
         """
         query = "SELECT table_type FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
-        for (kind,) in self._session.rows(query, self._database, known.name):
+        for (kind,) in self._session.rows(query, *self._session.server_name(known.name)):
             if (kind := kind.lower()) in ("view", "sequence"):
                 reason = f"It is a {kind} now, and the binlog does not show what a {kind} holds."
                 return Blocked(known.name, reason, f"Make it a table again, drop the {kind}, or {EXCLUDE}.")
         try:
-            self._session.rows(f"SHOW CREATE TABLE {quoted(self._database, known.name)}")
+            self._session.rows(f"SHOW CREATE TABLE {self._session.quoted_table(known.name)}")
         except StatementFailed as error:
             if error.code in DENIED:
                 return self.unreadable(known.name)
             enter_database(self._session)
-            if error.code == ER.NO_SUCH_TABLE:
+            if error.code in (ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR):
                 return None
             raise
         return known  # It came back just now, and the log will tell how.
 
-    def _sees_whole(self, database: str, name: str) -> bool:
-        if database not in self._readable_databases:
-            self._readable_databases[database] = may_read_all(self._session, database)
-        if self._readable_databases[database]:
-            return True
-        if (database, name) not in self._readable_tables:
-            # This is refused with only column-level grants. Unlike SELECT, it does not queue behind an ALTER.
-            statement = f"SHOW CREATE TABLE {quoted(database, name)}"
-            self._readable_tables[database, name] = allowed(self._session, statement)
-        return self._readable_tables[database, name]
 
-    @cached_property
-    def _may_lock(self) -> bool:
-        return may_lock(self._session)
+@lru_cache(maxsize=16_384)
+def _column(row: tuple[Any, ...], *, is_mariadb: bool) -> Column:
+    """Databases with the same tables share their columns, and so the work of describing them."""
+    name, base, declared, charset, collation, nullable, extra, formula = row
+    # MySQL escapes the whole expression as if it were a string.
+    expression = text_of(formula) if is_mariadb else re.sub(r"\\(['\\])", r"\1", text_of(formula))
+    traits = (nullable == "YES", "auto_increment" in text_of(extra), expression, "VIRTUAL" in text_of(extra))
+    return Column(name, text_of(base), text_of(declared), charset, collation, *traits)
 
 
 def _parents_among(constraints: Iterable[Constraint]) -> set[Name]:
@@ -255,8 +244,6 @@ def open_memory_tables(session: Session, selects: Callable[[str], bool]) -> None
 
     One that is locked is open already, and one that the user may not read is blocked elsewhere.
     """
-    database = session.address.database
-    listed = "SELECT table_name FROM information_schema.tables WHERE table_schema = %s AND engine = 'MEMORY'"
-    for (name,) in session.rows(listed, database):
-        if selects(name):
-            allowed(session, f"SELECT /*+ SET_VAR(lock_wait_timeout = 1) */ 1 FROM {quoted(database, name)} LIMIT 1")
+    for name, _ in Scope.followed(session).rows(session, "tables", "engine", "AND engine = 'MEMORY'"):
+        if selects(session.stream_name(name)):
+            allowed(session, f"SELECT /*+ SET_VAR(lock_wait_timeout = 1) */ 1 FROM {quoted(*name)} LIMIT 1")

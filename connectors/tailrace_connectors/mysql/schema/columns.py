@@ -70,14 +70,14 @@ class Column:
             return f"CAST({quoted(self.name)} AS DOUBLE)"
         return f"{quoted(self.name)} + 0" if self.base == "bit" else quoted(self.name)
 
-    def field(self, neighbours: list["Column"]) -> Field:
+    def field(self, neighbours: Sequence["Column"]) -> Field:
         inputs = self._inputs(neighbours) if self.expression else ()
         field = Field(self.name, self.type, self.nullable, self.auto_increment, bool(self.expression), inputs)
         if self.depends_on_session(neighbours):
             return replace(field, by_session="virtual" if self.is_virtual else "stored")
         return field
 
-    def reads(self, neighbours: list["Column"]) -> list["Column"]:
+    def reads(self, neighbours: Sequence["Column"]) -> list["Column"]:
         """Return the columns that this one may be generated from. Generated ones count only if they come before it."""
         expression = self.expression.lower()
         garbles = not expression.isascii()
@@ -89,7 +89,7 @@ class Column:
             and not (column.expression and column in later)
         ]
 
-    def depends_on_session(self, neighbours: list["Column"]) -> bool:
+    def depends_on_session(self, neighbours: Sequence["Column"]) -> bool:
         if not self.expression:
             return False
         inputs = self.reads(neighbours)
@@ -97,7 +97,7 @@ class Column:
             return True
         return any(column.is_virtual and column.depends_on_session(neighbours) for column in inputs)
 
-    def is_reproducible(self, neighbours: list["Column"]) -> bool:
+    def is_reproducible(self, neighbours: Sequence["Column"]) -> bool:
         inputs = self.reads(neighbours)
         if any("zerofill" in column.declared for column in (self, *inputs)):
             return False
@@ -105,7 +105,7 @@ class Column:
             return False
         return all(column.is_reproducible(neighbours) for column in inputs if column.is_virtual)
 
-    def _inputs(self, neighbours: list["Column"]) -> tuple[str, ...]:
+    def _inputs(self, neighbours: Sequence["Column"]) -> tuple[str, ...]:
         names = (column.name.lower() for column in neighbours if has_plain_name(column.name))
         inputs = [name for name in names if quoted(name) in self.expression.lower()]
         has_others = any(not has_plain_name(name) for name in re.findall("`((?:[^`]|``)*)`", self.expression))

@@ -1,38 +1,34 @@
 """The foreign keys that the catalog shows now."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tailrace_connectors.mysql.client.session import Session
 from tailrace_connectors.mysql.mariadb.catalog import foreign_key_rules
-from tailrace_connectors.mysql.schema.foreign_keys import Constraint, ForeignKey, keys_of
+from tailrace_connectors.mysql.schema.foreign_keys import Constraint, ForeignKey, Name, keys_of
+from tailrace_connectors.mysql.schema.scope import Scope
 
 
-def among(session: Session, tables: list[str] | None) -> str:
-    """Return a condition to append to a query of information_schema. None stands for all tables."""
-    return "" if tables is None else f" AND table_name IN {session.literal(tables)}"
-
-
-def constraints_in(session: Session, database: str, tables: list[str] | None) -> dict[str, tuple[Constraint, ...]]:
+def constraints_in(session: Session, scope: Scope) -> dict[Name, tuple[Constraint, ...]]:
     """Return the foreign keys of these tables, by table and in the order of their names."""
-    scope = session.literal(database) + among(session, tables)
     parts = defaultdict(list)
-    for table, constraint, *part in session.rows(
-        "SELECT table_name, constraint_name, column_name, referenced_column_name, referenced_table_schema,"
-        " referenced_table_name FROM information_schema.key_column_usage"
-        f" WHERE table_schema = {scope} AND referenced_table_name IS NOT NULL ORDER BY ordinal_position"
+    for table, constraint, *part in scope.rows(
+        session,
+        "key_column_usage",
+        "constraint_name, column_name, referenced_column_name, referenced_table_schema, referenced_table_name",
+        "AND referenced_table_name IS NOT NULL ORDER BY ordinal_position",
     ):
         parts[table, constraint].append(part)
     if not parts:
         return {}
     # Joined here, because the server joins these two views row by row.
+    rules: Sequence[tuple[Any, ...]]
     if session.is_mariadb:
-        rules = foreign_key_rules(session, database, {table for table, _ in parts})
+        rules = foreign_key_rules(session, {table for table, _ in parts})
     else:
-        rules = session.rows(
-            "SELECT table_name, constraint_name, delete_rule, update_rule"
-            f" FROM information_schema.referential_constraints WHERE constraint_schema = {scope}"
-        )
+        columns = "constraint_name, delete_rule, update_rule"
+        rules = scope.rows(session, "referential_constraints", columns, by=("constraint_schema", "table_name"))
     found = defaultdict(list)
     for table, name, on_delete, on_update in rules:
         if (table, name) in parts:
@@ -45,10 +41,10 @@ def keys_from(session: Session, databases: Iterable[str]) -> list[ForeignKey]:
     """Load the keys that have an action, in these databases and in every database that they refer to."""
     keys: list[ForeignKey] = []
     pending = set(databases)
-    seen = set()
+    seen: set[str] = set()
     while pending:
-        seen.add(database := pending.pop())
-        for table, constraints in constraints_in(session, database, None).items():
-            keys += keys_of((database, table), constraints)
-        pending = (pending | {key.parent[0] for key in keys}) - seen
+        seen |= pending
+        for table, constraints in constraints_in(session, Scope(pending)).items():
+            keys += keys_of(table, constraints)
+        pending = {key.parent[0] for key in keys} - seen
     return keys

@@ -70,8 +70,16 @@ class Definition:
         )
 
     def table(self, name: str, key: tuple[str, ...]) -> SourceTable:
-        schema = pa.schema([(field.name, field.type.arrow_type) for field in self.fields])
-        return SourceTable(name, schema, key, json.dumps(self, default=_stored, separators=(",", ":")))
+        schema, fields = _schema_and_stored(self.fields)
+        stored = json.dumps(_stored(self) | {"fields": fields}, default=_stored, separators=(",", ":"))
+        return SourceTable(name, schema, key, stored)
+
+
+@lru_cache(maxsize=1024)
+def _schema_and_stored(fields: tuple[Field, ...]) -> tuple[pa.Schema, object]:
+    """Databases with the same tables share these."""
+    schema = pa.schema([(field.name, field.type.arrow_type) for field in fields])
+    return schema, json.loads(json.dumps(fields, default=_stored))
 
 
 def constraints_of(table: SourceTable) -> tuple[Constraint, ...] | None:
@@ -79,7 +87,7 @@ def constraints_of(table: SourceTable) -> tuple[Constraint, ...] | None:
     return _constraints(table.definition)
 
 
-@lru_cache(maxsize=16_384)
+@lru_cache(maxsize=2**16)
 def _constraints(definition: str) -> tuple[Constraint, ...] | None:
     if (stored := json.loads(definition).get("foreign_keys")) is None:
         return None

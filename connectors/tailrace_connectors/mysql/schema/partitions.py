@@ -18,6 +18,8 @@ from tailrace.stream.conditions import Among, Condition, Function, Not, Term, Un
 from tailrace.stream.messages import Partitioning, SourceTable
 from tailrace_connectors.mysql.client.session import Session, text_of
 from tailrace_connectors.mysql.schema.definition import Definition, Field
+from tailrace_connectors.mysql.schema.foreign_keys import Name
+from tailrace_connectors.mysql.schema.scope import Scope
 from tailrace_connectors.mysql.schema.tokens import GROUP, STRING, NotUnderstood, Token, Tokens, split, tokenize
 
 Values = tuple[str | None, ...]
@@ -132,13 +134,14 @@ class Scheme(msgspec.Struct, frozen=True, array_like=True):
         return tuple(values)
 
 
-def partitions_in(session: Session, where: str) -> dict[str, list[CatalogPartition]]:
+def partitions_in(session: Session, scope: Scope) -> dict[Name, list[CatalogPartition]]:
     """Read the partitions of some tables. The catalog repeats a partition for each of its subpartitions."""
-    found = defaultdict[str, dict[CatalogPartition, None]](dict)
-    for table, *partition in session.rows(
-        "SELECT table_name, partition_name, partition_method, IFNULL(partition_expression, ''),"
-        f" IFNULL(partition_description, '') FROM information_schema.partitions {where} AND partition_name IS NOT NULL"
-        " ORDER BY partition_ordinal_position"
+    found = defaultdict[Name, dict[CatalogPartition, None]](dict)
+    for table, *partition in scope.rows(
+        session,
+        "partitions",
+        "partition_name, partition_method, IFNULL(partition_expression, ''), IFNULL(partition_description, '')",
+        "AND partition_name IS NOT NULL ORDER BY partition_ordinal_position",
     ):
         found[table][CatalogPartition(*map(text_of, partition))] = None
     return {table: list(partitions) for table, partitions in found.items()}

@@ -1,13 +1,14 @@
 """A table as the catalog shows it, and its description for the stream."""
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from msgspec import structs
 
 from tailrace.stream.messages import SourceTable
 from tailrace_connectors.mysql.client.session import Session
 from tailrace_connectors.mysql.schema.columns import Column
-from tailrace_connectors.mysql.schema.definition import Definition, constraints_of
+from tailrace_connectors.mysql.schema.definition import Definition, Field, constraints_of
 from tailrace_connectors.mysql.schema.foreign_keys import Constraint
 from tailrace_connectors.mysql.schema.partitions import CatalogPartition, before_reread, with_partitions
 
@@ -45,7 +46,7 @@ class Table:
 
     def described(self, known: SourceTable | None) -> SourceTable:
         """Describe the table for the stream. Return `known` itself if that still describes it."""
-        fields = tuple(column.field(self.columns) for column in self.columns)
+        fields = _fields(tuple(self.columns))
         indexes = (
             [PRIMARY_INDEX]
             if PRIMARY_INDEX in self.keys
@@ -72,3 +73,8 @@ class Table:
             if known == structs.replace(unrecorded, partitioning=known.partitioning):
                 return known if known == unrecorded else unrecorded
         return described
+
+
+@lru_cache(maxsize=1024)
+def _fields(columns: tuple[Column, ...]) -> tuple[Field, ...]:
+    return tuple(column.field(columns) for column in columns)

@@ -1,7 +1,7 @@
 """Whether JSON diffs are complete. They lack what a BEFORE UPDATE trigger does to the same document."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from tailrace_connectors.mysql.client.session import Session, quoted, text_of
 from tailrace_connectors.mysql.schema.foreign_keys import Name
@@ -11,6 +11,7 @@ _HIDDEN = "a partial JSON update lacks any change by a trigger, and ruling that 
 _WRITES = "a partial JSON update lacks what a BEFORE UPDATE trigger may have done to the document"
 
 _DROP_TRIGGER = re.compile(rb"\bDROP\b.*\bTRIGGER\b", re.IGNORECASE | re.DOTALL)
+_GRANTS_TRIGGER = re.compile(r"GRANT (?:[A-Z ,]*, )?(?:TRIGGER|ALL PRIVILEGES)(?:, [A-Z ,]*)? ON (\*|`.*`)\.\* TO ")
 
 
 class Triggers:
@@ -58,7 +59,7 @@ class Triggers:
 
 def _before_update(session: Session, table: Name) -> list[str] | None:
     """The bodies of the table's BEFORE UPDATE triggers. None if the server would hide them."""
-    if not sees_triggers(session):
+    if not with_visible_triggers(session, [session.address.database or table[0]]):
         return None
     found = session.rows(
         "SELECT action_statement FROM information_schema.triggers WHERE event_object_schema = %s"
@@ -68,10 +69,10 @@ def _before_update(session: Session, table: Name) -> list[str] | None:
     return [text_of(body) for (body,) in found]
 
 
-def sees_triggers(session: Session) -> bool:
-    """Whether the user has the TRIGGER privilege. Without it the catalog shows none, and no harmless test can tell."""
+def with_visible_triggers(session: Session, databases: Iterable[str]) -> set[str]:
+    """Return the databases with the TRIGGER privilege. Elsewhere the catalog shows none, and no harmless test tells."""
     grants = [line for (line,) in session.rows("SHOW GRANTS")]
-    database = quoted(session.address.database)
-    scopes = "|".join(map(re.escape, ("*", database, database.replace("_", r"\_"))))
-    sufficient = re.compile(rf"GRANT ([A-Z ,]*, )?(TRIGGER|ALL PRIVILEGES)(, [A-Z ,]*)? ON ({scopes})\.\* TO ")
-    return any(map(sufficient.match, grants)) and not any(line.startswith("REVOKE") for line in grants)
+    if any(line.startswith("REVOKE") for line in grants):
+        return set()
+    scopes = {found[1] for found in map(_GRANTS_TRIGGER.match, grants) if found}
+    return {it for it in databases if not scopes.isdisjoint(("*", quoted(it), quoted(it).replace("_", r"\_")))}

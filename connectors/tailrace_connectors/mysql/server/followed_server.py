@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
+from tailrace.config.sources import DatabaseSourceConfig
 from tailrace.errors import SourceUnreachable, TailraceError
 from tailrace_connectors.mysql.client.session import Session
 from tailrace_connectors.mysql.client.url import Address, parse_hosts
@@ -32,7 +33,9 @@ class FollowedServer:
 
     @cached_property
     def hosts(self) -> list[Address]:
-        return parse_hosts(self._settings.url, separate_password(self._settings.section))
+        section = self._settings.section
+        databases = section.databases if isinstance(section, DatabaseSourceConfig) else ()
+        return parse_hosts(self._settings.url, separate_password(section), databases)
 
     def begin_attempt(self) -> None:
         if self._attempt_is_over:

@@ -3,7 +3,7 @@
 Grants are tried rather than read, which leaves roles, wildcards and partial revokes to the server.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pymysql.constants import ER
 
@@ -47,18 +47,27 @@ def allowed(session: Session, statement: str) -> bool:
     return True
 
 
-def may_lock(session: Session) -> bool:
+def may_lock(session: Session, database: str) -> bool:
+    return _refusal_of_locks(session, [database]) != ER.DBACCESS_DENIED_ERROR
+
+
+def may_lock_each(session: Session, databases: Iterable[str]) -> bool:
+    """Any refusal means no, as the server does not look at the databases after the first that it refuses."""
+    return _refusal_of_locks(session, databases) not in DENIED
+
+
+def _refusal_of_locks(session: Session, databases: Iterable[str]) -> int | None:
     try:
-        session.rows(f"LOCK TABLES {session.quoted_table(_NO_TABLE)} READ")
+        session.rows("LOCK TABLES " + ", ".join(f"{quoted(database, _NO_TABLE)} READ" for database in databases))
     except StatementFailed as error:
-        return error.code != ER.DBACCESS_DENIED_ERROR
+        return error.code
     session.rows("UNLOCK TABLES")
-    return True
+    return None
 
 
-def may_read_all(session: Session, database: str) -> bool:
-    """Whether the user has SELECT on the whole database, rather than table by table."""
-    return allowed(session, f"SELECT 1 FROM {quoted(database, _NO_TABLE)}")
+def may_read_all(session: Session, *databases: str) -> bool:
+    """Whether the user has SELECT on the whole of each database, rather than table by table."""
+    return allowed(session, "SELECT " + ", ".join(f"(SELECT 1 FROM {quoted(it, _NO_TABLE)})" for it in databases))
 
 
 def grant(session: Session, privilege: str, scope: str | None = None) -> str:
@@ -69,7 +78,8 @@ def grant(session: Session, privilege: str, scope: str | None = None) -> str:
 
 def enter_database(session: Session) -> None:
     """Raise unless the database is there and open to us: otherwise it would just seem to have no tables."""
-    database = session.address.database
+    if not (database := session.address.database):
+        return
     try:
         session.rows(f"USE {quoted(database)}")
     except StatementFailed as error:
@@ -98,6 +108,8 @@ def setting_problems(session: Session, variables: dict[str, str], **also_needed:
 
 
 def database_problems(session: Session, *, needs_locks: bool) -> Iterator[TailraceError]:
+    if session.address.databases:
+        return  # One of many databases must not stop the others, so schema discovery blocks its tables instead.
     try:
         enter_database(session)
     except SourceRefused as error:
@@ -106,7 +118,7 @@ def database_problems(session: Session, *, needs_locks: bool) -> Iterator[Tailra
     readable = "SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() AND privileges LIKE '%select%'"
     if not may_read_all(session, session.address.database) and not session.rows(f"{readable} LIMIT 1"):
         yield lacks(session, "SELECT")
-    if needs_locks and not may_lock(session):
+    if needs_locks and not may_lock(session, session.address.database):
         yield lacks(session, "LOCK TABLES", why=", which snapshots need unless gtid_mode is ON")
 
 
@@ -126,15 +138,21 @@ def _replication_problems(session: Session, variables: dict[str, str]) -> Iterat
             )
 
 
-def filter_problems(session: Session) -> Iterator[TailraceError]:
-    database = session.address.database
+def filter_problems(session: Session) -> Iterable[TailraceError]:
+    return unlogged_databases(session, [session.address.database]).values() if session.address.database else ()
+
+
+def unlogged_databases(session: Session, databases: Iterable[str]) -> dict[str, TailraceError]:
+    """Return those of the databases that the server keeps out of its binlog."""
     _, _, only, ignored = positions.status(session)
-    if only and database not in only.split(","):
-        remedy = how_to_unset(session, "binlog_do_db")
-        yield SourceRefused(f"binlog_do_db is {only}, but must be empty or include {database}.", remedy)
-    elif not only and database in ignored.split(","):
-        remedy = how_to_unset(session, "binlog_ignore_db")
-        yield SourceRefused(f"binlog_ignore_db is {ignored}, but must not include {database}.", remedy)
+    if only:
+        left_out = set(databases).difference(only.split(","))
+        option, needed = "binlog_do_db", "be empty or include"
+    else:
+        left_out = set(databases).intersection(ignored.split(","))
+        option, needed = "binlog_ignore_db", "not include"
+    remedy = how_to_unset(session, option) if left_out else ""
+    return {it: SourceRefused(f"{option} is {only or ignored}, but must {needed} {it}.", remedy) for it in left_out}
 
 
 def lacks(session: Session, privilege: str, scope: str | None = None, why: str = "") -> SourceRefused:

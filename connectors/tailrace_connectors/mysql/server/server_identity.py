@@ -51,6 +51,7 @@ class Identity:
     server_uuid: str
     """On MariaDB, this holds the server_id."""
     database: str
+    """Empty for a source that follows many."""
     gtids: bool
     first_file: str = ""
     first_file_time: int | None = None
@@ -65,6 +66,10 @@ class Identity:
     @property
     def server(self) -> str:
         return f"the server with {'server_id' if self.machine else 'server_uuid'} {self.server_uuid}"
+
+    @property
+    def scope(self) -> str:
+        return f"database {self.database}" if self.database else "the `databases`"
 
     @classmethod
     def of(cls, session: Session) -> Self:
@@ -106,8 +111,8 @@ def require_kinship(session: Session, stream: Identity, found: Identity, positio
         is_akin = not ours.isdisjoint(theirs)
     if not is_akin or found.database != stream.database:
         raise DifferentServer(
-            f"The tables follow database {stream.database} of {stream.server},"
-            f" but the url leads to database {found.database} of {found.server}."
+            f"The tables follow {stream.scope} of {stream.server},"
+            f" but the url leads to {found.scope} of {found.server}."
             + ("" if stream.gtids or is_akin else " Without GTIDs, a failover cannot be followed.")
         )
 

@@ -99,7 +99,7 @@ class Keyset:
         """Return None if no index gives the rows in an order that a condition can resume."""
         if not table.has_read_views:
             return None
-        scope = session.address.database, table.name
+        scope = session.server_name(table.name)
         columns = {column.name: column for column in table.columns}
         not_ignored = " AND ignored = 'NO'" if session.is_mariadb else ""
         # An index on a prefix does not order whole values.
