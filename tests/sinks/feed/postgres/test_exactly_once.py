@@ -66,7 +66,6 @@ def test_a_commit_whose_answer_is_lost_counts_once(make_rig, target, small_piece
 
 
 def test_a_silent_server_is_given_up(make_rig, target, monkeypatch, caplog):
-    monkeypatch.setattr(session, "SILENCE_SECONDS", 0.3)
     with linked(make_rig, target) as (link, rig), contextlib.ExitStack() as stall:
         journal(rig)
         rig.copy()
@@ -74,7 +73,9 @@ def test_a_silent_server_is_given_up(make_rig, target, monkeypatch, caplog):
 
         def fall_silent():
             monkeypatch.setattr(failpoints, "observer", None)
-            monkeypatch.setattr(session.Session, "_is_at_work", lambda _: False)
+            patch = stall.enter_context(monkeypatch.context())
+            patch.setattr(session, "SILENCE_SECONDS", 0.3)
+            patch.setattr(session.Session, "_is_at_work", lambda _: False)
             stall.enter_context(link.stalled())
 
         on_each(monkeypatch, "postgres-sink-rows", fall_silent)

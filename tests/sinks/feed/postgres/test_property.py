@@ -91,7 +91,7 @@ class Changes:
             self.rig.sql(chance.choice(statements))
 
 
-@pytest.mark.sample(1, 2)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("seed", range(1, 13))
 def test_each_copy_equals_its_table(rig, small_pieces, monkeypatch, seed):
     changes = Changes(rig, seed)

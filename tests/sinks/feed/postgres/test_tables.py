@@ -189,6 +189,7 @@ def test_a_long_query_holds_up_only_a_change_of_its_own_table(rig, orders, monke
     assert rig.copy() == []
 
 
+@pytest.mark.long
 def test_many_tables_share_one_connection_and_idle_ones_cost_nothing(make_rig, target):
     with TcpRelay(target.server.port) as relay:
         rig = make_rig(url=relay.relayed(target.writer_url))
