@@ -276,7 +276,8 @@ class TableWriter:
             if count:
                 self._report_missing_values(column, count)
         with contextlib.closing(applier):
-            if stamps := self.pending.stamps:
+            # A history that does not replay to the table waits for the comparison at the snapshot's end.
+            if (stamps := self.pending.stamps) and self.recorder.is_level(self.snapshot):
                 found = self.pending.latest.found
                 record = partial(self.recorder.add_logged, self.snapshot, found_at=found.time if found else None)
                 apply_and_record(buffer, applier, Timeline(stamps), record)

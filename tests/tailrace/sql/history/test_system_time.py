@@ -12,7 +12,16 @@ from tailrace.errors import AccessDenied, NotFound, SqlError
 from tailrace.sql.engine.engine import Engine
 from tailrace.sql.engine.history import replay
 from tailrace.sql.engine.history.coverage import OutsideHistory
-from tailrace.stream.messages import Blocked, RereadRequired, SchemaChange, SourceTable
+from tailrace.stream.messages import (
+    Blocked,
+    ChunkEnd,
+    IncrementalEnd,
+    IncrementalStart,
+    RereadRequired,
+    SchemaChange,
+    SnapshotRows,
+    SourceTable,
+)
 from tailrace.stream.source_commits import SourceCommit
 from tailrace_sinks.mirror.table_writer import TableWriter
 from tests.sinks.mirror.model import after
@@ -145,6 +154,29 @@ def test_past_rows_have_the_present_columns(order):
     assert order.as_of(49) == [(1, "again", None)]
     assert order.as_of(50) == [(1, "again", 7)]
     assert order.versions(where="number = 3") == [(3, "new", None, 20, 30)]
+
+
+def test_a_table_that_shares_no_column_with_its_namesake_has_no_past(order):
+    order.commit(RereadRequired("t", "a test"))
+    order.read("t", 50, [(7,)], key=("other",), schema=pa.schema({"other": pa.int64()}))
+    assert order.as_of(50) == [(7,)]
+    with pytest.raises(OutsideHistory, match="earliest time that it covers is 2020-05-01 00:00:50"):
+        order.as_of(10)
+
+
+def test_rows_retyped_in_chunks_do_not_come_back_when_the_key_changes(shop):
+    shop.read("t", 0, [(1, "5"), (2, "6")])
+    shop.commit(RereadRequired("t", "a test"))
+    schema = SCHEMA.set(1, pa.field("v", pa.int64()))
+    shop.tables["t"] = table = SourceTable("t", schema, ("id",))
+    chunk = SnapshotRows("t", pa.record_batch([[1], [5]], schema))
+    shop.commit(IncrementalStart(table, after(0)), chunk, ChunkEnd("t", None, after(0), microseconds(10)))
+    shop.commit(IncrementalEnd("t"))
+    shop.write(20, t=[((1, 5), (1, 7))])
+    shop.commit(RereadRequired("t", "a test"))
+    shop.read("t", 30, [(1, 7)], key=(), schema=schema)
+    assert shop.as_of(0) == [(1, 5), (2, 6)]
+    assert shop.as_of(20) == shop.as_of(30) == [(1, 7)]
 
 
 def test_rows_without_a_key_are_told_apart_by_every_value(shop):

@@ -69,9 +69,14 @@ class FoundRows:
         key = tuple(self.later.metadata.physical_names[name] for name in described.key)
         state = replace(state, key=key if state.key == key or is_empty else ())
         completes = occasion.completes and not described.stale
-        # Without a key, a replay goes wrong as soon as a row is taken away with other values than the history has.
-        must_compare = not state.is_level and (completes or not state.key or is_empty)
-        if must_compare or not self._add_from_feed(described.key, found_at):
+        if not is_empty and set(self.history.columns).isdisjoint(described.schema.names):
+            # Another table has taken the name. In its columns, the earlier rows would be nothing but NULL.
+            state = replace(state, periods=())
+        # The feed would take rows away with other values than the history has. A replay by whole rows, as after a
+        # later change of the key, would then keep them.
+        if state.key and not (state.is_level or completes or is_empty):
+            return state
+        if not (state.is_level and self._add_from_feed(described.key, found_at)):
             self._add_difference(described.key, retyped, found_at)
             state = replace(state, is_level=True)
 
