@@ -46,6 +46,7 @@ class ChaosRig(contextlib.ExitStack):
         self._unfinished: list[Sequence[str]] = []
         self._is_sound = False
         self._ledgers: list[Ledger] = []
+        self._copies: Copies | None = None
         try:
             self._build(seed)
             for _ in ("in the first snapshots", "through the log"):
