@@ -5,13 +5,15 @@ import functools
 import hashlib
 import hmac
 import json
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from tailrace.base import formats
+from tailrace.crypto.keys import Key
+from tailrace.crypto.table_encryption import has_changed
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.imports.batches import Batch, Note
 from tailrace.imports.errors import BadFile, Unreadable
@@ -61,8 +63,8 @@ class _Attempt:
         self._helpers = helpers
         self._table = load.metadata.schema
         self._inference = Inference(self._table, options)
-        self._identities: dict[str, str] = {}
-        """The identity of each file that is loaded, by its name."""
+        self._subjects: dict[str, str] = {}
+        """What identifies each file that is loaded, by its name."""
         self._notes: dict[str, dict[str, None]] = {}
         """Each note, with the files that it is about."""
         self._has_columns = False
@@ -85,7 +87,7 @@ class _Attempt:
             operation,
             f"Loaded {len(loaded):,} file{'s' * (len(loaded) != 1)} from {location}",
             {"source": location},
-            dict.fromkeys(self._identities.values(), formats.LOADED_FILE.version),
+            dict.fromkeys(map(self._identity, self._subjects.values()), formats.LOADED_FILE.version),
             self._recheck,
         )
         notes = [_sentence(note, list(names)) for note, names in self._notes.items()][:_MAX_NOTES]
@@ -95,21 +97,25 @@ class _Attempt:
         with _fetched(file) as content:
             # With nothing to compare it to, the digest is taken while the file is read.
             digest = self._helpers.submit(content.digest)
-            # Content that was loaded without partition values, as the first release did, counts under any folder.
-            if seen and {self._identity(digest.result(), {}), self._identity_of(file, digest.result())} & seen:
+            if seen and self._is_among(seen, file, digest.result()):
                 self._note(
                     file.name, "is skipped, as the same content was loaded before; (FORCE = TRUE) loads it again"
                 )
                 return False
             self._read(file, content)
-            self._identities[file.name] = self._identity_of(file, digest.result())
+            self._subjects[file.name] = self._subject_of(file, digest.result())
         if not self._options.force:
-            seen.add(self._identities[file.name])
+            seen.add(self._identity(self._subjects[file.name]))
         return True
+
+    def _is_among(self, seen: set[str], file: SourceFile, digest: str) -> bool:
+        """Content that was loaded without partition values, as the first release did, counts under any folder."""
+        subjects = self._subject(digest, {}), self._subject_of(file, digest)
+        return not seen.isdisjoint(self._known_as(subjects, self._load.snapshot))
 
     def _read_again(self, file: SourceFile) -> None:
         with _fetched(file) as content:
-            if self._identity_of(file, content.digest()) != self._identities[file.name]:
+            if self._subject_of(file, content.digest()) != self._subjects[file.name]:
                 raise BadFile(f"{file.name} changed while it was read.", "Try again once it is complete.")
             self._read(file, content)
 
@@ -145,24 +151,36 @@ class _Attempt:
             coming.exception()
             batches.close()
 
-    def _identity_of(self, file: SourceFile, digest: str) -> str:
+    def _subject_of(self, file: SourceFile, digest: str) -> str:
         """Identify a file by its content and all its partition folders, whichever of those the statement names."""
-        return self._identity(digest, partition_values(file.name, location=""))
+        return self._subject(digest, partition_values(file.name, location=""))
 
-    def _identity(self, digest: str, partitions: Mapping[str, str | None]) -> str:
-        """Hash under the table's key, as a plain digest would confirm a guess at the file's content."""
-        key = self._load.target.table.key_for(self._load.snapshot.metadata)
+    def _subject(self, digest: str, partitions: Mapping[str, str | None]) -> str:
         folders = f" {json.dumps(partitions, sort_keys=True)}" if partitions else ""
-        subject = f"{digest} {(self._options.sheet or '').casefold()}{folders}".encode()
-        mark = hmac.digest(key.derive("loaded files"), subject, "sha256") if key else hashlib.sha256(subject).digest()
-        return f"{LOADED_FILE_PREFIX}{mark[:20].hex()}"
+        return f"{digest} {(self._options.sheet or '').casefold()}{folders}"
+
+    def _identity(self, subject: str) -> str:
+        return _hashed(subject, self._load.target.table.key_for(self._load.snapshot.metadata))
+
+    def _known_as(self, subjects: Iterable[str], snapshot: Snapshot) -> set[str]:
+        """Return each identity that this version may have for them, from before a change of encryption or after."""
+        table = self._load.target.table
+        keys = [table.key, None] if has_changed(snapshot.metadata.properties) else [table.key_for(snapshot.metadata)]
+        return {_hashed(subject, key) for subject in subjects for key in keys}
 
     def _recheck(self, snapshot: Snapshot) -> None:
-        if not self._options.force and not _recorded(snapshot).isdisjoint(self._identities.values()):
+        if not self._options.force and _recorded(snapshot) & self._known_as(self._subjects.values(), snapshot):
             raise _Overtaken
 
     def _note(self, file: str, note: str) -> None:
         self._notes.setdefault(note, {})[file] = None
+
+
+def _hashed(subject: str, key: Key | None) -> str:
+    """Hash under the table's key, as a plain digest would confirm a guess at the file's content."""
+    text = subject.encode()
+    mark = hmac.digest(key.derive("loaded files"), text, "sha256") if key else hashlib.sha256(text).digest()
+    return f"{LOADED_FILE_PREFIX}{mark[:20].hex()}"
 
 
 def _recorded(snapshot: Snapshot) -> set[str]:
