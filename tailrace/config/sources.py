@@ -69,7 +69,7 @@ class SourceConfig(MayUseKafka):
     tables: tuple[str, ...] = ("*",)
     exclude: tuple[str, ...] = ()
     commit_interval: Duration = 5.0
-    deletion_vectors: bool = True
+    deletion_vectors: bool | None = None
     history: bool = False
     history_retention: Duration | None = None
     on_drop: Literal["drop", "keep"] = "drop"
@@ -107,7 +107,8 @@ class SourceConfig(MayUseKafka):
         chosen = self.options_of(table).encryption
         return chosen if chosen or table in self.table else None
 
-    def deletion_vectors_of(self, table: str) -> bool:
+    def deletion_vectors_of(self, table: str) -> bool | None:
+        """None if the config does not say. A new table then gets them, and any other stays as it is."""
         chosen = self.options_of(table).deletion_vectors
         return self.deletion_vectors if chosen is None else chosen
 

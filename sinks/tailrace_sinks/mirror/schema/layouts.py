@@ -14,7 +14,7 @@ from tailrace.stream.source_metadata import SourceMetadata
 def layout_for(config: SourceConfig, table: str, schema: pa.Schema) -> Layout:
     spellings = {column.casefold(): column for column in schema.names}
     columns = (spellings.get(column.casefold(), column) for column in config.options_of(table).partition_by)
-    return Layout(schema, tuple(columns), config.deletion_vectors_of(table))
+    return Layout(schema, tuple(columns), config.deletion_vectors_of(table) is not False)
 
 
 def layout_after(config: SourceConfig, table: SourceTable, earlier: Metadata, kept: Mapping[str, str]) -> Layout:
