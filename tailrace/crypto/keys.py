@@ -1,7 +1,9 @@
 """The master key wraps one key for each table, and every file gets its own key from that."""
 
 import base64
+import math
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
@@ -39,9 +41,10 @@ class Key:
         """Names the key without revealing it."""
         return self.derive("id")[:8].hex()
 
-    @property
-    def late_mark(self) -> str:
-        return self.derive("late key")[:16].hex()
+    def late_mark(self, first_signed: int | None) -> str:
+        """Proves that the table's log may be unsigned before that version, which is None while it is not yet known."""
+        version = "" if first_signed is None else str(first_signed)
+        return f"{version}:{self.derive(f'late key {version}')[:16].hex()}"
 
     def derive(self, purpose: str) -> bytes:
         return HKDFExpand(hashes.SHA256(), _KEY_BYTES, purpose.encode()).derive(self._secret)
@@ -131,22 +134,37 @@ def parse_master_key(text: str, place: str) -> Key:
 
 def create_table_key(table: Storage, master: Key, *, is_late: bool = False) -> Key:
     """A late key is one for a table that was made without, and whose log therefore begins with unsigned entries."""
-    table.put_if_absent(TABLE_KEY_PATH, _document(Key.generate(), master, is_late=is_late))
+    new = Key.generate()
+    table.put_if_absent(TABLE_KEY_PATH, _document(new, master, new.late_mark(None) if is_late else None))
     key = load_table_key(table, master)
-    # A rotation that begins after this check finds the key; one that began before may have passed the folder.
-    while isinstance(master, MasterKey) and (latest := master.latest()).id != master.id:
-        save_table_key(table, key, master := latest, late_mark(table))
+    _follow_rotations(table, key, master)
     return key
 
 
 def save_table_key(table: Storage, key: Key, master: Key, mark: str | None) -> None:
     """`mark` is the stored `late_mark`."""
-    table.put(TABLE_KEY_PATH, _document(key, master, is_late=mark == key.late_mark))
+    table.put(TABLE_KEY_PATH, _document(key, master, mark))
 
 
 def late_mark(table: Storage) -> str | None:
-    """Return what the key file has in proof that the key is late. It is true only if it is the key's `late_mark`."""
+    """Return the key file's `Key.late_mark`, unchecked."""
     return formats.TABLE_KEY.load(table.get(TABLE_KEY_PATH), _place(table)).get("late")
+
+
+def first_signed_version(table: Storage, key: Key | None) -> float:
+    """Return the version from which the key file requires signatures. Only with the key is its claim checked."""
+    if not (found := re.fullmatch(r"([0-9]{0,19}):[0-9a-f]+", str(late_mark(table)))):
+        return 0
+    version = int(found[1]) if found[1] else None
+    if key and found[0] != key.late_mark(version):
+        return 0
+    return math.inf if version is None else version
+
+
+def note_first_signed_version(table: Storage, key: Key, master: Key, version: int) -> None:
+    if first_signed_version(table, key) == math.inf:
+        save_table_key(table, key, master, key.late_mark(version))
+        _follow_rotations(table, key, master)
 
 
 def load_table_key(table: Storage, master: Key) -> Key:
@@ -179,9 +197,15 @@ def unwrapped(wrapped: dict[str, str], master: Key) -> Key | None:
     return None
 
 
-def _document(key: Key, master: Key, *, is_late: bool) -> bytes:
-    mark = {"late": key.late_mark} if is_late else {}
-    return formats.TABLE_KEY.dump(wrapped={master.id: master.wrap(key, _TABLE_KEY)}, **mark)
+def _follow_rotations(table: Storage, key: Key, master: Key) -> None:
+    """A rotation that begins after this check finds the key; one that began before may have passed the folder."""
+    while isinstance(master, MasterKey) and (latest := master.latest()).id != master.id:
+        save_table_key(table, key, master := latest, late_mark(table))
+
+
+def _document(key: Key, master: Key, mark: str | None) -> bytes:
+    late = {"late": mark} if mark else {}
+    return formats.TABLE_KEY.dump(wrapped={master.id: master.wrap(key, _TABLE_KEY)}, **late)
 
 
 def _place(table: Storage) -> str:

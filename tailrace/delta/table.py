@@ -9,7 +9,7 @@ from pyroaring import BitMap64
 
 from tailrace.base import formats
 from tailrace.crypto import table_encryption
-from tailrace.crypto.keys import Key, create_table_key, load_table_key
+from tailrace.crypto.keys import Key, create_table_key, load_table_key, note_first_signed_version
 from tailrace.crypto.table_encryption import ENCRYPTION_PROPERTY
 from tailrace.delta.log import commit_times
 from tailrace.delta.log.actions import Action, DataFile, DeletionVector, Metadata, now_in_milliseconds
@@ -93,6 +93,11 @@ class DeltaTable:
     def ensure_key(self) -> None:
         """Give a key to a table that was made without one."""
         self._loaded_key = create_table_key(self.storage, self._master_key(), is_late=True)
+
+    def require_signatures(self, metadata: Metadata) -> None:
+        """Have the key that `ensure_key` made refuse unsigned log entries from the first encrypted version on."""
+        if version := table_encryption.signed_since(metadata.properties):
+            note_first_signed_version(self.storage, self.key, self._master_key(), version)
 
     @property
     def key(self) -> Key:

@@ -138,6 +138,7 @@ class MaintenancePass:
         snapshot = table.log.snapshot()
         self._warehouse.notices.of(entry.id).correct(self._notices.get(entry.id, Notice()), snapshot)
         is_busy = now - snapshot.timestamp / 1000 < self._config.interval
+        table.require_signatures(snapshot.metadata)
         tasks.checkpoint(table, snapshot, self._check_cancelled)
         # A busy table's files are left to its writer below, so the pass must come back in case that has gone idle.
         due_at = now + ERASURE_SECONDS if is_busy else math.inf
@@ -196,6 +197,7 @@ class MaintenancePass:
         with tasks.attempting("compaction", entry.full_name, counts_success=False):
             if not (history := histories.history_of(table, snapshot)):
                 return math.inf, 0
+            history.table.require_signatures(history.snapshot.metadata)
             tasks.checkpoint(history.table, history.snapshot, self._check_cancelled)
             if histories.expiry_time(config, entry, history) <= time.time():
                 listed = partial(tasks.require_listed, self._warehouse, entry)

@@ -36,7 +36,11 @@ def export_keys(config: Config, names: Sequence[str], output: Path) -> list[str]
             update_protocol(table, snapshot, lambda: None)  # It must keep Spark from writing.
             report.append(f"{entry.full_name}: {table.storage.location}")
     LocalStorage(output.parent, file_mode=0o600).put(output.name, "".join(f"{line}\n" for line in lines).encode())
-    return [*report, f"Wrote {output}. Whoever has it can read these tables, also after a rotation of the master key."]
+    return [
+        *report,
+        f"Wrote {output}. Whoever has it can read these tables, also after a rotation of the master key.",
+        "The keys also sign the tables' logs, so give their holder only read access to the storage.",
+    ]
 
 
 def _require_replaceable(output: Path) -> None:

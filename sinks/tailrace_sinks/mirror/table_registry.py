@@ -10,6 +10,7 @@ from dataclasses import replace
 from tailrace.base.log_fields import TableName
 from tailrace.catalog.catalog import TableKind
 from tailrace.config.sources import DatabaseSourceConfig, SourceConfig
+from tailrace.crypto.table_encryption import signed_since
 from tailrace.delta.log.layout import Layout
 from tailrace.delta.schema.types import to_schema_string
 from tailrace.delta.table import DeltaTable
@@ -88,7 +89,8 @@ class TableRegistry:
             return
         try:
             table = self.open(name)
-            table.key_for(table.log.snapshot().metadata)
+            if signed_since(table.log.snapshot().metadata.properties) is not None:
+                _ = table.key  # An opened table still signs its log.
         except (NotFound, DamagedData) as error:
             entry = self._entries.pop(name)
             self._catalog.update_table(replace(entry, dropped_at=time.time()))

@@ -9,8 +9,9 @@ another.
 The signature lies inside the file, so that both are written in one atomic step, and where other Delta readers ignore
 it. To verify, it is cut out again and the rest is hashed. An unsigned file is refused if the table has a key file.
 
-A table that was encrypted later has unsigned files from before that. Its key file says so, in a way that only the key's
-holder can. Such a table's files must be signed from the version on that its metadata names.
+A table that was encrypted later has unsigned files from before that. Its key file says from which version on they must
+be signed, in a way that only the key's holder can. That version is noted there just after its commit. Until then only
+the table's metadata names it, which an unsigned entry could change.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from tailrace.base import formats
-from tailrace.crypto.keys import TABLE_KEY_PATH, Key, late_mark
+from tailrace.crypto.keys import TABLE_KEY_PATH, Key, first_signed_version
 from tailrace.errors import DamagedData, MasterKeyError, UnsupportedTable
 from tailrace.storage.base import Storage
 
@@ -41,7 +42,7 @@ class Signer:
         self._table = table
         self._load_key = load_key
         self._has_seen_signature = False
-        self._is_known_late = False
+        self._key_signs_from: float = 0
         self._last_unsigned = -1
         self._signed_since: float = math.inf
 
@@ -51,7 +52,7 @@ class Signer:
 
     def require_signed_since(self, version: int) -> None:
         """Refuse unsigned files of this version or a later one, among those that were read and those to come."""
-        self._signed_since = version
+        self._signed_since = min(version, self._signed_since)
         if self._last_unsigned >= version:
             raise self._unsigned(f"Version {self._last_unsigned} in {self._table.location}/_delta_log")
 
@@ -73,7 +74,7 @@ class Signer:
         if not (found := _find(name, content)):
             number = _VERSION.search(name)
             version = int(number[0]) if number else 0
-            if version >= self._signed_since or (self._is_encrypted() and not self._has_late_key()):
+            if version >= self._signed_since or (self._is_encrypted() and version >= self._first_signed_by_key()):
                 raise self._unsigned(place)
             self._last_unsigned = max(self._last_unsigned, version)
             return content
@@ -98,13 +99,11 @@ class Signer:
     def _unsigned(self, place: str) -> DamagedData:
         return DamagedData(f"{place} is damaged or was replaced: it is not signed by {self._key_place}.")
 
-    def _has_late_key(self) -> bool:
-        if not self._is_known_late:
+    def _first_signed_by_key(self) -> float:
+        if not self._key_signs_from:
             with contextlib.suppress(FileNotFoundError):
-                mark = late_mark(self._table)
-                key = self._key_at_hand()
-                self._is_known_late = mark is not None and (key is None or mark == key.late_mark)
-        return self._is_known_late
+                self._key_signs_from = first_signed_version(self._table, self._key_at_hand())
+        return self._key_signs_from
 
     def _is_encrypted(self) -> bool:
         """Tell whether the table is encrypted.

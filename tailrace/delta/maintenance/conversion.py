@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -75,8 +76,16 @@ class Conversion:
     Use it in a `with` block, which deletes the files that were not committed.
     """
 
-    def __init__(self, table: DeltaTable, choices: Choices, user: str | None = None) -> None:
+    def __init__(
+        self,
+        table: DeltaTable,
+        choices: Choices,
+        user: str | None = None,
+        is_dropped: Callable[[Metadata, str], bool] = lambda *_: False,
+    ) -> None:
+        """`is_dropped` tells a managed table's dropped columns from its hidden ones, by their physical names."""
         self._table = table
+        self._is_dropped = is_dropped
         self._choices = choices
         self._user = user
         self._copies: list[_Copy] = []
@@ -127,6 +136,8 @@ class Conversion:
             raise
         if table.observer:
             table.observer.committed(committed)
+        with contextlib.suppress(StorageError):  # Upkeep makes up for it, as after a crash.
+            table.require_signatures(metadata)
         return committed
 
     def _copies_of(self, files: Sequence[DataFile], snapshot: Snapshot, metadata: Metadata) -> list[DataFile]:
@@ -138,8 +149,9 @@ class Conversion:
         if not (self._copies and self._copied_at):
             self._copied_at = snapshot
         copied = {file.path for copy in self._copies for file in copy.old}
+        is_dropped = partial(self._is_dropped, metadata)
         for batch in _batches_of(file for file in files if file.path not in copied):
-            self._copies.append(_Copy(batch, _rewritten(self._table, batch, snapshot, metadata)))
+            self._copies.append(_Copy(batch, _rewritten(self._table, batch, snapshot, metadata, is_dropped)))
         require_unswept(self._copied_at, snapshot, self._started_at)
         return [file for copy in self._copies for file in copy.new]
 
@@ -208,14 +220,20 @@ def _batches_of(files: Iterable[DataFile]) -> Iterator[list[DataFile]]:
         yield batch
 
 
-def _rewritten(table: DeltaTable, files: Sequence[DataFile], snapshot: Snapshot, metadata: Metadata) -> list[DataFile]:
+def _rewritten(
+    table: DeltaTable,
+    files: Sequence[DataFile],
+    snapshot: Snapshot,
+    metadata: Metadata,
+    is_dropped: Callable[[str], bool],
+) -> list[DataFile]:
     as_stored = has_schema_on_read(snapshot.metadata)
     reader = (StoredReader if as_stored else Reader)(table, snapshot)
     writer = FileWriter(table, metadata)
     try:
         for rows in read_ahead(table.storage, map(reader.live_rows, files)):
             if as_stored:
-                writer.write_stored(_widened(rows, snapshot.metadata, metadata))
+                writer.write_stored(_widened(_without_dropped(rows, metadata, is_dropped), snapshot.metadata, metadata))
             else:
                 writer.write(rows)
         writer.flush()
@@ -224,6 +242,16 @@ def _rewritten(table: DeltaTable, files: Sequence[DataFile], snapshot: Snapshot,
         writer.discard()
         raise
     return writer.files
+
+
+def _without_dropped(stored: pa.Table, metadata: Metadata, is_dropped: Callable[[str], bool]) -> pa.Table:
+    """Whoever drops a column and then opens the table does not mean to publish that column."""
+    kept = stored.drop_columns(list(filter(is_dropped, stored.column_names)))
+    if kept.num_columns > len(metadata.partition_columns):
+        return kept
+    # A Parquet file without columns would have no rows.
+    column = next(it for it in metadata.schema if it.name not in metadata.partition_columns)
+    return kept.append_column(metadata.physical_names[column.name], pa.nulls(len(stored), column.type))
 
 
 def _widened(stored: pa.Table, before: Metadata, after: Metadata) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +39,8 @@ RESERVED_NAMES = frozenset({*FEED_COLUMNS, UPDATE_NUMBER})
 _RETIRED_PROPERTY = "tailrace.retiredColumns"
 """The physical names of dropped columns, which no other may take."""
 _ANY_PLAIN_NAME = "*"
+_CODED_NAME = re.compile(r"col-.{14}5.{21}")
+"""It has a UUID of version 5."""
 _ORIGIN_PROPERTY = "tailrace.origin"
 _MAX_ARROW_NESTING = 62
 """Arrow takes no deeper column from a query. It counts a map as two levels."""
@@ -84,6 +87,14 @@ def hidden_name(metadata: Metadata, name: str) -> str:
     plain = [] if _ANY_PLAIN_NAME in retired or needs_mapping(pa.schema({name: pa.null()})) else [name.lower()]
     coded = (f"col-{uuid.uuid5(uuid.UUID(metadata.id), f'{attempt} {name.lower()}')}" for attempt in itertools.count())
     return next(candidate for candidate in itertools.chain(plain, coded) if candidate not in taken)
+
+
+def is_dropped(metadata: Metadata, physical: str) -> bool:
+    """Whether no column can ever show the values that files hold under this name. Compare `hidden_name`."""
+    if physical in metadata.physical_names.values():
+        return False
+    retired = _retired(metadata)
+    return physical in retired or (_ANY_PLAIN_NAME in retired and not _CODED_NAME.fullmatch(physical))
 
 
 def with_columns(metadata: Metadata, columns: Sequence[Column], *, may_be_hidden: bool) -> Metadata:

@@ -10,13 +10,16 @@ from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.features import DELETION_VECTORS, DELETION_VECTORS_PROPERTY, reader_obstacles
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.maintenance.conversion import Conversion
+from tailrace.delta.table import DeltaTable
 from tailrace.errors import SqlError
 from tailrace.sql.engine.context import Context, confirmation
 from tailrace.sql.managed.alterations import MetadataChange, alter
-from tailrace.sql.managed.columns import as_managed
+from tailrace.sql.managed.columns import as_managed, is_dropped
 from tailrace.sql.managed.properties import choices_in, with_properties
 from tailrace.sql.managed.targets import Target
 from tailrace.sql.syntax.names import TableName
+from tailrace.warehouse.history.appending import encrypted_like, latest_history
+from tailrace.warehouse.history.records import recorded_version
 
 _OPENING = Phrase("store a table unencrypted")
 
@@ -52,8 +55,18 @@ def convert(context: Context, name: TableName, given: Mapping[str, str | None], 
         committed = conversion.commit(target.snapshot, amend)
         return confirmation(f"Turned {unmet} for {entry.full_name}.{_outlook(committed, encrypted=unmet.encryption)}")
 
-    with Conversion(target.table, choices, context.user) as conversion:
-        return target.replanning(attempt)
+    with Conversion(target.table, choices, context.user, is_dropped) as conversion:
+        answer = target.replanning(attempt)
+    if choices.encryption is not None:
+        _convert_history(target.table)
+    return answer
+
+
+def _convert_history(table: DeltaTable) -> None:
+    """A table that outlived its source may have a history. If this is cut short, the same statement finishes it."""
+    latest = table.log.snapshot()
+    if recorded_version(latest) >= 0 and (history := latest_history(table, latest)):
+        encrypted_like(history, latest.metadata)
 
 
 def _outlook(snapshot: Snapshot, *, encrypted: bool | None) -> str:

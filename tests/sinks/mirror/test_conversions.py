@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from tailrace.catalog.source_progress import SourceProgress
 from tailrace.config.file import load_config
-from tailrace.stream.messages import DELETE, INSERT, ChangeBatch, Partitioning
+from tailrace.stream.messages import DELETE, INSERT, CapturedTables, ChangeBatch, Partitioning
+from tailrace.stream.reasons import RESYNC_ASKED
 from tests.sinks.mirror.model import MirrorRig, Model, after, altered
 
 SECTION = "[sources.shop.table.t]\n"
 OPEN = f"{SECTION}encryption = false\ndeletion_vectors = false"
-ENCRYPTED = f"{SECTION}encryption = true"
+ENCRYPTED = f"{SECTION}encryption = true\ndeletion_vectors = true"
 
 
 class Rig(MirrorRig):
@@ -139,6 +140,41 @@ def test_a_lost_file_blocks_only_its_table(tmp_path):
     rig.configure(OPEN)
     rig.commit()
     assert (rig.state.state, "is missing" in rig.state.reason) == ("blocked", True)
+
+
+def test_a_resync_rebuilds_an_opened_table_that_lost_its_key(tmp_path):
+    rig = Rig(tmp_path, Model(0))
+    rig.configure(OPEN)
+    rig.commit()
+    (rig.location("shop.t") / "_tailrace" / "key.json").unlink()
+    rig.restart()
+    rig.commit(*rig.model.snapshot(reason=RESYNC_ASKED))
+    rig.write()
+    rig.commit()
+    assert rig.state.state == "streaming"
+    rig.assert_holds(rig.model.rows)
+
+
+def test_an_opened_table_stays_open_when_it_is_renamed(tmp_path):
+    rig = Rig(tmp_path, Model(0), OPEN)
+    rig.commit(altered(rig.model, {name: name for name in rig.model.table.schema.names}, name="renamed"))
+    rig.restart()
+    rig.commit()
+    assert rig.sql("DESCRIBE DETAIL shop.renamed")["reader_obstacles"].to_pylist() == [[]]
+    rig.configure("deletion_vectors = true")
+    rig.commit()
+    assert rig.sql("DESCRIBE DETAIL shop.renamed")["reader_obstacles"].to_pylist() == [["deletionVectors"]]
+
+
+def test_a_column_that_the_source_dropped_is_not_published_with_a_kept_table(tmp_path):
+    model = Model(0)
+    model.table = replace(model.table, schema=pa.schema({"id": pa.int32(), "gone": pa.string()}))
+    model.rows = [{"id": 1, "gone": "a secret"}]
+    rig = Rig(tmp_path, model, 'on_drop = "keep"')
+    rig.commit(altered(model, {"id": "id"}), CapturedTables((), dropped=("t",)))
+    rig.sql("INSERT INTO shop.t VALUES (2); ALTER TABLE shop.t SET TBLPROPERTIES ('tailrace.encryption' = false)")
+    assert rig.rows("FROM shop.t ORDER BY id") == [(1,), (2,)]
+    assert not any(b"a secret" in path.read_bytes() for path in rig.location("shop.t").glob("*.parquet"))
 
 
 def test_encrypting_seals_the_source_partitions_and_replaces_the_cache(tmp_path):

@@ -183,6 +183,16 @@ def test_it_is_encrypted_like_its_table(tmp_path):
     assert shop.changes_kept("id") == [("c", 1), ("d", 1), ("c", 2)]
 
 
+def test_it_is_encrypted_with_a_table_that_outlived_its_source(tmp_path):
+    shop = Shop(tmp_path, encryption=False)
+    shop.put(1, SECRET)
+    shop.send(CapturedTables((), dropped=("t",)))
+    shop.sql("UNDROP TABLE shop.t; ALTER TABLE shop.t SET TBLPROPERTIES ('tailrace.encryption' = true)")
+    shop.sql("VACUUM shop.t RETAIN 0 HOURS")
+    assert {path.read_bytes()[:4] for path in shop.files()} == {b"PARE"}
+    assert shop.rows("SELECT v FROM table_history('shop.t')") == [(SECRET,)]
+
+
 def test_a_lost_catalog_loses_none_of_it(tmp_path):
     shop = Shop(tmp_path)
     shop.put(1, "a")

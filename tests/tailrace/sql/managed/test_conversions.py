@@ -129,6 +129,24 @@ def test_nothing_is_left_in_clear_once_the_retention_has_passed(plain, monkeypat
     assert plain.rows() == rows
 
 
+def test_opening_publishes_no_dropped_column(desk):
+    desk.sql("CREATE TABLE t (gone STRING); INSERT INTO t VALUES ('secret-1'); ALTER TABLE t ADD id INT")
+    desk.sql(f"INSERT INTO t VALUES ('secret-2', 2); ALTER TABLE t DROP COLUMN gone; {OPEN}")
+    assert (desk.rows("FROM t ORDER BY id NULLS LAST"), files_with_values(desk)) == ([(2,), (None,)], [])
+
+
+@pytest.mark.parametrize(("warehouse", "steps"), [("desk", (OPEN, ENCRYPT)), ("plain", (ENCRYPT, OPEN))])
+def test_a_file_is_not_loaded_again_after_a_change(request, tmp_path, warehouse, steps):
+    desk = request.getfixturevalue(warehouse)
+    folder = tmp_path / "files"
+    folder.mkdir()
+    desk.sql("CREATE TABLE t (id INT)")
+    for number, step in enumerate([*steps, OPEN]):
+        (folder / f"{number}.csv").write_text(f"id\n{number}\n")
+        desk.sql(f"COPY INTO t FROM '{folder}'; {step}")
+    assert desk.rows() == [(0,), (1,), (2,)]
+
+
 def test_opening_takes_an_admin(desk):
     desk.sql(f"{FILL}; CREATE USER writer; GRANT WRITE ON DATABASE db TO writer; CREATE USER reader")
     desk.sql("GRANT READ ON DATABASE db TO reader")
@@ -234,6 +252,21 @@ def test_a_table_that_was_encrypted_later_refuses_unsigned_entries_from_then_on(
     assert "is not signed" in plain.refusal("FROM t")
 
 
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_an_unsigned_entry_cannot_open_a_table_that_was_encrypted_later(plain, monkeypatch, is_cut_short):
+    plain.sql(FILL)
+    metadata = dict([plain.table.log.snapshot().metadata.action()])
+    with monkeypatch.context() as patch:
+        if is_cut_short:
+            patch.setattr("tailrace.delta.table.note_first_signed_version", lambda *_: None)
+        plain.sql(ENCRYPT)
+    if is_cut_short:
+        make_round(plain)
+    rotate(plain)
+    entry_of(plain, plain.version + 1).write_text(json.dumps(metadata))
+    assert "is not signed" in plain.refusal("INSERT INTO t VALUES (7, 'secret-7', 0)")
+
+
 def test_an_unsigned_entry_from_before_cannot_add_rows(plain):
     plain.sql(f"{FILL}; {ENCRYPT}")
     (added, *_) = plain.table.log.commit(1).bodies("add")
@@ -245,7 +278,7 @@ def test_an_unsigned_entry_from_before_cannot_add_rows(plain):
 def test_a_key_cannot_be_passed_off_as_late(desk):
     desk.sql(FILL)
     key_file = desk.folder / "_tailrace" / "key.json"
-    key_file.write_text(json.dumps(json.loads(key_file.read_text()) | {"late": "0" * 32}))
+    key_file.write_text(json.dumps(json.loads(key_file.read_text()) | {"late": f"9:{'0' * 32}"}))
     unsign(entry_of(desk, 1))
     with pytest.raises(DamagedData, match="is not signed"):
         desk.table.log.commit(1)
