@@ -12,10 +12,12 @@ from benchmarks.history import suites as history
 from benchmarks.measure import HEADER, Result
 from benchmarks.scale import suites as scale
 from benchmarks.shapes import SHAPES
+from benchmarks.shaping import suites as shaping
 from benchmarks.sources import TITLES
 from testbed.clients.no_pandas import pandas_hidden
 
-SUITES = [*TITLES, "merge", "latency", "footprint", "csv", "long-run", "many-tables", *scale.SUITES, *history.SUITES]
+_SIZED = scale.SUITES | history.SUITES | shaping.SUITES
+SUITES = [*TITLES, "merge", "latency", "footprint", "csv", "long-run", "many-tables", *_SIZED]
 
 
 def main() -> None:
@@ -61,7 +63,7 @@ def _figures(given: argparse.Namespace, chosen: list[str]) -> Iterator[targets.F
         yield from latency.run(given.rows)
     if "footprint" in chosen:
         yield from footprint.run(given.rows)
-    for name, suite in (scale.SUITES | history.SUITES).items():
+    for name, suite in _SIZED.items():
         if name in chosen:
             yield from suite(given.size)
 

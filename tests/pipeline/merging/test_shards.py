@@ -51,7 +51,7 @@ def test_shards_come_and_go(tenants, transport, tmp_path, sync, servers):
 
 @long
 def test_a_daemon_picks_up_a_new_shard_while_the_others_write(tenants, tmp_path):
-    product = tenants.product(tmp_path, "commit_interval = 0.1")
+    product = tenants.product(tmp_path, 'commit_interval = "100ms"')
     product.run("sync")
     with product.background("run"):
         eventually(lambda: product.run("status", "--check"))
@@ -66,19 +66,16 @@ def test_a_daemon_picks_up_a_new_shard_while_the_others_write(tenants, tmp_path)
 
 @long
 @pytest.mark.parametrize("table", ["t", "log"])
-def test_verify_and_resync_of_one_shard_read_only_its_rows(tenants, table, tmp_path, sync):
+def test_verify_and_resync_of_one_shard_read_only_its_rows(tenants, table, tmp_path, sync, monkeypatch):
     for name in "ab":
         add_keyless(tenants, name)
     product = tenants.product(tmp_path)
     sync(product)
     for name in "ab":
-        change = f"UPDATE @{table} SET v = 8 WHERE v = 2", f"DELETE FROM @{table} WHERE v = 1"
-        if tenants.is_mysql:
-            tenants.execute(name, "SET sql_log_bin = 0", *change)
-        else:
-            ((publication,),) = tenants.database.execute("SELECT pubname FROM pg_publication")
-            publishing = f"ALTER PUBLICATION {publication} SET (publish = '%s')"
-            tenants.execute(name, publishing % "insert", *change, publishing % "insert, update, delete, truncate")
+        tenants.execute(name, f"UPDATE @{table} SET v = 8 WHERE v = 2", f"DELETE FROM @{table} WHERE v = 1")
+    with monkeypatch.context() as patch:
+        patch.setattr("tailrace_sinks.mirror.table_writer.TableWriter.add", lambda *_: None)
+        sync(product)
     one, other = tenants.label("a"), tenants.label("b")
     report = product.refusal("verify", f"shop.{table}", "--shard", one)
     assert ("1 different, 0 missing, 1 extra" if table == "t" else "0 different, 1 missing, 3 extra") in report

@@ -1,0 +1,115 @@
+"""1,000 tenants of 20 tables, merged. One table with as many rows gets the same transactions, for comparison.
+
+A rate leaves out the time of a sync that has nothing to do, which is given by itself.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from benchmarks.measure import Cost, measure
+from benchmarks.sources import TITLES, quick_server
+from benchmarks.targets import MAX_MIB, Figure
+from testbed.databases import Database
+from testbed.product import COMMAND, Product
+from testbed.shards.tenants import Tenants
+
+TENANTS = 1000
+TABLES = 20
+_ROWS = 50
+_CHANGES = 4_000_000
+_ROWS_IN_TRANSACTION = 10
+_COLUMNS = "id BIGINT PRIMARY KEY, customer BIGINT, status VARCHAR(20), amount DECIMAL(12, 2), note VARCHAR(80)"
+
+
+class Syncs(NamedTuple):
+    first: Cost
+    idle: Cost
+    backlog: Cost
+
+    @property
+    def seconds(self) -> float:
+        return self.backlog.wall_seconds - self.idle.wall_seconds
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.backlog.cpu_seconds - self.idle.cpu_seconds
+
+
+def run(size: float) -> Iterator[Figure]:
+    count = max(round(TENANTS * size), 2)
+    changes = round(_CHANGES * size)
+    for kind, title in TITLES.items():
+        with quick_server(kind) as server, tempfile.TemporaryDirectory(prefix="tailrace-bench-") as folder:
+            with server.database() as database:
+                plain = one_table(database, Path(folder, "plain"), count, changes)
+            with server.database() as database:
+                merged, commits = many_tenants(database, Path(folder, "merged"), count, changes)
+        label = f"{title}, {count:,} tenants of {TABLES} tables"
+        yield Figure(f"{label}: first sync, s", merged.first.wall_seconds)
+        yield Figure(f"{label}: first sync, commits for each table", commits)
+        yield Figure(f"{label}: a sync with nothing to do, s", merged.idle.wall_seconds)
+        yield Figure(f"{label}: peak MiB", max(cost.peak_bytes for cost in merged) / 2**20, most=MAX_MIB)
+        yield Figure(f"{label}: changes a second", changes / merged.seconds)
+        yield Figure(f"{label}: rate to one table's", plain.seconds / merged.seconds, least=0.5 if size >= 1 else None)
+        yield Figure(f"{label}: CPU to one table's", merged.cpu_seconds / plain.cpu_seconds)
+
+
+def one_table(database: Database, home: Path, count: int, changes: int) -> Syncs:
+    shards = count * TABLES
+    database.execute(f"CREATE TABLE t ({_COLUMNS})", *(_insert("t", shard) for shard in range(shards)))
+    product = Product(home, database)
+    syncs = _syncs(product, database, lambda _: "t", shards, changes)
+    _require_changes(product, ["t"], shards, changes)
+    return syncs
+
+
+def many_tenants(database: Database, home: Path, count: int, changes: int) -> tuple[Syncs, float]:
+    """Also return how many commits the first snapshot of a table took."""
+    tenants = Tenants(database)
+    for tenant in range(count):
+        creates = (f"CREATE TABLE @t{table} ({_COLUMNS})" for table in range(TABLES))
+        inserts = (_insert(f"@t{table}", tenant * TABLES + table) for table in range(TABLES))
+        tenants.add(str(tenant), *creates, *inserts)
+    product = tenants.product(home)
+    shards = count * TABLES
+    syncs = _syncs(
+        product, database, lambda it: tenants.spelled(str(it // TABLES), f"@t{it % TABLES}"), shards, changes
+    )
+    names = [f"t{table}" for table in range(TABLES)]
+    _require_changes(product, names, shards, changes)
+    histories = (product.sql(f"DESCRIBE HISTORY shop.{name}")["description"].to_pylist() for name in names)
+    return syncs, sum(text != "Changes from the source's log" for history in histories for text in history) / TABLES
+
+
+def _insert(table: str, shard: int) -> str:
+    ids = range(shard * _ROWS, (shard + 1) * _ROWS)
+    return f"INSERT INTO {table} VALUES " + ", ".join(f"({n}, {n % 977}, 'new', 0, 'a note on order {n}')" for n in ids)
+
+
+def _syncs(product: Product, database: Database, table_of: Callable[[int], str], shards: int, changes: int) -> Syncs:
+    def sync() -> Cost:
+        return measure(product.home, COMMAND, "sync")
+
+    first = sync()
+    sync()  # It passes the log that the first one wrote itself.
+    idle = sync()
+    dice = Random(1)
+
+    def update() -> str:
+        shard = dice.randrange(shards)
+        low = shard * _ROWS + dice.randrange(_ROWS - _ROWS_IN_TRANSACTION)
+        return (
+            f"UPDATE {table_of(shard)} SET amount = amount + 1 WHERE id >= {low} AND id < {low + _ROWS_IN_TRANSACTION}"
+        )
+
+    database.execute(*(update() for _ in range(changes // _ROWS_IN_TRANSACTION)))
+    return Syncs(first, idle, sync())
+
+
+def _require_changes(product: Product, tables: list[str], shards: int, changes: int) -> None:
+    totals = [product.rows(f"SELECT count(*), sum(amount) FROM shop.{name}")[0] for name in tables]
+    if tuple(map(sum, zip(*totals, strict=True))) != (shards * _ROWS, changes - changes % _ROWS_IN_TRANSACTION):
+        raise AssertionError("the copy differs from the source")
