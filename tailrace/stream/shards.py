@@ -79,7 +79,7 @@ class MergedTable(NamedTuple):
     @classmethod
     def of(cls, table: SourceTable) -> Self:
         document = json.loads(whole_definition(table.definition))
-        stored = msgspec.json.decode(zlib.decompress(base64.b64decode(document["shards"])), type=_Stored)
+        stored = _unpacked(document["shards"])
         bounds = table.partitioning.bounds if table.partitioning else "{}"
         partitions = msgspec.json.decode(bounds, type=dict[str, Partitioning])
         shards = {}
@@ -117,11 +117,17 @@ def is_merged(table: SourceTable) -> bool:
     return whole_definition(table.definition).startswith(_START)
 
 
-def stored_form(label_columns: Iterable[str], shards: Iterable[Shard], example: str) -> tuple[str, Partitioning | None]:
-    """Return the merged table's `definition`, and its `partitioning`, which holds the bounds of all its shards.
+def definitions_in(packed: str) -> set[str]:
+    """Return the connector's definitions of the shards, given the entry `shards` of a merged table's definition."""
+    return {definition for *_, definition in _unpacked(packed).shards}
 
-    `example` is the connector's definition of one shard, from which sinks learn how the source declares the columns.
-    """
+
+def _unpacked(packed: str) -> _Stored:
+    return msgspec.json.decode(zlib.decompress(base64.b64decode(packed)), type=_Stored)
+
+
+def stored_form(label_columns: Iterable[str], shards: Iterable[Shard]) -> tuple[str, Partitioning | None]:
+    """Return the merged table's `definition`, and its `partitioning`, which holds the bounds of all its shards."""
     shapes: dict[Shape, int] = {}
     rows = []
     partitions = {}
@@ -130,7 +136,7 @@ def stored_form(label_columns: Iterable[str], shards: Iterable[Shard], example: 
         if table.partitioning:
             partitions[table.name] = table.partitioning
     packed = base64.b64encode(zlib.compress(msgspec.json.encode(_Stored(list(shapes), rows)))).decode()
-    document = {"shards": packed, "labels": list(label_columns), "example": example}
+    document = {"shards": packed, "labels": list(label_columns)}
     partitioning = Partitioning((), msgspec.json.encode(partitions).decode()) if partitions else None
     return json.dumps(document, separators=(",", ":")), partitioning
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tailrace.base.conversions import keeps_values
 from tailrace.stream.conditions import Condition, all_of, any_of
-from tailrace.stream.hidden_columns import hidden_in, narrowed, revealed, whole_definition
+from tailrace.stream.hidden_columns import hidden_in, narrowed, revealed
 from tailrace.stream.messages import Blocked, SchemaChange, SourceTable, StalePart
 from tailrace.stream.shards import MergedTable, Shape, Shard, ShardState, stored_form
 from tailrace_connectors.merging.union import Union, holding_both
@@ -94,8 +94,7 @@ class Revision:
         if earlier and set(whole_key) == set(earlier.table.key):
             whole_key = earlier.table.key
         shards = dict(sorted(self.shards.items()))
-        example = whole_definition(max(examples, key=lambda it: len(it.schema)).definition) if examples else ""
-        definition, partitioning = stored_form(self._labels, shards.values(), example)
+        definition, partitioning = stored_form(self._labels, shards.values())
         table = narrowed(SourceTable(self.name, schema, whole_key, definition, partitioning=partitioning), hidden)
         merged = MergedTable(table, self._labels, shards)
         return merged._replace(table=replace(table, stale=self._stale_part(merged)))

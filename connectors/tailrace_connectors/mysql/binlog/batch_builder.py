@@ -13,11 +13,13 @@ from tailrace.stream.positions import TransactionId
 from tailrace_connectors.mysql.binlog.cascades import CascadeBuilder
 from tailrace_connectors.mysql.binlog.log_order import RowSequence
 from tailrace_connectors.mysql.binlog.table_filter import TableFilter
+from tailrace_connectors.mysql.binlog.table_groups import ALONE
 from tailrace_connectors.mysql.client.wire import Buffer
 from tailrace_connectors.mysql.events.event_parser import Records
 from tailrace_connectors.mysql.rows.layout import DecodedImages, RowLayout
 from tailrace_connectors.mysql.rows.partial_images import Mask
 from tailrace_connectors.mysql.schema.triggers import Triggers
+from tailrace_connectors.source import SharedChanges
 
 Event = RowChanges | Truncate | UnloggedChange | Cascade
 Indexes = NDArray[np.int64]
@@ -56,9 +58,16 @@ class BatchBuilder:
         for control in control_events:
             self._add(control)
         readable: dict[str, list[Indexes]] = defaultdict(list)
-        for layout, indexes in self._runs(np.argsort(self._entries["layout"], kind="stable")):
-            if self._table_filter.foreign_keys.to_children(layout.name):
-                yield from self._cascades(layout, indexes)
+        groups = self._table_filter.groups
+        groups.update(self._table_filter.layouts, self._table_filter.foreign_keys)
+        layouts = self._entries["layout"]
+        order = np.argsort(layouts, kind="stable")
+        for layout, indexes in self._runs(order[groups.has_children[layouts[order]]]):
+            yield from self._cascades(layout, indexes)
+        group_of = self._group_of_each()
+        for group in np.unique(group_of[group_of != ALONE]).tolist():
+            yield from self._shared(np.flatnonzero(group_of == group))
+        for layout, indexes in self._runs(order[group_of[order] == ALONE]):
             if layout.table and layout.fits:
                 readable[layout.table.name].append(indexes)
             elif layout.table:
@@ -72,6 +81,33 @@ class BatchBuilder:
                     for decoded in layout.decode(self._staged, self._entries.take(indexes)):
                         yield from self._interleave(layout, layout.table, decoded, indexes[decoded.entries], waiting)
             yield from (control.event for control in reversed(waiting))
+
+    def _group_of_each(self) -> Indexes:
+        """Return the group of each entry. A table is decoded alone if the batch has anything but whole rows of it."""
+        groups = self._table_filter.groups
+        entries = self._entries
+        if not groups.allowed.by_table or _changes(entries["origin"]):
+            return np.full(len(entries), ALONE)
+        tables = groups.tables[entries["layout"]]
+        group_of: Indexes = groups.groups[entries["layout"]]
+        last_group = np.full(len(groups.names), ALONE)
+        last_group[tables] = group_of
+        is_odd = (group_of == ALONE) | (entries["whole"] == 0) | (last_group[tables] != group_of)
+        interrupted = [groups.table_numbers.get(name, -1) for name in self._control_events]
+        group_of[np.isin(tables, np.append(tables[is_odd], interrupted))] = ALONE
+        return group_of
+
+    def _shared(self, indexes: Indexes) -> Iterator[SharedChanges]:
+        groups = self._table_filter.groups
+        layouts = self._entries["layout"]
+        layout = self._table_filter.layouts[layouts[indexes[0]]]
+        assert layout.table
+        for decoded in layout.decode(self._staged, self._entries.take(indexes)):
+            row_entries = indexes[decoded.entries]
+            (changes,) = self._interleave(layout, layout.table, decoded, row_entries, [])
+            assert isinstance(changes, RowChanges)
+            tables, owners = np.unique(groups.tables[layouts[row_entries]], return_inverse=True)
+            yield SharedChanges.of(changes, groups.names[tables].tolist(), owners)
 
     def _enqueue(self, table: str, waiting: list[ControlEvent]) -> None:
         """Add the table's new control events to `waiting`, which has the next one last."""

@@ -22,6 +22,7 @@ from tailrace_connectors.mysql.schema.scope import Scope
 from tailrace_connectors.mysql.server import commit_visibility, positions, server_identity
 from tailrace_connectors.mysql.server.server_identity import Identity
 from tailrace_connectors.mysql.snapshot.locking import COMMIT_WAIT_SECONDS
+from tailrace_connectors.source import SharedChanges
 
 WATCH_SECONDS = 6 * 3600
 """How long after the last sign of a restore it may still go on."""
@@ -139,7 +140,7 @@ class RestoreWatch:
         before = self._logged_before()
         for event in batch.events:
             onward = [link.child for link in event.onward] if isinstance(event, Cascade) else []
-            for table in (event.table, *onward):
+            for table in event.tables if isinstance(event, SharedChanges) else (event.table, *onward):
                 self._explain(table, _Times(created=before if isinstance(event, Truncate) else 0, updated=before))
 
     def _logged_before(self) -> int:

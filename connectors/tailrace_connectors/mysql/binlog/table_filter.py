@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from tailrace.stream.messages import SchemaChange, SourceTable
+from tailrace_connectors.mysql.binlog.table_groups import LayoutGroups
 from tailrace_connectors.mysql.client.table_names import server_name
 from tailrace_connectors.mysql.client.wire import Buffer
 from tailrace_connectors.mysql.ddl.statements import Effect
@@ -35,6 +36,8 @@ class TableFilter:
         self.is_mariadb = is_mariadb
         self._tables = {foreign_keys.canonical(server_name(database, table.name)): table for table in tables}
         self.layouts: list[RowLayout] = []
+        self.groups = LayoutGroups()
+        self._alike: dict[tuple[bytes, str], RowLayout] = {}
         self._learned: dict[bytes, tuple[int, int, int, int]] = {}
         self.relink(foreign_keys, parent_columns)
 
@@ -52,7 +55,8 @@ class TableFilter:
             self._known_size = self._known_size + len(description)
             self.known.reserve(self._known_size, keep=start)
             self.known.bytes[start : self._known_size] = np.frombuffer(description, np.uint8)
-            self._learned[description] = (start, self._known_size, self._add_layout(table_map), table_map.width)
+            layout = self._add_layout(table_map, description[len(spelling(table_map.name)) :])
+            self._learned[description] = (start, self._known_size, layout, table_map.width)
         wanted = _hash(table_map.name)
         self.watched[bisect_left(self._hashes, wanted)] = (wanted, *self._learned[description])
 
@@ -130,11 +134,16 @@ class TableFilter:
         self._hashes = sorted({_hash(name) for name in spellings})
         self.watched = np.array([(value, 0, 0, UNWATCHED, 0) for value in self._hashes], WATCHED)
 
-    def _add_layout(self, table_map: TableMap) -> int:
+    def _add_layout(self, table_map: TableMap, columns: bytes) -> int:
         name = self.foreign_keys.canonical(table_map.name)
         if name not in self._names:
             return UNWATCHED  # It is another table, whose name has the same hash.
-        self.layouts.append(RowLayout(name, table_map, self._tables.get(name), self._charsets))
+        table = self._tables.get(name)
+        if table and (alike := self._alike.get((columns, table.definition))):
+            self.layouts.append(alike.for_table(name, table))
+        else:
+            self.layouts.append(RowLayout(name, table_map, table, self._charsets))
+            self._alike |= {(columns, table.definition): self.layouts[-1]} if table else {}
         self.touched = np.append(self.touched, 0)
         return len(self.layouts) - 1
 

@@ -1,7 +1,9 @@
 """One layout that a watched table's rows have in the log, and the decoding of rows in that layout."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +48,8 @@ class RowLayout:
         self.name = name
         self.table = table
         self._is_mariadb = table_map.is_mariadb
-        declared = {field.name: field.type for field in Definition.of(table).fields} if table else {}
+        fields = Definition.of(table).fields if table else ()
+        declared = {field.name: field.type for field in fields}
         self.names = without_hash_columns([column.name for column in table_map.columns], list(declared))
         codecs = [
             codec(column, charsets, declared.get(column.name), is_mariadb=self._is_mariadb)
@@ -58,6 +61,16 @@ class RowLayout:
         self._documents = np.flatnonzero([column.type == TYPE.JSON for column in table_map.columns])
         types = [each.type for each in self._codecs]
         self.fits = table is not None and (self.names, types) == (table.schema.names, table.schema.types)
+        is_plain = self.fits and not any(field.by_session for field in fields)
+        self.kind = repr((table_map.columns, declared)) if is_plain else None
+        """Equal for layouts of which either can decode the other's rows. None if these rows need their table."""
+
+    def for_table(self, name: Name, table: SourceTable) -> Self:
+        """Return this layout for another table with the same definition, and the same columns in the log."""
+        other = copy.copy(self)
+        other.name = name
+        other.table = table
+        return other
 
     def decode(self, staged: Buffer, entries: Records) -> Iterator[DecodedImages]:
         width = len(self._plan)

@@ -5,11 +5,13 @@ tells them apart. That is a stored format, so the tables of every release have i
 """
 
 import json
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tailrace.stream.hidden_columns import whole_definition
+from tailrace.stream.shards import definitions_in
 
 # The built-in types of Postgres and their arrays have fixed OIDs.
 _POSTGRES_OIDS = {
@@ -51,12 +53,22 @@ def declared_in(definition: str) -> DeclaredTable:
     """Read a `SourceTable.definition`. A managed table has none."""
     stored = json.loads(whole_definition(definition)) if definition.startswith("{") else {}
     if "shards" in stored:
-        return declared_in(stored["example"])
+        return _of_shards(list(map(declared_in.__wrapped__, definitions_in(stored["shards"]))))
     if "fields" in stored:
         return DeclaredTable("mysql", {field["name"]: _of_mysql(field["type"]) for field in stored["fields"]})
     if "layouts" in stored:
         return DeclaredTable("postgresql", _of_postgres(stored))
     return DeclaredTable("tailrace", {name: _of_topic(text) for name, text in stored.get("encodings", {}).items()})
+
+
+def _of_shards(shards: Sequence[DeclaredTable]) -> DeclaredTable:
+    """A column of a merged table goes by its type in the warehouse, unless all shards declare it alike."""
+    declared = defaultdict(set)
+    for shard in shards:
+        for name, column in shard.columns.items():
+            declared[name].add(column)
+    alike = {name: columns.pop() for name, columns in declared.items() if len(columns) == 1}
+    return DeclaredTable(shards[0].connector if shards else "tailrace", alike)
 
 
 def _of_mysql(stored: Mapping[str, Any]) -> Declared:
