@@ -25,6 +25,7 @@ from tailrace.stream.messages import (
     WholeTable,
 )
 from tailrace.stream.positions import Position
+from tailrace.stream.shards import is_merged
 from tailrace.stream.state import StreamState
 from tailrace_connectors.exclusion.reader import ExcludingReader, narrowed_rows
 from tailrace_connectors.exclusion.rules import Rules, schema_change_between
@@ -112,7 +113,8 @@ class ExcludingSource:
     def discover(self, known: Mapping[str, SourceTable]) -> list[Found]:
         """Describe the tables. One may come twice: as a SchemaChange that hides newly listed columns, then as found."""
         last = self._last_discovery if self._last_discovery and self._last_discovery.known == known else None
-        asked = last.asked if last else {name: revealed(table) for name, table in known.items()}
+        # A table that was merged under an earlier config means nothing to the connector.
+        asked = last.asked if last else {name: revealed(it) for name, it in known.items() if not is_merged(it)}
         found = list(self._source.discover(asked))
         ancestors = self._source.ancestors if isinstance(self._source, Inheriting) else {}
         # While a table is missing, the answer also depends on how far the log has been read.
@@ -208,6 +210,7 @@ class ExcludingSource:
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
     ) -> LogReader:
+        tables = [table for table in tables if not is_merged(table)]
         reader = self._source.tail(position, list(map(revealed, tables)), copied)
         self._reader = ExcludingReader(reader, position, tables, self._rules, self._known)
         return self._reader

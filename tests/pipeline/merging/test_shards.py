@@ -3,6 +3,7 @@
 import pytest
 
 from tailrace.base import failpoints
+from testbed.product import Product
 from testbed.servers.base import eventually
 
 TABLE = "CREATE TABLE @t (id INT PRIMARY KEY, v INT)"
@@ -214,3 +215,29 @@ def test_a_crash_after_any_commit_loses_and_repeats_nothing(tenants, point, tmp_
     assert len(crashes) > 2
     for table in ("t", "log"):
         tenants.assert_merged(product, table)
+
+
+@long
+def test_merging_can_be_turned_on_and_off(tenants, tmp_path, sync):
+    tenants.database.execute("CREATE TABLE t (id INT PRIMARY KEY, v INT)", "INSERT INTO t VALUES (1, 9)")
+    for _ in range(2):
+        plain = Product(tmp_path, tenants.database)
+        sync(plain)
+        assert plain.rows("FROM shop.t") == [(1, 9)]
+        merging = tenants.product(tmp_path)
+        sync(merging)
+        tenants.assert_merged(merging, "t", feed=False)
+
+
+@long
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_without_merge_each_schema_lands_in_the_database_of_its_name(tenants, tmp_path, sync):
+    tenants.database.execute("CREATE TABLE other (id INT PRIMARY KEY)")
+    product = Product(tmp_path, tenants.database, source_options='schemas = ["tenant_*"]')
+    sync(product)
+    tenants.execute("a", "DELETE FROM @t WHERE id = 1", "ALTER TABLE @t RENAME TO u")
+    tenants.add("c", TABLE, "INSERT INTO @t VALUES (3, 3)")
+    sync(product)
+    product.run("verify")
+    assert sorted(product.states()) == ["tenant_a.u", "tenant_b.t", "tenant_c.t"]
+    assert product.rows("FROM tenant_a.u UNION ALL FROM tenant_c.t ORDER BY id") == [(2, 2), (3, 3)]

@@ -1,0 +1,62 @@
+"""Shards that are read, compared and decoded together while the source keeps writing to them."""
+
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tailrace_connectors.merging import rows
+from tailrace_connectors.source import SharedChanges
+
+pytestmark = pytest.mark.long
+
+
+def test_the_changes_of_all_shards_are_decoded_together(tenants, tmp_path, sync, monkeypatch):
+    for name in "cdefgh":
+        tenants.add(name, "CREATE TABLE @t (id INT PRIMARY KEY, v INT)", "INSERT INTO @t VALUES (1, 1)")
+    product = tenants.product(tmp_path)
+    sync(product)
+    updates = (tenants.spelled(name, f"UPDATE @t SET v = v + {ord(name)}") for name in tenants.present)
+    tenants.database.execute("BEGIN", *updates, "COMMIT")
+    events = []
+    changed_rows = rows._changed_rows
+    monkeypatch.setattr(rows, "_changed_rows", lambda table, some: events.extend(some) or changed_rows(table, some))
+    sync(product)
+    assert [(type(event), len(event.tables)) for event in events] == [(SharedChanges, 8)]
+    tenants.assert_merged(product, "t")
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 1000])
+def test_rereads_and_comparisons_are_exact_under_writes(tenants, chunk_rows, tmp_path):
+    full = [] if tenants.is_mysql else ["ALTER TABLE @log REPLICA IDENTITY FULL"]
+    child = "CREATE TABLE @{} (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES @{} (id) ON DELETE CASCADE)"
+    for name in "ab":
+        tenants.execute(
+            name, "CREATE TABLE @log (v INT)", *full, child.format("child", "t"), child.format("leaf", "child")
+        )
+    product = tenants.product(tmp_path, f"snapshot_chunk_rows = {chunk_rows}\nreread_pause_ratio = 0")
+    stop = threading.Event()
+
+    def write():
+        for number in itertools.takewhile(lambda _: not stop.wait(0.02), itertools.count(10)):
+            tenants.execute(
+                "ab"[number % 2],
+                *(f"INSERT INTO @{table} VALUES ({number}, {number})" for table in ("t", "child", "leaf")),
+                f"DELETE FROM @t WHERE id = {number - 6}",
+                f"INSERT INTO @log VALUES ({number % 3})",
+            )
+
+    with ThreadPoolExecutor(1) as threads:
+        writer = threads.submit(write)
+        try:
+            product.run("sync")
+            product.run("resync", "shop.log", "shop.child", "shop.leaf")
+            product.run("resync", "shop.leaf", "--shard", tenants.label("a"))
+            assert b"DIFFERS" not in product.attempt("verify").stdout
+        finally:
+            stop.set()
+        writer.result()
+    product.run("verify")
+    for table in ("t", "child", "leaf", "log"):
+        tenants.assert_merged(product, table)
