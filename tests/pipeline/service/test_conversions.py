@@ -2,15 +2,35 @@
 
 import itertools
 import json
+import signal
+import subprocess
+import sys
 
 import polars
 import pytest
 
+from tailrace.config.file import load_config
+from tailrace.delta.log.log import Log
+from tailrace.warehouse.warehouse import Warehouse
 from testbed.product import Product
 from tests.pipeline.transport.rig import FAST, KafkaRig, until
 
 SINK = '[sinks.audit]\ntype = "file"\npath = "events"\ntables = ["shop.*"]\n'
 SECTION = "[sources.shop.table.t]\n"
+KILLED_SYNC = """
+import itertools, os, signal, sys
+from tailrace.base import failpoints
+from tailrace_pipeline.cli.launcher import main
+
+steps = itertools.count(1 - int(sys.argv.pop()))
+
+def observe(name):
+    if name in ("data-file", "log-entry") and next(steps) == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+failpoints.observer = observe
+main()
+"""
 
 
 @pytest.mark.sample("mysql-False")
@@ -62,3 +82,35 @@ def test_a_sync_opens_an_idle_table(database, tmp_path):
     product = Product(tmp_path, database, source_options=f"{SECTION}encryption = false\ndeletion_vectors = false")
     product.run("sync")
     assert polars.read_delta(str(product.location("shop.t"))).rows() == [(1,)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.parametrize("encryption", [True, False])
+def test_a_rewrite_on_s3_is_killed_after_each_step(database, servers, bucket, tmp_path, encryption):
+    """The steps are the table's file and its commit, and then those of its history."""
+
+    def kinds_of_files(folder):
+        log = Log(warehouse.storage.child(folder))
+        return {bytes(bucket.store.get(f"w/{folder}/{path}").bytes())[:4] for path in log.snapshot().files}
+
+    database.execute(*(f"CREATE TABLE t{step} (id INT PRIMARY KEY); INSERT INTO t{step} VALUES (0)" for step in "1234"))
+    with servers("postgres").database() as catalog:
+        product = Product(tmp_path, database, encryption=encryption, source_options="history = true")
+        place = f'path = "{bucket.url}/w"\n{bucket.settings}\ncatalog = "{catalog.url}"'
+        product.config.write_text(product.config.read_text().replace('path = "warehouse"', place))
+        product.run("sync")
+        for step in "1234":
+            section = f"[sources.shop.table.t{step}]\nencryption = {str(not encryption).lower()}\n"
+            product.config.write_text(product.config.read_text() + section)
+            killed = subprocess.run([sys.executable, "-c", KILLED_SYNC, "sync", step], cwd=tmp_path)
+            assert killed.returncode == -signal.SIGKILL
+            assert product.rows(f"SELECT id FROM table_history('shop.t{step}')") == [(0,)]
+            database.execute(f"INSERT INTO t{step} VALUES (1)")
+            product.run("sync")
+            assert product.rows(f"SELECT id FROM table_history('shop.t{step}') ORDER BY id") == [(0,), (1,)]
+        product.assert_mirrors(database)
+        with Warehouse(load_config(product.config)) as warehouse:
+            for entry in warehouse.catalog.tables():
+                for folder in (entry.folder, f"{entry.folder}/_tailrace/history"):
+                    assert kinds_of_files(folder) == {b"PAR1" if encryption else b"PARE"}
