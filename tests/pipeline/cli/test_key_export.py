@@ -58,3 +58,16 @@ def test_a_table_of_the_last_release_is_closed_to_other_writers(tmp_path):
     product.run("keys", "export", "example.sealed")
     assert "tailraceSignedLog" in product.sql("DESCRIBE DETAIL example.sealed")["table_features"][0].as_py()
     assert product.rows("FROM example.sealed ORDER BY ALL") == rows
+
+
+@pytest.mark.long
+def test_a_table_of_the_last_release_can_be_opened_and_recovered(tmp_path):
+    product = Product(shutil.copytree(RELEASED, tmp_path / "copy"))
+    product.config.write_text('[warehouse]\npath = "warehouse"\nkey_file = "master-key.txt"\n')
+    rows = product.rows("FROM example.sealed ORDER BY ALL")
+    for choice in ("false", "true"):
+        product.sql(f"ALTER TABLE example.sealed SET TBLPROPERTIES ('tailrace.encryption' = {choice})")
+        for path in (product.home / "warehouse/_tailrace").glob("catalog.sqlite*"):
+            path.unlink()
+        product.run("catalog", "recover")
+        assert product.rows("FROM example.sealed ORDER BY ALL") == rows

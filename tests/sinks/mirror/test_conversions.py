@@ -10,6 +10,7 @@ from tailrace.catalog.source_progress import SourceProgress
 from tailrace.config.file import load_config
 from tailrace.stream.messages import DELETE, INSERT, CapturedTables, ChangeBatch, Partitioning
 from tailrace.stream.reasons import RESYNC_ASKED
+from tailrace.warehouse.history.reading import recorded_changes
 from tests.sinks.mirror.model import MirrorRig, Model, after, altered
 
 SECTION = "[sources.shop.table.t]\n"
@@ -192,3 +193,15 @@ def test_encrypting_seals_the_source_partitions_and_replaces_the_cache(tmp_path)
     assert not any(path.exists() for path in entries)
     rig.restart()
     assert rig.mirror.stream_state().tables["t"].table.partitioning == model.table.partitioning
+
+
+@pytest.mark.parametrize("encryption", [True, False])
+def test_a_lagging_sink_can_read_the_history_of_every_commit(tmp_path, encryption):
+    rig = Rig(tmp_path, Model(0), "history = true", encryption)
+    for id_, options in enumerate([ENCRYPTED, OPEN, ENCRYPTED, OPEN]):
+        rig.commit(rig.model.batch((INSERT, {"id": id_})))
+        rig.configure(f"history = true\n{options}")
+        rig.commit()
+    log = rig.delta.log
+    recorded = (recorded_changes(rig.delta, log.snapshot(it), log.commit(it)) or () for it in log.versions())
+    assert [id_ for parts in recorded for rows in parts for id_ in rows["id"].to_pylist()] == [0, 1, 2, 3]
