@@ -109,6 +109,7 @@ def test_revoking_a_token_ends_its_calls_and_its_running_query(address, user, to
             rows(connection, "SELECT 1")
 
 
+@pytest.mark.long
 def test_connections_with_one_token_have_databases_of_their_own(address, store, tokens):
     token = tokens.issue("reader", "notebook", None)
     with with_token(address, token) as first, with_token(address, token) as second:
@@ -147,6 +148,7 @@ def test_failed_logins_count_together_with_the_consoles(console, address, user):
     assert through_proxy("192.0.2.2", PASSWORD) == [(1,)]
 
 
+@pytest.mark.long
 def test_adbc_cancels_a_query(connection, cursor):
     running = cursor.execute(STALLS).fetch_record_batch()
     running.read_next_batch()
@@ -167,7 +169,7 @@ def test_a_query_is_cancelled_by_its_flight_info(raw):
 
 
 @pytest.mark.parametrize("query", [STALLS, ENDLESS, ""], ids=["waiting", "not reading", "ingesting"])
-@pytest.mark.sample("waiting", "ingesting")
+@pytest.mark.sample("ingesting")
 def test_a_client_that_vanishes_frees_its_worker_and_commits_nothing(console, address, store, connection, query):
     command = [sys.executable, "-c", VANISHING, f"grpc://{address}", PASSWORD, store, query]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
@@ -242,6 +244,7 @@ def test_tls(tmp_path):
             adbc(address)
 
 
+@pytest.mark.long
 def test_a_config_that_cannot_serve_is_refused(tmp_path):
     def refusal(section):
         product = Product(tmp_path, extra=f"[flight]\n{section}")
