@@ -27,6 +27,8 @@ _RECHECK_SECONDS = 2
 
 
 class NotSignedIn(HttpError):
+    kind = "refusal"
+
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy, 401)
 

@@ -17,6 +17,8 @@ _MAX_REMEDY_BYTES = 400
 class Unsupported(UsageError):
     """A part of the protocol that Tailrace does not have."""
 
+    kind = "usage_error"
+
 
 def misplaced(name: str) -> UsageError:
     return UsageError(f"This call does not take {name}.", "Use a Flight SQL driver, as for ADBC or JDBC.")

@@ -43,9 +43,13 @@ _DUCKDB_SHARE = 0.75
 class Cancelled(HttpError):
     """Whoever asked for the task no longer wants it."""
 
+    kind = "refusal"
+
 
 class TimedOut(HttpError):
     """The task ran for longer than `query_timeout`."""
+
+    kind = "refusal"
 
 
 def cancelled() -> HttpError:
