@@ -129,6 +129,8 @@ _PLAIN = (str, bytes, int, float, Decimal, date, time, timedelta, uuid.UUID, lis
 
 def _plain(value: Any) -> Any:
     """Arrow knows the scalars of NumPy and the like."""
+    if type(value).__name__ in ("NAType", "NaTType"):  # What pandas has for NULL. NaT passes for a datetime.
+        return None
     if isinstance(value, _PLAIN):
         return value
     try:

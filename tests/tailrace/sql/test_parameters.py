@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -38,6 +39,10 @@ def test_scalars_of_arrow_and_numpy_and_rarer_types(connection):
     found = values_of(connection.sql("SELECT ?, ?, ?, ?, ?, ?, ?::TEXT, TIMESTAMP '2000-01-02' + ?", given))
     instant = datetime(1970, 1, 1, 0, 0, 1, 1, UTC)
     assert found == [3, None, 4, 0.5, True, instant, str(uuid.UUID(int=1)), datetime(2000, 1, 1, 0, 0, 5, 7)]
+
+
+def test_the_missing_values_of_pandas_are_null(connection):
+    assert values_of(connection.sql("SELECT ?, ?, ?", [pd.NaT, pd.NA, [1, pd.NA]])) == [None, None, [1, None]]
 
 
 def test_random_text_stays_text(connection):
