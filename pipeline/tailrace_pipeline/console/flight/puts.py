@@ -22,7 +22,8 @@ from tailrace_pipeline.console.jobs.workers import cancelled
 
 MAX_PARAMETER_BYTES = 8 * 2**20
 """They travel back in the statement's handle, and the ADBC driver takes messages of 16 MiB."""
-_HANG_UP_SECONDS = 0.1
+_HANG_UP_CHECKS = 20
+_HANG_UP_PAUSE_SECONDS = 0.005
 
 
 def put(call: Call, command: Message, reader: flight.MetadataRecordBatchReader) -> bytes:
@@ -102,10 +103,12 @@ def _batches(call: Call, reader: flight.MetadataRecordBatchReader) -> Iterator[p
                 yield chunk.data
     except (pa.ArrowException, OSError):
         raise _damaged() from None
-    # To gRPC's reader, a client that has gone looks like one that has finished. It is marked a moment later.
-    time.sleep(_HANG_UP_SECONDS)
-    if call.caller.has_hung_up():
-        raise cancelled()
+    # To gRPC's reader, a client that has gone looks like one that has finished. Another thread marks it a moment
+    # later. One long pause could pass while the whole process is held up, as at a container's limit on CPU.
+    for _ in range(_HANG_UP_CHECKS):
+        time.sleep(_HANG_UP_PAUSE_SECONDS)
+        if call.caller.has_hung_up():
+            raise cancelled()
 
 
 def _damaged() -> UsageError:
