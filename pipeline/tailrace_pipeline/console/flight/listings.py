@@ -113,6 +113,7 @@ class PrimaryKeys:
             _names_of(relation) | {"column_name": column, "key_sequence": place, "key_name": f"{relation.name}_pkey"}
             for relation in _relations(context, self.catalog)
             if relation.name == self.table and self.database in ("", relation.database)
+            if not isinstance(relation, ViewEntry)  # It has no key, and finding its shape could fail.
             for place, column in enumerate(shape_of(context, relation).key, 1)
         ]
         return pa.Table.from_pylist(rows, self.schema).to_reader()

@@ -55,6 +55,7 @@ def test_parameters_are_values(connection):
         assert [cursor.execute("SELECT ? + 1", (n,)).fetchone() for n in range(3)] == [(1,), (2,), (3,)]
 
 
+@pytest.mark.long
 def test_parameters_that_decide_the_columns_are_no_obstacle_to_preparing(console, store, connection):
     console.product.sql(f"CREATE TABLE {store}.t AS SELECT 1 AS n; CREATE VIEW {store}.v AS FROM {store}.t")
     assert rows(connection, "SELECT n FROM table_changes(?, ?)", (f"{store}.t", 0)) == [(1,)]
@@ -140,6 +141,7 @@ def test_ingest_in_every_mode(console, store, cursor):
     assert console.product.sql(f"FROM {store}.c").schema.types == [pa.int8()]
 
 
+@pytest.mark.long
 def test_ingest_takes_large_streams_and_frames(console, store, connection, cursor):
     import pandas as pd
 
@@ -210,6 +212,11 @@ def test_metadata_shows_only_what_the_user_may_read(console, address):
             connection.adbc_get_table_schema("secret")
         assert connection.adbc_get_table_types() == ["TABLE", "VIEW"]
         assert connection.adbc_get_info()["vendor_name"] == "Tailrace"
+
+
+def test_a_view_that_does_not_work_has_no_key(console, store, raw):
+    console.product.sql(f"USE {store}; CREATE TABLE t (n INT); CREATE VIEW v AS FROM t; DROP TABLE t")
+    assert raw.metadata("CommandGetPrimaryKeys", db_schema=store, table="v") == []
 
 
 @pytest.mark.parametrize(
@@ -291,6 +298,7 @@ def test_bad_requests_get_a_clear_status(console, store, raw, address):
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.long
 def test_a_mirrored_table_shows_its_key_and_takes_no_ingest(database, tmp_path):
     database.execute("CREATE TABLE pairs (a INT, b INT, c INT, PRIMARY KEY (b, a))")
     product = Product(tmp_path, database, extra=(settings := flight_section()))
