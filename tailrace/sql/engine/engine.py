@@ -120,6 +120,11 @@ class Engine:
             relation = self._bound(text)
             return relation.limit(0).to_arrow_table().rename_columns(relation.columns).schema
 
+    def types_of(self, text: str) -> list[str]:
+        """Return DuckDB's own types for the columns of a query."""
+        with self._explaining():
+            return list(map(str, self._bound(text).types))
+
     def parse(self, text: str) -> dict[str, Any] | None:
         """Return DuckDB's syntax tree, which only a query has."""
         with self._explaining():
@@ -133,9 +138,13 @@ class Engine:
             require_harmless(tree, text)
         return None if tree["error"] else tree
 
-    def expose(self, scan: Scan, database: str, table: str) -> str:
+    def expose(self, scan: Scan, database: str, table: str, columns: str | None = None) -> str:
         """Make a view of that name, so that columns can be qualified by it, and return how a query reaches it."""
-        return self.expose_query(scan, database, table, lambda: self._rows_of(scan))
+
+        def query() -> str:
+            return f"SELECT {columns} FROM ({self._rows_of(scan)})" if columns else self._rows_of(scan)
+
+        return self.expose_query(scan, database, table, query)
 
     def expose_query(self, key: Hashable, database: str, table: str, query: Callable[[], str]) -> str:
         """The same for a query, which is asked for once for each `key`.

@@ -287,6 +287,32 @@ def test_filters_skip_files_through_views_and_keep_every_matching_row(store, own
             assert len(opened) <= files, condition
 
 
+def test_every_reader_gets_the_same_types(owner, analyst):
+    owner.sql(
+        """CREATE OR REPLACE VIEW pub.people AS SELECT sum(id) AS total, '[10, 20]'::JSON AS doc, [sum(id)] AS sums,
+        'low'::ENUM('low', 'high') AS level, md5('a')::UUID AS token, (sum(id), 1) AS pair FROM hr.staff"""
+    )
+    query = "SELECT total // 2, doc[1], sums[1] // 2, enum_code(level), typeof(token) FROM pub.people WHERE total = 3"
+    for reader in (owner, analyst):
+        assert rows_of(reader.sql(query)) == [(1, "20", 1, 0, "UUID")]
+
+
+def test_a_collation_inside_a_view_loses_no_row_of_a_join(owner, analyst):
+    owner.sql(
+        """CREATE TABLE hr.words AS FROM (VALUES ('a'), ('B'), ('c')) t(word);
+        CREATE OR REPLACE VIEW pub.people AS SELECT word COLLATE NOCASE AS word FROM hr.words"""
+    )
+    # DuckDB makes such a filter from the smallest and the largest value on a join's other side.
+    assert sorted(rows_of(analyst.sql("FROM pub.people WHERE word >= 'B' AND word <= 'a'"))) == [("B",), ("a",)]
+
+
+def test_a_view_keeps_the_parameters_that_it_was_made_with(owner, analyst):
+    text = "it's ? $1 # -- \\"
+    script = "CREATE OR REPLACE VIEW pub.people AS SELECT id, ? AS said FROM hr.staff VERSION AS OF ? WHERE id IN ?"
+    owner.sql(script, [text, 0, [2, 3]])
+    assert rows_of(analyst.sql("FROM pub.people")) == [(2, text)]
+
+
 def test_a_view_that_runs_apart_streams_and_stops_with_its_reader(owner, analyst):
     owner.sql("CREATE OR REPLACE VIEW pub.people AS SELECT range AS n FROM hr.shown, range(10_000_000_000_000)")
     assert len(analyst.sql("FROM pub.people LIMIT 3")) == 3

@@ -6,6 +6,7 @@ errors show the tables beneath. So the view runs in a DuckDB of its own, and the
 """
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from tailrace.sql.engine.query import Binder
 
 MAX_DEPTH = 16
+_LOST_IN_ARROW = re.compile(r"\b(U?HUGEINT|JSON|UUID|ENUM)\b")
+"""These types come back from Arrow as a decimal or as text, with which operators such as `//` give other results."""
 _Guard = Callable[[], contextlib.AbstractContextManager[None]]
 
 
@@ -93,7 +96,7 @@ def expose_view(binder: "Binder", view: ViewEntry, name: TableName) -> str:
             database = name.database or view.database
             return engine.expose_query(view, database, name.table, lambda: query_in(engine, binder.reader))
         scan = _ViewScan(engine, lambda inner: query_in(inner, owner), guard)
-    return engine.expose(scan, name.database or view.database, name.table)
+    return engine.expose(scan, name.database or view.database, name.table, scan.typed_columns)
 
 
 class _ViewScan(Scan):
@@ -107,6 +110,10 @@ class _ViewScan(Scan):
         self._idle = [(engine, query)]
         # A plan shows this estimate, so it keeps only the order of magnitude.
         super().__init__(engine.schema_of(query), 10 ** (len(str(engine.most_rows)) - 1))
+        self.typed_columns = ", ".join(
+            f"CAST({name} AS {kind}) AS {name}" if _LOST_IN_ARROW.search(kind) else name
+            for name, kind in zip(map(quoted, self.schema.names), engine.types_of(query), strict=True)
+        )
 
     def _start(self) -> tuple["Engine", str]:
         engine = self._outer.inner()

@@ -96,4 +96,6 @@ def _compared(column: pa.Field, operator: str, values: pa.Array) -> str:
         return "TRUE"
     constants = ", ".join(f"CAST({string_literal(text)} AS {kind})" for text in texts)
     # The query may know the column as an ENUM or a UUID. Otherwise DuckDB drops the cast.
-    return f"TRY_CAST({quoted(column.name)} AS {kind}) {operator} ({constants})"
+    operand = f"TRY_CAST({quoted(column.name)} AS {kind})"
+    # The filter compares bytes. By a collation of the view's own, it would lose rows.
+    return f"{operand}{' COLLATE C' if kind == 'STRING' else ''} {operator} ({constants})"
