@@ -60,13 +60,13 @@ class RowWriter:
         return partial(self._session.copy, statement, as_csv(rows, self._subject))
 
     def _upsert(self, rows: pa.Table) -> Write:
-        """Unlike an UPDATE with a join, it has only one plan."""
+        """Unlike an UPDATE with a join, it has only one plan. The alias lets a table be named `excluded`."""
         shape = self._shape
         others = [quoted(column.name) for column in shape.columns if column.name not in shape.key]
         assignments = ", ".join(f"{name} = excluded.{name}" for name in others)
         action = f"UPDATE SET {assignments}" if others else "NOTHING"
         statement = (
-            f"INSERT INTO {self._table} ({shape.names}) {_unnested(shape.columns)}"
+            f"INSERT INTO {self._table} AS copy ({shape.names}) {_unnested(shape.columns)}"
             f" ON CONFLICT ON CONSTRAINT {self._copy.key_name} DO {action}"
         )
         return partial(self._session.run, statement, *self._arrays(rows, shape.columns))

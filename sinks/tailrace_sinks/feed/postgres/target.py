@@ -116,7 +116,7 @@ class Target:
         staging = self._records.staging_table(copy).sql
         session.run(f"DROP TABLE IF EXISTS {staging}")
         is_partial = copy.position and copy.position.in_snapshot and not copy.is_staged
-        if is_partial or not session.rows(f"SELECT 1 FROM ONLY {table} LIMIT 1"):
+        if is_partial or not shape.columns or not session.rows(f"SELECT 1 FROM ONLY {table} LIMIT 1"):
             return self._emptied(copy, shape)
         session.run(f"CREATE TABLE {staging} ({shape.definitions})")
         return replace(copy, is_staged=True)
