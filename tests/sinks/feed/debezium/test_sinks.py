@@ -137,3 +137,17 @@ def test_a_table_of_the_last_release(make_rig, tmp_path):
     events = [event["payload"] for event in rig.file_events("new")]
     assert {(it["source"]["connector"], it["source"]["ts_ms"] - it["ts_ms"]) for it in events} == {("mysql", 0)}
     assert {event["op"] for event in events if event["source"]["table_version"] == 1} == {"r"}
+
+
+def test_a_replaced_tables_rows_leave_with_the_columns_that_they_had(make_rig):
+    rig = make_rig(section("file", path="out", format="debezium"))
+    rig.sql("CREATE DATABASE shop; CREATE TABLE shop.t AS SELECT 1 AS id, 'a' AS s")
+    rig.sql("CREATE OR REPLACE TABLE shop.t AS SELECT 'b' AS id, true AS other")
+    rig.publish()
+    _, deleted, inserted = rig.file_events()
+    assert deleted["payload"]["before"] == {"id": 1, "s": "a"}
+    assert inserted["payload"]["after"] == {"id": "b", "other": True}
+    assert [[field["type"] for field in fields_of(it).values()] for it in (deleted, inserted)] == [
+        ["int32", "string"],
+        ["string", "boolean"],
+    ]
