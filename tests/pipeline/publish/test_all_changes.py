@@ -68,6 +68,7 @@ def sink_rows(product):
     return [row for row in status_of(load_config(product.config)).to_pylist() if row["sink"]]
 
 
+@pytest.mark.sample("postgres")
 def test_each_change_comes_in_order_with_its_transaction(database, tmp_path, receiver):
     database.execute("CREATE TABLE keyless (n INT)")
     if database.kind == "postgres":
@@ -103,6 +104,7 @@ def test_each_change_comes_in_order_with_its_transaction(database, tmp_path, rec
         assert sequences == sorted(sequences)
 
 
+@pytest.mark.sample("file-sink-journal-mysql")
 @on_mysql
 @pytest.mark.parametrize("point", ["file-sink-staged", "file-sink-journal", "sink-delivery"])
 def test_each_change_comes_once_in_small_pieces_and_after_crashes(database, tmp_path, monkeypatch, point):
@@ -137,6 +139,7 @@ def publish_until_done(product):
     return next(attempt for attempt in range(1, 200) if publish_once(product))
 
 
+@pytest.mark.sample("all-net-mysql")
 @on_mysql
 @pytest.mark.parametrize(("first", "then"), [("all", "net"), ("net", "all")])
 def test_a_commit_is_finished_in_the_form_in_which_it_was_begun(database, tmp_path, monkeypatch, first, then):
@@ -160,6 +163,7 @@ def test_a_commit_is_finished_in_the_form_in_which_it_was_begun(database, tmp_pa
     assert replayed(events, ["orders"]) == {"orders": {id_: {"id": id_, "n": 3} for id_ in (1, 2, 3)}}
 
 
+@pytest.mark.long
 @on_mysql
 def test_start_has_its_usual_rules_and_the_time_before_the_history_gives_net_changes(database, tmp_path):
     product = started(tmp_path, database, "", "history = false")
@@ -204,6 +208,7 @@ def test_unpublished_changes_count_as_lag_and_outlast_upkeep_and_schema_changes(
     ]
 
 
+@pytest.mark.long
 @on_mysql
 def test_a_table_without_history_is_refused_until_it_has_one(database, tmp_path):
     database.execute(ORDERS, ORDERS.replace("orders", "other"), "INSERT INTO orders VALUES (1, 0)")
@@ -226,6 +231,7 @@ def test_a_managed_table_is_refused(tmp_path):
     assert "Only a source's tables can keep one" in " ".join(product.refusal("sync").split())
 
 
+@pytest.mark.sample("postgres")
 def test_kafka_gets_debeziums_events_and_tombstones_in_order(database, broker, tmp_path):
     topics = Topics(broker)
     product = started(tmp_path, database, topics.sink(changes="all", format="debezium", partitions=1))

@@ -44,6 +44,7 @@ def test_a_net_change_has_the_last_transaction_of_its_table_and_version(database
     assert len({orders["source"]["position"], other["source"]["position"], None}) == 3
 
 
+@pytest.mark.sample("mysql")
 def test_chunks_and_what_a_reread_finds_are_marked_as_snapshots(database, tmp_path):
     database.execute(ORDERS, "INSERT INTO orders VALUES (1, 0), (2, 0), (3, 0), (4, 0)")
     product = Product(tmp_path, database, source_options="snapshot_chunk_rows = 2", extra=FILES)
@@ -63,6 +64,7 @@ def test_chunks_and_what_a_reread_finds_are_marked_as_snapshots(database, tmp_pa
     assert all(event["source"]["ts_us"] >= changed for event in events[4:])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("database", ["mysql"], indirect=True)
 def test_cascades_and_statements_give_their_rows_a_time(database, tmp_path):
     child = "CREATE TABLE {0} (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES {1} (id) ON DELETE CASCADE)"

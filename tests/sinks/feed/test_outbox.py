@@ -35,6 +35,7 @@ def routed(columns, template="outbox.event.{aggregatetype}", existing=(), **opti
     return list(OutboxRouter(OutboxOptions(**options), template, "tailrace").messages(batch, existing))
 
 
+@pytest.mark.sample("mysql")
 def test_inserts_go_to_debeziums_topics_even_if_they_are_deleted_at_once(database, broker, tmp_path):
     topics = Topics(broker)
     order, customer = (f"{topics.prefix}-{name}" for name in ("Order", "customer.v2"))
@@ -58,6 +59,7 @@ def test_inserts_go_to_debeziums_topics_even_if_they_are_deleted_at_once(databas
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("database", ["mysql"], indirect=True)
 def test_a_bad_topic_blocks_at_its_row_until_there_is_a_fallback(database, broker, tmp_path):
     topics = Topics(broker)

@@ -108,6 +108,7 @@ def test_changed_types_and_an_excluded_column(tmp_path, database):
     assert shown(inserted, "clock") == ("MicroTime", None, 10**6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
 def test_a_table_of_the_last_release_learns_its_types_without_a_reread(tmp_path, database, monkeypatch):
     database.execute(

@@ -57,6 +57,7 @@ def test_it_copies_a_mirror_through_migrations(tmp_path, database, target):
     assert [row["lag_versions"] for row in product.status() if row["sink"]] == [0]
 
 
+@pytest.mark.long
 def test_a_source_must_not_mirror_the_copies(tmp_path, target):
     target.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
     sink = section("postgres", url=target.writer_url)
@@ -133,6 +134,7 @@ def test_a_server_that_was_reached_over_tls_is_not_reached_without(make_rig, rig
         target.server.configure(ssl="on")
 
 
+@pytest.mark.long
 def test_teardown_leaves_the_copies_as_plain_tables(rig):
     rig.create().commit(insert=rows([1]))
     rig.copy()

@@ -103,6 +103,7 @@ def test_a_publisher_that_wakes_after_another_has_taken_over_repeats_nothing(rig
     assert len(seen) > 2
 
 
+@pytest.mark.sample("True")
 @pytest.mark.parametrize("is_vacuumed", [False, True])
 def test_a_target_that_was_restored_from_a_dump_catches_up(make_rig, rig, servers, is_vacuumed):
     table = journal(rig)

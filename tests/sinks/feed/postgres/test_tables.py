@@ -230,6 +230,7 @@ def test_a_running_sink_follows_a_mended_value_a_rename_and_a_drop(rig, orders, 
     eventually(lambda: copied_tables(rig.target) == [])
 
 
+@pytest.mark.long
 def test_more_large_tables_than_may_be_open_are_all_loaded(rig, small_pieces):
     for number in range(5):
         rig.create(f"t{number}", key=()).commit(insert=rows(range(10)))
