@@ -2,12 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from functools import lru_cache
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from tailrace.stream.messages import SourceTable
+
+
+@lru_cache(maxsize=4096)
+def _shared(value: Hashable) -> Hashable:
+    """Return an equal value that is already in memory, since thousands of tables may have the same columns."""
+    return value
 
 
 def digest(value: object) -> str:
@@ -118,6 +125,11 @@ class Definition(BaseModel, frozen=True):
     item_types: tuple[ItemType, ...] = ()
     """Sinks read these, to name the types of the columns for which `columns` and `layouts` do not say enough."""
 
+    @field_validator("columns", "layouts", "item_types", "key", "key_order")
+    @classmethod
+    def _share(cls, value: Hashable) -> Hashable:
+        return _shared(value)
+
     @classmethod
     def of(cls, table: SourceTable) -> Self:
         return cls.model_validate_json(table.definition)
@@ -137,7 +149,8 @@ class Definition(BaseModel, frozen=True):
             for part, layout in zip(self.logged_parts, of_each_part, strict=True)
         )
         count = len(self.leaves)
-        return self.model_copy(update={"leaves": parts[:count], "carriers": parts[count:], "layouts": tuple(layouts)})
+        shared = _shared(tuple(layouts))
+        return self.model_copy(update={"leaves": parts[:count], "carriers": parts[count:], "layouts": shared})
 
     def apart_from_storage(self) -> Self:
         leaves = tuple(leaf._replace(storage=RelationStorage(0, 0, "")) for leaf in self.leaves)
