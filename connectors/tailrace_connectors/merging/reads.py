@@ -1,6 +1,7 @@
 """Reading some shards of a merged table, to store or to compare their rows."""
 
 import contextlib
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
@@ -24,6 +25,8 @@ from tailrace_connectors.source import BATCH_BYTES, CHUNK_BYTES, PassedOver
 
 _GROUP_SECONDS: Final = 10.0
 """The log waits while small shards are read."""
+_REST_SECONDS: Final = 10.0
+_REST_PER_SECOND_READ: Final = 5
 
 
 class SmallShards:
@@ -58,6 +61,27 @@ class SmallShards:
         return wholes
 
 
+class Rests:
+    """Spares the source a shard that needs one re-read after another, as the scheduler does for a table."""
+
+    def __init__(self) -> None:
+        self._read: set[str] = set()
+        self._until: dict[str, Deadline] = {}
+
+    def note_read(self, shards: Sequence[Shard], seconds: float) -> None:
+        names = {shard.table.name for shard in shards}
+        rest = Deadline(max(_REST_SECONDS, seconds * _REST_PER_SECOND_READ))
+        self._until |= dict.fromkeys(names & self._read, rest)
+        self._read |= names
+
+    def end(self, name: str) -> None:
+        self._until.pop(name, None)
+
+    def due(self, merged: MergedTable) -> list[Shard]:
+        stale = merged.having(ShardState.STALE)
+        return [it for it in stale if not (rest := self._until.get(it.table.name)) or rest.has_passed]
+
+
 class ShardRead:
     """One read of some of the given shards: a group of small ones, or else as many as come before the log is read.
 
@@ -66,6 +90,7 @@ class ShardRead:
 
     def __init__(self, merged: MergedTable, shards: Sequence[Shard], *, at_one_position: bool = False) -> None:
         self.merged = merged
+        self.started_at = time.monotonic()
         self._tables = [shard.table for shard in shards]
         self._at_one_position = at_one_position
         self.begun: dict[str, tuple[Shard, Position]] = {}

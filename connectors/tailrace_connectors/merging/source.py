@@ -1,5 +1,6 @@
 """A source whose tables are merged ones. Its connector goes on seeing each shard as a table."""
 
+import time
 from collections.abc import Callable, Generator, Mapping, Sequence, Set
 from typing import Final
 
@@ -28,7 +29,7 @@ from tailrace.stream.state import StreamState
 from tailrace_connectors.exclusion.source import ExcludingSource, Found
 from tailrace_connectors.merging.discovery import ShardDiscovery
 from tailrace_connectors.merging.reader import MergingReader, Shared, routes_of
-from tailrace_connectors.merging.reads import ShardRead, SmallShards, whole_table
+from tailrace_connectors.merging.reads import Rests, ShardRead, SmallShards, whole_table
 from tailrace_connectors.merging.revision import Revision
 from tailrace_connectors.source import LogReader, PassedOver, Retention, TableGroups
 
@@ -52,6 +53,7 @@ class MergingSource:
         self._shared = Shared(groups, lambda _: True)
         self._discovery = ShardDiscovery(source, config, self._shared)
         self._small = SmallShards(source, config)
+        self._rests = Rests()
         self._followed: Sequence[SourceTable] | None = None
         self._openings = 0
         """How often the log's reader has been opened."""
@@ -128,6 +130,7 @@ class MergingSource:
         for table in tables:
             revision = Revision.of(self._merged(table))
             for shard in revision.shards.copy().values():
+                self._rests.end(shard.table.name)
                 if shard.state is ShardState.STREAMING:
                     revision.reread(shard.table.name, "the whole table is re-read")
             merged = revision.conclude()
@@ -135,11 +138,15 @@ class MergingSource:
             yield SnapshotStart(merged.table, position=position, keeps=merged.rows_of(merged.shards.values()))
             yield SnapshotEnd(table.name, position, position)
 
+    def has_due_shards(self, table: SourceTable) -> bool:
+        merged = self._shared.opened(table)
+        return bool(merged and self._rests.due(merged))
+
     def snapshot_part(self, table: SourceTable) -> Generator[SnapshotMessage]:
         """Read some of the stale shards. The capture closes the log's reader at the start, and calls `end_part`."""
         merged = self._merged(table)
         position = self._shared.position
-        read = ShardRead(merged, merged.having(ShardState.STALE))
+        read = ShardRead(merged, self._rests.due(merged))
         self._shared.read = read
         yield SnapshotStart(table, position=position)
         self.follow()
@@ -151,6 +158,7 @@ class MergingSource:
         read = self._shared.read
         assert read
         self._shared.read = None
+        self._rests.note_read(read.complete, time.monotonic() - read.started_at)
         revision = Revision.of(read.merged)
         for shard in read.complete:
             revision.describe(shard.table)
@@ -169,6 +177,7 @@ class MergingSource:
         revision = Revision.of(merged)
         for each in merged.named(shard):
             self._discovery.end_refusal(each.table.name)
+            self._rests.end(each.table.name)
             if each.state is not ShardState.KEPT:
                 revision.reread(each.table.name, reason)
         return self._concluded(revision)

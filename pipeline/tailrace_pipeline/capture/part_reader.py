@@ -23,9 +23,10 @@ from tailrace.stream.messages import (
     SourceTable,
 )
 from tailrace.stream.positions import Position
+from tailrace.stream.shards import is_merged
 from tailrace.stream.state import KnownTable
 from tailrace_connectors.merging.source import MergingSource
-from tailrace_connectors.source import Partitioned
+from tailrace_connectors.source import Partitioned, Source
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.pacing import LoadPauses
 
@@ -35,9 +36,12 @@ _RETRY_SECONDS: Final = 1.0
 _SHORT_READ_SECONDS: Final = 0.02
 
 
-def stale_tables(tables: Iterable[KnownTable]) -> list[KnownTable]:
+def stale_tables(tables: Iterable[KnownTable], source: Source) -> list[KnownTable]:
     """Return the tables whose stale part is due. During an incremental snapshot, it waits for the end."""
-    return [known for known in tables if known.table.stale and type(known.phase) is Streaming]
+    stale = (known for known in tables if known.table.stale and type(known.phase) is Streaming)
+    if isinstance(source, MergingSource):
+        return [known for known in stale if source.has_due_shards(known.table)]
+    return [known for known in stale if not is_merged(known.table)]
 
 
 @dataclass
@@ -95,7 +99,7 @@ class PartReader:
         """A part may be found stale while the stream is behind. The log's older changes within its bounds then belong
         to the partitions that were there before, so the stream must pass them before the read begins."""
         stream = self._stream
-        stale = {known.table.name: known for known in stale_tables(stream.state.tables.values())}
+        stale = {known.table.name: known for known in stale_tables(stream.state.tables.values(), stream.source)}
         self._noticed = {name: seen for name, seen in self._noticed.items() if stale.get(name) is seen[0]}
         if new := [name for name in stale if name not in self._noticed]:
             head = stream.source.head()

@@ -193,7 +193,8 @@ class Scheduler:
         self._signals.begin_rereads_of_shards()
         self._signals.end_rereads_of_shards()
         # Stale parts take turns with chunks, as either may take hours.
-        if stale_tables(self._unsettled.known()) and not (chunk and isinstance(self._last_step, ReadPart)):
+        stale = stale_tables(self._unsettled.known(), self._stream.source)
+        if stale and not (chunk and isinstance(self._last_step, ReadPart)):
             return ReadPart()
         if chunk:
             return chunk

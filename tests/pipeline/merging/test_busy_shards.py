@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tailrace_connectors.merging import rows
+from tailrace_connectors.merging.source import MergingSource
 from tailrace_connectors.source import SharedChanges
 
 pytestmark = pytest.mark.long
@@ -60,3 +61,26 @@ def test_rereads_and_comparisons_are_exact_under_writes(tenants, chunk_rows, tmp
     product.run("verify")
     for table in ("t", "child", "leaf", "log"):
         tenants.assert_merged(product, table)
+
+
+@pytest.mark.parametrize("database", ["mysql"], indirect=True)
+def test_a_sync_ends_although_a_shard_needs_one_reread_after_another(tenants, tmp_path, sync, monkeypatch):
+    product = tenants.product(tmp_path)
+    sync(product)
+    unlogged = "SET binlog_format = STATEMENT", "UPDATE @t SET v = v + 1"
+    tenants.execute("a", *unlogged)
+    end_part = MergingSource.end_part
+    reads = []
+
+    def end_and_change_again(source):
+        reads.append(end_part(source))
+        tenants.execute("a", *unlogged)
+        return reads[-1]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MergingSource, "end_part", end_and_change_again)
+        patch.setattr("tailrace_connectors.merging.reads._REST_SECONDS", 3600)
+        sync(product)
+    assert len(reads) in (1, 2)
+    sync(product)
+    tenants.assert_merged(product, "t")
