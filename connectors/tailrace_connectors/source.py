@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
 from tailrace.config.kafka import KafkaConfig
@@ -62,7 +62,8 @@ class TableGroups:
 class SharedChanges(RowChanges, frozen=True, kw_only=True, tag="SharedChanges"):
     """The changes of several tables of one group, which have the same columns. `table` is any one of them.
 
-    Those tables have no other event in the batch. It never leaves the capture.
+    Those tables have no other event in the batch. It never leaves the capture. Whatever works on its rows must keep
+    their `sequence`, and must not take `table` for the table of any one row.
     """
 
     tables: Sequence[str]
@@ -74,7 +75,7 @@ class SharedChanges(RowChanges, frozen=True, kw_only=True, tag="SharedChanges"):
     @classmethod
     def of(cls, changes: RowChanges, tables: Sequence[str], owners: NDArray[np.int64]) -> Self:
         assert changes.sequence is not None
-        return cls(**asdict(changes) | {"table": tables[0]}, tables=tables, decoded=changes.sequence, owners=owners)
+        return cls(**asdict(replace(changes, table=tables[0])), tables=tables, decoded=changes.sequence, owners=owners)
 
     def owners_of_rows(self) -> NDArray[np.int64]:
         assert self.sequence is not None

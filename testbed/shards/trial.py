@@ -34,9 +34,11 @@ class ShardTrial:
     def __init__(self, seed: int, database: Database, home: Path, broker: Kafka | None = None) -> None:
         self._dice = dice = Random(seed)
         self._tenants = Tenants(database)
+        has_history = dice.random() < 0.5
+        self.history_mode = "history" if has_history else "no history"
         options = [
             f"deletion_vectors = {dice.choice(['true', 'false'])}",
-            f"history = {dice.choice(['true', 'false'])}",
+            f"history = {str(has_history).lower()}",
             f"snapshot_chunk_rows = {dice.choice([4, 1000])}",
         ]
         self.product = self._tenants.product(home, "\n".join(options), broker=broker, encryption=dice.random() < 0.5)

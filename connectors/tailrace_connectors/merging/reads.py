@@ -195,7 +195,10 @@ def joined(merged: MergedTable, parts: Iterable[tuple[Shard, SnapshotRows]]) -> 
 
 
 def _messages_of(wholes: Iterable[WholeTable]) -> Iterator[SnapshotMessage]:
-    return (message for whole in wholes for message in (whole.start, *whole.rows, whole.end))
+    for whole in wholes:
+        yield whole.start
+        yield from whole.rows
+        yield whole.end
 
 
 def _until(messages: Iterable[SnapshotMessage], has_read_log: Callable[[], bool]) -> Iterator[SnapshotMessage]:

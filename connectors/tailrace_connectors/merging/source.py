@@ -27,6 +27,7 @@ from tailrace.stream.positions import Position
 from tailrace.stream.shards import MergedTable, ShardState, is_merged
 from tailrace.stream.state import StreamState
 from tailrace_connectors.exclusion.source import ExcludingSource, Found
+from tailrace_connectors.merging.cascades import Route
 from tailrace_connectors.merging.discovery import ShardDiscovery
 from tailrace_connectors.merging.reader import MergingReader, Shared, routes_of
 from tailrace_connectors.merging.reads import Rests, ShardRead, SmallShards, whole_table
@@ -208,7 +209,7 @@ class MergingSource:
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
     ) -> LogReader:
         shared = self._shared
-        routes = {}
+        routes: dict[str, Route] = {}
         for merged in filter(None, map(shared.opened, tables)):
             routes |= routes_of(merged, (copied or {}).get(merged.table.name, Position()), shared.read)
         shared.position = position
