@@ -1,6 +1,5 @@
 """Adding a record's files and columns to the history's own log. `tailrace.warehouse.history.records` has the design."""
 
-import logging
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -25,6 +24,7 @@ from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import commit_lock_of
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import CommitConflict, NotFound
+from tailrace.warehouse.history.earlier_values import with_earlier_values
 from tailrace.warehouse.history.layout import FOLDER, OWN_COLUMNS, history_table, with_columns_of
 from tailrace.warehouse.history.reading import History
 from tailrace.warehouse.history.records import (
@@ -35,8 +35,6 @@ from tailrace.warehouse.history.records import (
     recorded_version,
 )
 
-logger = logging.getLogger(__name__)
-
 
 class ConvertingReader(Reader):
     """Reads a history with the columns that it is about to get. A retyped column's old values are converted."""
@@ -46,17 +44,13 @@ class ConvertingReader(Reader):
         earlier = history.snapshot.metadata.physical_names
         self._retyped = {name: earlier[name] for name in retyped if name in earlier}
         self._physical |= self._retyped
-        self.lost = dict.fromkeys(self._retyped, 0)
-        """By column, how many of the values that were read do not fit the new type, and so became NULL."""
 
     def _column(
         self, name: str, stored: pa.ChunkedArray | None, size: int, file: DataFile, calendar: LegacyCalendar | None
     ) -> pa.Array | pa.ChunkedArray:
         if stored is None or name not in self._retyped:
             return super()._column(name, stored, size, file, calendar)
-        values = casts.converted(stored, self.schema.field(name).type)
-        self.lost[name] += values.null_count - stored.null_count
-        return values
+        return casts.converted(stored, self.schema.field(name).type)
 
 
 def latest_history(table: DeltaTable, snapshot: Snapshot) -> History | None:
@@ -162,8 +156,13 @@ def _altered(history: History, table_metadata: Metadata, record: Record) -> tupl
     earlier = history.snapshot.metadata
     metadata = with_columns_of(table_metadata, earlier)
     twins = {physical_name(column): column for column in earlier.stored_schema}
+    # A crash may have come after the rewrite, which leaves nothing to convert.
+    retyped = [name for name in record.retyped if earlier.physical_names[name] != metadata.physical_names[name]]
+    ends = [last + 1 for _, last in (record.state or history.state).periods if last is not None]
+    stored = Reader(history.table, history.snapshot)
+    metadata = with_earlier_values(metadata, stored, retyped, max([record.clock, *ends]))
     is_dropping = not twins.keys() <= set(metadata.physical_names.values())
-    rewrites = is_dropping and bool(record.retyped or record.purges)
+    rewrites = bool(retyped) or (is_dropping and record.purges)
     columns = []
     widening = {}
     for column in metadata.stored_schema:
@@ -183,13 +182,7 @@ def _altered(history: History, table_metadata: Metadata, record: Record) -> tupl
 
 def _rewritten(history: History, metadata: Metadata, retyped: Collection[str]) -> Snapshot:
     transaction = Transaction(history.table, history.snapshot, metadata)
-    reader = ConvertingReader(history, metadata, retyped)
-    transaction.reader = reader
+    transaction.reader = ConvertingReader(history, metadata, retyped)
     with transaction.discarded_on_error():
         transaction.rewrite()
-        snapshot = transaction.commit(Operation("CHANGE COLUMN", description="Followed the table's columns"), {})
-    for column, count in reader.lost.items():
-        if count:
-            message = "%s: %s is now NULL in %s rows of its history, whose values do not fit the new type"
-            logger.warning(message, metadata.name, column, f"{count:,}")
-    return snapshot
+        return transaction.commit(Operation("CHANGE COLUMN", description="Followed the table's columns"), {})

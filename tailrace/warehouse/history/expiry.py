@@ -16,10 +16,10 @@ from tailrace.delta.log.retention import require_unswept
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.write.commit_lock import CancelCheck, between_commits
 from tailrace.delta.write.transaction import Transaction
-from tailrace.warehouse.history.layout import CLOCK, IS_SNAPSHOT, OP, READ, SEQUENCE
+from tailrace.warehouse.history.layout import CLOCK, IS_SNAPSHOT, OP, READ, SEQUENCE, microseconds
 from tailrace.warehouse.history.reading import History
 from tailrace.warehouse.history.records import CLOCK_APPLICATION, EXPIRED_APPLICATION
-from tailrace.warehouse.history.replay import bounds_of, live_places, microseconds
+from tailrace.warehouse.history.replay import bounds_of, live_places
 
 
 def oldest_change(history: History) -> float:

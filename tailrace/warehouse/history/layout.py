@@ -23,12 +23,14 @@ takes away cancels one equal image that adds. Only an image that was added is ev
 from dataclasses import replace
 from typing import Final
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.features import MAPPING_PROPERTY, is_mapped
 from tailrace.delta.log.layout import HIGHEST_COLUMN_ID
-from tailrace.delta.schema.types import column_id, physical_name, to_schema_string, with_mapping
+from tailrace.delta.schema.types import column_attribute, column_id, physical_name, to_schema_string, with_mapping
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import UnsupportedTable
 
@@ -69,10 +71,24 @@ DELETED: Final = "d"
 BEFORE: Final = "b"
 ADDING: Final = READ, CREATED, UPDATED
 
+EARLIER_VALUES: Final = "tailrace.earlierValues"
+"""This attribute marks the columns of `earlier_values.py`."""
+
 
 def history_table(table: DeltaTable) -> DeltaTable:
     """Return the history of a binlog table. It makes no request, and may not exist."""
     return DeltaTable(table.storage.child(FOLDER), lambda: table.key)
+
+
+def table_columns(history: Metadata) -> list[str]:
+    """Return the names of the binlog table's columns."""
+    columns = list(history.stored_schema)[len(OWN_COLUMNS) :]
+    return [column.name for column in columns if not column_attribute(column, EARLIER_VALUES)]
+
+
+def microseconds(times: pa.ChunkedArray) -> NDArray[np.int64]:
+    numbers: NDArray[np.int64] = times.cast(pa.int64()).to_numpy()
+    return numbers
 
 
 def check_column_names(schema: pa.Schema) -> None:

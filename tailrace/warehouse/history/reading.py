@@ -12,7 +12,7 @@ from tailrace.delta.log.log import Commit, Log
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, NotFound
-from tailrace.warehouse.history.layout import OWN_COLUMNS, history_table, with_columns_of
+from tailrace.warehouse.history.layout import history_table, table_columns, with_columns_of
 from tailrace.warehouse.history.records import (
     EXPIRED_APPLICATION,
     RECORDED_APPLICATION,
@@ -36,9 +36,7 @@ class History:
 
     @property
     def columns(self) -> list[str]:
-        """The names of the binlog table's columns."""
-        names: list[str] = self.snapshot.metadata.schema.names[len(OWN_COLUMNS) :]
-        return names
+        return table_columns(self.snapshot.metadata)
 
     @property
     def key(self) -> tuple[str, ...]:

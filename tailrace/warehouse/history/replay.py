@@ -12,7 +12,7 @@ from tailrace.base.fingerprints import Keys, keys_of
 from tailrace.delta.files import statistics
 from tailrace.delta.files.reader import Reader, RowNumbers
 from tailrace.delta.log.actions import DataFile
-from tailrace.warehouse.history.layout import ADDING, CLOCK, OP, OWN_COLUMNS, SEQUENCE
+from tailrace.warehouse.history.layout import ADDING, CLOCK, OP, OWN_COLUMNS, SEQUENCE, microseconds, table_columns
 
 _BATCH_ROWS = 2**21
 _ROW_BITS = 32
@@ -86,7 +86,7 @@ class Tally:
 
 def live_places(reader: Reader, key: Sequence[str], files: Sequence[DataFile], until: int = _END) -> Places:
     """Replay these files of a history up to a `_tailrace_clock`, and return where the remaining rows lie."""
-    identity = list(key) or reader.schema.names[len(OWN_COLUMNS) :]
+    identity = list(key) or table_columns(reader.snapshot.metadata)
     tally = Tally(is_keyed=bool(key))
     firsts = {file.path: bounds_of(reader, file, SEQUENCE).lowest or 0 for file in files}
     for file in sorted(files, key=lambda file: firsts[file.path]):
@@ -106,8 +106,3 @@ def rows_at(reader: Reader, places: Places, columns: Sequence[str]) -> Iterator[
 
 def bounds_of(reader: Reader, file: DataFile, own_column: str) -> statistics.Bounds:
     return statistics.bounds(file, {own_column: OWN_COLUMNS.field(own_column).type}, reader.key)[own_column]
-
-
-def microseconds(times: pa.ChunkedArray) -> NDArray[np.int64]:
-    numbers: NDArray[np.int64] = times.cast(pa.int64()).to_numpy()
-    return numbers

@@ -1,12 +1,13 @@
 """Which tables and times a history can answer for. Any other question is refused, as its answer could be wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from datetime import UTC, datetime, timedelta
 
 from tailrace.catalog.catalog import Catalog, TableEntry, TableKind
 from tailrace.catalog.source_progress import SourceProgress
 from tailrace.errors import NotFound
 from tailrace.stream.lifecycle import State
+from tailrace.warehouse.history.earlier_values import earlier_values
 from tailrace.warehouse.history.reading import History
 from tailrace.warehouse.history.records import CLOCK_APPLICATION, Period
 
@@ -16,6 +17,8 @@ _MICROSECOND = timedelta(microseconds=1)
 
 class OutsideHistory(NotFound):
     """A time at which the history does not know what the source held."""
+
+    kind = "not_found"
 
 
 def no_history(entry: TableEntry) -> NotFound:
@@ -69,6 +72,19 @@ def require_covered(name: str, periods: Sequence[Period], at: datetime) -> None:
         f" or kept no history. {earliest}",
         "Ask for a time outside the gap. DESCRIBE HISTORY gives the reason of each re-read.",
     )
+
+
+def require_fitting(history: History, columns: Container[str], at: datetime) -> None:
+    """Refuse a column that held values at that time which its present type cannot show."""
+    metadata = history.snapshot.metadata
+    for name, successor, times in earlier_values(metadata):
+        if successor in columns and (at - _EPOCH) // _MICROSECOND in times:
+            raise OutsideHistory(
+                f"From {_shown(times.start)} until {_shown(times.stop)}, the column {successor} of {metadata.name} had"
+                " values that do not fit its present type.",
+                "Ask for another time, or leave that column out. FOR SYSTEM_TIME ALL and table_history have its old"
+                f" values in the column {name}.",
+            )
 
 
 def _shown(time: int) -> str:

@@ -16,10 +16,12 @@ from tailrace.delta.files.reader import Reader, RowNumbers
 from tailrace.delta.log.actions import DataFile
 from tailrace.errors import SqlError
 from tailrace.sql.engine.engine import Engine
+from tailrace.sql.engine.history.coverage import require_fitting
 from tailrace.sql.engine.history.replay import VALID_FROM, VALID_TO, Replay
 from tailrace.sql.engine.pruning import Pruner, columns_of
 from tailrace.sql.engine.scans import ROW_BITS, ROW_ID, Scan, pruned_rows
 from tailrace.storage.read_ahead import read_ahead
+from tailrace.warehouse.history.earlier_values import earlier_values
 from tailrace.warehouse.history.layout import BEFORE, CLOCK, IS_SNAPSHOT, OP, SEQUENCE, SOURCE_TIME, TIME, TRANSACTION
 from tailrace.warehouse.history.reading import History
 
@@ -32,7 +34,7 @@ class ChangeScan(Scan):
 
     def __init__(self, history: History) -> None:
         self._reader = Reader(history.table, history.snapshot)
-        schema = pa.schema(map(self._reader.schema.field, (*history.columns, *_SHOWN)))
+        schema = pa.schema(map(self._reader.schema.field, (*history.columns, *_SHOWN, *_earlier_columns(history))))
         super().__init__(schema, history.snapshot.row_count)
 
     def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
@@ -57,18 +59,23 @@ class VersionScan(Scan):
         self._replay = Replay(
             list(map(reader.schema.field, self._identity)), has_key=self._has_key, keeps_ended=at is None
         )
+        self._history = history
         self._at = at
         self._stored_names = {name: name for name in history.columns}
         fields = list(map(reader.schema.field, history.columns))
         if at is None:
             _require_free_names(history)
             self._stored_names[VALID_FROM] = CLOCK
-            fields += [pa.field(VALID_FROM, TIME), pa.field(VALID_TO, TIME)]
+            earlier = _earlier_columns(history)
+            self._stored_names |= {name: name for name in earlier}
+            fields += [pa.field(VALID_FROM, TIME), pa.field(VALID_TO, TIME), *map(reader.schema.field, earlier)]
         super().__init__(pa.schema(fields), history.snapshot.row_count)
 
     def _parts(self, names: Sequence[str], condition: pc.Expression | None) -> Iterator[pa.Table]:
         condition = _ALWAYS if condition is None else condition
         tested = pa.schema(map(self.schema.field, columns_of(condition, self.schema)))
+        if self._at:
+            require_fitting(self._history, {*names, *tested.names}, self._at)
         pruner = self._pruner(condition, tested, self._stored_names)
         candidates = {number for number, file in enumerate(self._files) if pruner.wants_file(file)}
         if not candidates:
@@ -152,6 +159,10 @@ class VersionScan(Scan):
             if name in self._identity and value is not None
         }
         return functools.reduce(operator.and_, equalities.values(), _ALWAYS), list(equalities)
+
+
+def _earlier_columns(history: History) -> list[str]:
+    return [it.name for it in earlier_values(history.snapshot.metadata)]
 
 
 def _numbered(numbers: RowNumbers, rows: pa.Table) -> pa.Table:

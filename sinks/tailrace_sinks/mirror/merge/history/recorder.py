@@ -228,7 +228,7 @@ def _blaming_history(table: DeltaTable) -> Iterator[None]:
 
 def _retyped(history: Metadata, table: Metadata) -> tuple[str, ...]:
     """Return the columns that keep their name, but get another type and lose their values."""
-    earlier = history.physical_names
+    earlier = {name: history.physical_names[name] for name in layout.table_columns(history)}
     later = layout.with_columns_of(table, history).physical_names
     return tuple(name for name, physical in later.items() if earlier.get(name, physical) != physical)
 
