@@ -40,7 +40,7 @@ def between(history: Reader, history_key: Sequence[str], table: Reader, key: Seq
     tally = Tally(is_keyed=False)
 
     def count(numbers: RowNumbers, rows: pa.Table, *, adds: bool) -> None:
-        tally.add(numbers, keys_of(rows, ()), np.full(len(rows), adds), np.zeros(len(rows), np.int64))
+        tally.add(numbers, keys_of(rows, ()), np.full(len(rows), adds))
 
     for file, numbers in kept:
         tally.begin_file(file)

@@ -15,6 +15,8 @@ from tailrace.delta.log.actions import DataFile
 from tailrace.warehouse.history.layout import ADDING, CLOCK, OP, OWN_COLUMNS, SEQUENCE, microseconds, table_columns
 
 _BATCH_ROWS = 2**21
+_GROUP_BITS = 5
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _ROW_BITS = 32
 _END = 2**63 - 1
 Places = list[tuple[DataFile, RowNumbers]]
@@ -23,55 +25,76 @@ Places = list[tuple[DataFile, RowNumbers]]
 class _Images(NamedTuple):
     keys: Keys
     adds: NDArray[np.bool_]
-    sequence: NDArray[np.int64]
     ids: NDArray[np.int64]
     """Each is the number of a file, and then of a row in it."""
+    sequence: NDArray[np.int64] | None
+
+    def take(self, places: NDArray[np.int64]) -> "_Images":
+        sequence = None if self.sequence is None else self.sequence[places]
+        return _Images(self.keys[places], self.adds[places], self.ids[places], sequence)
 
 
 class Tally:
     """Takes in row images that add or take away, and keeps the places of those that no other cancels.
 
     With `is_keyed`, only the last image of each key stays. Otherwise images with equal keys cancel one for one.
+    Sorting takes several times the memory of what is sorted, so the keys are spread over groups that are sorted apart.
     """
 
     def __init__(self, *, is_keyed: bool) -> None:
         self._is_keyed = is_keyed
         self._files: list[DataFile] = []
-        self._parts: list[_Images] = []
+        self._groups: list[list[_Images]] = [[] for _ in range(2**_GROUP_BITS)]
         self._kept = 0
         self._new = 0
 
     def begin_file(self, file: DataFile, lowest_to_come: int = 0) -> None:
         """`lowest_to_come` is a bound on the `sequence` of all images from here on."""
         self._files.append(file)
-        if self._new > max(_BATCH_ROWS, self._kept):
+        if self._new > max(_BATCH_ROWS, self._kept // 2):
             self._reduce(lowest_to_come)
 
-    def add(self, numbers: RowNumbers, keys: Keys, adds: NDArray[np.bool_], sequence: NDArray[np.int64]) -> None:
-        self._parts.append(_Images(keys, adds, sequence, (len(self._files) - 1 << _ROW_BITS) + numbers))
+    def add(
+        self, numbers: RowNumbers, keys: Keys, adds: NDArray[np.bool_], sequence: NDArray[np.int64] | None = None
+    ) -> None:
+        """Leave `sequence` out for all images if their order does not matter."""
+        images = _Images(keys, adds, (len(self._files) - 1 << _ROW_BITS) + numbers, sequence)
+        groups = keys[:, 0] * _MIXER >> 64 - _GROUP_BITS
+        for number, group in enumerate(self._groups):
+            if len(own := np.flatnonzero(groups == number)):
+                group.append(images.take(own))
         self._new += len(numbers)
 
     def left(self, *, adding: bool) -> Places:
         """Return the places of the uncancelled images of one kind, in the order in which the files were begun."""
-        if not self._parts:
-            return []
         if self._new:
             self._reduce(_END)
-        (images,) = self._parts
-        ids = np.sort(images.ids[images.adds == adding])
-        numbers, starts = np.unique(ids >> _ROW_BITS, return_index=True)
-        rows = np.split(ids & (1 << _ROW_BITS) - 1, starts[1:])
-        return [(self._files[number], own) for number, own in zip(numbers.tolist(), rows, strict=False)]
+        found = (images.ids[images.adds == adding] for group in self._groups for images in group)
+        ids = np.concatenate([np.empty(0, np.int64), *found])
+        ids.sort()
+        starts = ids.searchsorted(np.arange(1, len(self._files)) << _ROW_BITS)
+        ids &= (1 << _ROW_BITS) - 1
+        return [(file, rows) for file, rows in zip(self._files, np.split(ids, starts), strict=False) if len(rows)]
 
     def _reduce(self, lowest_to_come: int) -> None:
-        images = _Images._make(map(np.concatenate, zip(*self._parts, strict=True)))
-        self._parts = []
+        self._kept = 0
+        self._new = 0
+        for group in filter(None, self._groups):
+            columns = zip(*group, strict=True)
+            joined = _Images._make(None if parts[0] is None else np.concatenate(parts) for parts in columns)
+            kept = self._uncancelled(joined, lowest_to_come)
+            group[:] = [joined.take(kept)] if len(kept) else []
+            self._kept += len(kept)
+
+    def _uncancelled(self, images: _Images, lowest_to_come: int) -> NDArray[np.int64]:
         # Sorted so, the images of a key are together. Without a key, those that add come after those that take away.
-        order = np.lexsort((images.sequence, *(() if self._is_keyed else (images.adds,)), *images.keys.T))
+        criteria = images.sequence, None if self._is_keyed else images.adds, *images.keys.T
+        order = np.lexsort([column for column in criteria if column is not None])
         keys = images.keys[order]
         adds = images.adds[order]
         ends = np.flatnonzero(np.append((keys[1:] != keys[:-1]).any(axis=1), True))
         if self._is_keyed:
+            assert images.sequence is not None
             # A deletion must stay for as long as an earlier image of its key may still come.
             kept = ends[adds[ends] | (images.sequence[order[ends]] >= lowest_to_come)]
         else:
@@ -79,9 +102,7 @@ class Tally:
             surplus = np.repeat(np.add.reduceat(np.where(adds, 1, -1), ends - sizes + 1), sizes)
             from_end = np.repeat(ends, sizes) - np.arange(len(order))
             kept = np.flatnonzero((from_end < surplus) | (np.repeat(sizes, sizes) - from_end <= -surplus))
-        self._parts = [_Images._make(column[order[kept]] for column in images)]
-        self._kept = len(kept)
-        self._new = 0
+        return np.asarray(order[kept])
 
 
 def live_places(reader: Reader, key: Sequence[str], files: Sequence[DataFile], until: int = _END) -> Places:

@@ -70,7 +70,7 @@ class MergeApplier:
         self._reader = reader
         self._buffer = buffer
         self._index = index
-        self.stored: KeyIndex | FetchedRows = index
+        self._stored: KeyIndex | FetchedRows = index
         """Where the stored rows are read from."""
         self._found: RowIds | None = None
         self._merge = merge
@@ -85,19 +85,20 @@ class MergeApplier:
         """Reading the stored rows is the costly part. An exact table can use the log's old images instead."""
         return self._exact and self._buffer.whole_before
 
-    def fetch_stored_rows(self) -> RowIds:
-        """Read the stored rows of the buffer's keys once. Return their ids at the first image of each key."""
+    def fetch_stored_rows(self) -> tuple[RowBuffer, Ids]:
+        """Read the stored rows of the buffer's keys once. Return them, and their ids at the first image of each key."""
         found = self._stored_ids()
         self._found = found
-        ascending = np.sort(found[found != NONE])
+        order = np.argsort(found).astype(np.int32)[np.count_nonzero(found == NONE) :]
+        ascending = found[order]
         self._index.expect_old_rows(len(ascending), are_logged=False)
         fetched = FetchedRows(self._buffer.schema, self._buffer.key, ascending)
         for part in slices(self._index.row_bytes(ascending), self._index.file_starts_among(ascending)):
             fetched.add(self._index.take(ascending[part]))
-        self.stored = fetched
-        ids = np.full(self._buffer.count, NONE, np.int64)
-        ids[self._net.first] = found
-        return ids
+        self._stored = fetched
+        ids = np.full(self._buffer.count, NONE, np.int32)
+        ids[self._net.first[order]] = np.arange(len(order), dtype=np.int32)
+        return fetched.buffer, ids
 
     def lacks_values(self) -> NDArray[np.bool_]:
         """Mark the images that are skipped because nothing has a value which they leave out."""
@@ -108,8 +109,8 @@ class MergeApplier:
         return lacks
 
     def close(self) -> None:
-        if isinstance(self.stored, FetchedRows):
-            self.stored.close()
+        if isinstance(self._stored, FetchedRows):
+            self._stored.close()
 
     def run(self) -> None:
         net = self._net
@@ -181,12 +182,12 @@ class MergeApplier:
 
         `after` is NONE for a row to delete, and `before` is None to read old values.
         """
-        sizes = self.stored.row_bytes(stored) if before is None else self._buffer.row_bytes(before)
+        sizes = self._stored.row_bytes(stored) if before is None else self._buffer.row_bytes(before)
         stays = after != NONE
         sizes[stays] = np.maximum(sizes[stays], self.final_row_bytes(after[stays]))
         # End the slices at file boundaries. Two slices that share a file would both read one of its row groups.
         for part in slices(sizes, self._index.file_starts_among(stored) if before is None else ()):
-            old_rows = self.stored.take(stored[part]) if before is None else self._buffer.take(before[part])
+            old_rows = self._stored.take(stored[part]) if before is None else self._buffer.take(before[part])
             goes = ~stays[part]
             if goes.any():
                 self._merge.delete(self._index.places(stored[part][goes]), old_rows.filter(goes))
@@ -211,7 +212,7 @@ class MergeApplier:
                 chunks += self._buffer.take(sources[in_buffer], [column])[0].chunks
             if in_table.any():
                 places[in_table] = sum(map(len, chunks)) + np.arange(in_table.sum())
-                chunks += self.stored.take(self._donor_rows(sources[in_table]), [column])[0].chunks
+                chunks += self._stored.take(self._donor_rows(sources[in_table]), [column])[0].chunks
             rows = rows.set_column(rows.column_names.index(column), column, pa.chunked_array(chunks).take(places))
         return rows
 
@@ -223,7 +224,7 @@ class MergeApplier:
             sizes = np.maximum(sizes, self._buffer.row_bytes(np.maximum(sources, NONE)))
             stored_source = np.minimum(stored_source, sources)  # A row inherits from one stored row at most.
         in_table = stored_source < 0
-        sizes[in_table] = np.maximum(sizes[in_table], self.stored.row_bytes(self._donor_rows(stored_source[in_table])))
+        sizes[in_table] = np.maximum(sizes[in_table], self._stored.row_bytes(self._donor_rows(stored_source[in_table])))
         return sizes
 
     def _donor_rows(self, sources: Ids) -> RowIds:

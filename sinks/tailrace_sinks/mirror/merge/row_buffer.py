@@ -31,7 +31,7 @@ class _Piece:
     """The size of each row, or one size for all. An average is enough until the piece is spilled to disk."""
     operations: NDArray[np.uint8]
     unchanged: Mapping[str, NDArray[np.bool_]]
-    sequence: Ordinals
+    sequence: Ordinals | Spilled
 
 
 class BufferedImages(NamedTuple):
@@ -99,6 +99,8 @@ class RowBuffer:
                 piece.row_bytes = float(sizes.max()) if sizes.max() <= 2 * sizes.mean() else sizes
                 piece.keys = self._spill.write(pa.record_batch({"words": self._keys_of(piece).ravel()}))
                 piece.rows = self._spill.write(piece.rows)
+                if isinstance(piece.sequence, np.ndarray):
+                    piece.sequence = self._spill.write(pa.record_batch({"ordinals": piece.sequence}))
                 shared = {mask.tobytes(): mask for mask in piece.unchanged.values()}
                 piece.unchanged = {column: shared[mask.tobytes()] for column, mask in piece.unchanged.items()}
         self.bytes_in_memory = 0
@@ -112,7 +114,7 @@ class RowBuffer:
         return np.concatenate([np.empty(0, np.uint8), *(piece.operations for piece in self._pieces)])
 
     def sequence(self) -> NDArray[np.int64]:
-        return _sequence_of(self._pieces)
+        return self._sequence_of(self._pieces)
 
     def slices(self) -> Iterator[tuple[int, pa.Table, Keys, NDArray[np.int64]]]:
         """Yield all images in order, some megabytes at a time: the id of the first, their rows, keys and ordinals."""
@@ -123,7 +125,8 @@ class RowBuffer:
             if size >= _SMALL_BYTES or stop == len(self._pieces):
                 pieces = self._pieces[first:stop]
                 rows = pa.Table.from_batches(list(map(self._rows_of, pieces)))
-                yield self._starts[first], rows, np.concatenate(list(map(self._keys_of, pieces))), _sequence_of(pieces)
+                keys = np.concatenate(list(map(self._keys_of, pieces)))
+                yield self._starts[first], rows, keys, self._sequence_of(pieces)
                 first = stop
                 size = 0
 
@@ -160,7 +163,8 @@ class RowBuffer:
 
     def pieces(self) -> Iterator[BufferedImages]:
         return (
-            BufferedImages(self._rows_of(each), each.operations, each.unchanged, each.sequence) for each in self._pieces
+            BufferedImages(self._rows_of(each), each.operations, each.unchanged, self._ordinals_of(each))
+            for each in self._pieces
         )
 
     def key_columns(self) -> Iterator[pa.RecordBatch]:
@@ -207,7 +211,17 @@ class RowBuffer:
     def _rows_of(self, piece: _Piece) -> pa.RecordBatch:
         return self._spill.read(piece.rows) if isinstance(piece.rows, Spilled) and self._spill else piece.rows
 
+    def _ordinals_of(self, piece: _Piece) -> Ordinals:
+        if not isinstance(piece.sequence, Spilled):
+            return piece.sequence
+        assert self._spill
+        ordinals: Ordinals = self._spill.read(piece.sequence)[0].to_numpy()
+        return ordinals
 
-def _sequence_of(pieces: Sequence[_Piece]) -> NDArray[np.int64]:
-    each = (np.broadcast_to(piece.sequence, len(piece.operations)) for piece in pieces)
-    return np.concatenate([np.empty(0, np.int64), *each])
+    def _sequence_of(self, pieces: Sequence[_Piece]) -> NDArray[np.int64]:
+        sequence = np.empty(sum(len(piece.operations) for piece in pieces), np.int64)
+        start = 0
+        for piece in pieces:
+            sequence[start : start + len(piece.operations)] = self._ordinals_of(piece)
+            start += len(piece.operations)
+        return sequence

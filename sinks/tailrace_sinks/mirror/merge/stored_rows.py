@@ -17,20 +17,21 @@ class FetchedRows:
 
     def __init__(self, schema: pa.Schema, key: Sequence[str], ascending: RowIds) -> None:
         self._ids = ascending
-        self._buffer = RowBuffer(schema, key)
+        self.buffer = RowBuffer(schema, key)
+        """The rows in the order of their ids."""
 
     def add(self, rows: pa.Table) -> None:
         """Take in the next rows, in the order of their ids."""
         for batch in rows.combine_chunks().to_batches():
-            self._buffer.append(BufferedImages(batch, np.zeros(len(batch), np.uint8), {}))
-        if self._buffer.bytes_in_memory > _SPILL_BYTES:
-            self._buffer.spill()
+            self.buffer.append(BufferedImages(batch, np.zeros(len(batch), np.uint8), {}))
+        if self.buffer.bytes_in_memory > _SPILL_BYTES:
+            self.buffer.spill()
 
     def take(self, ids: RowIds, columns: Sequence[str] | None = None) -> pa.Table:
-        return self._buffer.take(self._ids.searchsorted(ids).astype(np.int32), columns)
+        return self.buffer.take(self._ids.searchsorted(ids).astype(np.int32), columns)
 
     def row_bytes(self, ids: RowIds) -> Sizes:
-        return self._buffer.row_bytes(self._ids.searchsorted(ids).astype(np.int32))
+        return self.buffer.row_bytes(self._ids.searchsorted(ids).astype(np.int32))
 
     def close(self) -> None:
-        self._buffer.close()
+        self.buffer.close()

@@ -75,8 +75,8 @@ class _Chains:
         self._sequence = buffer.sequence()
         self._operations = operations = buffer.operations()
         earlier = earlier_images(buffer)
-        self._stored = applier.fetch_stored_rows()
-        """For the first image of each chain, the id of its key's stored row, or NONE."""
+        self._stored_rows, self._stored = applier.fetch_stored_rows()
+        """For the first image of each chain, the id of its key's row in `_stored_rows`, or NONE."""
         self._adds = ((operations == INSERT) | (operations == UPDATE)) & ~applier.lacks_values()
         follows = earlier != NONE
         self._has_old = np.where(follows, self._adds[earlier], self._stored != NONE)
@@ -119,7 +119,7 @@ class _Chains:
         is_buffered = self._has_old[ids] & (old >= 0)
         is_stored = self._has_old[ids] & (old < 0)
         sizes[is_buffered] = np.maximum(sizes[is_buffered], self._applier.final_row_bytes(old[is_buffered]))
-        sizes[is_stored] = np.maximum(sizes[is_stored], self._applier.stored.row_bytes(self._stored[~old[is_stored]]))
+        sizes[is_stored] = np.maximum(sizes[is_stored], self._stored_rows.row_bytes(self._stored[~old[is_stored]]))
         return sizes
 
     def _slice(self, ids: Ids) -> Logged:
@@ -133,11 +133,12 @@ class _Chains:
         parts: list[pa.Table] = []
 
         def take(side: int, wanted: Mask, read: Callable[[Ids], pa.Table], sources: Ids) -> None:
-            if wanted.any():
-                places[wanted, side] = sum(map(len, parts)) + np.arange(np.count_nonzero(wanted))
-                parts.append(read(sources[wanted]))
+            if len(own := np.flatnonzero(wanted)):
+                own = own[np.argsort(sources[own])]  # In any other order, `read` would copy the rows twice more.
+                places[own, side] = sum(map(len, parts)) + np.arange(len(own))
+                parts.append(read(sources[own]))
 
-        take(0, has_old & (old < 0), lambda firsts: self._applier.stored.take(self._stored[firsts]), ~old)
+        take(0, has_old & (old < 0), self._stored_rows.take, self._stored[np.maximum(~old, 0)])
         take(0, has_old & (old >= 0), self._applier.final_rows, old)
         take(1, adds, self._applier.final_rows, ids)
         rows = pa.concat_tables(parts)
