@@ -99,6 +99,7 @@ def test_another_delta_reader_opens_an_unencrypted_history(tmp_path):
 
 
 @pytest.mark.parametrize("key", [("id",), ()])
+@pytest.mark.sample("key1")
 def test_a_new_type_converts_the_old_values(key, tmp_path):
     shop = Shop(tmp_path)
     shop.model.table = replace(shop.model.table, key=key)

@@ -57,7 +57,7 @@ def row(id_, code=None):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(32))
-@pytest.mark.sample(0, 7, 9, 18, 28)
+@pytest.mark.sample(0, 7, 18)
 def test_each_change_is_kept_once_through_crashes(seed, tmp_path, monkeypatch):
     model = Model(seed, KEYS[seed % 4], whole_before=bool(seed & 16))
     if seed % 3 != 1:
@@ -108,7 +108,7 @@ def test_each_change_is_kept_once_through_crashes(seed, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
-@pytest.mark.sample(1, 10)
+@pytest.mark.sample(10)
 def test_it_replays_to_the_table_through_snapshots_under_writes(seed, tmp_path, monkeypatch):
     model = Model(seed, KEYS[[0, 1, 0, 3][seed % 4]], whole_before=bool(seed & 4))
     while len(model.rows) < 12:

@@ -51,7 +51,8 @@ def is_answered(stored, moment):
     return any(first <= moment <= (last or moment) for first, last in stored.history.periods)
 
 
-@pytest.mark.parametrize("transport", ["local", pytest.param("kafka", marks=pytest.mark.long)])
+@pytest.mark.parametrize("transport", ["local", "kafka"])
+@pytest.mark.sample("mysql-local")
 def test_every_change_is_kept_in_the_order_of_the_log(transport, database, servers, tmp_path):
     extra = ""
     if transport == "kafka":
@@ -72,6 +73,7 @@ def test_every_change_is_kept_in_the_order_of_the_log(transport, database, serve
     assert changes[1][2] == kept(product, "b", "_transaction")[0][1] != changes[2][2]
 
 
+@pytest.mark.sample("postgres")
 def test_values_that_the_log_leaves_out_are_filled_in(database, tmp_path):
     is_mysql = database.kind == "mysql"
     storage = [] if is_mysql else ["ALTER TABLE t ALTER body SET STORAGE EXTERNAL"]
@@ -139,6 +141,7 @@ def test_a_dropped_partition_deletes_its_rows(database, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_it_is_turned_on_without_a_read_and_a_time_without_it_is_not_answered(database, tmp_path):
     table = "CREATE TABLE t (id INT PRIMARY KEY, v INT)"
     synced(tmp_path, database, table, "INSERT INTO t VALUES (1, 1), (2, 2)", options="")
@@ -157,7 +160,8 @@ def test_it_is_turned_on_without_a_read_and_a_time_without_it_is_not_answered(da
     ]
 
 
-@pytest.mark.parametrize("chunk_rows", [100, pytest.param(1, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("chunk_rows", [100, 1])
 def test_the_changes_before_a_reread_are_kept_and_their_times_answered(chunk_rows, database, tmp_path):
     table = "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(9))"
     options = f"{ON}snapshot_chunk_rows = {chunk_rows}"
@@ -191,6 +195,7 @@ def test_a_column_that_is_excluded_later_leaves_its_files(database, tmp_path):
     assert not [path for path in tmp_path.rglob("*.parquet") if b"example" in path.read_bytes()]
 
 
+@pytest.mark.long
 def test_a_debezium_topic(broker, tmp_path):
     topic = Topic(broker)
     product = Mirrored(tmp_path, broker, topic.prefix, ON)
