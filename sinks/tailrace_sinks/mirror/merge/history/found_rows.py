@@ -69,7 +69,7 @@ class FoundRows:
         key = tuple(self.later.metadata.physical_names[name] for name in described.key)
         state = replace(state, key=key if state.key == key or is_empty else ())
         completes = occasion.completes and not described.stale
-        if not is_empty and set(self.history.columns).isdisjoint(described.schema.names):
+        if not is_empty and not self._keeps_a_column():
             # Another table has taken the name. In its columns, the earlier rows would be nothing but NULL.
             state = replace(state, periods=())
         # The feed would take rows away with other values than the history has. A replay by whole rows, as after a
@@ -85,6 +85,12 @@ class FoundRows:
             rows.clock = max(rows.clock, found_at)
             state = state.complete_from(rows.clock)
         return state
+
+    def _keeps_a_column(self) -> bool:
+        """A retyped column keeps only its name, and a renamed one only its physical name."""
+        earlier = self.history.snapshot.metadata.physical_names
+        later = self.later.metadata.physical_names
+        return any(name in later or earlier[name] in later.values() for name in self.history.columns)
 
     def _add_from_feed(self, key: Sequence[str], found_at: int) -> bool:
         """Return False if the feed cannot be read, because the commit is a re-read that replaces damaged files."""
