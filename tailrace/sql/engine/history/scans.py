@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 import numpy as np
@@ -11,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from tailrace.delta.files import statistics
 from tailrace.delta.files.reader import Reader, RowNumbers
 from tailrace.delta.log.actions import DataFile
 from tailrace.errors import SqlError
@@ -24,6 +24,7 @@ from tailrace.storage.read_ahead import read_ahead
 from tailrace.warehouse.history.earlier_values import earlier_values
 from tailrace.warehouse.history.layout import BEFORE, CLOCK, IS_SNAPSHOT, OP, SEQUENCE, SOURCE_TIME, TIME, TRANSACTION
 from tailrace.warehouse.history.reading import History
+from tailrace.warehouse.history.replay import bounds_of
 
 _SHOWN = (OP, SOURCE_TIME, TRANSACTION, SEQUENCE, IS_SNAPSHOT)
 _ALWAYS = pc.scalar(True)
@@ -101,8 +102,22 @@ class VersionScan(Scan):
                 images = _numbered(numbers + (number << ROW_BITS), rows)
                 yield images.filter(self._is_in_time) if self._at else images
 
+        if self._at and self._has_key and len(self._equalities(condition, tested)) == len(self._identity):
+            return self._back_to_last_image(read, pruner)
         reads = (read(number, file) for number, file in enumerate(self._files) if pruner.wants_file(file))
         return read_ahead(self._reader.table.storage, reads)
+
+    def _back_to_last_image(
+        self, read: Callable[[int, DataFile], Iterator[pa.Table]], pruner: Pruner
+    ) -> Iterator[pa.Table]:
+        """Only one key's last image matters, so go from the newest file back, and skip those before that image."""
+        ends = [bounds_of(self._reader, file, SEQUENCE).highest or math.inf for file in self._files]
+        last = 0
+        order = sorted(range(len(ends)), key=ends.__getitem__, reverse=True)
+        wanted = (number for number in order if ends[number] > last and pruner.wants_file(self._files[number]))
+        for images in read_ahead(self._reader.table.storage, (read(it, self._files[it]) for it in wanted)):
+            last = max(last, pc.max(images[SEQUENCE]).as_py() or 0)
+            yield images
 
     def _rows_of(self, versions: pa.Table, names: Sequence[str]) -> Iterator[pa.Table]:
         places = versions[ROW_ID].to_numpy()
@@ -145,20 +160,22 @@ class VersionScan(Scan):
         """Return the `_sequence` at which the replay can start. Without a key it must count from the beginning."""
         if not self._has_key or len(candidates) == len(self._files):
             return 0
-        found = (statistics.bounds(self._files[it], {SEQUENCE: pa.int64()}, self._reader.key) for it in candidates)
-        return min(bounds[SEQUENCE].lowest or 0 for bounds in found)
+        return min(bounds_of(self._reader, self._files[number], SEQUENCE).lowest or 0 for number in candidates)
 
     def _key_filter(self, condition: pc.Expression, tested: pa.Schema) -> tuple[pc.Expression, list[str]]:
         """Return a part of the condition that tests only the identity, and its columns."""
         if set(tested.names) <= set(self._identity):
             return condition, tested.names
-        # Arrow can take a condition apart only where it requires a column to equal a constant.
-        equalities = {
+        equalities = self._equalities(condition, tested)
+        return functools.reduce(operator.and_, equalities.values(), _ALWAYS), list(equalities)
+
+    def _equalities(self, condition: pc.Expression, tested: pa.Schema) -> dict[str, pc.Expression]:
+        """Arrow can take a condition apart only where it requires a column to equal a constant."""
+        return {
             name: pc.field(name) == pa.scalar(value, tested.field(name).type)
             for name, value in ds.get_partition_keys(condition).items()
             if name in self._identity and value is not None
         }
-        return functools.reduce(operator.and_, equalities.values(), _ALWAYS), list(equalities)
 
 
 def _earlier_columns(history: History) -> list[str]:

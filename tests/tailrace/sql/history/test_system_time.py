@@ -227,6 +227,28 @@ def test_filters_on_time_and_key_skip_files(shop, monkeypatch):
         assert (len(shop.ask(f"FROM {source}")), len(paths)) == (rows, files), source
 
 
+def test_one_key_is_sought_only_back_to_its_last_change(shop, monkeypatch):
+    """Each commit changes the lowest and the highest key, so no file's bounds rule out any."""
+    shop.read("t", 0, [(key, "0") for key in range(5)])
+    others = {3: [((2, "0"), (2, "new"))], 4: [((3, "0"), None)]}
+    for number in range(1, 6):
+        shop.write(number, t=[((key, str(number - 1)), (key, str(number))) for key in (0, 4)] + others.get(number, []))
+    paths = set()
+    opened = parquet.opened
+    monkeypatch.setattr(parquet, "opened", lambda *given: paths.add(given[1]) or opened(*given))
+    for seconds, where, rows, files in [
+        (9, "id = 4", [(4, "5")], 1),
+        (9, "id = 3", [], 2),
+        (9, "id = 2", [(2, "new")], 3),
+        (9, "id = 2 AND v = '0'", [], 3),
+        (9, "id = 1", [(1, "0")], 6),
+        (3.5, "id = 4", [(4, "3")], 1),
+    ]:
+        paths.clear()
+        found = shop.ask(f"FROM t FOR SYSTEM_TIME AS OF ? WHERE {where}", at(seconds))
+        assert (found, len(paths)) == (rows, files), where
+
+
 def test_stopping_a_query_stops_its_replay(order, monkeypatch):
     monkeypatch.setattr(replay, "_LAST_OF_EACH_KEY", f"SELECT max(place + range) FROM {{images}}, range({10**15})")
     engines = []
