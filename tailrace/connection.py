@@ -122,7 +122,9 @@ class Connection:
         entry = self.context.find_table(parse_table_name(table))
 
         def checked(batch: FeedBatch) -> FeedBatch:
-            self.context.require(entry, Access.READ)
+            # It may have moved to another database.
+            listed = (other for other in self._warehouse.catalog.tables() if other.id == entry.id)
+            self.context.require(next(listed, entry), Access.READ)
             return batch
 
         return (checked(batch) for batch in batches)

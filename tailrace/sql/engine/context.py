@@ -226,7 +226,7 @@ class Context:
         from tailrace.sql.engine.engine import Engine
 
         session = {
-            **dict.fromkeys(("current_user", "session_user", "user"), self.user or account_name()),
+            **dict.fromkeys(("current_user", "current_role", "session_user", "user"), self.user or account_name()),
             **dict.fromkeys(("current_database", "current_schema"), self.database),
             "current_catalog": CATALOG,
         }

@@ -64,6 +64,9 @@ class RenameView:
     def run(self, context: Context) -> pa.Table:
         view = context.find_view(self.name, Access.WRITE)
         database = context.find_database(self.new_name.database or view.database, Access.WRITE)
+        if database != view.database and view.owner != context.user:
+            # In a database of their own, the user could go on reading it after losing their rights on this one.
+            context.require_owner("move another user's view to another database")
         renamed = replace(view, database=database, name=self.new_name.table)
         _require_no_cycle(context, renamed)
         context.views.save(renamed, replacing=view)

@@ -1,5 +1,7 @@
 """A few of the generator's seeds, and proof that it can fail. `make generated` runs many."""
 
+import re
+
 import pyarrow.compute as pc
 import pytest
 
@@ -51,8 +53,8 @@ def test_a_seed_fixes_every_statement(database, tmp_path):
         trial.create_tables()
         trial.change()
         trial.close()
-        # The server's reasons for a rejection can name the database.
-        return trial.script.replace(target.name, "")
+        # The server's reasons for a rejection can name the database, and a comment gives the time of a record.
+        return re.sub("recorded at .*", "", trial.script.replace(target.name, ""))
 
     with database.server.database() as other:
         assert statements(database) == statements(other)

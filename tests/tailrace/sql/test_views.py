@@ -48,6 +48,23 @@ def refusal(connection, script, kind=TailraceError):
     return f"{caught.value.cause} {caught.value.remedy}"
 
 
+def test_only_its_owner_or_an_admin_moves_a_view_to_another_database(owner, author):
+    owner.sql("CREATE DATABASE own; GRANT WRITE ON DATABASE own TO author")
+    with pytest.raises(AccessDenied, match="another user's view"):
+        author.sql("ALTER VIEW pub.people RENAME TO own.people")
+    author.sql("CREATE VIEW pub.v AS SELECT current_role AS who; ALTER VIEW pub.v RENAME TO own.v")
+    assert rows_of(author.sql("FROM own.v")) == [("author",)]
+
+
+def test_following_ends_when_the_table_moves_out_of_reach(owner, author):
+    owner.sql("CREATE TABLE pub.t AS SELECT 1 AS n")
+    batches = author.follow("pub.t")
+    assert len(next(batches).rows) == 1
+    owner.sql("ALTER TABLE pub.t RENAME TO hr.t; INSERT INTO hr.t VALUES (2)")
+    with pytest.raises(AccessDenied):
+        next(batches)
+
+
 def test_a_view_is_made_replaced_renamed_and_dropped(owner):
     owner.sql("USE hr; CREATE VIEW pub.v (n, twice) COMMENT 'It''s' AS SELECT staff.id, id * 2 FROM staff; USE pub")
     assert owner.sql("SELECT v.n, pub.v.twice FROM v WHERE n = 2").to_pylist() == [{"n": 2, "twice": 4}]
