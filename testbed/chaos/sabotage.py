@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 from unittest.mock import patch
 
 from tailrace.stream.messages import RowChanges, SourceTable, Truncate
@@ -22,8 +23,8 @@ def _remove_replay_check() -> None:
     def tail_all(source: PostgresSource, position: Position, tables: Sequence[SourceTable], _: object) -> LogReader:
         return tail(source, position, tables)
 
-    def add_as_new(pending: PendingChanges, event: RowChanges | Truncate, _: Position, place: int = 0) -> None:
-        add(pending, event, Position(), place)
+    def add_as_new(pending: PendingChanges, event: RowChanges | Truncate, _: Position, *others: Any) -> None:
+        add(pending, event, Position(), *others)
 
     patch.object(PendingChanges, "add", add_as_new).start()
     patch.object(PostgresSource, "tail", tail_all).start()
