@@ -13,6 +13,7 @@ from tailrace.config.file import load_config
 from tailrace.delta.log.log import Log
 from tailrace.warehouse.warehouse import Warehouse
 from testbed.product import Product
+from testbed.servers.base import eventually
 from tests.pipeline.transport.rig import FAST, KafkaRig, until
 
 SINK = '[sinks.audit]\ntype = "file"\npath = "events"\ntables = ["shop.*"]\n'
@@ -70,8 +71,9 @@ def test_a_sink_gets_each_change_once(database, through_kafka, servers, tmp_path
         assert sorted(opened) == [id_ for id_ in written if written.count(id_) == 1]
         product.config.write_text(f"{config}encryption = true\n")
         write_until_encrypted_is(wanted=True)
+        # The sink may be quicker than the checkpoint that shows a commit to queries.
+        eventually(lambda: product.assert_mirrors(database))
     assert sorted(events()) == written
-    product.assert_mirrors(database)
     assert "Re-read" not in str(product.sql("DESCRIBE HISTORY shop.t")["description"].to_pylist())
 
 
