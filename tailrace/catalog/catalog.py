@@ -24,6 +24,7 @@ from tailrace.catalog.schema.notices import COMMIT_NOTICES
 from tailrace.catalog.schema.pipelines import HELD_VERSIONS
 from tailrace.catalog.schema.sinks import SINK_TABLES
 from tailrace.catalog.table_manifest import write_table_manifest
+from tailrace.config.qualified_names import qualified
 from tailrace.errors import NotFound, SqlError, StorageError
 from tailrace.storage.base import Storage
 
@@ -50,7 +51,7 @@ class TableKind(StrEnum):
     MANAGED = "managed"
 
 
-@stored_as("id", "database", "name", "kind", "folder", "dropped_at")
+@stored_as("id", "database", "name", "kind", "folder", "dropped_at", "source")
 @dataclass(frozen=True)
 class TableEntry:
     id: str
@@ -60,17 +61,30 @@ class TableEntry:
     folder: str
     """The table's folder, relative to the warehouse. It holds part of the id, so that it can outlive the name."""
     dropped_at: float | None = None
+    source: str | None = None
+    """Set only if the table's source follows many databases, and so does not give this one its name."""
 
     @classmethod
-    def new(cls, database: str, name: str, kind: TableKind) -> "TableEntry":
+    def new(cls, database: str, name: str, kind: TableKind, source: str | None = None) -> "TableEntry":
         id_ = uuid.uuid4().hex
         parent, stem = (re.sub(r"[^A-Za-z0-9]+", "_", part).strip("_")[:60] or "x" for part in (database, name))
-        return cls(id_, database, name, kind, f"{parent}/{stem}-{id_[:12]}")
+        return cls(id_, database, name, kind, f"{parent}/{stem}-{id_[:12]}", source=source)
 
     @property
     def may_be_renamed(self) -> bool:
         """Whether the table may have had another name. Its folder keeps the letters and digits of the first one."""
-        return not self.folder.endswith(f"/{self.name}-{self.id[:12]}")
+        may_be_moved = self.source is not None and not self.folder.startswith(f"{self.database}/")
+        return may_be_moved or not self.folder.endswith(f"/{self.name}-{self.id[:12]}")
+
+    @property
+    def source_name(self) -> str:
+        """The source of a binlog table."""
+        return self.source or self.database
+
+    @property
+    def stream_name(self) -> str:
+        """The name by which that source's stream, states and signals know the table."""
+        return qualified(self.database, self.name) if self.source else self.name
 
     @property
     def full_name(self) -> str:
@@ -106,6 +120,12 @@ class Catalog:
                 (from_stored(TableEntry, row._mapping) for row in found),
                 key=lambda it: (it.database, it.name, it.dropped_at),
             )
+
+    def tables_marked(self, source: str) -> list[TableEntry]:
+        """List the tables that have this `source`, except dropped ones."""
+        with self.transaction() as connection:
+            found = connection.execute(TABLES.select().filter_by(source=source, dropped_at=None))
+            return sorted((from_stored(TableEntry, row._mapping) for row in found), key=lambda it: it.full_name)
 
     def find_database(self, name: str) -> str:
         return resolve_name(name, self.databases(), "database", "SHOW DATABASES")

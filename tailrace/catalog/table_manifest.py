@@ -21,6 +21,7 @@ class TableManifest(NamedTuple):
 
 
 def write_table_manifest(table: Storage, entry: Mapping[str, Any]) -> None:
+    entry = {name: value for name, value in entry.items() if name != "source" or value}
     table.put(TABLE_MANIFEST_PATH, formats.TABLE_MANIFEST.dump(label=to_stored(TableManifest(entry, time.time()))))
 
 

@@ -86,6 +86,11 @@ class ShardPlace(NamedTuple):
     table: str
     merged: str
 
+    def matches(self, patterns: tuple[str, ...]) -> bool:
+        """Only a pattern with a dot sees the database, or `t*` would match every table of `tenant_1`."""
+        dotted = tuple(pattern for pattern in patterns if "." in pattern)
+        return matches_any(self.merged, patterns) or matches_any(f"{self.database}.{self.table}", dotted)
+
 
 _NO_OPTIONS = TableConfig()
 
@@ -111,15 +116,35 @@ class SourceConfig(MayUseKafka):
         """Its name in the registry."""
         return str(dict(self)["type"])
 
+    @property
+    def keeps_databases(self) -> bool:
+        """Whether each table lands in the database that it has at the source, and so is called DATABASE.TABLE."""
+        return False
+
+    def place_of(self, source: str, table: str) -> tuple[str, str]:
+        """Return the table's database and name in the warehouse. `source` is the name of this section."""
+        return (self.keeps_databases and split_name(table)) or (source, table)
+
     def selects(self, table: str) -> bool:
         return matches_any(table, self.tables) and not matches_any(table, self.exclude)
 
     def section_name(self, table: str) -> str:
         """Return the name of the section that has the table's options."""
-        return table
+        return self.place_of("", table)[1]
+
+    def section_names(self, table: str) -> tuple[str, ...]:
+        """Return `section_name`, followed by the name of a section for that table in its own database alone."""
+        database, name = self.place_of("", table)
+        return (name, f"{database}.{name}") if database else (self.section_name(table),)
+
+    def sections_of(self, table: str) -> list[TableConfig]:
+        return [section for name in self.section_names(table) if (section := _by_name(self.table, name))]
 
     def options_of(self, table: str) -> TableConfig:
-        return _by_name(self.table, self.section_name(table)) or _NO_OPTIONS
+        """A section for one database overrides the other only in the keys that it sets."""
+        options, *narrower = self.sections_of(table) or [_NO_OPTIONS]
+        overrides = {key: getattr(section, key) for section in narrower for key in section.model_fields_set}
+        return options.model_copy(update=overrides) if overrides else options
 
     def keeps_history(self, *names: str) -> bool:
         """`names` are the table's name, and then any earlier one whose section still applies to its history."""
@@ -136,7 +161,8 @@ class SourceConfig(MayUseKafka):
         Only a section with the exact name opens a table, as another may differ from it in letter case alone.
         """
         chosen = self.options_of(table).encryption
-        return chosen if chosen or table in self.table else None
+        exact = (self.table[name].encryption for name in self.section_names(table) if name in self.table)
+        return chosen if chosen or False in exact else None
 
     def deletion_vectors_of(self, table: str) -> bool | None:
         """None if the config does not say. A new table then gets them, and any other stays as it is."""
@@ -175,6 +201,13 @@ class DatabaseSourceConfig(SourceConfig):
         """The patterns of the databases or schemas. If there are any, the connector names tables DATABASE.TABLE."""
         return self.databases or self.schemas
 
+    @property
+    def keeps_databases(self) -> bool:
+        return bool(self.followed_databases) and not self.merge
+
+    def selects(self, table: str) -> bool:
+        return self.selects_shard(table) if self.keeps_databases else super().selects(table)
+
     def place_of_shard(self, name: str) -> ShardPlace | None:
         """Say where a table is, and into which one it is merged. The first pattern that fits decides."""
         if not (parts := split_name(name)):
@@ -185,9 +218,9 @@ class DatabaseSourceConfig(SourceConfig):
     def selects_shard(self, name: str) -> bool:
         if not (place := self.place_of_shard(name)) or not matches_any(place.database, self.followed_databases):
             return False
-        spellings = place.merged, place.table, f"{place.database}.{place.table}"
-        is_excluded = any(matches_any(spelling, self.exclude) for spelling in spellings)
-        return matches_any(place.merged, self.tables) and not is_excluded
+        return place.matches(self.tables) and not (
+            place.matches(self.exclude) or matches_any(place.table, self.exclude)
+        )
 
     def for_shards(self) -> "DatabaseSourceConfig":
         """Return the config as the connector of a merging source needs it, which knows the tables by other names."""

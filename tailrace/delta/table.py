@@ -50,6 +50,8 @@ class DeltaTable:
         self.retained_schemas = RetainedSchemas(self.log)
         self.observer: FileObserver | None = None
         self.recorder: CommitRecorder | None = None
+        self.mirrored_as = ("", "")
+        """For the labels of metrics: the source that writes through this object, and its name for the table."""
         self.last_vectors: Mapping[DeletionVector, BitMap64] = {}
         """The deletion vectors that were last written or indexed through this object, for commits to build on."""
 

@@ -48,7 +48,7 @@ def without_expired(
     retention = _retention(config, entry, history)
     if not retention or (until := time.time() - retention) < oldest_change(history):
         return history
-    is_wanted = config.sources[entry.database].keeps_history(entry.name, history.state.section)
+    is_wanted = config.sources[entry.source_name].keeps_history(entry.stream_name, history.state.section)
     return expire(history, until, user, require_listed, check_cancelled, is_wanted=is_wanted)
 
 
@@ -71,5 +71,5 @@ def vacuum_of(
 
 
 def _retention(config: Config, entry: TableEntry, history: History) -> float | None:
-    source = config.sources.get(entry.database)
-    return source.history_retention_of(entry.name, history.state.section) if source else None
+    source = config.sources.get(entry.source_name)
+    return source.history_retention_of(entry.stream_name, history.state.section) if source else None

@@ -35,7 +35,7 @@ class ConsistentReads:
         self._point_of: Callable[[str], ConsistentPoint | None] = cache(self._read_point)
 
     def version_in_point(self, entry: TableEntry) -> int | None:
-        point = self._point_of(entry.database) if entry.kind == TableKind.BINLOG else None
+        point = self._point_of(entry.source_name) if entry.kind == TableKind.BINLOG else None
         return point.versions.get(entry.id) if point else None
 
     def latest(self, entry: TableEntry, log: Log) -> Snapshot:
@@ -63,7 +63,7 @@ class ConsistentReads:
     def _limit(self, entry: TableEntry, timestamp: int) -> int | None:
         # Read in this order, as a held version is recorded before the point moves past it.
         in_point = self.version_in_point(entry)
-        held = SourceProgress(self._catalog, entry.database).held_version(entry.id, timestamp)
+        held = SourceProgress(self._catalog, entry.source_name).held_version(entry.id, timestamp)
         return min((version for version in (in_point, held) if version is not None), default=None)
 
     def _read_point(self, source: str) -> ConsistentPoint | None:

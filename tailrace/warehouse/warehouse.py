@@ -67,6 +67,21 @@ class Warehouse:
         table.observer = self.observers.get(entry.id)
         return table
 
+    def tables_of_source(self, source: str) -> dict[str, TableEntry]:
+        """Return a source's tables by their names in its stream, with any managed table that lies among them.
+
+        Those that it made before `databases` or `merge` changed where its tables land are no longer its own.
+        """
+        if (section := self.config.sources.get(source)) and section.keeps_databases:
+            return {entry.stream_name: entry for entry in self.catalog.tables_marked(source)}
+        return {entry.name: entry for entry in self.catalog.tables(source) if not entry.source}
+
+    def mirrors(self, entry: TableEntry) -> bool:
+        """Whether a source in the config selects the table."""
+        if entry.kind != TableKind.BINLOG or not (source := self.config.sources.get(entry.source_name)):
+            return False
+        return source.keeps_databases == bool(entry.source) and source.selects(entry.stream_name)
+
     def remove_caches(self, table_ids: Iterable[str]) -> None:
         for table_id in table_ids:
             self.observers.pop(table_id, None)
@@ -75,28 +90,28 @@ class Warehouse:
     def create_table(
         self, database: str, name: str, kind: TableKind, layout: Layout, properties: Mapping[str, str]
     ) -> DeltaTable:
-        (entry,) = self.create_tables(database, kind, {name: layout}, properties)
+        entry = TableEntry.new(database, name, kind)
+        self.create_tables({entry: layout}, properties)
         return self.open_table(entry)
 
-    def create_tables(
-        self, database: str, kind: TableKind, layouts: Mapping[str, Layout], properties: Mapping[str, str]
-    ) -> list[TableEntry]:
+    def create_tables(self, layouts: Mapping[TableEntry, Layout], properties: Mapping[str, str]) -> None:
         """Create tables side by side. Their Delta logs come first, so that every table in the catalog can be opened."""
-        entries = [TableEntry.new(database, name, kind) for name in layouts]
-        source = self.config.sources.get(database) if kind == TableKind.BINLOG else None
+        entries = list(layouts)
 
         def create(entry: TableEntry) -> None:
             storage = self.storage.child(entry.folder)
-            layout = layouts[entry.name]
-            chosen = source.encryption_of(entry.name) if source else None
+            source = self.config.sources.get(entry.source_name) if entry.kind == TableKind.BINLOG else None
+            chosen = source.encryption_of(entry.stream_name) if source else None
             encrypted = self.config.warehouse.encryption if chosen is None else chosen
-            DeltaTable.create(storage, self.master_key, entry.full_name, layout, properties, encrypted=encrypted)
+            DeltaTable.create(
+                storage, self.master_key, entry.full_name, layouts[entry], properties, encrypted=encrypted
+            )
 
         for_each(create, entries)
-        self.catalog.ensure_database(database)
+        for database in {entry.database for entry in entries}:
+            self.catalog.ensure_database(database)
         try:
             self.catalog.add_tables(entries)
         except NameTaken:
             for_each(self.storage.delete_folder, [entry.folder for entry in entries])
             raise
-        return entries

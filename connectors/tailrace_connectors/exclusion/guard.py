@@ -11,7 +11,7 @@ from tailrace.config.sources import DebeziumSourceConfig
 from tailrace.config.values import matches_any
 from tailrace.stream.messages import Blocked, SourceTable
 from tailrace_connectors.exclusion.exemptions import Exemptions
-from tailrace_connectors.exclusion.lists import Lists, folded, is_shadow
+from tailrace_connectors.exclusion.lists import Lists, folded
 
 
 class ExclusionGuard:
@@ -73,8 +73,7 @@ class ExclusionGuard:
 
     def _has_list(self, table: str) -> bool:
         """Whether the table has a list. An inherited one does not count, as it says nothing of other lists' columns."""
-        name = self._lists.config.section_name(table)
-        return self._lists.has_own(table) or any(is_shadow(name, section) for section in self._lists.by_section)
+        return self._lists.has_own(table) or self._lists.original_of(table, self._lists.by_section) is not None
 
     def _needs_list(self, table: str, column: str) -> Blocked:
         heading = self._lists.heading(self._missing.get(column) or self._sections[column])

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from tailrace.config.qualified_names import split_name
 from tailrace.config.sources import DebeziumTableConfig, SourceConfig
 
 _SHADOW = re.compile(r"_+(?:\d{14}_)?(?:gho|del|new|old)")
@@ -22,7 +23,7 @@ class Lists:
         """Return the table's excluded columns: its own (or a shadow table's original's), plus its ancestors'."""
         tables = [table, *self.ancestors.get(table, ())]
         if not self.has_own(table):
-            tables += [name for name in self.by_section if is_shadow(self.config.section_name(table), name)]
+            tables += [name for name in self.by_section if self.is_shadow(table, name)]
         return [column for name in tables for column in self.config.options_of(name).exclude_columns]
 
     def has_own(self, table: str) -> bool:
@@ -37,8 +38,21 @@ class Lists:
 
         Case is ignored, unless another section has a table's exact name.
         """
-        alike = (table for table in tables if self.config.section_name(table).casefold() == section.casefold())
-        return [table for table in alike if self.config.options_of(table) is self.config.table[section]]
+        alike = (it for it in tables if section.casefold() in folded(self.config.section_names(it)))
+        return [it for it in alike if any(own is self.config.table[section] for own in self.config.sections_of(it))]
+
+    def is_shadow(self, table: str, original: str) -> bool:
+        """Whether the table is a migration's copy of `original`, which names a table or a section."""
+        if (name := self.config.section_name(table)) != table and (place := split_name(table)):
+            other = split_name(original)
+            name = place[1]
+            original = other[1] if other and other[0].casefold() == place[0].casefold() else original
+        return _is_shadow(name, original)
+
+    def original_of(self, table: str, tables: Iterable[str]) -> str | None:
+        """Return the one of `tables` of which this table is a migration's copy, if any."""
+        may_be_copy = _SHADOW.search(table.casefold())
+        return next((it for it in tables if self.is_shadow(table, it)), None) if may_be_copy else None
 
     def declared(self, table: str) -> Collection[str]:
         """Return the columns that the config declares, which a topic's later messages may bring."""
@@ -46,12 +60,13 @@ class Lists:
         return options.columns if isinstance(options, DebeziumTableConfig) else ()
 
     def heading(self, table: str) -> str:
-        table = self.config.section_name(table)
+        names = self.config.section_names(table)
+        table = names[-1] if names[-1].casefold() in folded(self.config.table) else names[0]
         key = table if re.fullmatch(r"[\w-]+", table, re.ASCII) else json.dumps(table, ensure_ascii=False)
         return f"[sources.{self.source}.table.{key}]"
 
 
-def is_shadow(table: str, original: str) -> bool:
+def _is_shadow(table: str, original: str) -> bool:
     stem = original.casefold().lstrip("_")
     bare = table.casefold().lstrip("_")
     return table.startswith("_") and bare.startswith(stem) and bool(_SHADOW.fullmatch(bare.removeprefix(stem)))

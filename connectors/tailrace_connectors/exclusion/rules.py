@@ -23,7 +23,7 @@ from tailrace.stream.hidden_columns import Hidden, hidden_in, narrowed, revealed
 from tailrace.stream.messages import Blocked, SchemaChange, SourceTable
 from tailrace_connectors.exclusion.exemptions import Exemptions
 from tailrace_connectors.exclusion.guard import ExclusionGuard
-from tailrace_connectors.exclusion.lists import Lists, folded, is_shadow
+from tailrace_connectors.exclusion.lists import Lists, folded
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Rules:
         """Hide the columns of a table that is about to be read. Block it if a hidden column may have been renamed."""
         earlier = known.get(whole.name)
         table = self.guarded(self.applied(whole, earlier), earlier)
-        earlier = earlier or next((known[it] for it in known if is_shadow(whole.name, it)), None)
+        earlier = earlier or known.get(self.lists.original_of(whole.name, known) or "")
         if isinstance(table, Blocked) or not earlier or whole.changelog_prefix or self.lists.shows_all(whole.name):
             return table
         for column, is_inherited in hidden_in(earlier).items():

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_NOTHING_MATCHES = "%s: `databases` matches no database with a selected table that %s may read."
+
 
 class MySQLSource:
     def __init__(self, settings: SourceSettings) -> None:
@@ -44,6 +46,7 @@ class MySQLSource:
         self._server = FollowedServer(settings, self._forget_server)
         self._chunk_reader: ChunkReader | None = None
         self._had_stream = False
+        self._has_discovered = False
         self._has_looked_at_retention = False
         self._restores: RestoreWatch | None = None
         self._discoveries: CatalogCache[Discovery] = CatalogCache()
@@ -84,7 +87,11 @@ class MySQLSource:
         discovery = self._discoveries.get(
             session, lambda: Discovery(session, self._settings.selects, known), lambda kept: kept.serves(known)
         )
-        return discovery.result(known)
+        found = discovery.result(known)
+        if session.address.databases and not (found or self._has_discovered):
+            logger.warning(_NOTHING_MATCHES, self._settings.name, session.account())
+        self._has_discovered = True
+        return found
 
     def follow(self, tables: Sequence[SourceTable]) -> list[Blocked]:
         """Do nothing, as the binlog carries every table."""

@@ -76,16 +76,16 @@ def tls_history(storage: Storage, source: str, *, records: bool) -> TlsHistory:
 
 def stored_table(warehouse: Warehouse, entry: TableEntry) -> KnownTable | None:
     table = warehouse.open_table(entry)
-    return known_table(entry.name, table, table.log.snapshot())
+    return known_table(entry.stream_name, table, table.log.snapshot())
 
 
 def stored_tables(warehouse: Warehouse, source: str) -> dict[str, SourceTable]:
     tables = {}
-    for entry in warehouse.catalog.tables(source):
+    for name, entry in warehouse.tables_of_source(source).items():
         # A table that cannot be opened is blocked by itself, and must not stop the others.
         with contextlib.suppress(DamagedData, NotFound, UnsupportedTable):
             if entry.kind == TableKind.BINLOG and (known := stored_table(warehouse, entry)):
-                tables[entry.name] = known.table
+                tables[name] = known.table
     return tables
 
 
@@ -96,6 +96,6 @@ def _read_stored_tables(config: Config, source: str) -> dict[str, SourceTable]:
 
 def _read_stored_table(config: Config, source: str, table: str) -> KnownTable | None:
     with Warehouse(config) as warehouse:
-        entry = next((entry for entry in warehouse.catalog.tables(source) if entry.name == table), None)
+        entry = warehouse.tables_of_source(source).get(table)
         known = stored_table(warehouse, entry) if entry else None
         return replace(known, table=revealed(known.table)) if known else None

@@ -11,6 +11,7 @@ from tailrace.stream.reasons import RESYNC_ASKED
 from tailrace.warehouse.restore_pause import is_paused
 from tailrace.warehouse.signals import Signals
 from tailrace.warehouse.warehouse import Warehouse
+from tailrace_pipeline.operations.table_names import find_in_stream
 
 logger = logging.getLogger(__name__)
 
@@ -56,18 +57,15 @@ def identify(warehouse: Warehouse, kind: str | None, name: str) -> tuple[PauseKi
         raise UsageError(f"A {kind} cannot be paused.", "Name a table, a source or a sink.")
     if kind != PauseKind.TABLE:
         return PauseKind(kind), resolve_name(name, named[PauseKind(kind)], kind, "`tailrace status`")
-    source, dot, table = name.partition(".")
-    if not dot:
+    if "." not in name:
         raise UsageError(f"The table {name} is named without its source.", "Write SOURCE.TABLE.")
-    source = resolve_name(source, named[PauseKind.SOURCE], "source", "`tailrace status`")
-    tables = {*SourceProgress(warehouse.catalog, source).statuses(), *Pauses(warehouse.catalog).on_tables(source)}
-    return PauseKind.TABLE, f"{source}.{resolve_name(table, sorted(tables), 'mirrored table', '`tailrace status`')}"
+    return PauseKind.TABLE, ".".join(find_in_stream(warehouse, name))
 
 
 def _is_restored(warehouse: Warehouse, source: str, table: str) -> bool:
     status = SourceProgress(warehouse.catalog, source).statuses().get(table)
     if status and status.state in (State.STREAMING, State.PENDING):
         # The mirror notices a RESTORE only at its next commit, so look at the table itself.
-        entries = (entry for entry in warehouse.catalog.tables(source) if entry.name == table)
-        return any(is_paused(warehouse.open_table(entry).log.snapshot().metadata) for entry in entries)
+        entry = warehouse.tables_of_source(source).get(table)
+        return entry is not None and is_paused(warehouse.open_table(entry).log.snapshot().metadata)
     return bool(status and status.state is State.PAUSED)

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from tailrace.catalog.catalog import TableKind
 from tailrace.catalog.migrations import is_set_up, known_version
 from tailrace.catalog.source_progress import SourceProgress
 from tailrace.config.file import Config
@@ -22,6 +23,7 @@ from tailrace.warehouse.warehouse import Warehouse
 from tailrace_connectors.source import BinlogRetention, Source
 from tailrace_pipeline.capture.sources import open_source
 from tailrace_sinks.mirror.schema.layouts import layout_for
+from tailrace_sinks.mirror.schema.names import require_kept, require_own_database
 
 logger = logging.getLogger(__name__)
 
@@ -123,9 +125,40 @@ def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> 
     # A section with exclude_columns that matches no table was already reported above, as a blocked table.
     sections = [section for section, table in options.table.items() if not table.exclude_columns]
     for pattern in (*options.tables, *sections) if not problems else ():
-        if pattern != "*" and not any(matches_any(table, (pattern,)) for table in names):
+        if pattern != "*" and not any(
+            matches_any(it, (pattern,)) for table in names for it in options.section_names(table)
+        ):
             cause = f"The config names {pattern}, but no selected table of the source matches that."
             yield name, ConfigError(cause, "Check its spelling, and that the source's user may read it.")
+    if isinstance(options, DatabaseSourceConfig) and options.followed_databases and not problems:
+        yield from ((name, problem) for problem in _unmatched_databases(name, options, names))
+        yield from _taken_names(config, name, names, warehouse_id) if options.keeps_databases else ()
+
+
+def _unmatched_databases(source: str, options: DatabaseSourceConfig, tables: list[str]) -> Iterator[TailraceError]:
+    """The names of merged tables do not say where their shards are, so all that shows is whether there is any."""
+    databases = {options.place_of(source, table)[0] for table in tables}
+    for pattern in options.followed_databases:
+        if not any(options.merge or matches_any(database, (pattern,)) for database in databases):
+            cause = f"The config follows {pattern}, but nothing of that name has a selected table."
+            yield ConfigError(cause, "Check its spelling, and that the source's user has SELECT on it.")
+
+
+def _taken_names(
+    config: Config, source: str, tables: list[str], warehouse_id: str | None
+) -> Iterator[tuple[str, TailraceError]]:
+    with Warehouse(config) if warehouse_id else contextlib.nullcontext() as warehouse:
+        holders = {(it.database, it.name): it for it in warehouse.catalog.tables()} if warehouse else {}
+        for table in tables:
+            holder = holders.get(config.sources[source].place_of(source, table))
+            if holder and (holder.source, holder.kind) == (source, TableKind.BINLOG):
+                continue
+            try:
+                require_own_database(config, source, table)
+                if warehouse and holder:
+                    require_kept(warehouse, source, holder)
+            except TailraceError as error:
+                yield f"{source}.{table}", error
 
 
 def _retention_problems(name: str, source: Source) -> Iterator[tuple[str, TailraceError]]:

@@ -15,6 +15,7 @@ from tailrace.stream.reasons import RESYNC_ASKED, Reason
 from tailrace.stream.shards import MergedTable, Shard, is_merged
 from tailrace.warehouse.signals import Signal, Signals, VerifyResult
 from tailrace_pipeline.capture.sources import stored_table
+from tailrace_pipeline.operations.table_names import find_entry
 from tailrace_pipeline.service import Service
 
 logger = logging.getLogger(__name__)
@@ -72,12 +73,12 @@ class Verification:
             after = self._compare(differing)
         repaired = {name for name, result in after.items() if isinstance(result, VerifyResult) and result.is_equal}
         results |= {name: result for name, result in after.items() if name not in repaired}
-        return [Finding(".".join(name), result, name in repaired) for name, result in sorted(results.items())]
+        return [Finding(self._full_name(name), result, name in repaired) for name, result in sorted(results.items())]
 
     def resync(self, tables: Sequence[str]) -> dict[str, TailraceError | None]:
         names = [self._resolved(table) for table in tables]
         self._run(names, RESYNC_ASKED)
-        return {".".join(name): self._obstacle(name) for name in names}
+        return {self._full_name(name): self._obstacle(name) for name in names}
 
     def _all(self) -> list[Name]:
         """Catch up, and then return all mirrored tables. Catching up may add or remove some."""
@@ -102,13 +103,10 @@ class Verification:
         return MergedTable.of(known.table).named(self._shard) if known and is_merged(known.table) else []
 
     def _resolved(self, table: str) -> Name:
-        catalog = self._warehouse.catalog
-        (database, dot, name) = table.partition(".")
-        is_qualified = dot and database.casefold() in (other.casefold() for other in catalog.databases())
-        entry = catalog.find_table(*((database, name) if is_qualified else (None, table)))
-        if entry.kind != TableKind.BINLOG or entry.database not in self._sources:
+        entry = find_entry(self._warehouse, table)
+        if entry.kind != TableKind.BINLOG or entry.source_name not in self._sources:
             raise UsageError(f"{entry.full_name} has no database in the config to be read from.", "Name another table.")
-        name = entry.database, entry.name
+        name = entry.source_name, entry.stream_name
         if self._shard is not None and not self._shards_of(name):
             raise UsageError(f"{entry.full_name} has no shard {self._shard}.", _SHARD_REMEDY)
         return name
@@ -157,6 +155,9 @@ class Verification:
             statuses = progress.statuses()
             status = next(filter(None, (statuses.get(it.table.name) for it in self._shards_of(name))), status)
         return TailraceError(status.reason, status.remedy) if status.state in (State.BLOCKED, State.PAUSED) else None
+
+    def _full_name(self, name: Name) -> str:
+        return ".".join(self._warehouse.config.sources[name[0]].place_of(*name))
 
     def _progress(self, source: str) -> SourceProgress:
         return SourceProgress(self._warehouse.catalog, source)

@@ -78,7 +78,7 @@ class FeedReader:
         start = self.position
         with self._explaining_errors():
             while (item := self._upcoming(stop_version)) is not None:
-                if item.table.name != self._entry.name and self._is_outdated(self._entry):
+                if item.table.full_name != self._entry.full_name and self._is_outdated(self._entry):
                     return ReadEnd.RENAMED
                 if isinstance(item, TableChange):
                     if self.position != start:

@@ -12,13 +12,13 @@ def require_history(warehouse: Warehouse, entry: TableEntry, table: DeltaTable) 
     cause = f"The sink publishes every change, but {entry.full_name} keeps no history."
     if entry.kind != TableKind.BINLOG:
         raise SinkRefused(cause, "Only a source's tables can keep one. Take this table out of the sink's tables.")
-    source = warehouse.config.sources.get(entry.database)
-    if source and source.keeps_history(entry.name):
+    source = warehouse.config.sources.get(entry.source_name)
+    if source and source.keeps_history(entry.stream_name):
         return
     history = open_history(table, table.log.snapshot())
     if not (history and history.state.is_on):
         raise SinkRefused(
             cause,
-            f"Set history = true under [sources.{entry.database}] or in the table's own section."
+            f"Set history = true under [sources.{entry.source_name}] or in the table's own section."
             " Or take the table out of the sink's tables.",
         )

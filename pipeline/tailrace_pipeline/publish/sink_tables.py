@@ -200,7 +200,7 @@ class SinkTables:
         stop = table.assignment.end
         if own and any(other.name == own.name and other.ended_at < own.ended_at for other in former_names):
             return 0
-        if any(other.name == table.entry.name and other is not own for other in former_names):
+        if any(other.name == table.entry.full_name and other is not own for other in former_names):
             stop = own.end if own else 0
         if self._goals is None:
             return stop
@@ -278,7 +278,7 @@ def _require_no_predecessor(table: SinkTable, refused: Sequence[FormerNameRange]
     """Raise an error if the table's events would overtake those of a refused table that had its name earlier."""
     own = table.former_name
     for other in refused:
-        if other.name == (own.name if own else table.entry.name) and not (own and own.ended_at < other.ended_at):
+        if other.name == (own.name if own else table.entry.full_name) and not (own and own.ended_at < other.ended_at):
             raise SinkRefused(
                 f"The events of an earlier table named {other.name} come first, and are blocked.",
                 "See that table's row in `tailrace status`.",

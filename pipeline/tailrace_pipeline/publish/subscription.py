@@ -10,13 +10,14 @@ from tailrace.delta.cdf.cursor import FeedPosition, starting_position
 from tailrace.delta.log.actions import Metadata
 from tailrace.errors import NotFound, Retry, TailraceError
 from tailrace.warehouse.warehouse import Warehouse
-from tailrace_sinks.feed.batches import name_in
+from tailrace_sinks.feed.batches import as_named_in
 
 
 class FormerNameRange(NamedTuple):
     """The unpublished versions that a table committed under a name which it has since lost, by a rename or a drop."""
 
     name: str
+    """With its database."""
     end: int
     """The version after the last of them."""
     ended_at: int
@@ -84,20 +85,20 @@ class Subscription:
         first = max((position or starting_position(log, "earliest")).version, versions.start)
         if first >= versions.stop:
             return Assignment(entry) if follows else None
-        name = name_in(log.snapshot(first).metadata, entry)
-        if follows and name == entry.name:
+        name = as_named_in(log.snapshot(first).metadata, entry).full_name
+        if follows and name == entry.full_name:
             return Assignment(entry)
-        if not (matches or self._config.selects(f"{entry.database}.{name}")):
+        if not (matches or self._config.selects(name)):
             return None
         end = versions.stop
         former_name = FormerNameRange(name, first, 0)
         for commit in map(log.commit, range(first, versions.stop)):
-            names = [name_in(Metadata.from_body(body), entry) for body in commit.bodies("metaData")]
+            names = [as_named_in(Metadata.from_body(body), entry).full_name for body in commit.bodies("metaData")]
             if former_name.end == commit.version and names in ([], [name]):
                 former_name = FormerNameRange(name, commit.version + 1, commit.timestamp)
             elif matches:
                 break
-            elif names and not self._config.selects(f"{entry.database}.{names[0]}"):
+            elif names and not self._config.selects(names[0]):
                 end = commit.version
                 break
         return Assignment(entry, math.inf if follows else end, former_name)

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 _FILE_POLL_SECONDS = 0.5
 _SETTLING_SECONDS = 1.0
 """How long the file must stay unchanged before it is used, because a half-written file may be valid too."""
-_RELOADED_KEYS = {*SourceConfig.model_fields, "password", "password_file"}
+_RELOADED_KEYS = {*SourceConfig.model_fields, "password", "password_file", "databases"}
 
 
 class Reloader:
@@ -106,7 +106,9 @@ def _with_exclusions(current: SourceConfig, wanted: SourceConfig) -> SourceConfi
     for name, table in wanted.table.items():
         section = current.options_of(name)
         if added := [column for column in table.exclude_columns if column not in section.exclude_columns]:
-            sections = {other: options for other, options in sections.items() if options is not section}
+            sections = {
+                it: own for it, own in sections.items() if own is not section or it.casefold() != name.casefold()
+            }
             sections[name] = section.model_copy(update={"exclude_columns": (*section.exclude_columns, *added)})
     return current.model_copy(update={"table": sections})
 

@@ -44,7 +44,9 @@ def sink_rows(warehouse: Warehouse, sink: str) -> Iterator[dict[str, Any]]:
         except TailraceError as error:
             fault = fault or Fault.of(error)
         if fault:
-            troubled.append({"sink": sink, "source": entry.database, "table": entry.name, **_columns_of(fault)})
+            troubled.append(
+                {"sink": sink, "source": entry.source_name, "table": entry.stream_name, **_columns_of(fault)}
+            )
     lag = {"lag_versions": lag_versions, "lag_seconds": round(lag_seconds, 1)}
     if not record.enrolled:
         pending = {"sink": sink, "state": State.PENDING, "reason": "it has not been started yet"}

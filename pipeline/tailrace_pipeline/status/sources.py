@@ -47,7 +47,7 @@ class SourceStatus:
         self._source_pause = _status_of(progress.pauses.on(PauseKind.SOURCE, source))
         self._table_pauses = progress.pauses.on_tables(source)
         self._resyncing = Signals(warehouse, source).tables_to_resync()
-        self.entries = {entry.name: entry for entry in warehouse.catalog.tables(source)}
+        self.entries = warehouse.tables_of_source(source)
         self.own = self._source_pause or self._of_work(warehouse, progress)
 
     def tables(self, found_in_logs: Mapping[str, Phase] | None = None) -> dict[str, TableReport]:

@@ -77,7 +77,7 @@ class CatchUpWaiter:
         if not checkpoint.position.includes(self._goal) or (checkpoint.point and checkpoint.point.is_held):
             return False
         self._passed_at = self._passed_at or checkpoint.complete_at
-        entries = {entry.name: entry for entry in self._warehouse.catalog.tables(self._source)}
+        entries = self._warehouse.tables_of_source(self._source)
         for name, status in statuses.items():
             # A table that is re-read over and over may never be seen streaming, so its freshness counts too.
             was_complete = self._passed_at and status.complete_at and status.complete_at > self._passed_at

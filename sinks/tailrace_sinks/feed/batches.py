@@ -160,9 +160,13 @@ class RowBatch:
         return replace(rows, start=start, ends_commit=ends_commit, _encodings=encodings)
 
 
-def name_in(metadata: Metadata, table: TableEntry) -> str:
-    """Return the table's name at that version. Its events bear that name, even if they are published after a rename."""
-    return (metadata.name or "").partition(".")[2] or table.name
+def as_named_in(metadata: Metadata, table: TableEntry) -> TableEntry:
+    """Return the table as it was named at that version. Its events bear that name, even if published after a rename."""
+    full_name = metadata.name or table.full_name
+    if table.source and full_name.startswith(f"{table.database}."):  # A source's database may have a dot in its name.
+        return replace(table, name=full_name.removeprefix(f"{table.database}."))
+    database, _, name = full_name.partition(".")
+    return replace(table, database=database if table.source else table.database, name=name or table.name)
 
 
 def definition_in(metadata: Metadata) -> str:
@@ -175,7 +179,7 @@ def batches_of(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]
 
     It reads one batch ahead, so that it can set `ends_commit` on the last one.
     """
-    table = replace(table, name=name_in(step.after.snapshot.metadata, table))
+    table = as_named_in(step.after.snapshot.metadata, table)
     stamp = _stamp_of(table, step)
     slices = _slices(step, passed)
     upcoming = next(slices, None)

@@ -20,7 +20,7 @@ from tailrace.delta.log.log import Commit
 from tailrace.warehouse.history import layout
 from tailrace.warehouse.history.reading import recorded_changes
 from tailrace.warehouse.history.records import Record
-from tailrace_sinks.feed.batches import RowBatch, batch_length, definition_in, name_in
+from tailrace_sinks.feed.batches import RowBatch, as_named_in, batch_length, definition_in
 from tailrace_sinks.feed.history_entries import HistoryEntries
 from tailrace_sinks.feed.images import key_of
 
@@ -50,7 +50,7 @@ def history_batches_of(table: TableEntry, step: Step, passed: int) -> Iterator[R
 def _batches(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]:
     commit = step.commit
     metadata = step.after.snapshot.metadata
-    table = replace(table, name=name_in(metadata, table))
+    table = as_named_in(metadata, table)
     key = key_of(metadata)
     definition = definition_in(metadata)
     number = 0

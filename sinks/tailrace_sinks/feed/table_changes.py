@@ -1,7 +1,7 @@
 """What a commit changed about a table besides its rows: the columns, the key or the name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow as pa
 from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.cdf.cursor import Step
 from tailrace.delta.log.actions import Metadata
-from tailrace_sinks.feed.batches import name_in
+from tailrace_sinks.feed.batches import as_named_in
 from tailrace_sinks.feed.images import key_of
 
 
@@ -72,7 +72,7 @@ def change_in(table: TableEntry, step: Step) -> TableChange | None:
     kept = {name: new_names[physical] for name, physical in old.physical_names.items() if physical in new_names}
     before = _shape(old, table)
     after = _shape(new, table)
-    renamed = replace(table, name=name_in(new, table))
+    renamed = as_named_in(new, table)
     change = TableChange(renamed, step.commit.version, step.commit.timestamp, before, after, kept)
     return change if before != after or change.dropped_columns or change.renamed_columns else None
 

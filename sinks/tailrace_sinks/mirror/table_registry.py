@@ -8,20 +8,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tailrace.base.log_fields import TableName
-from tailrace.catalog.catalog import TableKind
+from tailrace.catalog.catalog import TableEntry, TableKind
 from tailrace.config.sources import DatabaseSourceConfig, SourceConfig
 from tailrace.crypto.table_encryption import signed_since
 from tailrace.delta.log.layout import Layout
 from tailrace.delta.schema.types import to_schema_string
 from tailrace.delta.table import DeltaTable
-from tailrace.errors import DamagedData, NotFound, UnsupportedTable
+from tailrace.errors import DamagedData, NotFound
 from tailrace.index.cache.table_cache import TableCache
 from tailrace.stream.messages import SourceTable
-from tailrace.stream.source_metadata import SourceMetadata
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_sinks.mirror.merge.history.recorder import Recorder
 from tailrace_sinks.mirror.merge.history.sequencer import Sequencer
 from tailrace_sinks.mirror.schema.layouts import layout_for
+from tailrace_sinks.mirror.schema.names import require_kept, require_own_database
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ class TableRegistry:
         self._recorders: dict[str, Recorder] = {}
         self._catalog = warehouse.catalog
         self._source = source
-        self._entries = {entry.name: entry for entry in self._catalog.tables(source) if entry.kind == TableKind.BINLOG}
+        entries = warehouse.tables_of_source(source)
+        self._entries = {name: entry for name, entry in entries.items() if entry.kind == TableKind.BINLOG}
 
     def names(self) -> list[str]:
         return list(self._entries)
@@ -56,6 +57,7 @@ class TableRegistry:
         if entry.id not in self._warehouse.observers:
             self._warehouse.observers[entry.id] = TableCache(self._warehouse.cache, entry.id)
         table = self._warehouse.open_table(entry)
+        table.mirrored_as = (self._source, name)
         table.recorder = self.recorder_of(name)
         return table
 
@@ -80,8 +82,10 @@ class TableRegistry:
 
     def make(self, layouts: Mapping[str, Layout]) -> None:
         if layouts:
-            entries = self._warehouse.create_tables(self._source, TableKind.BINLOG, layouts, {})
-            self._entries |= {entry.name: entry for entry in entries}
+            source = self._source if self._config.keeps_databases else None
+            entries = {name: TableEntry.new(*self._place_of(name), TableKind.BINLOG, source) for name in layouts}
+            self._warehouse.create_tables({entries[name]: layout for name, layout in layouts.items()}, {})
+            self._entries |= entries
 
     def drop_if_lost(self, name: str) -> None:
         """Drop the table if its Delta log or its key is missing or damaged, so that a new one can take its name."""
@@ -99,7 +103,9 @@ class TableRegistry:
 
     def rename(self, old: str, new: str) -> None:
         self._free(new)
-        entry = replace(self._entries[old], name=new)
+        database, name = self._place_of(new)
+        entry = replace(self._entries[old], database=database, name=name)
+        self._catalog.ensure_database(database)
         self._catalog.update_table(entry)
         self._entries[new] = entry
         del self._entries[old]
@@ -116,15 +122,20 @@ class TableRegistry:
         fate = "is kept as a managed table" if keep else "has left the list of tables; its files are kept"
         logger.warning("%s was dropped at the source, and %s", entry.full_name, fate)
 
+    @property
+    def _config(self) -> SourceConfig:
+        return self._warehouse.config.sources[self._source]
+
+    def _place_of(self, name: str) -> tuple[str, str]:
+        return self._config.place_of(self._source, name)
+
     def _free(self, name: str) -> None:
         """Free the name for a new table of the source, by renaming a table that was kept after an earlier drop."""
-        if not (holder := self._catalog.table_named(self._source, name)):
+        require_own_database(self._warehouse.config, self._source, name)
+        if not (holder := self._catalog.table_named(*self._place_of(name))):
             return
-        if SourceMetadata.of(self._warehouse.open_table(holder).log.snapshot().metadata) is None:
-            raise UnsupportedTable(
-                f"The warehouse has a managed table {self._source}.{name}.", "Rename that, or exclude the source's."
-            )
-        taken = {entry.name for entry in self._catalog.tables(self._source)}
-        aside = next(other for number in itertools.count(1) if (other := f"{name}_kept_{number}") not in taken)
+        require_kept(self._warehouse, self._source, holder)
+        taken = {entry.name for entry in self._catalog.tables(holder.database)}
+        aside = next(other for number in itertools.count(1) if (other := f"{holder.name}_kept_{number}") not in taken)
         self._catalog.update_table(replace(holder, name=aside))
         logger.warning("The source has a table %s again; the one that was kept is now %s", name, aside)

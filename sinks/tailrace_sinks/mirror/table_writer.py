@@ -248,7 +248,7 @@ class TableWriter:
                 if is_needed or not merge.is_empty or self.recorder.has_logged_rows:
                     self._commit(merge, position, timestamp)
 
-        with COMMIT_SECONDS.labels(source=(self.snapshot.metadata.name or "").partition(".")[0]).time():
+        with COMMIT_SECONDS.labels(source=self.table.mirrored_as[0]).time():
             retry_after_compaction(self.table, self.catch_up, attempt, self.snapshot)
         announce(self.table, self.snapshot)
 

@@ -25,6 +25,7 @@ TABLES = sa.Table(
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("folder", sa.Text, nullable=False),
     sa.Column("dropped_at", sa.Double),
+    sa.Column("source", sa.Text),
     sa.Index("table_names", "database", "name", unique=True, sqlite_where=_NOT_DROPPED, postgresql_where=_NOT_DROPPED),
 )
 VIEWS = sa.Table(

@@ -52,7 +52,7 @@ class Merge(RowEdits):
         else:
             operation = transaction.as_write("WRITE", description, overwrites=bool(transaction.removed))
         snapshot = transaction.commit(replace(operation, tags=tags), applications)
-        source, _, table = (snapshot.metadata.name or "").partition(".")
+        source, table = transaction.table.mirrored_as
         for name, count in (("insert", self.inserted), ("update", self.updated), ("delete", self.deleted)):
             ROWS.labels(source=source, table=table, operation=name).inc(count)
         return snapshot

@@ -40,7 +40,7 @@ def convert(context: Context, name: TableName, given: Mapping[str, str | None], 
     if entry.kind == TableKind.BINLOG:
         raise SqlError(
             f"{entry.full_name} is a binlog table, so the config says how it is stored.",
-            f"Set encryption or deletion_vectors under [sources.{entry.database}.table.{entry.name}].",
+            f"Set encryption or deletion_vectors under [sources.{entry.source_name}.table.{entry.name}].",
         )
 
     def amend(metadata: Metadata) -> Metadata:

@@ -52,12 +52,17 @@ class DropDatabase:
             return confirmation(Phrase("There is no database %(name)s.", name=self.name))
         warehouse = context.warehouse
         name = context.find_database(self.name, Access.ADMIN)
-        if name in warehouse.config.sources:
+        if name in warehouse.config.sources and not warehouse.config.sources[name].keeps_databases:
             raise SqlError(
                 f"Database {name} mirrors a source, and the next sync would bring it back.",
                 f"Run `tailrace teardown {name}` and take [sources.{name}] out of the config first.",
             )
         tables = context.tables(name)
+        if mirrored := next(filter(warehouse.mirrors, tables), None):
+            raise SqlError(
+                f"Database {name} mirrors a source, and the next sync would bring it back.",
+                f'Drop it at the source, or first add "{name}.*" to `exclude` under [sources.{mirrored.source_name}].',
+            )
         views = context.readable_views(name)
         if not self.cascade and (tables or views or list_volumes(warehouse.catalog, name)):
             raise SqlError(

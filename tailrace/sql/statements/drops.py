@@ -39,11 +39,10 @@ class DropTable:
                 return confirmation(Phrase("There is no table %(name)s.", name=self.name.table))
             raise
         context.require(entry.database, Access.WRITE)  # A grant on the table is not enough.
-        source = warehouse.config.sources.get(entry.database)
-        if entry.kind == TableKind.BINLOG and source and source.selects(entry.name):
+        if warehouse.mirrors(entry):
             raise SqlError(
                 f"{entry.full_name} is a binlog table: it mirrors its source, and the next sync would bring it back.",
-                f"Drop it at the source, or first add it to `exclude` under [sources.{entry.database}].",
+                f"Drop it at the source, or first add it to `exclude` under [sources.{entry.source_name}].",
             )
         if self.purge:
             return _purge(context, entry)

@@ -42,7 +42,7 @@ class RestoreTable:
         entry = target.entry
         log = target.table.log
         pauses = entry.kind == TableKind.BINLOG
-        source = context.warehouse.config.sources.get(entry.database)
+        source = context.warehouse.config.sources.get(entry.source_name)
         if pauses and source and not isinstance(source, DatabaseSourceConfig):
             raise SqlError(
                 f"{entry.full_name} follows a topic, and could never resume: `resync` has no database to read.",
@@ -59,7 +59,7 @@ class RestoreTable:
             lambda: restore(target.table, target.snapshot, wanted, operation, target.require_listed)
         ).version
         if pauses:
-            SourceProgress(context.warehouse.catalog, entry.database).note_pause(entry.name, Paused(metadata))
+            SourceProgress(context.warehouse.catalog, entry.source_name).note_pause(entry.stream_name, Paused(metadata))
         pause = f"It is paused, and no longer follows its source. {how_to_resume(entry.full_name)}"
         message = f"{description} of {entry.full_name}, as version {version}." + (f" {pause}" if pauses else "")
         row = {"version": version, "restored_version": earlier.version, "notes": pause if pauses else None}

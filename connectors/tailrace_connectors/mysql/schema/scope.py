@@ -42,17 +42,22 @@ class Scope:
         if not self.databases:
             return []
         if self.tables is not None:
-            rest = f"AND {by[1]} IN {session.literal(sorted({table for _, table in self.tables}))} {rest}"
+            rest = f"AND {by[1]} IN {_list(session, {table for _, table in self.tables})} {rest}"
         selected = f"{by[1]}, {columns} FROM information_schema.{view} WHERE {by[0]}"
         if len(self.databases) == 1:
             # MariaDB goes straight to a database only for `=`. The url's spelling of it may not be the catalog's.
             (database,) = self.databases
             found = session.rows(f"SELECT {selected} = {session.literal(database)} {rest}")
             return [((database, table), *values) for table, *values in found]
-        found = session.rows(f"SELECT {by[0]}, {selected} IN {session.literal(sorted(self.databases))} {rest}")
+        found = session.rows(f"SELECT {by[0]}, {selected} IN {_list(session, self.databases)} {rest}")
         # The server pairs every database with every table's name, and MariaDB ignores letter case as well.
         return [
             ((database, table), *values)
             for database, table, *values in found
             if (database in self.databases if self.tables is None else (database, table) in self.tables)
         ]
+
+
+def _list(session: Session, names: Set[str]) -> str:
+    """MariaDB looks up only the first name if all are alike but for letter case, so an empty one is added."""
+    return session.literal([*sorted(names), ""] if len(names) > 1 else list(names))

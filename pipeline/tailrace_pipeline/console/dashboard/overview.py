@@ -22,6 +22,9 @@ class TableView:
     status: Row
     chart: Chart | None
     signal: SignalStatus | None
+    place: tuple[str, str]
+    """Its database and its name in the warehouse."""
+    may_steer: bool
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class SourceView:
     kind: str | None
     """The kind of source. None if the config no longer has it."""
     can_be_read: bool
-    access: Access
+    may_pause: bool
     status: Row | None
     """The source's own row of the status. None while it streams."""
     is_paused: bool
@@ -59,31 +62,48 @@ class SinkView:
 
 def overview(context: Context, throughput: Throughput) -> tuple[list[SourceView], list[SinkView]]:
     rows = status_rows(context.warehouse)
-    readable = context.databases()
-    is_admin = context.is_admin
-    rows = [row for row in rows if is_admin or row["source"] in (None, *readable)]
+    rows = rows if context.is_admin else _readable(context, rows)
     sources = dict.fromkeys(row["source"] for row in rows if not row["sink"])
     sinks = (_sink(context, row, rows, throughput) for row in rows if row["sink"] and not row["table"])
     return [_source(context, name, rows, throughput) for name in sources], list(filter(None, sinks))
 
 
+def _readable(context: Context, rows: Sequence[Row]) -> list[Row]:
+    """The reason for the state of a source of many databases may name any of them, so only an admin sees that."""
+    databases = set(context.databases())
+    many = {name for name, section in context.warehouse.config.sources.items() if section.keeps_databases}
+    rows = [row for row in rows if not row["table"] or _place_of(context, row)[0] in databases]
+    sources = {None, *(databases - many), *(row["source"] for row in rows if row["table"])}
+    hidden = {"reason": None, "remedy": None}
+    return [it | hidden if it["source"] in many and not it["table"] else it for it in rows if it["source"] in sources]
+
+
+def _place_of(context: Context, row: Row) -> tuple[str, str]:
+    config = context.warehouse.config.sources.get(row["source"])
+    return config.place_of(row["source"], row["table"]) if config else (row["source"], row["table"])
+
+
 def _source(context: Context, name: str, rows: Sequence[Row], throughput: Throughput) -> SourceView:
     warehouse = context.warehouse
     own = [row for row in rows if row["source"] == name and not row["sink"]]
-    entries = {entry.name: entry for entry in context.tables(name)}
+    entries = warehouse.tables_of_source(name)
+    writable = set(context.databases(Access.WRITE))
+    is_admin = context.is_admin
     signals = latest_signals(warehouse, name)
     notices = warehouse.notices.read()
     tables = []
     for row in sorted((row for row in own if row["table"]), key=lambda row: row["state"] != State.BLOCKED):
         entry = entries.get(row["table"]) if row["version"] is not None else None
         chart = throughput.chart(entry, row["version"], notices.get(entry.id)) if entry else None
-        tables.append(TableView(row, chart, signals.get(row["table"])))
+        place = _place_of(context, row)
+        tables.append(TableView(row, chart, signals.get(row["table"]), place, is_admin or place[0] in writable))
     config = warehouse.config.sources.get(name)
+    is_own_database = not (config and config.keeps_databases)
     return SourceView(
         name,
         config.kind if config else None,
         isinstance(config, DatabaseSourceConfig),
-        max((access for access in Access if context.may(name, access)), default=Access.READ),
+        is_admin or (is_own_database and context.may(name, Access.ADMIN)),
         next((row for row in own if not row["table"]), None),
         Pauses(warehouse.catalog).on(PauseKind.SOURCE, name) is not None,
         tables,

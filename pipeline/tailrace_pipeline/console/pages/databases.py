@@ -29,7 +29,7 @@ def list_databases(request: SignedIn) -> Response:
         rights={name: held.get(name) for name in context.visible_databases()},
         table_counts=Counter(entry.database for entry in context.relations()),
         births=request.warehouse.catalog.database_births(),
-        sources=request.warehouse.config.sources,
+        sources={*request.warehouse.config.sources, *(entry.database for entry in context.tables() if entry.source)},
     )
 
 

@@ -55,7 +55,19 @@ def _permitted_name(request: UserRequest, kind: PauseKind, name: str) -> str:
     context = request.context
     if kind is PauseKind.SINK:
         context.require_owner("pause and resume sinks")
-    elif not context.is_admin:
-        source, dot, table = name.partition(".")
+    if kind is PauseKind.SINK or context.is_admin:
+        return pausing.identify(request.warehouse, kind, name)[1]
+    sources = request.warehouse.config.sources
+    source, dot, table = name.partition(".")
+    section = next((it for other, it in sources.items() if other.casefold() == source.casefold()), None)
+    if not (section and section.keeps_databases):
         name = context.find_database(source, Access.WRITE if kind is PauseKind.TABLE else Access.ADMIN) + dot + table
-    return pausing.identify(request.warehouse, kind, name)[1]
+    elif kind is PauseKind.TABLE:
+        context.find_database(section.place_of(source, table)[0], Access.WRITE)
+    else:
+        context.require_owner("pause and resume a source of many databases")
+    name = pausing.identify(request.warehouse, kind, name)[1]
+    if kind is PauseKind.TABLE:  # The look-up ignores letter case, and so may have led to another database.
+        source, _, table = name.partition(".")
+        context.require(sources[source].place_of(source, table)[0], Access.WRITE)
+    return name

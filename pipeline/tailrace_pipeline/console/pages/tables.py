@@ -104,8 +104,7 @@ def show_preview(request: SignedIn, database: str, table: str) -> Response:
 def confirm_deletion(request: SignedIn, database: str, table: str) -> Response:
     page = TablePage(request, database, table, Access.WRITE)
     request.context.require(page.entry.database, Access.WRITE)
-    source = request.warehouse.config.sources.get(page.entry.database)
-    is_mirrored = page.is_binlog and source is not None and source.selects(page.entry.name)
+    is_mirrored = request.warehouse.mirrors(page.entry)
     return page.render("delete.html", is_mirrored=is_mirrored, kept=request.warehouse.config.warehouse.keep_dropped)
 
 

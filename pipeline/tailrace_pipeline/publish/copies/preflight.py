@@ -83,7 +83,7 @@ def require_no_loop(
         slots = session.rows("SELECT slot_name::text FROM pg_replication_slots WHERE database = current_database()")
     names = [records, *copies]
     for name, source in _database_sources(warehouse.config):
-        mirrored = {entry.name for entry in tables if entry.database == name}
+        mirrored = {entry.stream_name for entry in tables if entry.source_name == name}
         if (source.slot or object_name(warehouse.id, name),) in slots or warehouse_name(*records) in mirrored:
             _require_unmirrored(session, name, source, names, mirrored)
 

@@ -53,7 +53,7 @@ def source_json(batch: RowBatch, connector: str) -> list[str | pa.StringArray]:
     known = {
         "version": _VERSION,
         "connector": connector,
-        "name": table.database,
+        "name": table.source_name,
         "snapshot": "true" if batch.is_snapshot else "false",
         "db": table.database,
         # A table outside `public` is named `schema__table`, but so may one inside it be.

@@ -27,7 +27,8 @@ class SchemaChangeHandler:
 
     def take_captured_tables(self, captured: CapturedTables) -> None:
         config = self._set.config
-        self._set.warehouse.catalog.ensure_database(self._set.source)
+        if not config.keeps_databases:
+            self._set.warehouse.catalog.ensure_database(self._set.source)
         with self._states.saving_together():
             for name in set(captured.tables) - self._states.names():
                 self._states.advance(name, NeedsSnapshot(IS_NEW))

@@ -30,6 +30,7 @@ class Evolution:
         self.table = table
         self.snapshot = table.log.snapshot()
         self._described = described
+        self._config = config
         self._options = config.options_of(described.name)
         metadata = self.snapshot.metadata
         self.earlier = SourceMetadata.of(metadata)
@@ -64,7 +65,7 @@ class Evolution:
             self._options.partition_by,
             stored_partitions(described, self.table, metadata),
         )
-        name = f"{(metadata.name or '').partition('.')[0]}.{described.name}"
+        name = ".".join(self._config.place_of((metadata.name or "").partition(".")[0], described.name))
         properties = {**metadata.properties, **SourceMetadata(stream, described.key, *marks).properties()}
         return with_pause(replace(metadata, name=name, properties=properties), paused=False)
 

@@ -36,7 +36,7 @@ def no_history(entry: TableEntry) -> NotFound:
 
 def periods_of_stopped(history: History, entry: TableEntry, catalog: Catalog) -> list[Period]:
     """Return the periods of a table that is not in its source's consistent point. They end where it stopped."""
-    status = SourceProgress(catalog, entry.database).statuses().get(entry.name)
+    status = SourceProgress(catalog, entry.source_name).statuses().get(entry.stream_name)
     has_stopped = status and status.state is not State.STREAMING and entry.kind == TableKind.BINLOG
     stopped_at = status.complete_at if status and has_stopped else None
     end = max(history.snapshot.applications.get(CLOCK_APPLICATION, 0), int((stopped_at or 0) * 1e6))
