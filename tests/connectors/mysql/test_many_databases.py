@@ -11,7 +11,7 @@ from tailrace_connectors.mysql.client.url import parse_url
 from tailrace_connectors.mysql.schema.scope import Scope
 from tailrace_connectors.mysql.source import MySQLSource
 from tailrace_connectors.source import SourceSettings
-from testbed.servers.mysql import MySQL
+from testbed.servers.mysql import MariaDB, MySQL
 from testbed.shards.tenants import Tenants
 from tests.connectors.mysql.rig import BinlogRig, assert_followed
 
@@ -95,7 +95,7 @@ def test_tables_of_one_name_are_told_apart(tenants, database):
         rig.source = source_of(tenants)
         rig.start()
         assert len(rig.copies) == 3
-        image = "FULL" if database.kind == "mariadb" else "MINIMAL"
+        image = "FULL" if isinstance(database.server, MariaDB) else "MINIMAL"
         inserts = [tenants.spelled(name, "INSERT INTO @t (id) VALUES (1)") for name in "aA"]
         assert len(assert_followed(rig, f"SET time_zone = '+02:00', binlog_row_image = {image}", *inserts)) == 2
         tenants.execute("A", "ALTER TABLE @t ADD n INT DEFAULT 2", "INSERT INTO @t (id) VALUES (2)")

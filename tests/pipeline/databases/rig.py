@@ -31,7 +31,7 @@ def assert_mirrored(tenants, product):
         name = f"{quoted(database)}.{quoted(table)}"
         copy = product.sql(f"SELECT * FROM {name}")
         rows = tenants.execute(database.removeprefix(tenants.prefix), f"SELECT * FROM @{table}")
-        assert_same_rows(bag(rows), bag(rows_of(copy)), name)
+        assert_same_rows(*(bag(map(str, row) for row in side) for side in (rows, rows_of(copy))), name)
         assert_feed_replays(product.changes(name), copy)
 
 

@@ -76,7 +76,9 @@ def test_renames_and_foreign_keys_cross_databases(tenants, tmp_path, sync):
         events = [event for event in map(json.loads, lines) if event.get("op") == "d"]
         return [(event["source"]["db"], event["before"]["id"]) for event in events]
 
-    assert (published("a"), published("c")) == ([(a, 1)], [(c, 2)])
+    assert published("a") == [(a, 1)]
+    # As after any renaming, a sink that newly takes a table gets its whole feed.
+    assert published("c") == [(a, 1), (c, 2)]
 
 
 @long
@@ -109,12 +111,13 @@ def test_a_daemon_takes_up_a_new_database_through_its_one_stream(tenants, tmp_pa
         assert "no mirrored table" in product.refusal("pause", f"{a}.missing")
 
 
-def test_a_name_that_is_taken_is_refused(tenants, tmp_path, sync):
+@long
+def test_a_name_that_is_taken_is_refused(tenants, tmp_path):
     a, b = map(tenants.label, "ab")
     tenants.execute("a", "CREATE TABLE @u (id INT PRIMARY KEY)")
     product = product_of(tenants, tmp_path, extra=f'[sources.{b}]\nurl = "{tenants.database.url}"')
     product.sql(f"CREATE DATABASE {a}; CREATE TABLE {a}.t AS SELECT 'mine' AS note")
-    sync(product)
+    product.refusal("sync")
     reasons = {row["table"]: row["reason"] for row in product.status() if row["state"] == "blocked"}
     assert reasons == {
         f"{a}.t": f"The warehouse has a managed table {a}.t.",
@@ -133,7 +136,7 @@ def test_a_second_source_cannot_take_the_tables_of_the_first(tenants, tmp_path, 
     sync(product)
     second = f'[sources.second]\nurl = "{tenants.database.server.url("")}"\ndatabases = ["{a}"]\n'
     product.config.write_text(product.config.read_text() + second)
-    sync(product)
+    product.refusal("sync")
     blocked = [(row["source"], row["reason"]) for row in product.status() if row["state"] == "blocked"]
     assert blocked == [("second", f"The warehouse has a table {a}.t already, from the source shop.")]
     assert_mirrored(tenants, product)
