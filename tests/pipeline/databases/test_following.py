@@ -89,7 +89,7 @@ def test_a_daemon_takes_up_a_new_database_through_its_one_stream(tenants, tmp_pa
 
     def assert_one_stream():
         dumps = "SELECT COUNT(*) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'"
-        assert tenants.database.execute(dumps) == [(1,)]
+        assert tenants.database.execute(dumps) == [("1",)]
 
     def assert_counted():
         assert port.values("rows_total", source="shop", table=f"{c}.t", operation="insert") == [1]
