@@ -64,6 +64,7 @@ LOADED_FILE = Format(version=1, oldest=1)
 RESTORE_PAUSE = Format(version=1, oldest=1)
 SOURCE_METADATA = Format(version=1, oldest=1)
 HISTORY = Format(version=1, oldest=1)
+ERASURE_PLAN = Format(version=1, oldest=1)
 FEED_TOKEN = Format(version=1, oldest=1)
 
 # The file of `keys export`, which the jar for Spark reads.

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
     AlterConfigOpType,
@@ -72,6 +72,12 @@ class TopicAdmin:
                     self._admin.incremental_alter_configs([topic], request_timeout=self._timeout)[topic].result()
                     return limit
         return None
+
+    def delete_records(self, name: str, before: int) -> None:
+        """Delete the records before an offset, in a topic of one partition."""
+        answers = self._admin.delete_records([TopicPartition(name, 0, before)], request_timeout=self._timeout)
+        for answer in answers.values():
+            answer.result()
 
     def _create(
         self, name: str, partitions: int, replicas: int, options: Mapping[str, str], message_limits: Sequence[int]

@@ -80,6 +80,10 @@ def key_rotation_lease(catalog: Catalog) -> Lease:
     return Lease(catalog, "keys.rotation")
 
 
+def erasure_lease(catalog: Catalog, table_id: str) -> Lease:
+    return Lease(catalog, f"erasure.{table_id}")
+
+
 def storage_fault_lease(catalog: Catalog, source: str | None, sink: str | None) -> Lease:
     """It guards nothing. A daemon holds it as a flag, while it cannot write for that source or sink."""
     return Lease(catalog, f"{source}.cannot-write" if source else f"sink.{sink}.cannot-write")

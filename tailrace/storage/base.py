@@ -50,6 +50,9 @@ class Storage(Protocol):
     def recall(self, path: str) -> bytes | None:
         """Return a file that is remembered, without asking whether it is still stored."""
 
+    def forget_all(self) -> None:
+        """Forget all remembered files, of any folder. An erasure changes files that otherwise never change."""
+
     def modified_at(self, path: str) -> float: ...
 
     def list(self, folder: str) -> list[str]:

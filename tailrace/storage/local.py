@@ -49,6 +49,9 @@ class LocalStorage:
     def recall(self, path: str) -> bytes | None:
         return None
 
+    def forget_all(self) -> None:
+        """Do nothing, as nothing is remembered."""
+
     def modified_at(self, path: str) -> float:
         with self._reading(path) as file:
             return file.stat().st_mtime

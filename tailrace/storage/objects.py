@@ -118,6 +118,9 @@ class ObjectStorage:
     def recall(self, path: str) -> bytes | None:
         return self._recent.get(self._key(path))
 
+    def forget_all(self) -> None:
+        self._recent.clear()
+
     @_patient
     def open(self, path: str) -> pa.NativeFile:
         if content := self.recall(path):

@@ -42,6 +42,11 @@ class RecentFiles:
             for key in keys:
                 self._remove(key)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._files.clear()
+            self._bytes = 0
+
     def _trim(self) -> None:
         while self._files:
             key, (written_at, _) = next(iter(self._files.items()))

@@ -12,13 +12,14 @@ from tailrace.config.upkeep import UpkeepConfig
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.log.features import require_writable
 from tailrace.delta.log.log import Log
-from tailrace.delta.log.snapshot import Snapshot
+from tailrace.delta.log.snapshot import ERASED_APPLICATION, Snapshot
 from tailrace.delta.maintenance.compaction import Compaction
 from tailrace.delta.maintenance.compaction_policy import due_groups, erasure_times
 from tailrace.delta.maintenance.log_clean_up import clean_up_log
 from tailrace.delta.maintenance.vacuum import Vacuum
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import CancelCheck
+from tailrace.erasure.owed_deletes import release_keys
 from tailrace.errors import TailraceError
 from tailrace.upkeep.histories import history_of, vacuum_of
 from tailrace.upkeep.policy import Policy
@@ -115,6 +116,8 @@ def vacuum(
         first_needed = first_needed_version(warehouse, entry, table.log, unpublished, policy.retention)
         found = Vacuum(table, snapshot, policy.retention, first_needed, orphan_seconds, check_cancelled)
         found.run(USER, lambda: require_listed(warehouse, entry))
+        if ERASED_APPLICATION in snapshot.applications:
+            release_keys(warehouse, entry)
         logger.debug("%s: vacuumed %s files", entry.full_name, len(found.files))
         if history := history_of(table, snapshot):
             spare = vacuum_of(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from tailrace.base import liveness
 from tailrace.base.cancellation import CancelScope
 from tailrace.base.timers import Deadline
+from tailrace.erasure.copies import clear_erased_caches
 from tailrace.upkeep.compactor import Compactor
 from tailrace.upkeep.maintenance_pass import MaintenancePass
 from tailrace.upkeep.schedule import LastRun
@@ -66,6 +67,7 @@ class Upkeep:
     def _purge(self) -> None:
         purge_expired(self._warehouse)
         trim_stale_caches(self._warehouse)
+        clear_erased_caches(self._warehouse)
 
     def _repeat(self, name: str, pause: float, step: Callable[[], None]) -> None:
         def run() -> None:

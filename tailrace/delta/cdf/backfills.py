@@ -29,6 +29,6 @@ def backfilled_rows(commit: Commit, reader: Reader) -> Iterator[tuple[pa.Table, 
         for after in reader.live_rows(DataFile.from_body(body)):
             before = after
             for place, column in enumerate(after.schema):
-                if physical_names[column.name] in filled:
+                if physical_names.get(column.name) in filled:
                     before = before.set_column(place, column, pa.nulls(len(after), column.type))
             yield before, after

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.base.stored_names import stored_as
 from tailrace.base.timers import Every
-from tailrace.delta.files.reader import Reader
+from tailrace.delta.files.reader import MarkingReader, Reader
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.log.file_paths import is_absolute
 from tailrace.delta.log.log import Commit, Log
@@ -68,6 +68,11 @@ class Step:
     after: Reader
     is_snapshot: bool = False
     """Whether `snapshot_rows` take the place of the commit's changes."""
+
+    def marking(self) -> "Step":
+        """Return this step with the erased rows in their places, so that positions within it stay as they were."""
+        before, after = (MarkingReader(reader.table, reader.snapshot) for reader in (self.before, self.after))
+        return replace(self, before=before, after=after)
 
     def snapshot_rows(self, passed: int = 0) -> Iterator[pa.Table]:
         """All the version's rows after the first `passed`.

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace.base import formats
 from tailrace.delta.cdf.cursor import FeedCursor, FeedPosition, Step
 from tailrace.delta.cdf.feed import changes_of, stamped
-from tailrace.delta.schema.types import with_change_type
+from tailrace.delta.schema.types import ERASED, with_change_type
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import UsageError
 
@@ -59,7 +59,7 @@ def position_of(token: str, table: DeltaTable) -> FeedPosition:
 def _batches_of(step: Step, passed: int) -> Iterator[FeedBatch]:
     version = step.commit.version
     table_id = step.after.snapshot.metadata.id
-    batches = rows_after(step, passed)
+    batches = rows_after(step.marking(), passed)
     upcoming = next(batches, None)
     while upcoming is not None:
         rows = upcoming
@@ -67,7 +67,9 @@ def _batches_of(step: Step, passed: int) -> Iterator[FeedBatch]:
         passed += len(rows)
         # The last token names the next version, so that resuming does not read this one again.
         place = f"{version + 1}:0" if upcoming is None else f"{version}:{'s' if step.is_snapshot else ''}{passed}"
-        yield FeedBatch(rows, f"{formats.FEED_TOKEN.version}:{table_id}:{place}")
+        rows = rows.filter(rows[ERASED].is_null()) if rows[ERASED].null_count < len(rows) else rows
+        if len(rows):
+            yield FeedBatch(rows.drop_columns(ERASED), f"{formats.FEED_TOKEN.version}:{table_id}:{place}")
 
 
 def rows_after(step: Step, passed: int) -> Iterator[pa.RecordBatch]:

@@ -12,7 +12,7 @@ from tailrace.base import liveness
 from tailrace.crypto.keys import Key
 from tailrace.delta.files import encodings, nan_bounds
 from tailrace.delta.log import file_paths
-from tailrace.delta.log.retention import missing_file
+from tailrace.delta.log.retention import REPLACEMENTS, missing_file
 from tailrace.delta.schema.types import CHANGE_TYPE
 from tailrace.errors import DamagedData
 from tailrace.storage.base import Storage
@@ -55,6 +55,7 @@ class OpenFile(pq.ParquetFile):  # type: ignore[misc]
     """A file that, if it is remote, fetches the exact ranges of the columns that are read."""
 
     def __init__(self, storage: Storage, path: str, key: Key | None, size: int) -> None:
+        self.is_replacement = path.startswith(REPLACEMENTS)
         self._get_ranges = partial(storage.get_ranges, path)
         self._ranged = None
         if storage.is_remote and size > 0:
@@ -99,10 +100,16 @@ class OpenFile(pq.ParquetFile):  # type: ignore[misc]
 
 @contextlib.contextmanager
 def opened(storage: Storage, path: str, key: Key | None, size: int = 0) -> Iterator[OpenFile]:
-    """Any failure to read inside the block is reported as damage to this file. Give its `size` if the log has it."""
+    """Any failure to read inside the block is reported as damage to this file. Give its `size` if the log has it.
+
+    If an erasure has replaced the file, the replacement is opened.
+    """
     file_paths.require_reachable(storage, path)
     try:
-        source = OpenFile(storage, path, key, size)
+        try:
+            source = OpenFile(storage, path, key, size)
+        except FileNotFoundError:
+            source = OpenFile(storage, REPLACEMENTS + path, key, 0)
         with source.handle:
             yield source
     except FileNotFoundError as error:

@@ -15,16 +15,18 @@ from tailrace.delta.files import deletion_vectors, parquet
 from tailrace.delta.files.legacy_calendar import LegacyCalendar
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.log.features import EMPTY_PARTITION_VALUES, MAPPING_PROPERTY
+from tailrace.delta.log.retention import replaced_file
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.log.stored_schemas import has_schema_on_read
 from tailrace.delta.schema import nested_values, partitions
-from tailrace.delta.schema.types import CHANGE_TYPE, FIELD_ID, UPDATE_NUMBER, inner_fields
+from tailrace.delta.schema.types import CHANGE_TYPE, ERASED, FIELD_ID, UPDATE_NUMBER, inner_fields
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import UnsupportedTable
 from tailrace.storage.read_ahead import read_ahead
 
 RowNumbers = NDArray[np.int64]
-_OF_CHANGE_FILES = {CHANGE_TYPE: pa.string(), UPDATE_NUMBER: pa.int64()}
+_OF_CHANGE_FILES = {CHANGE_TYPE: pa.string(), UPDATE_NUMBER: pa.int64(), ERASED: pa.int64()}
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class _RowGroup(NamedTuple):
@@ -33,6 +35,12 @@ class _RowGroup(NamedTuple):
     size: int
     named: RowNumbers
     """Those of the caller's row numbers that lie in it, counted from its start."""
+    erased: RowNumbers = _NO_ROWS
+    """The rows in it that an erasure has emptied, unless the caller asked for those."""
+
+    @property
+    def hidden(self) -> RowNumbers:
+        return np.union1d(self.named, self.erased) if len(self.erased) else self.named
 
 
 _GroupFilter = Callable[[_RowGroup, pq.RowGroupMetaData], bool]
@@ -40,7 +48,10 @@ _Columns = dict[str, pa.Array | pa.ChunkedArray]
 
 
 class Reader:
-    """Yields one table for each row group, so memory does not grow with a file. `columns` are all by default."""
+    """Yields one table for each row group, so memory does not grow with a file. `columns` are all by default.
+
+    Erased rows are left out, unless ERASED is among the columns.
+    """
 
     def __init__(self, table: DeltaTable, snapshot: Snapshot) -> None:
         self.table = table
@@ -74,23 +85,23 @@ class Reader:
         wanted: Callable[[pq.RowGroupMetaData], bool] = lambda _: True,
     ) -> Iterator[pa.Table]:
         """The rows that the file's deletion vector leaves, in the row groups that are `wanted`."""
-        yield from self.rows_except(file, deletion_vectors.to_rows(self.deleted(file)), columns, wanted)
+        deleted = deletion_vectors.to_rows(self.deleted(file))
+        for group, rows in self._read(file, deleted, columns, _unless_all_named(wanted)):
+            yield _without(rows, group.hidden)
 
     def rows_except(
-        self,
-        file: DataFile,
-        skipped: RowNumbers,
-        columns: Sequence[str] | None = None,
-        wanted: Callable[[pq.RowGroupMetaData], bool] = lambda _: True,
+        self, file: DataFile, skipped: RowNumbers, columns: Sequence[str] | None = None
     ) -> Iterator[pa.Table]:
         """Read all rows but those numbered in `skipped`, which must be ascending."""
-        for group, rows in self._read(file, skipped, columns, _unless_all_named(wanted)):
-            yield rows.filter(np.isin(np.arange(group.size), group.named, invert=True)) if len(group.named) else rows
+        for group, rows in self._read(file, skipped, columns, _unless_all_named(lambda _: True)):
+            if len(group.hidden) > len(group.named):  # The caller is a writer, and counts on every row.
+                raise replaced_file(self.table.storage, file.path)
+            yield _without(rows, group.named)
 
     def rows_at(self, file: DataFile, numbers: RowNumbers, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Read the rows with these numbers, which must be ascending."""
         for group, rows in self._read(file, numbers, columns, lambda group, _: len(group.named) > 0):
-            yield rows.take(group.named)
+            yield rows.take(group.named[~np.isin(group.named, group.erased)] if len(group.erased) else group.named)
 
     def numbered_rows(
         self, file: DataFile, columns: Sequence[str], wanted: Callable[[pq.RowGroupMetaData], bool] = lambda _: True
@@ -98,8 +109,8 @@ class Reader:
         """The same as `live_rows`, with each row's number in the file."""
         deleted = deletion_vectors.to_rows(self.deleted(file))
         for group, rows in self._read(file, deleted, columns, _unless_all_named(wanted)):
-            if len(group.named):
-                live = np.delete(np.arange(group.size), group.named)
+            if len(group.hidden):
+                live = np.delete(np.arange(group.size), group.hidden)
                 yield live + group.start, rows.take(live) if columns else rows.slice(0, len(live))
             else:
                 yield np.arange(group.start, group.start + group.size), rows
@@ -121,8 +132,13 @@ class Reader:
             groups = [it for it in _row_groups(source, numbers) if is_wanted(it, source.metadata.row_group(it.number))]
             needed = self._stored_names(source, file, columns) if groups else ()
             # Columns are asked for by number, because a dot in a name would be taken for a step into a struct.
-            leaves = [number for number, path in enumerate(source.reader.column_paths) if path[0] in needed]
+            paths = enumerate(source.reader.column_paths)
+            leaves = [number for number, path in paths if path[0] in needed or path[0] == ERASED]
+            hides = source.is_replacement and ERASED not in (self.schema.names if columns is None else columns)
             for group, stored in zip(groups, source.row_groups([it.number for it in groups], leaves), strict=True):
+                if hides:
+                    group = group._replace(erased=np.flatnonzero(np.asarray(stored[ERASED].is_valid())))
+                    stored = stored.drop_columns(ERASED)
                 found = self._columns(source, stored, group.size, file, columns)
                 yield group, pa.table(found) if found else pa.table({"": pa.nulls(group.size)}).select([])
 
@@ -185,6 +201,14 @@ class Reader:
         return pa.nulls(size, kind) if value is None else pa.repeat(value, size)
 
 
+class MarkingReader(Reader):
+    """Leaves erased rows in their places, for readers that count rows. Its last column, ERASED, marks them."""
+
+    def __init__(self, table: DeltaTable, snapshot: Snapshot) -> None:
+        super().__init__(table, snapshot)
+        self.schema = self.schema.append(pa.field(ERASED, pa.int64()))
+
+
 class StoredReader(Reader):
     """Reads rows as their file holds them, for `FileWriter.write_stored`: unconverted, and with hidden columns.
 
@@ -202,6 +226,10 @@ class StoredReader(Reader):
             if columns is None or self._physical[name] in columns:
                 found[self._physical[name]] = self._column(name, found.get(self._physical[name]), size, file, None)
         return found
+
+
+def _without(rows: pa.Table, numbers: RowNumbers) -> pa.Table:
+    return rows.filter(np.isin(np.arange(len(rows)), numbers, invert=True)) if len(numbers) else rows
 
 
 def _row_groups(source: pq.ParquetFile, numbers: RowNumbers) -> Iterator[_RowGroup]:

@@ -21,7 +21,7 @@ from tailrace.base.failpoints import failpoint
 from tailrace.delta.log import checkpoints, tombstones
 from tailrace.delta.log.folder import CHECKPOINT_INTERVAL, Pointer, checkpoint_name, summary_name
 from tailrace.delta.log.retention_properties import tombstone_seconds
-from tailrace.delta.log.snapshot import Snapshot
+from tailrace.delta.log.snapshot import ERASED_APPLICATION, Snapshot
 from tailrace.delta.log.tombstones import Removals
 from tailrace.errors import DamagedData, NotFound
 
@@ -72,6 +72,8 @@ class CheckpointWriter:
         left = self._left_to_upkeep
         self._left_to_upkeep = None
         version = latest.version - latest.version % CHECKPOINT_INTERVAL
+        if version < latest.applications.get(ERASED_APPLICATION, 0):  # It could bring back erased statistics.
+            return
         if _is_due(self._folder.pointer() or _NO_CHECKPOINT, version):
             snapshot = left if left and left.version == version else self._log.snapshot(version)
             self.write(snapshot, check_cancelled, max_commits)

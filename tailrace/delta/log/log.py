@@ -19,7 +19,7 @@ from tailrace.delta.log import checkpoints, file_paths, masked_feed
 from tailrace.delta.log.action_schemas import checked
 from tailrace.delta.log.actions import Action, Body
 from tailrace.delta.log.checkpoint_writer import CheckpointWriter
-from tailrace.delta.log.commit_info import CHANGE_PROTOCOL, COMMENT, ENGINE, OPTIMIZE, VACUUM
+from tailrace.delta.log.commit_info import CHANGE_PROTOCOL, COMMENT, ENGINE, ERASE, OPTIMIZE, REORG, VACUUM
 from tailrace.delta.log.entry_writer import EntryWriter, Notices
 from tailrace.delta.log.features import IN_COMMIT_TIMESTAMPS_PROPERTY, require_readable
 from tailrace.delta.log.folder import (
@@ -70,7 +70,7 @@ class Commit:
     @property
     def is_upkeep(self) -> bool:
         """Whether it leaves rows and columns as they were, so that a mirror can go on after it."""
-        return self.info.get("operation") in (OPTIMIZE, VACUUM, COMMENT, CHANGE_PROTOCOL)
+        return self.info.get("operation") in (OPTIMIZE, VACUUM, REORG, ERASE, COMMENT, CHANGE_PROTOCOL)
 
 
 class Log:

@@ -12,6 +12,8 @@ ORPHANS_APPLICATION = "tailrace-orphans"
 """The id of a `txn` action, whose version is a time: VACUUM has deleted older files that the log did not know."""
 RESTORE_APPLICATION = "tailrace-restore"
 """The id of a `txn` action with the version of the last RESTORE. No other commit brings back a file that had left."""
+REPLACEMENTS = "_tailrace/replaced/"
+"""This, followed by a file's path, is where the file's replacement lies once values have been erased from it."""
 _CLOCKS_DIFFER_MILLISECONDS = 15 * 60 * 1000
 
 
@@ -51,12 +53,18 @@ def require_unswept(earlier: Snapshot, latest: Snapshot, started_at: int) -> Non
         )
 
 
+def replaced_file(table: Storage, path: str) -> Vacuumed:
+    return Vacuumed(f"An erasure has just replaced {table.location}/{path}.", "Try again.")
+
+
 def missing_file(table: Storage, path: str) -> DamagedData:
     if is_absolute(path):
         return DamagedData(
             f"{path} is missing. The table at {table.location} shares it with another, as a shallow clone does.",
             "If that table was moved, move it back. If it was vacuumed, start the feed at a later version.",
         )
+    if table.existing([REPLACEMENTS + path]):
+        return replaced_file(table, path)
     cause = f"{table.location}/{path} is missing."
     log = Log(table)
     latest = log.snapshot() if log.folder.pointer() is not None or table.list("_delta_log") else None

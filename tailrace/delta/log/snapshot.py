@@ -11,6 +11,10 @@ STAND_IN_APPLICATION = "tailrace-stand-in"
 """This one records a version that has the same rows as earlier ones, whose files VACUUM has deleted early."""
 STAND_IN_SINCE_APPLICATION = "tailrace-stand-in-since"
 """This one records the commit time of the first of those earlier versions."""
+ERASED_APPLICATION = "tailrace-erased"
+"""This one records the last commit after which files of earlier versions were replaced. See `replacements.py`."""
+ERASED_SINCE_APPLICATION = "tailrace-erased-since"
+"""This one records the first version that had such a file."""
 TOMBSTONES_KEPT = 10
 """How many tombstones a snapshot keeps. They are few because every commit copies them; checkpoints have all."""
 

@@ -13,10 +13,10 @@ from tailrace.delta.files import deletion_vectors, statistics
 from tailrace.delta.files.reader import Reader, RowNumbers, StoredReader
 from tailrace.delta.files.writer import FILE_BYTES, FileWriter, is_full, largest_row_bytes
 from tailrace.delta.log.actions import DataFile, now_in_milliseconds
-from tailrace.delta.log.commit_info import OPTIMIZE, Operation
+from tailrace.delta.log.commit_info import OPTIMIZE, REORG, Operation
 from tailrace.delta.log.features import DELETION_VECTORS_PROPERTY
 from tailrace.delta.log.retention import require_unswept
-from tailrace.delta.log.snapshot import Snapshot
+from tailrace.delta.log.snapshot import ERASED_APPLICATION, Snapshot
 from tailrace.delta.log.stored_schemas import has_schema_on_read
 from tailrace.delta.maintenance.compaction_policy import joinable
 from tailrace.delta.table import DeltaTable
@@ -57,11 +57,14 @@ class Compaction:
         groups: Iterable[Sequence[DataFile]],
         check_cancelled: CancelCheck,
         required: Container[str] = (),
+        is_dropped: Callable[[str], bool] | None = None,
     ) -> None:
         """The files of a group have one partition and one stored schema.
 
-        `required` paths are rewritten even if that makes the table no smaller.
+        `required` paths are rewritten even if that makes the table no smaller. `is_dropped` makes it a REORG,
+        which also leaves out the hidden columns of those physical names.
         """
+        self._is_dropped = is_dropped
         self._required = required
         self._table = table
         self._snapshot = snapshot
@@ -99,7 +102,7 @@ class Compaction:
     def _commit(self, latest: Snapshot, user: str | None) -> Transaction | None:
         require_unswept(self._snapshot, latest, self._started_at)
         if transaction := self._transaction_on(latest):
-            operation = _operation_of(transaction, user)
+            operation = _operation_of(transaction, user, is_reorg=self._is_dropped is not None)
             self._may_be_committed = True
             try:
                 self.snapshot = transaction.commit(operation, {})
@@ -146,6 +149,8 @@ class Compaction:
         try:
             for rows in read_ahead(self._table.storage, map(self._reader.live_rows, files)):
                 self._check_cancelled()
+                if self._as_stored and self._is_dropped:
+                    rows = self._without_dropped(rows, self._is_dropped)
                 # Loads may bring the same columns in any order.
                 alike = next((it for it in schemas if set(it) == set(rows.schema)), None)
                 schemas += [rows.schema] if alike is None else []
@@ -161,6 +166,17 @@ class Compaction:
         else:
             writer.discard()
 
+    def _without_dropped(self, rows: pa.Table, is_dropped: Callable[[str], bool]) -> pa.Table:
+        """A file needs one column besides the partition's, so it may get one that is all NULL."""
+        metadata = self._snapshot.metadata
+        kept = rows.drop_columns(list(filter(is_dropped, rows.column_names)))
+        if kept.num_columns > len(metadata.partition_columns):
+            return kept
+        for column in metadata.schema:
+            if column.name not in metadata.partition_columns:
+                return kept.append_column(metadata.physical_names[column.name], pa.nulls(len(rows), column.type))
+        return rows
+
     def _gone_since(self, rewrite: _Rewrite, latest: Snapshot) -> RowNumbers | None:
         """Return the rows that were deleted during the rewrite, or None if it must be given up.
 
@@ -170,6 +186,9 @@ class Compaction:
         was = self._snapshot.metadata
         now = latest.metadata
         if (was.schema_string, was.partition_columns) != (now.schema_string, now.partition_columns):
+            return None
+        # The new files may hold a row that was deleted and then erased in the meantime.
+        if latest.applications.get(ERASED_APPLICATION) != self._snapshot.applications.get(ERASED_APPLICATION):
             return None
         if not any(file.path in latest.files for file in rewrite.old):
             return None
@@ -195,7 +214,7 @@ class Compaction:
             self._table.storage.delete(file.path)
 
 
-def _operation_of(transaction: Transaction, user: str | None) -> Operation:
+def _operation_of(transaction: Transaction, user: str | None, *, is_reorg: bool) -> Operation:
     removed = transaction.removed
     added = transaction.data.files
     metrics = {
@@ -205,8 +224,10 @@ def _operation_of(transaction: Transaction, user: str | None) -> Operation:
         "numAddedBytes": sum(file.size for file in added),
         "numDeletionVectorsRemoved": sum(file.deletion_vector is not None for file in removed),
     }
-    description = f"Compacted {len(removed)} {'file' if len(removed) == 1 else 'files'} into {len(added)}"
-    return Operation(OPTIMIZE, {"predicate": [], "zOrderBy": []}, metrics, description, user)
+    files = f"{len(removed)} {'file' if len(removed) == 1 else 'files'}"
+    if is_reorg:
+        return Operation(REORG, {"predicate": [], "applyPurge": True}, metrics, f"Purged {files}", user)
+    return Operation(OPTIMIZE, {"predicate": [], "zOrderBy": []}, metrics, f"Compacted {files} into {len(added)}", user)
 
 
 def all_groups(snapshot: Snapshot) -> list[list[DataFile]]:

@@ -15,7 +15,7 @@ from tailrace.delta.log.features import MAPPING_PROPERTY, is_mapped, protocol_fo
 from tailrace.delta.log.layout import HIGHEST_COLUMN_ID
 from tailrace.delta.log.retention import RESTORE_APPLICATION, first_retained_version
 from tailrace.delta.log.retention_properties import LOG_CLEAN_UP_PROPERTY, LOG_RETENTION_PROPERTY, RETENTION_PROPERTY
-from tailrace.delta.log.snapshot import Snapshot
+from tailrace.delta.log.snapshot import ERASED_APPLICATION, ERASED_SINCE_APPLICATION, Snapshot
 from tailrace.delta.log.stored_schemas import keeping_schema_on_read
 from tailrace.delta.maintenance.vacuum import paths_needed, paths_of
 from tailrace.delta.schema.types import (
@@ -43,6 +43,7 @@ def restore(
     """
     require_writable(current.protocol, current.metadata, table.storage.location)
     _require_same_encryption(current, earlier)
+    _require_unerased(current, earlier)
     stored = {file.path for file in table.storage.walk()}
     _require_files(table, current, earlier, stored)
     earlier = replace(earlier, metadata=_carried_on(earlier.metadata, current.metadata))
@@ -84,6 +85,17 @@ def _require_same_encryption(current: Snapshot, earlier: Snapshot) -> None:
             f"Version {earlier.version} of {current.metadata.name} cannot be restored:"
             " the table's encryption has been changed since.",
             f"Copy its rows with a statement that selects from the table VERSION AS OF {earlier.version}.",
+        )
+
+
+def _require_unerased(current: Snapshot, earlier: Snapshot) -> None:
+    """The latest version must not need a replaced file, which other readers cannot find."""
+    erased_at = current.applications.get(ERASED_APPLICATION, 0)
+    if current.applications.get(ERASED_SINCE_APPLICATION, 0) <= earlier.version < erased_at:
+        raise NotFound(
+            f"Version {earlier.version} of {current.metadata.name} cannot be restored: values have been erased from"
+            " its files.",
+            f"Restore version {erased_at} or later, or select the other rows with VERSION AS OF {earlier.version}.",
         )
 
 

@@ -9,11 +9,12 @@ from tailrace.base.failpoints import failpoint
 from tailrace.delta.files import deletion_vectors
 from tailrace.delta.log import folder as log_folder
 from tailrace.delta.log.actions import DataFile
-from tailrace.delta.log.commit_info import OPTIMIZE, VACUUM, Operation
+from tailrace.delta.log.commit_info import OPTIMIZE, REORG, VACUUM, Operation
 from tailrace.delta.log.file_paths import is_absolute
 from tailrace.delta.log.log import Commit, Log
-from tailrace.delta.log.retention import ORPHANS_APPLICATION, RESTORE_APPLICATION, first_retained_version
+from tailrace.delta.log.retention import ORPHANS_APPLICATION, REPLACEMENTS, RESTORE_APPLICATION, first_retained_version
 from tailrace.delta.log.snapshot import (
+    ERASED_APPLICATION,
     FIRST_RETAINED_APPLICATION,
     STAND_IN_APPLICATION,
     STAND_IN_SINCE_APPLICATION,
@@ -100,7 +101,8 @@ class Vacuum:
                 self._table, self._snapshot, partial(self._commit, user), self._check_cancelled, self._catch_up
             )
         for paths in batches_of([file.path for file in (*self.files, *self._debris)], self._check_cancelled):
-            self._table.storage.delete_all(paths)
+            has_replacements = ERASED_APPLICATION in self._snapshot.applications
+            self._table.storage.delete_all([*paths, *(REPLACEMENTS + path for path in paths if has_replacements)])
             failpoint("vacuum-file")
         update_protocol(self._table, self._snapshot, self._check_cancelled)
 
@@ -143,6 +145,9 @@ class Vacuum:
         needed = self._needed_paths()
         stored = self._table.storage.walk()
         self._debris = list(filter(self._is_debris, stored))
+        stored = [
+            file if file.is_draft else file._replace(path=file.path.removeprefix(REPLACEMENTS)) for file in stored
+        ]
         unneeded = [file for file in stored if not (file.path in needed or file.path.startswith(NOT_DATA))]
         unknown = {file.path for file in unneeded}
         oldest = min((file.modified_at for file in unneeded), default=0) - _CLOCKS_DIFFER_SECONDS
@@ -188,7 +193,7 @@ def _stand_in_for(log: Log, expiring: int, latest: int, check_cancelled: CancelC
     last = None
     for version in range(expiring + 1, latest + 1):
         check_cancelled()
-        if (commit := log.commit(version)).info.get("operation") not in (OPTIMIZE, VACUUM):
+        if (commit := log.commit(version)).info.get("operation") not in (OPTIMIZE, REORG, VACUUM):
             break
         if any(body.get("deletionVector") for body in commit.bodies("remove")):
             last = commit

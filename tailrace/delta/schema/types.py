@@ -15,6 +15,8 @@ FEED_COLUMNS = "_change_type", "_commit_version", "_commit_timestamp"
 CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP = FEED_COLUMNS
 UPDATE_NUMBER = "_tailrace_update"
 """A column of a keyless table's change files. It has the same number for the two images of an updated row."""
+ERASED = "tailrace erased row"
+"""A column of a file's replacement. In an erased row it has a number, which all images of one key share."""
 FIELD_ID = b"PARQUET:field_id"
 _COLUMN_ID = "delta.columnMapping.id"
 _PHYSICAL_NAME = "delta.columnMapping.physicalName"

@@ -84,7 +84,7 @@ class Selection:
         target = self._target
         if not target.metadata.schema.names:
             raise SqlError(f"The table {target.entry.full_name} has no columns yet.", "Load rows, or add a column.")
-        return self._as_target(NumberedScan(Reader(target.table, target.snapshot)))
+        return self.as_target(NumberedScan(Reader(target.table, target.snapshot)))
 
     def overlap(self, *sources: Callable[[Expression], Expression]) -> Overlap:
         """Return a test of whether other writers changed rows that the statement depends on.
@@ -98,7 +98,7 @@ class Selection:
             if self.has_read_target:
                 return True
             changed.commits = commits
-            queries = (sql("SELECT 1", source(self._as_target(changed)), "LIMIT 1") for source in sources)
+            queries = (sql("SELECT 1", source(self.as_target(changed)), "LIMIT 1") for source in sources)
             try:
                 return any(len(rows) for query in queries for rows in self.rows(query))
             except SqlError:  # A condition may fail on the new values, which the next run will report.
@@ -119,7 +119,7 @@ class Selection:
             raise _without_row_id(error) from None
         yield from in_parts(result)
 
-    def _as_target(self, scan: Scan) -> list[Token]:
+    def as_target(self, scan: Scan) -> list[Token]:
         name = self._subject.name
         view = self._engine.expose(scan, name.database or self._target.entry.database, name.table)
         return sql(self._binder.stand_in(view), f"AS {quoted(self._subject.alias)}" if self._subject.alias else "")

@@ -3,7 +3,7 @@
 The text that most needs it is that of a statement which failed, so it may be misspelt or cut short, and no parser can
 be used. One forgiving pattern splits it into pieces: strings, comments, words and signs. A secret is then whatever
 follows the name in CREATE or ALTER USER, the value of an option whose name suggests one, or the login or query of a
-URL.
+URL. The values in the condition of an ERASE count as secrets too.
 
 There are two strengths. `redact` is for errors, logs and history, where hiding too much does little harm, so it also
 masks every string and comment near a secret. `without_credentials` is for scripts that are saved to be run again, so it
@@ -39,6 +39,7 @@ _ASSIGNED_SECRET = re.compile(
 _URL_IN_COMMENT = re.compile(r"(?i)(?P<quoted>'[a-z][a-z0-9+]*://[^']*'?)|://\S+")
 _SIGNED_URL = re.compile("(?i)@|sig|key")
 _BEFORE_SECRET = re.compile("(?i)password|identified|access_key|secret_key|security_token")
+_ERASE_IN_COMMENT = re.compile(r"(?is)\berase\s+from\s.*?\bwhere\s+(.+)")
 _FIRST_WORD = re.compile(
     r"(?im)^(?:grant|revoke|select|show|describe|create|alter|drop|insert|update|delete|merge|copy|use)\b"
 )
@@ -69,6 +70,7 @@ def credentials_in(text: str) -> list[range]:
         words = {piece[0].upper() for piece in code}
         if _after_user_name(code) is not None or _is_import(code) or words.isdisjoint(_WORDS_BEFORE_VALUES):
             spans += _secrets_of(code, certain=True)
+        spans += _erased_values(pieces)
         for comment in (piece for piece in pieces if piece["comment"]):
             spans += (range(*found.span(1)) for found in _ASSIGNED_SECRET.finditer(text, *comment.span()))
             for url in _URL_IN_COMMENT.finditer(text, *comment.span()):
@@ -158,6 +160,7 @@ def unclosed_at(text: str) -> int:
 
 def _secrets_of(pieces: Sequence[Piece], *, certain: bool) -> Iterator[range]:
     code = [piece for piece in pieces if not piece["comment"]]
+    yield from _erased_values(pieces)
     after_name = _after_user_name(code)
     names_secret = any(_SECRET_WORD.search(piece[0]) for piece in code if not piece["string"])
     has_url = any("://" in piece[0] for piece in code)
@@ -174,6 +177,27 @@ def _secrets_of(pieces: Sequence[Piece], *, certain: bool) -> Iterator[range]:
                 yield range(piece.end() - 1, rest.end())
         if not certain and piece["comment"] and _SECRET_WORD.search(piece[0]):
             yield range(piece.start() + 2, piece.end() - 2 * piece[0].endswith("*/"))
+
+
+def _erased_values(pieces: Sequence[Piece]) -> Iterator[range]:
+    """Yield the strings and numbers of an ERASE, and all that is written of one in a comment."""
+    code = [piece for piece in pieces if not piece["comment"]]
+    words = [piece[0].upper() for piece in code]
+    starts = (at for at, word in enumerate(words) if word == "ERASE" and (not at or words[at + 1 : at + 2] == ["FROM"]))
+    start = next(starts, len(words))
+    # In `SELECT a, erase FROM t` it is a column.
+    if not (0 < start < len(words) and words[start - 1] in ("SELECT", ",", ".", "AS", "DISTINCT")):
+        for before, piece in itertools.pairwise(code[start:]):
+            is_misquoted = piece["quoted"] and before[0].upper() in ("=", "LIKE", "ILIKE")
+            if piece["string"] or is_misquoted or piece[0][0].isdigit():
+                yield _inside(piece)
+            elif piece[0] == "*" and piece.string.startswith(MASK, piece.start()):
+                yield range(piece.start(), piece.start() + len(MASK))
+    for comment in (piece for piece in pieces if piece["comment"]):
+        if found := _ERASE_IN_COMMENT.search(
+            comment.string, comment.start(), comment.end() - 2 * comment[0].endswith("*/")
+        ):
+            yield range(*found.span(1))
 
 
 def _secrets_of_url(piece: Piece, *, certain: bool) -> Iterator[range]:

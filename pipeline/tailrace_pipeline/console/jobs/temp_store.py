@@ -7,12 +7,11 @@ import uuid
 from typing import Any
 
 from tailrace.base import formats
-from tailrace.catalog.table_manifest import OWN_FOLDER
+from tailrace.erasure.copies import CONSOLE_FOLDER
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.console.web.errors import HttpError
 
 KEPT_SECONDS = 3600
-_FOLDER = f"{OWN_FOLDER}/console-1"
 _ID = re.compile(r"([0-9]{1,12})-[0-9a-f]{32}")
 
 
@@ -23,7 +22,7 @@ class TempStore:
         if has_expired(store_id):
             raise _gone()
         self._key = warehouse.message_key
-        self._storage = warehouse.storage.child(f"{_FOLDER}/{store_id}")
+        self._storage = warehouse.storage.child(f"{CONSOLE_FOLDER}/{store_id}")
         self._purpose = f"console file {store_id} of {user}"
 
     def put(self, part: int | str, content: bytes | memoryview) -> None:
@@ -48,11 +47,11 @@ def has_expired(store_id: str) -> bool:
 
 def discard(warehouse: Warehouse, store_id: str) -> None:
     if _ID.fullmatch(store_id):
-        warehouse.storage.delete_folder(f"{_FOLDER}/{store_id}")
+        warehouse.storage.delete_folder(f"{CONSOLE_FOLDER}/{store_id}")
 
 
 def sweep(warehouse: Warehouse) -> None:
-    for store_id in warehouse.storage.list(_FOLDER):
+    for store_id in warehouse.storage.list(CONSOLE_FOLDER):
         if has_expired(store_id):
             discard(warehouse, store_id)
 

@@ -1,0 +1,53 @@
+"""The columns by which an erasure finds rows, in files that were written under any of the table's schemas."""
+
+from collections.abc import Container, Sequence
+
+import pyarrow as pa
+
+from tailrace.delta.log.actions import Metadata
+from tailrace.stream.source_metadata import SourceMetadata
+from tailrace.warehouse.history.layout import OWN_COLUMNS
+
+Key = tuple[str, ...]
+
+
+class Columns:
+    """The table's columns under their present names, and the dropped ones under their last.
+
+    A column that is retyped, or dropped and added again, gets another physical name. So a present column also stands
+    for the dropped ones that had one of its names, in the files that lack the column itself.
+    """
+
+    def __init__(self, own: Sequence[Metadata], of_history: Sequence[Metadata]) -> None:
+        """Each is a log's metadata through time, oldest first."""
+        latest = own[-1]
+        fields = {column.name.casefold(): column for column in latest.schema}
+        owners = {latest.physical_names[column.name]: column.name for column in latest.schema}
+        by_name = {name.casefold(): name for name in latest.schema.names}
+        earlier = [
+            (metadata.physical_names[column.name], column)
+            for metadata in reversed([*of_history, *own])
+            for column in metadata.schema
+            if not (of_history and column.name in OWN_COLUMNS.names)
+        ]
+        for physical, column in earlier:
+            if physical in owners:
+                by_name.setdefault(column.name.casefold(), owners[physical])
+        for physical, column in earlier:
+            if physical not in owners:
+                owners[physical] = by_name.setdefault(column.name.casefold(), column.name)
+                fields.setdefault(owners[physical].casefold(), column)
+        self.schema = pa.schema(fields.values())
+        self.physical_names = {name: [it for it in owners if owners[it] == name] for name in self.schema.names}
+        """For each column, the names that files may have for it, newest first."""
+        keys = (tuple(owners[it.physical_names[name]] for name in _key_of(it)) for it in reversed(own))
+        self.keys: list[Key] = list(dict.fromkeys(filter(None, keys))) if _key_of(latest) else []
+        """The table's key, and then its earlier ones. A table that has lost its key counts as never having had one."""
+
+    def stored_name(self, name: str, held: Container[str]) -> str | None:
+        return next((physical for physical in self.physical_names[name] if physical in held), None)
+
+
+def _key_of(metadata: Metadata) -> Key:
+    source = SourceMetadata.of(metadata)
+    return source.key if source and set(source.key) <= metadata.physical_names.keys() else ()

@@ -1,0 +1,187 @@
+"""Finding every stored image of the rows that a condition matches, in all files of a table and its history.
+
+The first pass tests the condition on every image, and notes the keys of those that match. The second finds all images
+that have one of those keys. Without a key, the first pass alone decides.
+"""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
+from typing import Final
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tailrace.base import casts
+from tailrace.base.json_rows import json_rows
+from tailrace.delta.files import parquet
+from tailrace.delta.files.reader import RowNumbers
+from tailrace.delta.maintenance.inventory import Inventory
+from tailrace.delta.maintenance.replacements import ErasedRows, unless_vacuumed
+from tailrace.delta.schema.partitions import PartitionValues, parse_value
+from tailrace.delta.schema.types import ERASED
+from tailrace.erasure.columns import Columns, Key
+from tailrace.erasure.stores import Stores
+from tailrace.errors import DamagedData
+from tailrace.storage.read_ahead import read_ahead
+
+_ROW_BITS: Final = 32
+_NO_KEY: Final = 2**_ROW_BITS - 1
+
+Images = Callable[[Sequence[str]], Iterator[tuple[NDArray[np.int64], dict[str, pa.ChunkedArray]]]]
+"""Yields rows with the columns of those names, and an id for each."""
+Condition = Callable[[pa.Schema, Images], NDArray[np.int64]]
+"""Returns the ids of the rows that match."""
+
+
+@dataclass(frozen=True)
+class Place:
+    store: Inventory
+    path: str
+
+
+class Search:
+    def __init__(self, stores: Stores, condition: Condition) -> None:
+        self._stores = stores
+        self._condition = condition
+        self.columns = Columns(stores.own.metadata, stores.history.metadata if stores.history else [])
+        self.id = secrets.randbits(63 - _ROW_BITS)
+        """A row's mark is this, followed by the number of its key. So the marks of two erasures differ."""
+        self._matched: dict[Place, RowNumbers] = {}
+        self._keys = {key: self.columns.schema.empty_table().select(key) for key in self.columns.keys}
+        self._numbers: dict[Key, dict[str, int]] = {key: {} for key in self.columns.keys}
+        """For each of the table's keys, the numbers of its matched values. Those are JSON, in the order of `_keys`."""
+        self.found: dict[Place, ErasedRows] = {}
+
+    def run(self) -> None:
+        """Search the files that are new since the last call."""
+        every = [Place(store, path) for store in self._stores for path in sorted(store.stored)]
+        new = [place for place in every if place not in self._matched]
+        ids = np.sort(self._condition(self.columns.schema, partial(self._images, new)))
+        starts = np.searchsorted(ids, np.arange(len(new) + 1) << _ROW_BITS)
+        known_keys = self.key_count
+        for number, place in enumerate(new):
+            self._matched[place] = ids[starts[number] : starts[number + 1]] & _NO_KEY
+            if len(self._matched[place]):
+                self._note_keys(place)
+        searched = every if self.key_count > known_keys else new
+        self.found |= read_ahead(self._stores.own.table.storage, map(self._erased_in, searched))
+
+    @property
+    def key_count(self) -> int:
+        return sum(map(len, self._numbers.values()))
+
+    def keys(self) -> pa.Table:
+        """Return each mark with its key, whose columns are there under all their physical names."""
+        parts = []
+        for key, rows in self._keys.items():
+            marks = pa.array([(self.id << _ROW_BITS) + number for number in self._numbers[key].values()], pa.int64())
+            columns = {physical: rows[name] for name in key for physical in self.columns.physical_names[name]}
+            parts.append(pa.table({ERASED: marks, **columns}))
+        return pa.concat_tables(parts, promote_options="default")
+
+    def _images(
+        self, places: Sequence[Place], names: Sequence[str]
+    ) -> Iterator[tuple[NDArray[np.int64], dict[str, pa.ChunkedArray]]]:
+        def read(number: int, place: Place) -> Iterator[tuple[NDArray[np.int64], dict[str, pa.ChunkedArray]]]:
+            for numbers, held in self._read(place, names):
+                nulls = {name: pa.chunked_array([pa.nulls(len(numbers), self._type_of(name))]) for name in names}
+                yield numbers + (number << _ROW_BITS), nulls | held
+
+        return read_ahead(self._stores.own.table.storage, starmap(read, enumerate(places)))
+
+    def _note_keys(self, place: Place) -> None:
+        for numbers, held in self._read(place, self._key_columns) if self._keys else ():
+            for key in (key for key in self._keys if held.keys() >= set(key)):
+                rows = pa.table({name: held[name] for name in key})
+                rows = rows.filter(np.isin(numbers, self._matched[place])).drop_null()
+                known = self._numbers[key]
+                new = []
+                for index, text in enumerate(json_rows(rows).to_pylist()):
+                    if text not in known:
+                        known[text] = self.key_count
+                        new.append(index)
+                self._keys[key] = pa.concat_tables([self._keys[key], rows.take(np.array(new, np.int64))])
+
+    def _erased_in(self, place: Place) -> Iterator[tuple[Place, ErasedRows]]:
+        """Yield the file's rows that must go, if any. The newest key whose columns it has tells its rows apart."""
+        marks = dict.fromkeys(self._matched[place].tolist(), _NO_KEY)
+        for numbers, held in self._read(place, self._key_columns) if self.key_count else ():
+            if key := next((key for key in self._keys if held.keys() >= set(key)), None):
+                rows = pa.table({name: held[name] for name in key})
+                candidates = _candidates(rows, self._keys[key])
+                known = self._numbers[key]
+                texts = zip(numbers[candidates].tolist(), json_rows(rows.filter(candidates)).to_pylist(), strict=True)
+                marks |= {number: known[text] for number, text in texts if text in known}
+        if marks:
+            numbers, own = np.array(sorted(marks.items()), np.int64).T
+            yield place, ErasedRows(numbers, own + (self.id << _ROW_BITS))
+
+    @property
+    def _key_columns(self) -> list[str]:
+        return list({name for key in self._keys for name in key})
+
+    def _type_of(self, name: str) -> pa.DataType:
+        return self.columns.schema.field(name).type
+
+    def _read(self, place: Place, names: Sequence[str]) -> Iterator[tuple[RowNumbers, dict[str, pa.ChunkedArray]]]:
+        """Yield those of the columns that the file has, with its deleted rows but without those erased earlier."""
+        table = place.store.table
+        named = place.store.named.get(place.path)
+        partition = named.file.partition_values if named else _partition_in(place.path)
+        key = table.key_of_file(place.store.snapshot.metadata, place.path)
+        # A file that no commit names may belong to a change of the table's encryption that is still under way.
+        unreadable = () if self._stores.is_named(place.store, place.path) else (DamagedData, ValueError)
+        with (
+            contextlib.suppress(*unreadable),
+            unless_vacuumed(table, place.path),
+            parquet.opened(table.storage, place.path, key) as source,
+        ):
+            held = {*source.schema_arrow.names, *partition}
+            stored_names = {name: stored for name in names if (stored := self.columns.stored_name(name, held))}
+            wanted = {*stored_names.values(), ERASED}
+            leaves = [number for number, path in enumerate(source.reader.column_paths) if path[0] in wanted]
+            start = 0
+            for group, rows in enumerate(source.row_groups(range(source.num_row_groups), leaves)):
+                numbers = np.arange(start, start + source.metadata.row_group(group).num_rows)
+                start += len(numbers)
+                if source.is_replacement:
+                    numbers = numbers[np.asarray(rows[ERASED].is_null())]
+                    rows = rows.filter(rows[ERASED].is_null())
+                columns = {}
+                for name, stored in stored_names.items():
+                    values = (
+                        _repeated(partition[stored], self._type_of(name), len(numbers))
+                        if stored in partition
+                        else rows[stored]
+                    )
+                    columns[name] = casts.converted(values, self._type_of(name))
+                yield numbers, columns
+
+
+def _repeated(partition_value: str | None, kind: pa.DataType, count: int) -> pa.ChunkedArray:
+    try:
+        value = parse_value(partition_value, kind, keep_empty=True)
+    except ValueError:  # It is of a type that the column had earlier.
+        value = pa.scalar(partition_value, pa.string())
+    return pa.chunked_array([pa.repeat(value, count)])
+
+
+def _candidates(rows: pa.Table, keys: pa.Table) -> NDArray[np.bool_]:
+    """Return which rows may have one of the keys. This is far quicker than comparing whole keys."""
+    may_match = np.ones(len(rows), np.bool_)
+    for column in rows.schema:
+        if not pa.types.is_nested(column.type):
+            may_match &= np.asarray(pc.is_in(rows[column.name], keys[column.name].combine_chunks()))
+    return may_match
+
+
+def _partition_in(path: str) -> PartitionValues:
+    folders = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {unquote(name): unquote(value) for name, sign, value in folders if sign}
