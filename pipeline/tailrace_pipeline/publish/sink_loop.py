@@ -13,6 +13,7 @@ from tailrace.base.timers import Deadline
 from tailrace.catalog.pauses import PauseKind
 from tailrace.catalog.sink_progress import Fault, SinkProgress
 from tailrace.delta.cdf.cursor import FeedPosition
+from tailrace.erasure.copies import erasure_counts
 from tailrace.errors import KafkaFenced, RestartNeeded, Retry, StorageError, TailraceError
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.publish.sink_tables import BLOCKED_SECONDS
@@ -49,6 +50,7 @@ class SinkLoop(ABC):
         self._least_pause = 0.0
         """The least number of seconds to wait after the last failure."""
         self._moved_at = time.monotonic()
+        self._erasures = erasure_counts(warehouse)
 
     @abstractmethod
     def _advance(self) -> bool:
@@ -74,6 +76,14 @@ class SinkLoop(ABC):
                     self._stop.wait(min(max(self._idle_seconds / 20, _BUSY_POLL_SECONDS), _IDLE_POLL_SECONDS))
         finally:
             self._close_sink()
+
+    def _notices_erasure(self) -> bool:
+        """Whether rows were erased since the last call. The caller must then forget all the rows that it has read."""
+        earlier = self._erasures
+        self._erasures = erasure_counts(self._warehouse)
+        if self._erasures != earlier:
+            self._warehouse.storage.forget_all()
+        return self._erasures != earlier
 
     @property
     def _idle_seconds(self) -> float:

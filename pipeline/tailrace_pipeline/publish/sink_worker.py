@@ -43,11 +43,13 @@ class SinkWorker(SinkLoop):
         self._tables = SinkTables(warehouse, name, goals)
         self._sink: Sink | None = None
         self._closed_sink: Sink | None = None
+        self._is_starting_over = False
         self._pending: list[Delivery] = []
         """The deliveries that were gathered and not yet sent, in the order in which they must go."""
 
     def _advance(self) -> bool:
         sink = self._sink or self._open_sink()
+        self._is_starting_over = False
         if not self._pending:
             self._gather(sink)
         for entry in self._tables.due_drops():
@@ -55,6 +57,9 @@ class SinkWorker(SinkLoop):
             self._tables.confirm_drop(entry)
         had_work = bool(self._pending)
         while self._pending and self._sink is sink and not self._stop.is_set():
+            if self._notices_erasure():
+                self._start_over()
+                break
             try:
                 self._deliver(sink, self._pending[0])
                 del self._pending[0]
@@ -68,6 +73,13 @@ class SinkWorker(SinkLoop):
             self._note_recovery()
         report(ComponentState.WORKING)
         return had_work
+
+    def _start_over(self) -> None:
+        """Forget all that was read and not delivered. Opening the sink again settles where it stands."""
+        self._close_sink()
+        self._is_starting_over = True
+        self._pending = []
+        self._tables = SinkTables(self._warehouse, self._name, self._goals)
 
     def _open_sink(self) -> Sink:
         self._sink = open_sink(self._warehouse, self._name, self._closed_sink)
@@ -123,7 +135,7 @@ class SinkWorker(SinkLoop):
         self._tables.refuse(table_ids, refusal)
 
     def _has_caught_up(self, goals: Mapping[str, int]) -> bool:
-        if self._tables.due_drops():
+        if self._tables.due_drops() or self._is_starting_over:
             return False
         faults = self._tables.faults
         behind = [id_ for id_ in (*tables_behind(goals, self._tables.saved), *faults) if id_ in self._tables]

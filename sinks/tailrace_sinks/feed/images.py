@@ -17,7 +17,7 @@ from tailrace.delta.cdf.cursor import Step
 from tailrace.delta.cdf.feed import changes_of
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.stored_schemas import has_schema_on_read
-from tailrace.delta.schema.types import CHANGE_TYPE, UPDATE_NUMBER
+from tailrace.delta.schema.types import CHANGE_TYPE, ERASED, UPDATE_NUMBER
 from tailrace.errors import DamagedData
 from tailrace.stream.source_metadata import SourceMetadata
 
@@ -177,7 +177,9 @@ class _ChangeFiles:
         pre = np.flatnonzero(is_pre)
         post = np.flatnonzero(~is_pre)
         if self._pairing_columns:
-            keys = json_rows(rows.select(self._pairing_columns))
+            # An erased row has a mark in place of its key.
+            has_marks = self._key and ERASED in self._columns and rows[ERASED].null_count < len(rows)
+            keys = json_rows(rows.select([*self._pairing_columns, *([ERASED] if has_marks else [])]))
             partners = pc.index_in(keys.take(post), keys.take(pre))
             pre = pre[partners.drop_null().to_numpy()]
             post = post[np.asarray(partners.is_valid())]

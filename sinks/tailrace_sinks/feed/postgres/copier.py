@@ -21,6 +21,7 @@ from tailrace.delta.cdf.cursor import FeedCursor, FeedPosition, Step
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
 from tailrace_sinks.feed.batches import RowBatch, batches_of
+from tailrace_sinks.feed.erased_events import RowsErased, refusing_erased, without_erased
 from tailrace_sinks.feed.postgres.failures import UNIQUE_VIOLATION, ValueRefused
 from tailrace_sinks.feed.postgres.rows import RowsMissing
 from tailrace_sinks.feed.postgres.shapes import Shape
@@ -105,7 +106,10 @@ class Copier:
             if is_backfill(commit):
                 self._target.apply(entry, shape, defaults_of(entry, step), (), end)
             else:
-                self._count(self._target.apply(entry, shape, {}, self._until_stopped(batches_of(entry, step, 0)), end))
+                batches = refusing_erased(batches_of(entry, step.marking(), 0))
+                self._count(self._target.apply(entry, shape, {}, self._until_stopped(batches), end))
+        except RowsErased:
+            return "rows were erased"
         except RowsMissing:
             return self._diverged("its copy lacks a row")
         except ValueRefused as refusal:
@@ -138,7 +142,8 @@ class Copier:
         if step is None:
             raise NotFound(f"{self._entry.full_name} has no version {version}.", "Restore its log from a backup.")
         start = FeedPosition(version, passed, step.commit.timestamp, in_snapshot=True)
-        self._load = Shape.of(self._entry, step.after.snapshot.metadata), start, batches_of(self._entry, step, passed)
+        batches = without_erased(batches_of(self._entry, step.marking(), passed), step)
+        self._load = Shape.of(self._entry, step.after.snapshot.metadata), start, batches
 
     def _load_piece(self, deadline: Deadline) -> None:
         assert self._load

@@ -1,0 +1,1 @@
+"""Looking for values that must not be stored anywhere."""
