@@ -17,9 +17,10 @@ from tailrace.delta.log.actions import Metadata
 from tailrace.delta.maintenance.replacements import unless_vacuumed
 from tailrace.delta.schema.types import ERASED
 from tailrace.delta.table import DeltaTable
-from tailrace.erasure.plans import FOLDER, PLAN_NAME
 from tailrace.warehouse.warehouse import Warehouse
 
+FOLDER = "_tailrace/erasure"
+PLAN_NAME = "plan.json"
 _NAME = re.compile(r"keys-(?P<version>\d+)-\d+\.(?P<kind>encrypted|clear)\.parquet")
 """The version is the last whose changes have one of the rows."""
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from tailrace.base import formats
 from tailrace.base.failpoints import failpoint
-from tailrace.delta.maintenance.replacements import ErasedRows, delete_originals, write_replacement
+from tailrace.delta.maintenance.replacements import CHANGE_LABELS, ErasedRows, delete_originals, write_replacement
+from tailrace.erasure.owed_deletes import FOLDER, PLAN_NAME
 from tailrace.erasure.search import Place
 from tailrace.erasure.stores import Stores
 from tailrace.storage.base import Storage
+from tailrace.warehouse.history.layout import OWN_COLUMNS
 
-FOLDER = "_tailrace/erasure"
-PLAN_NAME = "plan.json"
 _PATH = f"{FOLDER}/{PLAN_NAME}"
 
 
@@ -50,9 +50,10 @@ def carry_out_plan(stores: Stores) -> Erased | None:
     files = plan["files"]
     by_store = {store: [it for it in files if it["in_history"] == (store is stores.history)] for store in stores}
     for store, own in by_store.items():
+        labels = OWN_COLUMNS.names if store is stores.history else CHANGE_LABELS
         for file in own:
             erased = ErasedRows(np.array(file["rows"], np.int64), np.array(file["marks"], np.int64))
-            write_replacement(store.table, store.snapshot.metadata, file["path"], erased)
+            write_replacement(store.table, store.snapshot.metadata, file["path"], erased, labels=labels)
     for store, own in by_store.items():
         delete_originals(store.table, [file["path"] for file in own])
     return msgspec.convert(plan["report"], Erased)

@@ -54,7 +54,7 @@ class Search:
         self.id = secrets.randbits(63 - _ROW_BITS)
         """A row's mark is this, followed by the number of its key. So the marks of two erasures differ."""
         self._matched: dict[Place, RowNumbers] = {}
-        self._keys = {key: self.columns.schema.empty_table().select(key) for key in self.columns.keys}
+        self._keys = {key: pa.table({it: pa.array([], self._type_of(it)) for it in key}) for key in self.columns.keys}
         self._numbers: dict[Key, dict[str, int]] = {key: {} for key in self.columns.keys}
         """For each of the table's keys, the numbers of its matched values. Those are JSON, in the order of `_keys`."""
         self.found: dict[Place, ErasedRows] = {}
@@ -101,6 +101,8 @@ class Search:
             for key in (key for key in self._keys if held.keys() >= set(key)):
                 rows = pa.table({name: held[name] for name in key})
                 rows = rows.filter(np.isin(numbers, self._matched[place])).drop_null()
+                if not len(rows):
+                    continue
                 known = self._numbers[key]
                 new = []
                 for index, text in enumerate(json_rows(rows).to_pylist()):
@@ -115,7 +117,8 @@ class Search:
         for numbers, held in self._read(place, self._key_columns) if self.key_count else ():
             if key := next((key for key in self._keys if held.keys() >= set(key)), None):
                 rows = pa.table({name: held[name] for name in key})
-                candidates = _candidates(rows, self._keys[key])
+                if not (candidates := _candidates(rows, self._keys[key])).any():
+                    continue
                 known = self._numbers[key]
                 texts = zip(numbers[candidates].tolist(), json_rows(rows.filter(candidates)).to_pylist(), strict=True)
                 marks |= {number: known[text] for number, text in texts if text in known}

@@ -31,7 +31,7 @@ from tailrace.delta.write.commit_lock import between_commits
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import DamagedData
 
-_LABELS = CHANGE_TYPE, UPDATE_NUMBER
+CHANGE_LABELS = CHANGE_TYPE, UPDATE_NUMBER
 
 
 class ErasedRows(NamedTuple):
@@ -62,9 +62,17 @@ def close_versions(
 
 
 def write_replacement(
-    table: DeltaTable, metadata: Metadata, path: str, erased: ErasedRows, dropped: Container[str] = ()
+    table: DeltaTable,
+    metadata: Metadata,
+    path: str,
+    erased: ErasedRows,
+    dropped: Container[str] = (),
+    labels: Container[str] = CHANGE_LABELS,
 ) -> None:
-    """Write the file's replacement, without the `dropped` physical columns. It can be repeated, and added to."""
+    """Write the file's replacement, without the `dropped` physical columns. It can be repeated, and added to.
+
+    An erased row keeps the `labels`, which say what kind of change it was.
+    """
     key = table.key_of_file(metadata, path)
     with unless_vacuumed(table, path):
         with parquet.opened(table.storage, path, key) as source:
@@ -75,7 +83,7 @@ def write_replacement(
         marks[erased.numbers] = erased.marks
         kept = pa.array(np.arange(len(rows)), mask=marks >= 0)
         names = [name for name in rows.column_names if name != ERASED and name not in dropped]
-        columns = [rows[name] if name in _LABELS else rows[name].take(kept) for name in names]
+        columns = [rows[name] if name in labels else rows[name].take(kept) for name in names]
         fields = [rows.schema.field(name).with_nullable(nullable=True) for name in names]
         schema = pa.schema([*fields, (ERASED, pa.int64())])
         put_replacement(table, metadata, path, pa.table([*columns, pa.array(marks, mask=marks < 0)], schema=schema))

@@ -19,6 +19,7 @@ LIFE = (
     "UPDATE t SET email = CASE id WHEN 7 THEN 'zed-secret-2' ELSE 'changed' END",
     "DELETE FROM t WHERE id IN (1, 7)",
 )
+pytestmark = pytest.mark.long
 on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
 
 
@@ -47,7 +48,6 @@ def assert_erased(product, database):
     product.assert_mirrors(database)
 
 
-@pytest.mark.sample("postgres")
 def test_all_versions_of_a_row_go_once_the_source_has_deleted_it(database, tmp_path):
     product = Product(tmp_path, database, source_options=HISTORY)
     create(product, database)
@@ -96,7 +96,6 @@ def test_lagging_sinks_get_the_other_changes_and_only_the_key(database, tmp_path
     assert not list((product.location("shop.t") / "_tailrace/erasure").iterdir())
 
 
-@pytest.mark.long
 @on_postgres
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
 def test_a_lagging_copy_ends_without_the_row(database, servers, tmp_path, key):
@@ -115,7 +114,6 @@ def test_a_lagging_copy_ends_without_the_row(database, servers, tmp_path, key):
     product.assert_mirrors(database)
 
 
-@pytest.mark.long
 @on_postgres
 def test_on_s3_and_through_kafka_beside_a_busy_daemon(database, servers, broker, bucket, tmp_path):
     kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "t{uuid.uuid4().hex}"\n'
