@@ -170,7 +170,7 @@ class _Erasure:
         cause = f"{entry.full_name} cannot tell which rows still exist at its source"
         if is_paused(self._stores.own.snapshot.metadata):
             raise SqlError(f"{cause}: RESTORE has paused it.", how_to_resume(entry.full_name))
-        status = SourceProgress(self._warehouse.catalog, entry.database).statuses().get(entry.name)
+        status = SourceProgress(self._warehouse.catalog, entry.source_name).statuses().get(entry.stream_name)
         if status and (status.state is State.SNAPSHOTTING or status.incremental):
             raise SqlError(f"{cause}: it is being read.", "Run `tailrace sync`, and then this statement again.")
 

@@ -11,9 +11,11 @@ from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.cdf.cursor import FeedCursor, FeedPosition, Step, feed_files
 from tailrace.delta.log.retention import Vacuumed, first_in_feed
 from tailrace.delta.table import DeltaTable
+from tailrace.erasure.owed_deletes import OwedDeletes
 from tailrace.errors import DamagedData, NotFound
 from tailrace_pipeline.publish.delivery import Delivery
 from tailrace_sinks.feed.batches import RowBatch, batches_of
+from tailrace_sinks.feed.erased_events import without_erased
 from tailrace_sinks.feed.history_batches import files_to_publish, history_batches_of, logged_record
 from tailrace_sinks.feed.table_changes import TableChange, change_in
 
@@ -37,6 +39,7 @@ class FeedReader:
         position: FeedPosition,
         is_outdated: Callable[[TableEntry], bool],
         require_history: Callable[[], None] | None,
+        owed_deletes: OwedDeletes,
     ) -> None:
         """`is_outdated` asks the catalog whether an entry has changed.
 
@@ -55,6 +58,7 @@ class FeedReader:
         self._entry = entry
         self._is_outdated = is_outdated
         self._require_history = require_history
+        self.owed_deletes = owed_deletes
         self._log = table.log
         self._cursor = FeedCursor(table, position.version, in_snapshot=position.in_snapshot)
         self._commit_timestamp = position.stamp
@@ -104,7 +108,7 @@ class FeedReader:
                 if step is None:
                     return None
                 self._commit_timestamp = step.commit.timestamp
-                self._rest_of_commit = self._batches_of(step)
+                self._rest_of_commit = without_erased(self._batches_of(step.marking()), step, self.owed_deletes)
                 # A sink that already has some of the commit's rows was told of the commit's schema change before them.
                 self._next = None if self.position.passed else change_in(self._entry, step)
             if self._next is None:

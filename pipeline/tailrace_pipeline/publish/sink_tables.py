@@ -13,6 +13,7 @@ from tailrace.base.timers import Deadline
 from tailrace.catalog.catalog import TableEntry
 from tailrace.catalog.sink_progress import Fault, SinkProgress
 from tailrace.delta.cdf.cursor import FeedPosition
+from tailrace.erasure.owed_deletes import OwedDeletes, release_keys
 from tailrace.errors import TailraceError
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.publish.commit_watcher import CommitWatcher
@@ -64,6 +65,8 @@ class SinkTables:
         self._subscription = Subscription(warehouse, sink)
         self._next_discovery = Deadline(0)
         self._enrolling = threading.Lock()
+        self._is_exact = False
+        """Whether the destination reports its progress, so that it holds nothing beyond `saved`."""
 
     def __contains__(self, table_id: str) -> bool:
         return table_id in self._tables
@@ -110,6 +113,8 @@ class SinkTables:
         """Save the positions after a delivery. A table that had been refused is read with the others again."""
         self._save(positions)
         for table in filter(None, map(self._tables.get, positions)):
+            if table.reader and table.reader.owed_deletes.has_keys:
+                release_keys(self._warehouse, table.entry)
             if table.is_refused:
                 table.is_refused = False
                 table.due_at = -math.inf
@@ -128,6 +133,7 @@ class SinkTables:
 
         If so, the caller must discard the deliveries that it has gathered.
         """
+        self._is_exact = bool(delivered)
         ahead = {id_: at for id_, at in delivered.items() if _is_ahead(at, self.saved.get(id_))}
         if ahead:
             self._save(ahead)
@@ -247,7 +253,7 @@ class SinkTables:
                     # between the two.
                     self._progress.back_up()
         check = partial(require_history, self._warehouse, entry, delta) if self._config.publishes_history else None
-        return FeedReader(entry, delta, position, self._is_outdated, check)
+        return FeedReader(entry, delta, position, self._is_outdated, check, OwedDeletes(delta, is_exact=self._is_exact))
 
     def _is_outdated(self, entry: TableEntry) -> bool:
         return not entry.dropped_at and entry not in self._warehouse.catalog.tables(entry.database)

@@ -54,11 +54,13 @@ def _batches(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]:
     key = key_of(metadata)
     definition = definition_in(metadata)
     number = 0
-    for rows in _with_whole_updates(recorded_changes(step.after.table, step.after.snapshot, commit) or ()):
+    for rows in _with_whole_updates(
+        recorded_changes(step.after.table, step.after.snapshot, commit, type(step.after)) or ()
+    ):
         is_before = np.asarray(pc.equal(rows[layout.OP], layout.BEFORE))
         places = np.flatnonzero(~is_before)
         follows_before = np.concatenate([[False], is_before[:-1]])
-        columns = rows.select(metadata.schema.names)
+        columns = rows.select(step.after.schema.names)
         length = batch_length(len(places), 2 * columns.nbytes, columns.column_names)
         for first in range(max(passed - number, 0), len(places), length):
             own = places[first : first + length]

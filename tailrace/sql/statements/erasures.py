@@ -145,7 +145,7 @@ def _trim_kafka(context: Context, entry: TableEntry, done: str) -> None:
     if entry.kind != TableKind.BINLOG:
         return
     try:
-        trim_stream_topic(context.warehouse, entry.database)
+        trim_stream_topic(context.warehouse, entry.source_name)
     except TailraceError as error:
         error.cause = f"{done} But the source's stream topic still has its old messages. {error.cause}"
         error.remedy = f"{error.remedy} Kafka's user needs Delete on that topic. Then run the statement again."

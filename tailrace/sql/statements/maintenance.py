@@ -12,6 +12,7 @@ from tailrace.delta.log.commit_info import Operation
 from tailrace.delta.maintenance.compaction import Compaction, all_groups
 from tailrace.delta.maintenance.restore import restore
 from tailrace.delta.maintenance.vacuum import Vacuum
+from tailrace.erasure.owed_deletes import release_keys
 from tailrace.errors import CommitConflict, SqlError
 from tailrace.sql.engine.context import Context, Statement, confirmation
 from tailrace.sql.engine.points import Points
@@ -127,6 +128,7 @@ class VacuumTable:
         if not self.dry_run:
             for each in vacuums.values():
                 each.run(context.user, target.require_listed)
+            release_keys(context.warehouse, entry)
         files = {folder + file.path: file.size for folder, each in vacuums.items() for file in each.files}
         if self.dry_run:
             return pa.table([list(files), list(files.values())], _SPARE_FILES.names).cast(_SPARE_FILES)

@@ -76,7 +76,9 @@ def open_history(table: DeltaTable, snapshot: Snapshot) -> History | None:
     return History(history, latest) if recorded_version(latest) >= 0 else None
 
 
-def recorded_changes(table: DeltaTable, snapshot: Snapshot, commit: Commit) -> Iterator[pa.Table] | None:
+def recorded_changes(
+    table: DeltaTable, snapshot: Snapshot, commit: Commit, kind: type[Reader] = Reader
+) -> Iterator[pa.Table] | None:
     """Return the history's rows for one commit of its binlog table, or None if the commit has no record.
 
     They come in the order of `_sequence`, a row group at a time, with the columns that go with `snapshot`. The files
@@ -86,7 +88,7 @@ def recorded_changes(table: DeltaTable, snapshot: Snapshot, commit: Commit) -> I
         return None
     blank = Metadata(record.history_id, "", properties=for_new_table(encrypted=record.is_encrypted))
     metadata = with_columns_of(snapshot.metadata, blank)
-    reader = Reader(history_table(table), replace(snapshot, metadata=metadata))
+    reader = kind(history_table(table), replace(snapshot, metadata=metadata))
     return (rows for file in record.files for rows in reader.live_rows(file))
 
 
