@@ -23,6 +23,7 @@ from tailrace.sql.syntax.names import parse_table_name
 from tailrace.sql.syntax.parameters import Parameters
 from tailrace.sql.syntax.time_travel import parse_point
 from tailrace.storage.base import Storage
+from tailrace.stream.masking import ColumnMasking
 from tailrace.warehouse.manifest import open_storage
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -140,7 +141,7 @@ class Connection:
                 if not (_looks_like_folder(table) if self.context.is_owner else "/" in table):
                     raise
         self.context.require_local_access("read a table by its path")
-        return DeltaTable(_storage_at(table, self._warehouse.config.warehouse), self._warehouse.master_key)
+        return _table_at(table, self._warehouse.config.warehouse, self._warehouse.master_key)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -162,7 +163,13 @@ def open_folder(path: str | Path) -> DeltaTable:
             )
         return key
 
-    return DeltaTable(_storage_at(path, Clouds()), master_key)
+    return _table_at(path, Clouds(), master_key)
+
+
+def _table_at(path: str | Path, clouds: Clouds, master_key: Callable[[], Key]) -> DeltaTable:
+    table = DeltaTable(_storage_at(path, clouds), master_key)
+    table.masking = ColumnMasking()
+    return table
 
 
 def _read_feed(table: DeltaTable, start: GivenPoint, end: GivenPoint | None) -> pa.RecordBatchReader:

@@ -73,12 +73,18 @@ def _placeholder(text: str) -> str:
 class TableConfig(Section):
     partition_by: tuple[str, ...] = ()
     exclude_columns: tuple[str, ...] = ()
+    hash_columns: tuple[str, ...] = ()
     history: bool | None = None
     history_retention: Duration | None = None
     encryption: bool | None = None
     deletion_vectors: bool | None = None
     merge: tuple[str, ...] = ()
     """Patterns for tables of other names that are shards of this one."""
+
+    @property
+    def withheld_columns(self) -> tuple[str, ...]:
+        """The columns whose clear values must not pass the capture."""
+        return *self.exclude_columns, *self.hash_columns
 
 
 class ShardPlace(NamedTuple):

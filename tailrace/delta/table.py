@@ -1,7 +1,9 @@
 """One Delta table: its log, its key and its data files."""
 
+import contextlib
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol, Self
 
 import pyarrow as pa
@@ -11,6 +13,7 @@ from tailrace.base import formats
 from tailrace.crypto import table_encryption
 from tailrace.crypto.keys import Key, create_table_key, load_table_key, note_first_signed_version
 from tailrace.crypto.table_encryption import ENCRYPTION_PROPERTY
+from tailrace.crypto.value_hashes import Hasher
 from tailrace.delta.log import commit_times
 from tailrace.delta.log.actions import Action, DataFile, DeletionVector, Metadata, now_in_milliseconds
 from tailrace.delta.log.commit_info import Operation
@@ -21,6 +24,7 @@ from tailrace.delta.log.log import Log
 from tailrace.delta.log.retained_schemas import RetainedSchemas
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.schema.types import to_schema_string
+from tailrace.errors import DamagedData, NotFound, UnsupportedTable
 from tailrace.storage.base import Storage
 
 
@@ -40,6 +44,19 @@ class CommitRecorder(Protocol):
         """Like `Log.append`."""
 
 
+class Masking(Protocol):
+    """Knows which of a table's stored values must no longer be shown."""
+
+    @property
+    def hasher(self) -> Hasher | None: ...
+
+    def applies_to(self, metadata: Metadata) -> bool:
+        """Whether a later version could mask any column of this one."""
+
+    def shown(self, metadata: Metadata, latest: Metadata) -> Metadata:
+        """Return a version's metadata with its masks."""
+
+
 class DeltaTable:
     def __init__(self, storage: Storage, master_key: Callable[[], Key], notices: Notices | None = None) -> None:
         """`master_key` is called only for an encrypted table."""
@@ -50,6 +67,7 @@ class DeltaTable:
         self.retained_schemas = RetainedSchemas(self.log)
         self.observer: FileObserver | None = None
         self.recorder: CommitRecorder | None = None
+        self.masking: Masking | None = None
         self.mirrored_as = ("", "")
         """For the labels of metrics: the source that writes through this object, and its name for the table."""
         self.last_vectors: Mapping[DeletionVector, BitMap64] = {}
@@ -78,6 +96,24 @@ class DeltaTable:
         info = operation.action(timestamp, metadata, read_version=None, is_blind_append=True)
         table.log.append(None, timestamp, [info, protocol_for(metadata, [], None).action(), metadata.action()])
         return table
+
+    def shown(self, snapshot: Snapshot, latest: Metadata) -> Snapshot:
+        """Return the version as queries, feeds and sinks must read it. `latest` is of the table's latest version."""
+        metadata = self.masking.shown(snapshot.metadata, latest) if self.masking else snapshot.metadata
+        return snapshot if metadata is snapshot.metadata else replace(snapshot, metadata=metadata)
+
+    def latest_for_masks(self, known: Snapshot) -> Snapshot:
+        """Return the version that decides on the masks. If the later ones are damaged, only the config can."""
+        if self.masking and self.masking.applies_to(known.metadata):
+            with contextlib.suppress(DamagedData, NotFound, UnsupportedTable):
+                return self.log.snapshot() if self.log.find_commit(known.version + 1) else known
+        return known
+
+    @property
+    def hasher(self) -> Hasher:
+        assert self.masking
+        assert self.masking.hasher, "only a table that its warehouse has opened can hash"
+        return self.masking.hasher
 
     def key_for(self, metadata: Metadata) -> Key | None:
         """The table's key, if it is encrypted."""

@@ -5,7 +5,9 @@ from collections.abc import Container, Sequence
 import pyarrow as pa
 
 from tailrace.delta.log.actions import Metadata
+from tailrace.stream.hidden_columns import hashed_in
 from tailrace.stream.source_metadata import SourceMetadata
+from tailrace.stream.withheld_columns import described_by
 from tailrace.warehouse.history.layout import OWN_COLUMNS
 
 Key = tuple[str, ...]
@@ -40,9 +42,15 @@ class Columns:
         self.schema = pa.schema(fields.values())
         self.physical_names = {name: [it for it in owners if owners[it] == name] for name in self.schema.names}
         """For each column, the names that files may have for it, newest first."""
+        self._hashed = hashed_in(described_by(latest))
+        self._stored_as_hashes = {it.physical_names[name] for it in own for name in hashed_in(described_by(it))}
         keys = (tuple(owners[it.physical_names[name]] for name in _key_of(it)) for it in reversed(own))
         self.keys: list[Key] = list(dict.fromkeys(filter(None, keys))) if _key_of(latest) else []
         """The table's key, and then its earlier ones. A table that has lost its key counts as never having had one."""
+
+    def needs_hashing(self, name: str, stored_name: str) -> bool:
+        """Whether the column is hashed, and a file that has it under this name is from before that."""
+        return name in self._hashed and stored_name not in self._stored_as_hashes
 
     def stored_name(self, name: str, held: Container[str]) -> str | None:
         return next((physical for physical in self.physical_names[name] if physical in held), None)

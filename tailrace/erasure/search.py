@@ -164,6 +164,7 @@ class Search:
                         if stored in partition
                         else rows[stored]
                     )
+                    values = table.hasher.hashes(values) if self.columns.needs_hashing(name, stored) else values
                     columns[name] = casts.converted(values, self._type_of(name))
                 yield numbers, columns
 

@@ -36,7 +36,7 @@ class Partitioning(WireRecord, frozen=True, tag="Partitioning"):
 
     columns: tuple[str, ...]
     bounds: str
-    """In a form that only the connector reads. It is empty if one of the columns is excluded. Holds row values."""
+    """In a form that only the connector reads. It is empty if one of the columns is hidden. Holds row values."""
 
 
 class StalePart(WireRecord, frozen=True, tag="StalePart"):
@@ -299,7 +299,8 @@ class SchemaChange(WireRecord, frozen=True, tag="Alteration"):
     """The new definition. It has a new name only if the source no longer has a table of the earlier name."""
     columns: Mapping[str, str]
     """For each column that keeps its values, its earlier name; `conversions.keeps_values` holds for the two types.
-    Any other column is new."""
+    Any other column is new. The apply side hashes the values of one that `table` newly hashes, and drops those of one
+    that it no longer hashes."""
     position: Position = field(default_factory=Position)
     """The stream's position just after the DDL statement. It is empty if the source does not log DDL."""
     defaults: pa.RecordBatch | None = None

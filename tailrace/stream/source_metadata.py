@@ -68,6 +68,15 @@ class SourceMetadata:
         return {_PROPERTY: json.dumps(document, separators=(",", ":"))}
 
 
+def has_source(metadata: Metadata) -> bool:
+    return _PROPERTY in metadata.properties
+
+
+def may_hide_columns(metadata: Metadata) -> bool:
+    """A quick test. Feeds make it for each commit, and the definition of a merged table is large."""
+    return "hidden_columns" in metadata.properties.get(_PROPERTY, "")
+
+
 def stored_partitions(described: SourceTable, table: DeltaTable, metadata: Metadata) -> str:
     """Return the text to store, which is encrypted like the table. It changes only if its content does."""
     partitions = described.partitioning, described.stale

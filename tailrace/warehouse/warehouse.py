@@ -2,17 +2,20 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from tailrace.base.thread_pools import for_each
 from tailrace.catalog.catalog import Catalog, NameTaken, TableEntry, TableKind
 from tailrace.config.file import Config
+from tailrace.config.sources import TableConfig
 from tailrace.crypto.keys import Key, MasterKey
+from tailrace.crypto.value_hashes import Hasher
 from tailrace.delta.log.layout import Layout
 from tailrace.delta.table import DeltaTable, FileObserver
 from tailrace.index.cache.folder import CacheFolder
 from tailrace.storage.base import KeysRefused
+from tailrace.stream.masking import ColumnMasking
 from tailrace.warehouse.catalog_binding import bind, inspect_pair, open_database
 from tailrace.warehouse.commit_notices import CommitNotices
 from tailrace.warehouse.keyring import Keyring
@@ -40,6 +43,7 @@ class Warehouse:
             self.close()
             raise
         self.id = manifest.id
+        self.hasher = Hasher(lambda: self.message_key)
         self.cache = CacheFolder(options, self.id)
         self.observers: dict[str, FileObserver] = {}
         """By table id, the caches of the tables that this process mirrors. Its upkeep keeps them up to date too."""
@@ -59,13 +63,18 @@ class Warehouse:
 
     @cached_property
     def message_key(self) -> Key:
-        """Encrypts what processes send each other. A rotation only rewraps it, so what is under way still opens."""
+        """Encrypts what processes send each other, and keys the hashes of columns. A rotation only rewraps it."""
         return self.keyring.message_key()
 
     def open_table(self, entry: TableEntry) -> DeltaTable:
         table = DeltaTable(self.storage.child(entry.folder), self.master_key, self.notices.of(entry.id))
         table.observer = self.observers.get(entry.id)
+        table.masking = ColumnMasking(self.hasher, partial(self._options_of, entry))
         return table
+
+    def _options_of(self, entry: TableEntry) -> TableConfig | None:
+        source = self.config.sources.get(entry.source_name)
+        return source.options_of(entry.stream_name) if source else None
 
     def tables_of_source(self, source: str) -> dict[str, TableEntry]:
         """Return a source's tables by their names in its stream, with any managed table that lies among them.

@@ -87,9 +87,9 @@ class Decoder:
             new = [name for name in names if name not in columns and name.casefold() not in self._excluded]
             if gone and new:
                 raise UnsupportedTable(
-                    f"its new column {new[0]} may be the excluded column {gone[0]}, which it lacks",
-                    f"Add {new[0]} to exclude_columns, and give its type under `columns`."
-                    f" If it holds nothing secret, take {gone[0]} out of exclude_columns instead.",
+                    f"its new column {new[0]} may be the hashed or excluded column {gone[0]}, which it lacks",
+                    f"Add {new[0]} to the list that has {gone[0]}, and give its type under `columns`."
+                    f" If it holds nothing secret, take {gone[0]} out of that list instead.",
                 )
             columns.update(names)
 

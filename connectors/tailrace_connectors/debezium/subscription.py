@@ -34,7 +34,7 @@ class Subscription:
         self._options = config.options_of(table)
         self._section = f"[sources.{source}.table.{table}]"
         declared = declared_encodings(source, config, table)
-        self.decoder = Decoder(declared, config.unavailable_value_placeholder, self._options.exclude_columns)
+        self.decoder = Decoder(declared, config.unavailable_value_placeholder, self._options.withheld_columns)
 
     def described(self, table_schema: TableSchema) -> SourceTable:
         return table_schema.table(self.table, changelog_prefix_of(self.topic.name))

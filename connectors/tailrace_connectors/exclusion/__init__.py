@@ -1,4 +1,4 @@
-"""`exclude_columns`, as a wrapper around any source.
+"""`exclude_columns` and `hash_columns`, as a wrapper around any source.
 
 It knows no particular connector, and stores only which tables are exempt.
 """

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 
 from tailrace.config.sources import DebeziumSourceConfig
 from tailrace.config.values import matches_any
+from tailrace.stream.hidden_columns import clear_columns
 from tailrace.stream.messages import Blocked, SourceTable
 from tailrace_connectors.exclusion.exemptions import Exemptions
 from tailrace_connectors.exclusion.lists import Lists, folded
@@ -47,7 +48,7 @@ class ExclusionGuard:
 
         Both tables lack their hidden columns. `earlier` is None for a table that was never read.
         """
-        shown = folded(table.schema.names) if self._sections else set()
+        shown = folded(clear_columns(table)) if self._sections else set()
         for section in self._unmatched:
             if earlier is None or shown & folded(self._lists.by_section[section]):
                 reason = f"{self._mismatch(section)}. That list may be meant for {table.name}."
@@ -56,7 +57,9 @@ class ExclusionGuard:
         if not listed or self._has_list(table.name):
             return None
         for column in listed:
-            is_kept = column in folded(earlier.schema.names) if earlier else self._exemptions.covers(table.name, column)
+            is_kept = (
+                column in folded(clear_columns(earlier)) if earlier else self._exemptions.covers(table.name, column)
+            )
             if column in self._missing or not is_kept:
                 return self._needs_list(table.name, column)
         return None
@@ -76,15 +79,18 @@ class ExclusionGuard:
         return self._lists.has_own(table) or self._lists.original_of(table, self._lists.by_section) is not None
 
     def _needs_list(self, table: str, column: str) -> Blocked:
-        heading = self._lists.heading(self._missing.get(column) or self._sections[column])
+        section = self._missing.get(column) or self._sections[column]
+        option = self._lists.option_of(section, column)
+        verb = "hashes" if option == "hash_columns" else "excludes"
         return Blocked(
             table,
-            f"It has a column {column}, which {heading} excludes, and no exclude_columns of its own.",
-            f"Set exclude_columns under {self._lists.heading(table)}; to [] if it holds nothing secret.",
+            f"It has a column {column}, which {self._lists.heading(section)} {verb}, and no {option} of its own.",
+            f"Set {option} under {self._lists.heading(table)}; to [] if it holds nothing secret.",
         )
 
     def _mismatch(self, section: str) -> str:
-        return f"{self._lists.heading(section)} has exclude_columns, but no selected table of the source has that name"
+        option = self._lists.option_of(section)
+        return f"{self._lists.heading(section)} has {option}, but no selected table of the source has that name"
 
     def _remedy(self, section: str) -> str:
         remedy = "Give that section the table's name in the warehouse, or remove it if the table was dropped."

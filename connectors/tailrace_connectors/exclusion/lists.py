@@ -1,11 +1,11 @@
-"""What the config says about the excluded columns of each table."""
+"""What the config says about the excluded and hashed columns of each table."""
 
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tailrace.config.qualified_names import split_name
-from tailrace.config.sources import DebeziumTableConfig, SourceConfig
+from tailrace.config.sources import DebeziumTableConfig, SourceConfig, TableConfig
 
 _SHADOW = re.compile(r"_+(?:\d{14}_)?(?:gho|del|new|old)")
 """The suffix of a shadow table of gh-ost or pt-online-schema-change, whose name also begins with underscores."""
@@ -15,20 +15,33 @@ class Lists:
     def __init__(self, source: str, config: SourceConfig) -> None:
         self.source = source
         self.config = config
-        self.by_section = {name: it.exclude_columns for name, it in config.table.items() if it.exclude_columns}
+        self.by_section = {name: it.withheld_columns for name, it in config.table.items() if it.withheld_columns}
         self.ancestors: Mapping[str, Sequence[str]] = {}
         """The tables from which each one inherits columns."""
 
     def of(self, table: str) -> Sequence[str]:
-        """Return the table's excluded columns: its own (or a shadow table's original's), plus its ancestors'."""
+        """Return the table's excluded and hashed columns."""
+        return [column for options in self._options_for(table) for column in options.withheld_columns]
+
+    def excluded(self, table: str) -> set[str]:
+        """Return the folded names of the excluded ones. A column that is in both lists is excluded."""
+        return folded(column for options in self._options_for(table) for column in options.exclude_columns)
+
+    def option_of(self, table: str, column: str | None = None) -> str:
+        """Name the list that has this column of the table, or any of its columns."""
+        is_excluded = column.casefold() in self.excluded(table) if column else self.excluded(table)
+        return "hash_columns" if self.of(table) and not is_excluded else "exclude_columns"
+
+    def _options_for(self, table: str) -> list[TableConfig]:
+        """A table goes by its own lists (or a shadow table by its original's), plus those of its ancestors."""
         tables = [table, *self.ancestors.get(table, ())]
         if not self.has_own(table):
             tables += [name for name in self.by_section if self.is_shadow(table, name)]
-        return [column for name in tables for column in self.config.options_of(name).exclude_columns]
+        return list(map(self.config.options_of, tables))
 
     def has_own(self, table: str) -> bool:
         """Tell whether the table's own section has a list, even an empty one."""
-        return "exclude_columns" in self.config.options_of(table).model_fields_set
+        return not self.config.options_of(table).model_fields_set.isdisjoint(("exclude_columns", "hash_columns"))
 
     def shows_all(self, table: str) -> bool:
         return self.has_own(table) and not self.of(table)

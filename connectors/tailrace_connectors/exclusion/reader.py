@@ -1,4 +1,4 @@
-"""A log's messages without the excluded columns."""
+"""A log's messages without the clear values of excluded and hashed columns."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar, assert_never
@@ -10,6 +10,7 @@ from tailrace.stream.messages import (
     Blocked,
     Cascade,
     ChangeBatch,
+    ForeignKeyLink,
     LogMessage,
     RowChanges,
     SchemaChange,
@@ -20,6 +21,7 @@ from tailrace.stream.messages import (
     UnloggedChange,
 )
 from tailrace.stream.positions import Position, TransactionId
+from tailrace_connectors.exclusion.hashing import why_unmatched, without_values
 from tailrace_connectors.exclusion.rules import Rules, schema_change_between
 from tailrace_connectors.source import LogReader
 
@@ -73,7 +75,9 @@ class ExcludingReader:
                 return replace(message, events=list(self._events(message)))
             case SchemaChange(earlier, whole, columns):
                 found = self._follow(earlier.name, whole, columns)
-                return schema_change_between(*found, message) if isinstance(found, tuple) else found
+                if not isinstance(found, tuple):
+                    return found
+                return self._rules.hashing.schema_change(schema_change_between(*found, message))
             case SchemaWidening(whole):
                 found = self._follow(whole.name, whole, {name: name for name in whole.schema.names})
                 return SchemaWidening(found[1]) if isinstance(found, tuple) else found
@@ -87,24 +91,34 @@ class ExcludingReader:
             match event:
                 case RowChanges(name):
                     if name in self._tables:
-                        yield narrowed_rows(event, self._tables[name])
+                        yield self._rules.hashing.rows(narrowed_rows(event, self._tables[name]), self._tables[name])
                 case Cascade():
                     yield from self._cascade(event)
+                case Truncate(name, part=part) if part:
+                    if name in self._tables:
+                        yield replace(event, part=without_values(part, self._tables[name]))
                 case Truncate() | UnloggedChange():
                     yield event
                 case _:
                     assert_never(event)
 
     def _cascade(self, event: Cascade) -> Iterator[Cascade | UnloggedChange]:
-        """Pass a cascade on, or have its tables re-read if any of its foreign keys goes by a hidden column."""
+        """Pass a cascade on, or have its tables re-read if a hidden column keeps the copy from following it."""
         links = event.link, *event.onward
-        sides = [(link.child, link.columns) for link in links] + [(link.parent, link.referenced) for link in links]
-        if all(name not in self._tables or set(self._tables[name].schema.names) >= set(own) for name, own in sides):
-            yield event
+        if (child := self._tables.get(event.table)) is None:
+            reason = "a foreign-key action went through a blocked table"
+        elif not (reason := next(filter(None, map(self._obstacle_in, links)), "")):
+            yield self._rules.hashing.cascade(event, child)
             return
-        reason = "a foreign-key action went by an excluded column"
         for number in np.unique(event.transactions).tolist():
             yield from (UnloggedChange(link.child, TransactionId(event.origin, number), reason) for link in links)
+
+    def _obstacle_in(self, link: ForeignKeyLink) -> str | None:
+        child, parent = (self._tables.get(name) or self._known.get(name) for name in (link.child, link.parent))
+        for table, columns in (child, link.columns), (parent, link.referenced):
+            if table and not set(table.schema.names) >= set(columns):
+                return "a foreign-key action went by an excluded column"
+        return why_unmatched(link, child, parent) if child else None
 
     def _follow(
         self, name: str, whole: SourceTable, columns: Mapping[str, str]

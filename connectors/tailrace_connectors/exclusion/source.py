@@ -1,4 +1,4 @@
-"""A source whose messages lack the excluded columns. Its connector goes on seeing whole tables."""
+"""A source whose messages lack the clear values of hidden columns. Its connector goes on seeing whole tables."""
 
 import contextlib
 from collections import ChainMap
@@ -11,6 +11,7 @@ from tailrace.errors import TailraceError
 from tailrace.stream.hidden_columns import revealed
 from tailrace.stream.messages import (
     Blocked,
+    ChunkEnd,
     ChunkMessage,
     IdentityChange,
     IncrementalStart,
@@ -150,7 +151,7 @@ class ExcludingSource:
                     started[table.name] = table
                     yield replace(message, table=table)
                 elif isinstance(message, SnapshotRows):
-                    yield narrowed_rows(message, started[message.table])
+                    yield self._rows(message, started[message.table])
                 else:
                     unread.pop(message.table, None)
                     yield message
@@ -165,7 +166,7 @@ class ExcludingSource:
                 if isinstance(message, SnapshotStart):
                     yield replace(message, table=table)
                 else:
-                    yield narrowed_rows(message, table) if isinstance(message, SnapshotRows) else message
+                    yield self._rows(message, table) if isinstance(message, SnapshotRows) else message
 
     def is_busy(self, seconds: float) -> bool:
         return isinstance(self._source, ShowsLoad) and self._source.is_busy(seconds)
@@ -178,14 +179,16 @@ class ExcludingSource:
         return described if isinstance(described, Blocked) else replace(start, table=described)
 
     def chunk(self, table: SourceTable, after: str | None, rows: int) -> Generator[ChunkMessage]:
-        return _narrowed_chunk(self._source.chunk(revealed(table), after, rows), table)
+        after = self._rules.hashing.opened_cursor(after, table)
+        return self._narrowed_chunk(self._source.chunk(revealed(table), after, rows), table)
 
     def split_chunk(
         self, table: SourceTable, after: str | None, rows: int, connections: int
     ) -> Generator[ChunkMessage]:
         if not isinstance(self._source, ReadsSideBySide):
             return self.chunk(table, after, rows)
-        return _narrowed_chunk(self._source.split_chunk(revealed(table), after, rows, connections), table)
+        after = self._rules.hashing.opened_cursor(after, table)
+        return self._narrowed_chunk(self._source.split_chunk(revealed(table), after, rows, connections), table)
 
     def small_tables(
         self, tables: Sequence[SourceTable], rows: int, connections: int
@@ -200,7 +203,7 @@ class ExcludingSource:
                 elif isinstance(table := self._rules.for_snapshot(whole.start.table, self._earlier()), Blocked):
                     yield PassedOver(table.table)  # Its own snapshot then blocks it.
                 else:
-                    narrowed = [narrowed_rows(part, table) for part in whole.rows]
+                    narrowed = [self._rows(part, table) for part in whole.rows]
                     yield WholeTable(replace(whole.start, table=table), narrowed, whole.end)
 
     def release_connections(self) -> None:
@@ -223,6 +226,17 @@ class ExcludingSource:
 
     def close(self) -> None:
         self._source.close()
+
+    def _rows(self, message: SnapshotRows, table: SourceTable) -> SnapshotRows:
+        return self._rules.hashing.rows(narrowed_rows(message, table), table)
+
+    def _narrowed_chunk(self, messages: Generator[ChunkMessage], table: SourceTable) -> Generator[ChunkMessage]:
+        with contextlib.closing(messages):
+            for message in messages:
+                if isinstance(message, ChunkEnd):
+                    yield self._rules.hashing.chunk_end(message, table)
+                else:
+                    yield self._rows(message, table) if isinstance(message, SnapshotRows) else message
 
     def _narrowed(self, found: Sequence[Found], known: Mapping[str, SourceTable]) -> list[Found]:
         self._known.clear()
@@ -286,21 +300,15 @@ class ExcludingSource:
             table = rules.after_schema_change(table, whole, item.columns)
             if isinstance(table, Blocked):
                 return [replace(table, table=known.name)]
-            steps = [schema_change_between(known, table, item)]
+            steps = [rules.hashing.schema_change(schema_change_between(known, table, item))]
         final = rules.guarded(rules.applied(whole, table), known)
         if isinstance(final, Blocked):
             return [replace(final, table=known.name)]
         if final != table:
-            # A changelog-only table cannot be re-read, so a column that is no longer excluded starts out as NULL.
+            # A changelog-only table cannot be re-read, so a column that is no longer hidden starts out as NULL.
             steps.append(schema_change_between(table, final) if whole.changelog_prefix else final)
         self._known[table.name] = table
         return steps or [known]
-
-
-def _narrowed_chunk(messages: Generator[ChunkMessage], table: SourceTable) -> Generator[ChunkMessage]:
-    with contextlib.closing(messages):
-        for message in messages:
-            yield narrowed_rows(message, table) if isinstance(message, SnapshotRows) else message
 
 
 def _table_of(item: SourceTable | SchemaChange) -> SourceTable:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tailrace.base.conversions import keeps_values
 from tailrace.stream.conditions import Condition, all_of, any_of
-from tailrace.stream.hidden_columns import hidden_in, narrowed, revealed
+from tailrace.stream.hidden_columns import hashed_in, hidden_in, narrowed, revealed
 from tailrace.stream.messages import Blocked, SchemaChange, SourceTable, StalePart
 from tailrace.stream.shards import MergedTable, Shape, Shard, ShardState, stored_form
 from tailrace_connectors.merging.union import Union, holding_both
@@ -87,7 +87,10 @@ class Revision:
         hidden = {name: mark for table in examples for name, mark in hidden_in(table).items()}
         hidden = {name: mark for name, mark in hidden.items() if name.casefold() not in union.columns}
         columns = self._columns(union, key, {name.casefold() for name in hidden})
-        self._reread_outdated(columns)
+        was_hashed = _folded_hashed(earlier.table) if earlier else set()
+        hashed_now = (was_hashed - union.columns.keys()).union(*map(_folded_hashed, examples))
+        hashed = {column.name: False for name, column in columns.items() if name in hashed_now}
+        self._reread_outdated(columns, was_hashed - hashed_now)
         concealed = {it.name: it for table in examples for it in revealed(table).schema if it.name in hidden}
         schema = pa.schema([*((name, pa.string()) for name in self._labels), *columns.values(), *concealed.values()])
         whole_key = (*self._labels, *(columns[name].name for name in key)) if key else ()
@@ -95,7 +98,9 @@ class Revision:
             whole_key = earlier.table.key
         shards = dict(sorted(self.shards.items()))
         definition, partitioning = stored_form(self._labels, shards.values())
-        table = narrowed(SourceTable(self.name, schema, whole_key, definition, partitioning=partitioning), hidden)
+        table = narrowed(
+            SourceTable(self.name, schema, whole_key, definition, partitioning=partitioning), hidden | hashed, hashed
+        )
         merged = MergedTable(table, self._labels, shards)
         return merged._replace(table=replace(table, stale=self._stale_part(merged)))
 
@@ -105,6 +110,7 @@ class Revision:
         assert earlier
         old = earlier.table.schema
         kept = [it.name for it in merged.table.schema if it.name in old.names and _keeps(old, it)]
+        kept = [name for name in kept if name not in hashed_in(earlier.table) - hashed_in(merged.table)]
         is_same = (merged.table.key, merged.label_columns) == (earlier.table.key, earlier.label_columns)
         if not (is_same and set(kept) >= set(merged.table.key)):
             return None
@@ -151,12 +157,13 @@ class Revision:
                 columns[name] = column
         return columns | {name: column for name, column in union.columns.items() if name not in columns}
 
-    def _reread_outdated(self, columns: Mapping[str, pa.Field]) -> None:
+    def _reread_outdated(self, columns: Mapping[str, pa.Field], unhashed: set[str]) -> None:
         """Have the shards read whose stored values the table's new columns do not put right."""
         if not (earlier := self.earlier):
             return
         old = earlier.table.schema
         emptied = {name for name, column in columns.items() if column.name in old.names and not _keeps(old, column)}
+        emptied |= unhashed
         for name, shard in list(self.shards.items()):
             before = earlier.shards.get(name)
             was_streaming = before and before.state is shard.state is ShardState.STREAMING
@@ -179,6 +186,10 @@ class Revision:
         else:
             reason = earlier.reason if earlier else ""
         return StalePart(merged.rows_of(stale), (), reason)
+
+
+def _folded_hashed(table: SourceTable) -> set[str]:
+    return {name.casefold() for name in hashed_in(table)}
 
 
 def _keeps(earlier: pa.Schema, column: pa.Field) -> bool:

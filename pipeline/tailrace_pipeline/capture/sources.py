@@ -12,12 +12,15 @@ from tailrace.catalog.table_manifest import OWN_FOLDER
 from tailrace.config.file import Config
 from tailrace.config.registry import SOURCES
 from tailrace.config.sources import DatabaseSourceConfig
+from tailrace.crypto.keys import Key
+from tailrace.crypto.value_hashes import Hasher
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
 from tailrace.storage.base import Storage
 from tailrace.stream.hidden_columns import revealed
 from tailrace.stream.messages import SourceTable
 from tailrace.stream.source_metadata import known_table
 from tailrace.stream.state import KnownTable
+from tailrace.warehouse.keyring import Keyring
 from tailrace.warehouse.manifest import open_storage
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_connectors.exclusion.exemptions import Exemptions
@@ -53,7 +56,8 @@ def open_source(
         stored_table=partial(_read_stored_table, config, name) if warehouse_id else lambda _: None,
     )
     connector = resolve_name(SOURCES[section.kind].connector)(settings)
-    rules = Rules(name, section, exemptions or Exemptions(storage, name, records=False))
+    hasher = Hasher(partial(_read_message_key, config))
+    rules = Rules(name, section, exemptions or Exemptions(storage, name, records=False), hasher)
     stored = partial(_read_stored_tables, config, name) if warehouse_id else dict
     if not merging:
         return ExcludingSource(connector, rules, stored)
@@ -87,6 +91,10 @@ def stored_tables(warehouse: Warehouse, source: str) -> dict[str, SourceTable]:
             if entry.kind == TableKind.BINLOG and (known := stored_table(warehouse, entry)):
                 tables[name] = known.table
     return tables
+
+
+def _read_message_key(config: Config) -> Key:
+    return Keyring(open_storage(config.warehouse.path, config.warehouse), config.warehouse.key_file).message_key()
 
 
 def _read_stored_tables(config: Config, source: str) -> dict[str, SourceTable]:

@@ -32,6 +32,7 @@ url = {url}
 # [sources.{name}.table.orders]
 # partition_by = ["region"]
 # exclude_columns = ["card_number"]
+# hash_columns = ["email"]
 # encryption = false          # opens this table alone to other Delta readers
 """
 _PUBLICATION = """\

@@ -76,8 +76,8 @@ class Reloader:
         changed = {}
         for name in wanted.sources.keys() & current.sources.keys():
             options = wanted.sources[name]
-            # The new options may make sense only with the new url, so they wait for the restart. Newly excluded columns
-            # apply at once.
+            # The new options may make sense only with the new url, so they wait for the restart. Newly excluded and
+            # hashed columns apply at once.
             if f"[sources.{name}]" in differing:
                 options = _with_exclusions(current.sources[name], options)
             if _given(options) != _given(current.sources[name]):
@@ -101,15 +101,20 @@ def _fixed_sections(config: Config) -> dict[str, object]:
 
 
 def _with_exclusions(current: SourceConfig, wanted: SourceConfig) -> SourceConfig:
-    """Return the current options, extended to exclude the columns that the wanted options exclude."""
+    """Return the current options, extended to exclude and hash the columns that the wanted options do."""
     sections = dict(current.table)
     for name, table in wanted.table.items():
         section = current.options_of(name)
-        if added := [column for column in table.exclude_columns if column not in section.exclude_columns]:
+        longer = {
+            option: (*getattr(section, option), *added)
+            for option in ("exclude_columns", "hash_columns")
+            if (added := [column for column in getattr(table, option) if column not in getattr(section, option)])
+        }
+        if longer:
             sections = {
                 it: own for it, own in sections.items() if own is not section or it.casefold() != name.casefold()
             }
-            sections[name] = section.model_copy(update={"exclude_columns": (*section.exclude_columns, *added)})
+            sections[name] = section.model_copy(update=longer)
     return current.model_copy(update={"table": sections})
 
 

@@ -10,6 +10,7 @@ import logging
 from tailrace.base.log_fields import TableName
 from tailrace.catalog.source_progress import SourceProgress
 from tailrace.errors import PositionLost, TailraceError
+from tailrace.stream.hidden_columns import hashed_in
 from tailrace.stream.lifecycle import State
 from tailrace.stream.messages import Blocked, SchemaChange
 from tailrace.warehouse.signals import DISCOVERY, Signal, Signals
@@ -132,6 +133,8 @@ class CatchUpWaiter:
                 differences.add(f"it streams the table {name}, which this config cannot: {table.reason}")
             elif name in known and table.schema.names != known[name].schema.names:
                 differences.add(f"it keeps other columns of {name} than {', '.join(table.schema.names)}.")
+            elif name in known and hashed_in(table) != hashed_in(known[name]):
+                differences.add(f"it hashes other columns of {name} than this config does.")
         return differences
 
     def _connector(self) -> contextlib.closing[Source]:

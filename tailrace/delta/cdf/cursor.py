@@ -1,6 +1,7 @@
 """Going through a table's commits as they are made, each with the schema before it and after it."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
@@ -20,6 +21,8 @@ from tailrace.errors import NotFound
 
 NamedStart = Literal["earliest", "snapshot", "latest"]
 _GAP_CHECK_SECONDS = 60.0
+_LATEST_SECONDS = 10.0
+"""A cursor that lags learns within this time that a column has been hashed or excluded."""
 _FETCHED_BYTES = 256 * 2**10
 
 
@@ -107,6 +110,8 @@ class FeedCursor:
         self._previous: Snapshot | None = None
         self._gap_check = Every(_GAP_CHECK_SECONDS)
         self._fetched: dict[int, Commit] = {}
+        self._latest: Snapshot | None = None
+        self._latest_check = Every(_LATEST_SECONDS)
 
     def fetch_ahead(self, stop_version: int, files_of: Callable[[Commit], Iterable[DataFile]] = feed_files) -> None:
         """Fetch the commits before that version and their small files, so that `advance` need not wait for storage."""
@@ -140,11 +145,26 @@ class FeedCursor:
         else:
             before = self._before()
             after = _without_files(log.advance(before, commit))
-        step = Step(commit, Reader(self._table, before), Reader(self._table, after), self._in_snapshot)
+        latest = self._latest_after(after).metadata
+        old, new = (Reader(self._table, self._table.shown(side, latest)) for side in (before, after))
+        step = Step(commit, old, new, self._in_snapshot)
         self._previous = _without_files(after)
         self._in_snapshot = False
         self.version += 1
         return step
+
+    def _latest_after(self, reached: Snapshot) -> Snapshot:
+        """Return the version that decides on the masks. A cursor that keeps up has it, and makes no request."""
+        masking = self._table.masking
+        if not (masking and masking.applies_to(reached.metadata)):
+            return reached
+        latest = reached if self._latest is None or self._latest.version < reached.version else self._latest
+        is_recent = time.time() - reached.timestamp / 1000 < _LATEST_SECONDS
+        if self._latest is None or (self._latest_check.is_due and not is_recent):
+            latest = self._table.latest_for_masks(latest)
+            self._latest_check.done()
+        self._latest = _without_files(latest)
+        return self._latest
 
     def _before(self) -> Snapshot:
         """Return the previous version, or this one if it is the first that the log still has."""

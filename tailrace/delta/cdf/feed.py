@@ -37,7 +37,8 @@ class Feed:
         if isinstance(start, int) and isinstance(end, int) and start > end:
             raise UsageError(f"The feed cannot start at version {start} and end at {end}.", "Swap the two.")
         self.versions = range(first, snapshot.version + 1)
-        self._reader = Reader(table, snapshot)
+        latest = snapshot if snapshot.version == existing[-1] else table.latest_for_masks(snapshot)
+        self._reader = Reader(table, table.shown(snapshot, latest.metadata))
         self.schema = pa.schema([*self._reader.schema, (CHANGE_TYPE, pa.string()), *_STAMPS])
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:

@@ -60,6 +60,8 @@ class Reader:
         self.key = table.key_for(snapshot.metadata)
         self._physical = snapshot.metadata.physical_names | {name: name for name in _OF_CHANGE_FILES}
         self._types = _OF_CHANGE_FILES | {column.name: column.type for column in self.schema}
+        self._masks = snapshot.metadata.masks
+        self._types |= {name: mask.stored_type for name, mask in self._masks.items()}
         self._has_schema_on_read = has_schema_on_read(snapshot.metadata)
         self._is_mapped_by_id = snapshot.metadata.properties.get(MAPPING_PROPERTY) == "id"
 
@@ -152,7 +154,8 @@ class Reader:
         held = dict(zip(stored.column_names, stored.columns, strict=True))
         found = {name: held.get(stored_name) for name, stored_name in self._names_in(source, file, names).items()}
         calendar = LegacyCalendar.of(file.path, source.metadata.metadata) if names else None
-        return {name: self._column(name, found.get(name), size, file, calendar) for name in names}
+        read = {name: self._column(name, found.get(name), size, file, calendar) for name in names}
+        return read | {name: mask.shown(read[name]) for name, mask in self._masks.items() if name in read}
 
     def _names_in(self, source: pq.ParquetFile, file: DataFile, names: Sequence[str]) -> dict[str, str]:
         """Return the names under which the file may hold these columns."""

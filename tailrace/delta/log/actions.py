@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 from urllib.parse import quote
@@ -11,7 +11,8 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from tailrace.delta.log import file_paths
-from tailrace.delta.schema.types import from_schema_string, physical_name
+from tailrace.delta.schema.masks import Mask
+from tailrace.delta.schema.types import from_schema_string, physical_name, to_schema_string
 from tailrace.errors import DamagedData
 
 Body = dict[str, Any]
@@ -52,6 +53,8 @@ class Metadata:
     name: str | None = None
     description: str | None = None
     created_at: int | None = None
+    masks: Mapping[str, Mask] = field(default_factory=dict, compare=False)
+    """By column name. Metadata that has any is only for reading."""
 
     @classmethod
     def from_body(cls, body: Body) -> Self:
@@ -84,6 +87,10 @@ class Metadata:
     def physical_names(self) -> dict[str, str]:
         """What each column is called in files, statistics and partition values."""
         return {column.name: physical_name(column) for column in self.stored_schema}
+
+    def with_masks(self, masks: Mapping[str, Mask]) -> Self:
+        columns = [it.with_type(masks[it.name].shown_type) if it.name in masks else it for it in self.stored_schema]
+        return replace(self, schema_string=to_schema_string(pa.schema(columns)), masks=masks)
 
     def is_set(self, flag: str) -> bool:
         return self.properties.get(flag, "").lower() == "true"

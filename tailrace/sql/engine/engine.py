@@ -102,17 +102,25 @@ class Engine:
 
     def register_function(self, function: Callable[[pa.ChunkedArray], pa.Array], returns: str) -> str:
         """Return the name under which a query can call this function of a BIGINT."""
+        name = f"tailrace_{uuid.uuid4().hex}"
+        self.define_function(name, function, returns, [duckdb.dtype("BIGINT")])
+        return name
 
-        def call(numbers: pa.ChunkedArray) -> pa.Array:
+    def define_function(
+        self, name: str, function: Callable[[pa.ChunkedArray], pa.Array], returns: str, takes: list[Any] | None = None
+    ) -> None:
+        """Let queries call this function of one value, which by default may have any type."""
+
+        def call(values: pa.ChunkedArray) -> pa.Array:
             try:
-                return function(numbers)
+                return function(values)
             except TailraceError as error:
                 self._failure = error  # DuckDB passes on only its text.
                 raise
 
-        name = f"tailrace_{uuid.uuid4().hex}"
-        self._database.create_function(name, call, [duckdb.dtype("BIGINT")], duckdb.dtype(returns), type="arrow")  # type: ignore[call-overload]
-        return name
+        if name not in self._defined:
+            self._database.create_function(name, call, takes, duckdb.dtype(returns), type="arrow")  # type: ignore[call-overload]
+            self._defined.add(name)
 
     def schema_of(self, text: str) -> pa.Schema:
         """Return the columns of a query without running it."""

@@ -68,7 +68,9 @@ class Pruner:
         self._schema = tested
         self._stored_names = {name: name for name in tested.names} if stored_names is None else stored_names
         physical = reader.snapshot.metadata.physical_names
-        known = (field for field in tested if field.name in self._stored_names and not pa.types.is_nested(field.type))
+        # The bounds and partition values of a masked column are those of its clear values.
+        bounded = {name for name, stored in self._stored_names.items() if stored not in reader.snapshot.metadata.masks}
+        known = (field for field in tested if field.name in bounded and not pa.types.is_nested(field.type))
         self._fields = {physical[self._stored_names[field.name]]: field for field in known}
         nested = tuple(physical[field.name] + "." for field in reader.schema if pa.types.is_nested(field.type))
         # Parquet's statistics give a column `a.b` and the field `b` of a struct `a` the same path.

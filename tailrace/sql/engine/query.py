@@ -17,6 +17,7 @@ from tailrace.delta.log.snapshot import Snapshot
 from tailrace.errors import DamagedData
 from tailrace.sql.engine.context import Context
 from tailrace.sql.engine.engine import Engine
+from tailrace.sql.engine.hash_function import define_if_called
 from tailrace.sql.engine.history.binding import Histories
 from tailrace.sql.engine.metadata import information_schema
 from tailrace.sql.engine.points import Points
@@ -78,6 +79,7 @@ class Binder:
     def bound(self, tokens: Sequence[Token]) -> str:
         tokens = self._with_listings_run(tokens)
         self.engine.define_constants(token.value for token in tokens)
+        define_if_called(tokens, self.engine, self._context, is_view=bool(self.trail))
         rewritten = list(tokens)
         references = find_references(tokens, self.engine.parse)
         for span in sorted(references, key=lambda span: span.start, reverse=True):
@@ -150,7 +152,8 @@ class _Scans:
                 snapshot = self._reads.as_of(entry, table.log, at)
             else:
                 snapshot = self.snapshot(entry) if at is None else table.log.snapshot(at)
-            self._rows[entry, at] = TableScan(Reader(table, snapshot))
+            latest = snapshot if at is None else table.latest_for_masks(snapshot)
+            self._rows[entry, at] = TableScan(Reader(table, table.shown(snapshot, latest.metadata)))
         return self._rows[entry, at]
 
     def changes(self, entry: TableEntry, start: Point, end: Point | None) -> Scan:

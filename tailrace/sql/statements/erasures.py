@@ -16,6 +16,7 @@ from tailrace.delta.maintenance.purge import has_remains, purge
 from tailrace.erasure.copies import trim_stream_topic
 from tailrace.erasure.plans import Erased
 from tailrace.erasure.rows import erase_rows
+from tailrace.erasure.withheld_columns import erase_columns
 from tailrace.errors import SqlError, TailraceError
 from tailrace.sql.engine.context import Access, Context, Statement, confirmation
 from tailrace.sql.managed.columns import is_dropped
@@ -24,6 +25,7 @@ from tailrace.sql.managed.targets import Target
 from tailrace.sql.statements import clauses
 from tailrace.sql.syntax.names import read_table_name
 from tailrace.sql.syntax.tokens import TokenCursor
+from tailrace.stream.withheld_columns import clear_formers
 from tailrace.upkeep.histories import history_of
 
 _ERASED = pa.schema(
@@ -95,6 +97,12 @@ class Reorg:
             paths = {file.path for file in files if has_remains(table, snapshot, file, has_left)}
             purge(table, snapshot, paths, has_left, context.user, target.require_listed)
             count += len(paths)
+        withheld = set() if self.condition else clear_formers(target.snapshot.metadata)
+        if withheld and context.may(target.entry, Access.ADMIN):
+            cleared = erase_columns(context.warehouse, target.entry, withheld, context.user, target.require_listed)
+            if cleared:
+                erased = f"Erased the clear values of hashed and excluded columns from {_files(cleared)} of {name}."
+                return confirmation(f"Purged {_files(count)}. {erased}" if count else erased)
         if not count:
             return confirmation(f"{name} has no deleted rows or dropped columns to purge.")
         return confirmation(f"Purged {_files(count)} of {name}. VACUUM frees the old ones.")

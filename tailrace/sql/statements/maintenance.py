@@ -21,6 +21,7 @@ from tailrace.sql.managed.targets import Target
 from tailrace.sql.syntax.names import TableName, read_table_name
 from tailrace.sql.syntax.time_travel import Computed, Point, PointKind, read_point
 from tailrace.sql.syntax.tokens import TokenCursor
+from tailrace.stream.withheld_columns import with_withheld, withheld_in
 from tailrace.upkeep import histories
 from tailrace.upkeep.policy import Policy
 from tailrace.warehouse.consumer_retention import first_needed_version, first_unpublished_versions
@@ -52,6 +53,14 @@ class RestoreTable:
         point = Points().value(self.point, context.query)
         earlier = log.snapshot(log.version_at(point) if isinstance(point, datetime) else point)
         metadata = with_pause(earlier.metadata if pauses else as_managed(earlier.metadata), paused=pauses)
+        latest = target.snapshot.metadata
+        if masked := target.table.shown(earlier, latest).metadata.masks:
+            raise SqlError(
+                f"Version {earlier.version} of {entry.full_name} cannot be restored:"
+                f" its column {min(masked)} has been hashed or excluded since.",
+                f"Take a copy with CREATE TABLE … AS SELECT * FROM … VERSION AS OF {earlier.version}.",
+            )
+        metadata = with_withheld(metadata, withheld_in(latest))
         parameters = {"timestamp": point.isoformat()} if isinstance(point, datetime) else {}
         description = f"Restored version {earlier.version}"
         operation = Operation("RESTORE", {"version": earlier.version, **parameters}, {}, description, context.user)

@@ -1,17 +1,14 @@
 """Adding a record's files and columns to the history's own log. `tailrace.warehouse.history.records` has the design."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.base import casts
 from tailrace.base.conversions import delta_widens
 from tailrace.base.retries import retrying
 from tailrace.crypto.table_encryption import is_encrypted
-from tailrace.delta.files.legacy_calendar import LegacyCalendar
 from tailrace.delta.files.reader import Reader
-from tailrace.delta.log.actions import DataFile, Metadata
+from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.commit_info import Operation
 from tailrace.delta.log.features import WIDENING_PROPERTY
 from tailrace.delta.log.layout import Layout
@@ -24,6 +21,7 @@ from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import commit_lock_of
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import CommitConflict, NotFound
+from tailrace.warehouse.history.converting import ConvertingReader
 from tailrace.warehouse.history.earlier_values import with_earlier_values
 from tailrace.warehouse.history.layout import FOLDER, OWN_COLUMNS, history_table, with_columns_of
 from tailrace.warehouse.history.reading import History
@@ -34,23 +32,7 @@ from tailrace.warehouse.history.records import (
     Record,
     recorded_version,
 )
-
-
-class ConvertingReader(Reader):
-    """Reads a history with the columns that it is about to get. A retyped column's old values are converted."""
-
-    def __init__(self, history: History, metadata: Metadata, retyped: Collection[str]) -> None:
-        super().__init__(history.table, replace(history.snapshot, metadata=metadata))
-        earlier = history.snapshot.metadata.physical_names
-        self._retyped = {name: earlier[name] for name in retyped if name in earlier}
-        self._physical |= self._retyped
-
-    def _column(
-        self, name: str, stored: pa.ChunkedArray | None, size: int, file: DataFile, calendar: LegacyCalendar | None
-    ) -> pa.Array | pa.ChunkedArray:
-        if stored is None or name not in self._retyped:
-            return super()._column(name, stored, size, file, calendar)
-        return casts.converted(stored, self.schema.field(name).type)
+from tailrace.warehouse.history.withheld import noting_withheld, recoveries_of
 
 
 def latest_history(table: DeltaTable, snapshot: Snapshot) -> History | None:
@@ -72,6 +54,7 @@ def create_history(table: DeltaTable, metadata: Metadata) -> History:
     stored = DeltaTable.create(
         table.storage.child(FOLDER), lambda: table.key, metadata.name or "", layout, encrypted=encrypted
     )
+    stored.masking = table.masking
     return History(stored, stored.log.snapshot(0))
 
 
@@ -134,7 +117,7 @@ def _appended(history: History, commit: Commit, record: Record, table_metadata: 
     if commit.bodies("metaData") or record.state:
         metadata, rewrites = _altered(history, table_metadata, record)
         if rewrites and snapshot.files:
-            snapshot = _rewritten(history, metadata, record.retyped)
+            snapshot = _rewritten(history, metadata, record)
     if record.state:
         metadata = replace(metadata, properties={**metadata.properties, **record.state.properties()})
     transaction = Transaction(history.table, snapshot, metadata)
@@ -162,7 +145,10 @@ def _altered(history: History, table_metadata: Metadata, record: Record) -> tupl
     stored = Reader(history.table, history.snapshot)
     metadata = with_earlier_values(metadata, stored, retyped, max([record.clock, *ends]))
     is_dropping = not twins.keys() <= set(metadata.physical_names.values())
-    rewrites = bool(retyped) or (is_dropping and record.purges)
+    if is_dropping and record.purges:
+        metadata = noting_withheld(metadata, history)
+    heirs = {name: it for name, it in record.heirs.items() if metadata.physical_names[name] not in twins}
+    rewrites = bool(retyped or recoveries_of(history, heirs)) or (is_dropping and record.purges)
     columns = []
     widening = {}
     for column in metadata.stored_schema:
@@ -180,9 +166,9 @@ def _altered(history: History, table_metadata: Metadata, record: Record) -> tupl
     return replace(metadata, schema_string=schema, properties={**metadata.properties, **widening}), rewrites
 
 
-def _rewritten(history: History, metadata: Metadata, retyped: Collection[str]) -> Snapshot:
+def _rewritten(history: History, metadata: Metadata, record: Record) -> Snapshot:
     transaction = Transaction(history.table, history.snapshot, metadata)
-    transaction.reader = ConvertingReader(history, metadata, retyped)
+    transaction.reader = ConvertingReader(history, metadata, record.retyped, record.heirs)
     with transaction.discarded_on_error():
         transaction.rewrite()
         return transaction.commit(Operation("CHANGE COLUMN", description="Followed the table's columns"), {})

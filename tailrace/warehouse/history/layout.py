@@ -77,7 +77,9 @@ EARLIER_VALUES: Final = "tailrace.earlierValues"
 
 def history_table(table: DeltaTable) -> DeltaTable:
     """Return the history of a binlog table. It makes no request, and may not exist."""
-    return DeltaTable(table.storage.child(FOLDER), lambda: table.key)
+    history = DeltaTable(table.storage.child(FOLDER), lambda: table.key)
+    history.masking = table.masking
+    return history
 
 
 def table_columns(history: Metadata) -> list[str]:
@@ -113,7 +115,8 @@ def with_columns_of(table: Metadata, history: Metadata) -> Metadata:
         highest = len(own) + int(table.properties[HIGHEST_COLUMN_ID])
         properties |= {MAPPING_PROPERTY: "name", HIGHEST_COLUMN_ID: str(highest)}
     schema = to_schema_string(pa.schema([*own, *columns]))
-    return replace(history, name=table.name, schema_string=schema, properties=properties)
+    masks = {column.name: table.masks[column.name] for column in stored if column.name in table.masks}
+    return replace(history, name=table.name, schema_string=schema, properties=properties, masks=masks)
 
 
 def _physical_name(column: pa.Field) -> str:

@@ -19,6 +19,7 @@ from tailrace.delta.log.actions import Body, DataFile, Metadata
 from tailrace.delta.log.log import Commit
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.errors import DamagedData
+from tailrace.stream.withheld_columns import Heir
 
 RECORDED_APPLICATION: Final = "tailrace-history"
 SEQUENCE_APPLICATION: Final = "tailrace-history-sequence"
@@ -95,7 +96,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     retyped: tuple[str, ...] = ()
     """The columns that a re-read gave another type. The table drops their old values, and the history converts them."""
     purges: bool = False
-    """Whether the columns that the commit drops were excluded, so that their values must leave the files."""
+    """Whether the columns that the commit drops were excluded or hashed, so that the next version's files lack them."""
+    heirs: dict[str, Heir] = {}
+    """The new columns that take over the values of one that is or was withheld."""
 
     @classmethod
     def of(cls, commit: Commit) -> Self | None:

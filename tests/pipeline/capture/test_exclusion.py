@@ -355,7 +355,7 @@ def test_a_debezium_topic(broker, tmp_path):
     topic.send("c", {"id": 2, "card": CANARY, "note": "n"})
     topic.send("c", {"id": 3, "pan": CANARY, "note": "n"})
     for _ in range(2):
-        assert "pan may be the excluded column card" in product.sync()
+        assert "pan may be the hashed or excluded column card" in product.sync()
     product.configure(excluding("card", "pan", table="items") + 'columns = { pan = "string" }')
     assert product.synced() == [(1, None), (2, "n"), (3, "n")]
     assert_no_canary(tmp_path)

@@ -10,6 +10,8 @@ import pyarrow as pa
 import pytest
 
 from tailrace.base.cancellation import CancelScope
+from tailrace.crypto.keys import Key
+from tailrace.crypto.value_hashes import Hasher
 from tailrace.delta import table
 from tailrace.stream.messages import (
     INSERT,
@@ -114,7 +116,9 @@ def test_a_poll_a_step_and_a_discovery(rigs):
     counts = []
     for rig in rigs:
         config = rig.warehouse.config.sources["shop"]
-        source = ExcludingSource(rig, Rules("shop", config, Exemptions(None, "shop", records=False)), dict)
+        source = ExcludingSource(
+            rig, Rules("shop", config, Exemptions(None, "shop", records=False), Hasher(Key.generate)), dict
+        )
         stream = StreamEmitter(source, rig, CancelScope(), lambda _: None)
         discovery = SchemaDiscovery(stream, config)
         signals = Signals(rig.warehouse, "shop")

@@ -19,7 +19,8 @@ Cells = dict[str, str | None]
 def first_rows(name: TableName, context: Context) -> Grid:
     """Return the table's first rows, reading only as many row groups as needed."""
     table = context.warehouse.open_table(context.find_table(name))
-    reader = Reader(table, table.log.snapshot())
+    snapshot = table.log.snapshot()
+    reader = Reader(table, table.shown(snapshot, snapshot.metadata))
     rows: list[tuple[str | None, ...]] = []
     for part in reader.scan():
         rows += shown_rows(part.slice(0, PAGE_ROWS - len(rows)))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tailrace.stream.hidden_columns import whole_definition
+from tailrace.stream.hidden_columns import hashed_by, whole_definition
 from tailrace.stream.shards import definitions_in
 
 # The built-in types of Postgres and their arrays have fixed OIDs.
@@ -50,10 +50,15 @@ class DeclaredTable(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def declared_in(definition: str) -> DeclaredTable:
-    """Read a `SourceTable.definition`. A managed table has none."""
+    """Read a `SourceTable.definition`. A managed table has none. A hashed column is plain text."""
+    connector, columns = _declared_in(definition)
+    return DeclaredTable(connector, {name: it for name, it in columns.items() if name not in hashed_by(definition)})
+
+
+def _declared_in(definition: str) -> DeclaredTable:
     stored = json.loads(whole_definition(definition)) if definition.startswith("{") else {}
     if "shards" in stored:
-        return _of_shards(list(map(declared_in.__wrapped__, definitions_in(stored["shards"]))))
+        return _of_shards(list(map(_declared_in, definitions_in(stored["shards"]))))
     if "fields" in stored:
         return DeclaredTable("mysql", {field["name"]: _of_mysql(field["type"]) for field in stored["fields"]})
     if "layouts" in stored:

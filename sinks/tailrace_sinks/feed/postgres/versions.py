@@ -6,6 +6,8 @@ from tailrace.delta.cdf.backfills import backfilled_rows, is_backfill
 from tailrace.delta.cdf.cursor import Step
 from tailrace.delta.log.actions import DataFile, Metadata
 from tailrace.delta.log.stored_schemas import has_schema_on_read, stored_types
+from tailrace.stream.hidden_columns import hashed_by
+from tailrace_sinks.feed.batches import definition_in
 from tailrace_sinks.feed.images import key_of
 from tailrace_sinks.feed.postgres.values import as_text
 
@@ -13,6 +15,9 @@ from tailrace_sinks.feed.postgres.values import as_text
 def reason_to_load(step: Step) -> str | None:
     old = step.before.snapshot.metadata
     new = step.after.snapshot.metadata
+    hashed = {new.physical_names[name] for name in hashed_by(definition_in(new))}
+    if any(mask.hasher for mask in old.masks.values()) or hashed - {*old.physical_names.values()}:
+        return "a column is now hashed"
     # Until the re-read that follows has ended, the rows need not be unique under the new key.
     if _key_ids(old) != _key_ids(new):
         return "its key has changed"

@@ -104,7 +104,8 @@ class SchemaChangeHandler:
             if change.removed and follows:
                 table.note_found(stamp)
                 self._remove(described.name, change.removed, checkpoint)
-            position = table.position | checkpoint.position | change.position if follows else Position()
+            reached = described.own_part(checkpoint.position | change.position)
+            position = table.position | reached if follows else Position()
             with occasion(table.table, completes=self._states.is_streaming(described.name)):
                 self._evolve(described, change, recorded.stream, position, recorded.high_watermark, stamp)
         elif follows and not is_done:

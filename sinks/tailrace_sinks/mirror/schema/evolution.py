@@ -7,16 +7,18 @@ import pyarrow as pa
 
 from tailrace.base.conversions import keeps_values
 from tailrace.config.sources import SourceConfig
+from tailrace.crypto.value_hashes import hashed_type
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
-from tailrace.delta.write.alter import Alter
+from tailrace.delta.write.alter import Alter, Derived
 from tailrace.delta.write.merge import Merge
 from tailrace.delta.write.transaction import Transaction
-from tailrace.stream.hidden_columns import hidden_in
+from tailrace.stream.hidden_columns import hashed_in, hidden_in
 from tailrace.stream.messages import SchemaChange, SourceTable
 from tailrace.stream.positions import Position
 from tailrace.stream.source_metadata import SourceMetadata, as_applications, known_table, stored_partitions
+from tailrace.stream.withheld_columns import described_by, with_withheld, withheld_after
 from tailrace.warehouse.restore_pause import with_pause
 from tailrace_sinks.mirror.merge.commit_retry import Result, retry_after_compaction
 from tailrace_sinks.mirror.schema.layouts import layout_after
@@ -34,7 +36,17 @@ class Evolution:
         self._options = config.options_of(described.name)
         metadata = self.snapshot.metadata
         self.earlier = SourceMetadata.of(metadata)
-        self._kept = change.columns if change else _kept_by_name(metadata.schema, described)
+        kept = change.columns if change else _kept_by_name(metadata.schema, described)
+        hashed = hashed_in(described)
+        was_hashed = hashed_in(described_by(metadata)) if self.earlier else hashed
+        self._kept = {name: old for name, old in kept.items() if name in hashed or old not in was_hashed}
+        # Hashes go into a new column, so that no reader takes the clear values of older files for them.
+        self._derived = {
+            name: Derived(old, table.hasher.hashes, name in described.key)
+            for name, old in self._kept.items()
+            if name in hashed and old not in was_hashed
+        }
+        self._withheld = withheld_after(metadata, described, self._kept) if self.earlier else []
         self._defaults = change.defaults if change else None
         self._layout = layout_after(config, described, metadata, self._kept)
         self.alter = self._planned()
@@ -67,7 +79,8 @@ class Evolution:
         )
         name = ".".join(self._config.place_of((metadata.name or "").partition(".")[0], described.name))
         properties = {**metadata.properties, **SourceMetadata(stream, described.key, *marks).properties()}
-        return with_pause(replace(metadata, name=name, properties=properties), paused=False)
+        metadata = with_withheld(replace(metadata, name=name, properties=properties), self._withheld)
+        return with_pause(metadata, paused=False)
 
     def commit(
         self, metadata: Metadata, stream: str, position: Position, description: str, tags: Mapping[str, str] = {}
@@ -91,7 +104,8 @@ class Evolution:
         return transaction, merge
 
     def _planned(self) -> Alter:
-        alter = Alter(self.table, self.snapshot, self._layout, self._kept, self._defaults)
+        kept = {name: old for name, old in self._kept.items() if name not in self._derived}
+        alter = Alter(self.table, self.snapshot, self._layout, kept, self._defaults, self._derived)
         # If a column is newly excluded, rewrite the files, so that its values are gone from them too.
         stored = known_table(self._described.name, self.table, self.snapshot)
         excludes_more = stored and hidden_in(self._described).keys() - hidden_in(stored.table).keys()
@@ -125,4 +139,10 @@ def _kept_by_name(earlier: pa.Schema, described: SourceTable) -> dict[str, str]:
         )
 
     shared = (column for column in described.schema if column.name in earlier.names)
-    return {column.name: column.name for column in shared if converts(earlier.field(column.name).type, column.type)}
+    hashed = hashed_in(described)
+    types = ((column, earlier.field(column.name).type) for column in shared)
+    return {
+        column.name: column.name
+        for column, old in types
+        if (hashed_type(old) == column.type if column.name in hashed else converts(old, column.type))
+    }

@@ -17,6 +17,7 @@ from tailrace.sql.engine.scans import Scan
 from tailrace.sql.syntax.time_travel import Point
 from tailrace.warehouse.consistent_reads import ConsistentReads
 from tailrace.warehouse.history.reading import History, open_history
+from tailrace.warehouse.history.withheld import shown_history
 from tailrace.warehouse.restore_pause import is_paused
 
 
@@ -49,6 +50,8 @@ class Histories:
         return VersionScan(history, at)
 
     def _open_history(self, entry: TableEntry) -> History:
-        if (history := open_history(self._open_table(entry), self._snapshot_of(entry))) is None:
+        table = self._open_table(entry)
+        snapshot = self._snapshot_of(entry)
+        if (history := open_history(table, snapshot)) is None:
             raise no_history(entry)
-        return history
+        return shown_history(table, history, snapshot.metadata)

@@ -1,6 +1,6 @@
 """The history's part of a commit that does not come from the log's row changes, such as that of a snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,8 +15,9 @@ from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData
 from tailrace.stream.source_metadata import known_table
 from tailrace.stream.source_stamps import SourceStamp
+from tailrace.stream.withheld_columns import Heir
 from tailrace.warehouse.history import differences, layout
-from tailrace.warehouse.history.appending import ConvertingReader
+from tailrace.warehouse.history.converting import ConvertingReader
 from tailrace.warehouse.history.reading import History
 from tailrace.warehouse.history.records import State, recorded_version
 from tailrace_sinks.mirror.merge.history.new_rows import OPS, NewRows
@@ -48,6 +49,7 @@ class FoundRows:
     later: Snapshot
     """The table after the commit."""
     rows: NewRows
+    heirs: Mapping[str, Heir]
 
     def add(self, state: State, occasion: Occasion, retyped: Sequence[str]) -> State:
         """Write the rows, and return the history's state after them."""
@@ -104,7 +106,7 @@ class FoundRows:
     def _add_difference(self, key: Sequence[str], retyped: Sequence[str], found_at: int) -> None:
         stored = self.history.table
         latest = History(stored, stored.log.refresh(self.history.snapshot))
-        kept = ConvertingReader(latest, self.rows.files.metadata, retyped)
+        kept = ConvertingReader(latest, self.rows.files.metadata, retyped, self.heirs)
         found = differences.between(kept, History(stored, kept.snapshot).key, Reader(self.table, self.later), key)
         self._write(found, found_at)
 

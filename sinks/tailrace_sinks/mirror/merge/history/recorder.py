@@ -15,9 +15,10 @@ from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import announce
 from tailrace.errors import CommitConflict, DamagedData, UnsupportedTable
-from tailrace.stream.hidden_columns import hidden_in
+from tailrace.stream.hidden_columns import hashed_in
 from tailrace.stream.source_commits import UNKNOWN_TIME
-from tailrace.stream.source_metadata import SourceMetadata, known_table
+from tailrace.stream.source_metadata import SourceMetadata
+from tailrace.stream.withheld_columns import Former, described_by, heirs_in, withheld_in
 from tailrace.warehouse.history import layout
 from tailrace.warehouse.history.appending import (
     append,
@@ -167,17 +168,23 @@ class Recorder:
         assert history
         stored = history.state
         is_altered = later.metadata != earlier.metadata
-        is_snapshot = self.occasion.stopped_at is not None
-        retyped = _retyped(history.snapshot.metadata, later.metadata) if is_altered and is_snapshot else ()
-        is_level = self.is_on and self.is_level(earlier) and not retyped
-        state = msgspec.structs.replace(stored, is_on=self.is_on, section=self.section, is_level=is_level)
+        heirs = heirs_in(earlier.metadata, later.metadata) if is_altered else {}
+        hashed_as = {heir.physical_name: later.metadata.physical_names[name] for name, heir in heirs.items()}
+        key = stored.key and tuple(hashed_as.get(name, name) for name in stored.key)
+        # Only a replay by key stays right when some of a row's images get their values back, and others do not.
+        if heirs and not (key and key == tuple(map(later.metadata.physical_names.get, _source_of(later).key))):
+            held = history.snapshot.metadata.physical_names.values()
+            heirs = {name: heir for name, heir in heirs.items() if heir.physical_name in held}
+        retyped = self._retyped(history, earlier.metadata, later.metadata) if is_altered else ()
+        is_level = self.is_on and self.is_level(earlier) and not (retyped or heirs)
+        state = msgspec.structs.replace(stored, is_on=self.is_on, section=self.section, key=key, is_level=is_level)
         if is_logged:
             # A changelog-only table has no snapshot, so its history begins with its first change.
             if rows.first_clock and not state.periods and _source_of(later).changelog_prefix:
                 state = state.complete_from(rows.first_clock)
         else:
             with _blaming_history(table):
-                state = FoundRows(history, self.sequencer, table, commit, later, rows).add(
+                state = FoundRows(history, self.sequencer, table, commit, later, rows, heirs).add(
                     state, self.occasion, retyped
                 )
         rows.files.flush()
@@ -192,8 +199,17 @@ class Recorder:
             is_logged=is_logged,
             state=None if state == stored else state,
             retyped=retyped,
-            purges=is_altered and not _hidden_in(table, later) <= _hidden_in(table, earlier),
+            purges=is_altered and not _formers_in(later) <= _formers_in(earlier),
+            heirs=heirs,
         )
+
+    def _retyped(self, history: History, earlier: Metadata, later: Metadata) -> tuple[str, ...]:
+        """Only a re-read retypes a column. One that is no longer hashed keeps its hashes in the same way."""
+        replaced = _replaced(history.snapshot.metadata, later)
+        is_snapshot = self.occasion.stopped_at is not None
+        was_hashed = hashed_in(described_by(earlier))
+        newly_hashed = hashed_in(described_by(later)) - was_hashed
+        return tuple(name for name in replaced if name in was_hashed or (is_snapshot and name not in newly_hashed))
 
 
 def recorder_of(table: DeltaTable) -> Recorder:
@@ -226,7 +242,7 @@ def _blaming_history(table: DeltaTable) -> Iterator[None]:
         raise UnsupportedTable(error.cause, remedy) from error
 
 
-def _retyped(history: Metadata, table: Metadata) -> tuple[str, ...]:
+def _replaced(history: Metadata, table: Metadata) -> tuple[str, ...]:
     """Return the columns that keep their name, but get another type and lose their values."""
     earlier = {name: history.physical_names[name] for name in layout.table_columns(history)}
     later = layout.with_columns_of(table, history).physical_names
@@ -239,6 +255,5 @@ def _source_of(snapshot: Snapshot) -> SourceMetadata:
     return source
 
 
-def _hidden_in(table: DeltaTable, snapshot: Snapshot) -> set[str]:
-    known = known_table("", table, snapshot)
-    return set(hidden_in(known.table)) if known else set()
+def _formers_in(snapshot: Snapshot) -> set[Former]:
+    return {former for column in withheld_in(snapshot.metadata) for former in column.formers}

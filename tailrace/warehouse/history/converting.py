@@ -1,0 +1,56 @@
+"""Reading a history with the columns that it is about to get."""
+
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tailrace.base import casts
+from tailrace.delta.files.legacy_calendar import LegacyCalendar
+from tailrace.delta.files.reader import Reader
+from tailrace.delta.log.actions import DataFile, Metadata
+from tailrace.stream.withheld_columns import Heir
+from tailrace.warehouse.history.layout import SEQUENCE
+from tailrace.warehouse.history.reading import History
+from tailrace.warehouse.history.withheld import recoveries_of
+
+
+class ConvertingReader(Reader):
+    """A retyped column's old values are converted. An heir's are hashed, or taken from an earlier version."""
+
+    def __init__(
+        self, history: History, metadata: Metadata, retyped: Collection[str], heirs: Mapping[str, Heir]
+    ) -> None:
+        super().__init__(history.table, replace(history.snapshot, metadata=metadata))
+        earlier = history.snapshot.metadata.physical_names
+        self._retyped = {name: earlier[name] for name in retyped if name in earlier}
+        self._hashed = {
+            name: heir.physical_name
+            for name, heir in heirs.items()
+            if heir.needs_hashing and heir.physical_name in earlier.values()
+        }
+        self._physical |= self._retyped | self._hashed
+        self._recoveries = recoveries_of(history, heirs)
+
+    def _stored_names(self, source: pq.ParquetFile, file: DataFile, columns: Sequence[str] | None) -> Container[str]:
+        return super()._stored_names(source, file, [*columns, SEQUENCE] if columns and self._recoveries else columns)
+
+    def _columns(
+        self, source: pq.ParquetFile, stored: pa.Table, size: int, file: DataFile, columns: Sequence[str] | None
+    ) -> dict[str, pa.Array | pa.ChunkedArray]:
+        found = super()._columns(source, stored, size, file, columns)
+        for name in found.keys() & self._recoveries.keys() if size else ():
+            recovered = casts.converted(self._recoveries[name].values_at(stored[SEQUENCE]), found[name].type)
+            found[name] = pc.coalesce(recovered, found[name])
+        return found
+
+    def _column(
+        self, name: str, stored: pa.ChunkedArray | None, size: int, file: DataFile, calendar: LegacyCalendar | None
+    ) -> pa.Array | pa.ChunkedArray:
+        if stored is not None and name in self._hashed:
+            return casts.converted(self.table.hasher.hashes(stored), self.schema.field(name).type)
+        if stored is None or name not in self._retyped:
+            return super()._column(name, stored, size, file, calendar)
+        return casts.converted(stored, self.schema.field(name).type)

@@ -1,0 +1,91 @@
+"""What hashing or excluding a column does to a history.
+
+The history's next version has hashes in the place of the column's values, or lacks the column. Its earlier version
+keeps the values until the retention has passed, and they come back from there if the config shows them again.
+"""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.crypto.value_hashes import Hasher
+from tailrace.delta.files.reader import Reader
+from tailrace.delta.log.actions import Metadata
+from tailrace.delta.log.retention import first_retained_version
+from tailrace.delta.table import DeltaTable
+from tailrace.errors import NotFound
+from tailrace.stream.withheld_columns import Heir
+from tailrace.warehouse.history.earlier_values import earlier_values
+from tailrace.warehouse.history.layout import SEQUENCE
+from tailrace.warehouse.history.reading import History
+from tailrace.warehouse.history.replay import bounds_of
+
+_PROPERTY = "tailrace.history.withheld"
+"""By physical name, the history's last version that had each column which was withheld."""
+
+
+def shown_history(table: DeltaTable, history: History, latest: Metadata) -> History:
+    """Mask the columns that are withheld, if the history has yet to follow its table or the config."""
+    metadata = history.snapshot.metadata
+    masks = {
+        it: mask for it, mask in table.shown(history.snapshot, latest).metadata.masks.items() if it in history.columns
+    }
+    for name, successor, _ in earlier_values(metadata):
+        if successor in masks:
+            masks[name] = masks[successor]._replace(stored_type=metadata.schema.field(name).type)
+    return History(history.table, replace(history.snapshot, metadata=metadata.with_masks(masks))) if masks else history
+
+
+def noting_withheld(metadata: Metadata, history: History) -> Metadata:
+    """Note in the history's next metadata where the values of the columns that it lacks can still be found."""
+    leaving = set(history.snapshot.metadata.physical_names.values()) - set(metadata.physical_names.values())
+    versions = _last_versions(metadata) | dict.fromkeys(sorted(leaving), history.snapshot.version)
+    return replace(metadata, properties={**metadata.properties, _PROPERTY: json.dumps(versions)})
+
+
+def _last_versions(metadata: Metadata) -> dict[str, int]:
+    return dict(json.loads(metadata.properties.get(_PROPERTY, "{}")))
+
+
+class Recovery:
+    """Finds the values that one column had in an earlier version of the history, by `_sequence`."""
+
+    def __init__(self, reader: Reader, physical_name: str, hasher: Hasher | None) -> None:
+        self._reader = reader
+        (self._name,) = (name for name, own in reader.snapshot.metadata.physical_names.items() if own == physical_name)
+        self._hasher = hasher
+        self._bounds = {path: bounds_of(reader, file, SEQUENCE) for path, file in reader.snapshot.files.items()}
+        self._rows_of = lru_cache(maxsize=4)(self._read)
+
+    def values_at(self, sequence: pa.ChunkedArray) -> pa.ChunkedArray:
+        """A row that came while the column was withheld has NULL."""
+        lowest, highest = pc.min_max(sequence).as_py().values()
+        parts = [self._reader.schema.empty_table().select([SEQUENCE, self._name])]
+        for path, bounds in self._bounds.items():
+            if (bounds.lowest or 0) <= highest and lowest <= (bounds.highest or highest):
+                parts += self._rows_of(path)
+        rows = pa.concat_tables(parts).filter((pc.field(SEQUENCE) >= lowest) & (pc.field(SEQUENCE) <= highest))
+        values = rows[self._name].take(pc.index_in(sequence, rows[SEQUENCE]))
+        return self._hasher.hashes(values) if self._hasher else values
+
+    def _read(self, path: str) -> list[pa.Table]:
+        return list(self._reader.live_rows(self._reader.snapshot.files[path], [SEQUENCE, self._name]))
+
+
+def recoveries_of(history: History, heirs: Mapping[str, Heir]) -> dict[str, Recovery]:
+    """Return one for each heir whose values are in a version of the history that is still retained."""
+    versions = _last_versions(history.snapshot.metadata)
+    found = {}
+    for name, heir in heirs.items():
+        version = versions.get(heir.physical_name, -1)
+        if version >= first_retained_version(history.snapshot):
+            hasher = history.table.hasher if heir.needs_hashing else None
+            with contextlib.suppress(NotFound):
+                reader = Reader(history.table, history.table.log.snapshot(version))
+                found[name] = Recovery(reader, heir.physical_name, hasher)
+    return found

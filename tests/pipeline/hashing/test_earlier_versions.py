@@ -1,0 +1,201 @@
+"""Hashing or excluding a column whose clear values are already stored."""
+
+import pytest
+from testbed.leaks.search import places_of
+
+import tailrace
+from tailrace.connection import read_changes
+from tailrace.errors import SqlError
+from testbed.compare import assert_feed_replays
+from testbed.copies.compare import assert_copy_equals, writer_url
+from testbed.shards.tenants import Tenants
+from tests.connectors.debezium.topics import Mirrored, Topic
+from tests.pipeline.capture.test_exclusion import excluding
+from tests.pipeline.hashing.shop import SECRET, SINK, HashingShop, hashing
+from tests.sinks.feed.rig import section
+from tests.sinks.mirror.history.replay import Stored
+
+long = pytest.mark.long
+on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
+HISTORY = "SELECT _op, id, email FROM table_history('shop.t') ORDER BY _sequence"
+LISTS = {"hashed": hashing("email"), "excluded": excluding("email", table="t")}
+
+
+def with_past(home, database, key=", PRIMARY KEY (id)", options=""):
+    """Version 1 has the rows 1 and 2, under another name of the column. Row 1 is then deleted, and 2 updated."""
+    database.execute(f"CREATE TABLE t (id INT, mail VARCHAR(40){key})")
+    if database.kind == "postgres" and not key:
+        database.execute("ALTER TABLE t REPLICA IDENTITY FULL")
+    database.execute(f"INSERT INTO t VALUES (1, '1@{SECRET}'), (2, '2@{SECRET}')")
+    shop = HashingShop(home, database, "history = true")
+    shop.configure(options)
+    shop.synced("t")
+    database.execute("ALTER TABLE t RENAME COLUMN mail TO email", "DELETE FROM t WHERE id = 1")
+    database.execute(f"UPDATE t SET email = 'new@{SECRET}'")
+    shop.synced("t")
+    return shop
+
+
+def everything_shown(shop):
+    versions = range(shop.latest() + 1)
+    queries = [
+        "FROM table_history('shop.t')",
+        "FROM shop.t FOR SYSTEM_TIME ALL",
+        *(f"FROM shop.t VERSION AS OF {version}" for version in versions),
+        *(f"FROM table_changes('shop.t', 0, {version})" for version in versions),
+    ]
+    with tailrace.connect(shop.config) as warehouse:
+        followed = [batch.rows.to_pylist() for batch in warehouse.follow("shop.t", start=0, wait=False)]
+    assert followed
+    return str([*map(shop.rows, queries), followed])
+
+
+@pytest.mark.parametrize("treatment", LISTS)
+@pytest.mark.sample("postgres-hashed")
+def test_no_version_feed_sink_or_history_shows_the_values_and_the_config_destroys_none(database, tmp_path, treatment):
+    shop = with_past(tmp_path, database)
+    clear_history = shop.rows(HISTORY)
+    assert SECRET in everything_shown(shop)
+    shown = shop.email if treatment == "hashed" else lambda _: None
+    database.execute(f"INSERT INTO t VALUES (3, 'later@{SECRET}')")
+    shop.configure(LISTS[treatment] + SINK + 'start = "earliest"\n' + SINK.replace("out", "all") + 'changes = "all"\n')
+    assert SECRET not in everything_shown(shop)
+    shop.synced("t")
+    assert not shop.rereads()
+    assert places_of(shop, "later@") == []
+    assert len(shop.events()) >= 5
+    assert not [place for place in places_of(shop, SECRET) if place.startswith(("out", "all"))]
+    assert_feed_replays(shop.changes("shop.t"), shop.table("t"))
+    Stored(shop).assert_replays()
+    if treatment == "hashed":
+        assert [row[2] for row in shop.rows(HISTORY)] == list(map(shown, (1, 2, 1, "new", "later")))
+        assert shop.rows(f"SELECT id FROM shop.t VERSION AS OF 1 WHERE mail = hash_value('1@{SECRET}')") == [(1,)]
+    assert shop.rows("FROM shop.t VERSION AS OF 1 ORDER BY id") == [(1, shown(1)), (2, shown(2))]
+    assert read_changes(shop.location("shop.t"), 0, 1).read_all()["mail"].to_pylist() == [None, None]
+    with pytest.raises(SqlError, match="mail has been hashed or excluded since"):
+        shop.sql("RESTORE TABLE shop.t TO VERSION AS OF 1")
+
+    shop.configure("")
+    assert SECRET not in everything_shown(shop)
+    assert shop.synced("t") == [(2, f"new@{SECRET}"), (3, f"later@{SECRET}")]
+    assert shop.rows(HISTORY) == [*clear_history, ("c", 3, shown("later")), ("r", 3, f"later@{SECRET}")]
+    assert shop.rows("SELECT mail FROM shop.t VERSION AS OF 1 WHERE id = 1") == [(f"1@{SECRET}",)]
+    Stored(shop).assert_replays()
+
+
+@long
+@on_postgres
+@pytest.mark.parametrize("treatment", LISTS)
+def test_the_files_lose_the_values_with_the_retention(database, tmp_path, treatment):
+    shop = with_past(tmp_path, database)
+    shop.configure(LISTS[treatment])
+    shop.synced("t")
+    assert any("_tailrace/history" in place for place in places_of(shop, f"1@{SECRET}"))
+    shop.sql("VACUUM shop.t RETAIN 0 HOURS")
+    assert not [place for place in places_of(shop, SECRET) if "_delta_log" not in place]
+    shop.configure("")
+    assert shop.synced("t") == [(2, f"new@{SECRET}")]
+    assert [row[:2] for row in shop.rows(HISTORY)] == [("r", 1), ("r", 2), ("d", 1), ("u", 2), ("r", 2)]
+
+
+@long
+@on_postgres
+def test_erase_finds_a_row_by_its_hash_and_reorg_removes_all_clear_values_at_once(database, tmp_path):
+    shop = with_past(tmp_path, database)
+    shop.configure(LISTS["hashed"])
+    shop.synced("t")
+    shop.sql(f"ERASE FROM shop.t WHERE email = hash_value('1@{SECRET}')")
+    assert places_of(shop, f"1@{SECRET}", shop.email(1)) == []
+    shop.sql("REORG TABLE shop.t APPLY (PURGE)")
+    assert places_of(shop, SECRET) == []
+    assert shop.rows(HISTORY) == [("r", 2, shop.email(2)), ("u", 2, shop.email("new"))]
+    assert shop.rows("FROM shop.t VERSION AS OF 1") == [(2, None)]
+
+
+@long
+@on_postgres
+def test_a_column_goes_from_list_to_list(database, tmp_path):
+    shop = with_past(tmp_path, database)
+    for treatment in ("excluded", "hashed", "excluded", "hashed"):
+        shop.configure(LISTS[treatment])
+        is_hashed = treatment == "hashed"
+        assert shop.synced("t") == [(2, shop.email("new")) if is_hashed else (2,)]
+        assert SECRET not in everything_shown(shop)
+        Stored(shop).assert_replays()
+    assert [row[2] for row in shop.rows(HISTORY)] == list(map(shop.email, (1, 2, 1, "new")))
+
+
+@long
+@pytest.mark.parametrize("key", [", PRIMARY KEY (id)", ""])
+def test_a_key_or_partition_column_is_hashed_in_place(database, servers, tmp_path, key):
+    with servers("postgres").database() as target:
+        copy = section("postgres", url=writer_url(target))
+        shop = with_past(tmp_path, database, key, f'[sources.shop.table.t]\npartition_by = ["id"]\n{copy}')
+        count = len(shop.rows(HISTORY))
+        database.execute(f"INSERT INTO t VALUES (3, '3@{SECRET}')", "UPDATE t SET email = NULL WHERE id = 2")
+        shop.configure(f'{hashing("id", "email")}partition_by = ["id"]\n{copy}')
+        assert set(shop.synced("t")) == {(shop.hash_of(2), None), (shop.hash_of(3), shop.email(3))}
+        assert_copy_equals(shop.table("t"), target, "shop", "t")
+        assert not shop.rereads()
+        assert shop.rows("SELECT mail FROM shop.t VERSION AS OF 1 WHERE id = hash_value(1)") == [(shop.email(1),)]
+        assert len(shop.rows(HISTORY)) == count + (2 if key else 3)
+        assert Stored(shop).history.key == (("id",) if key else ())
+        Stored(shop).assert_replays()
+        shop.run("verify")
+        shop.configure(copy)
+        assert shop.synced("t") == [(2, None), (3, f"3@{SECRET}")]
+        assert_copy_equals(shop.table("t"), target, "shop", "t")
+        Stored(shop).assert_replays()
+
+
+@long
+@on_postgres
+def test_a_column_that_is_renamed_into_the_list_stays_hidden_after_it_is_dropped(database, tmp_path):
+    shop = with_past(tmp_path, database)
+    database.execute("ALTER TABLE t RENAME email TO contact", "INSERT INTO t VALUES (3, NULL)")
+    shop.configure(excluding("contact", table="t"))
+    assert shop.synced("t") == [(2,), (3,)]
+    assert SECRET not in everything_shown(shop)
+    database.execute("ALTER TABLE t DROP contact", "ALTER TABLE t ADD email text", "UPDATE t SET email = 'open'")
+    shop.configure("")
+    assert shop.synced("t") == [(2, "open"), (3, "open")]
+    assert SECRET not in everything_shown(shop)
+
+
+@long
+def test_a_topic_is_hashed_although_it_cannot_be_reread(broker, tmp_path):
+    topic = Topic(broker)
+    product = Mirrored(tmp_path, broker, topic.prefix)
+    topic.put(1, "a")
+    topic.put(2, "b")
+    product.synced()
+    product.configure(hashing("id", "value", table="items"))
+    topic.send("d", {"id": 2})
+    assert product.synced() == product.rows("SELECT hash_value(1), hash_value('a')")
+    product.configure(hashing("value", table="items"))
+    assert "Put id back in hash_columns" in product.sync()
+    product.configure(hashing("id", table="items"))
+    topic.put(3, "c")
+    assert set(product.synced()) == set(product.rows("VALUES (hash_value(1), NULL), (hash_value(3), 'c')"))
+
+
+@long
+def test_a_merged_table_is_hashed_and_shown_again(database, tmp_path, sync):
+    tenants = Tenants(database)
+    for name in "ab":
+        tenants.add(name, "CREATE TABLE @t (id INT PRIMARY KEY, email VARCHAR(40), v INT)")
+        tenants.execute(name, f"INSERT INTO @t VALUES (1, '{name}.{SECRET}', 5)")
+    sync(tenants.product(tmp_path, "history = true"))
+    query = "SELECT id, email, v FROM shop.t ORDER BY _database"
+    for number, columns in enumerate([("email",), ("email", "v"), ("id", "email", "v")], 6):
+        tenants.execute("a", f"UPDATE @t SET v = {number}")
+        product = tenants.product(tmp_path, "history = true", hashing(*columns))
+        sync(product)
+        rows = f"(VALUES (1, 'a.{SECRET}', {number}), (1, 'b.{SECRET}', 5)) AS clear(id, email, v)"
+        shown = ", ".join(f"hash_value({it})" if it in columns else it for it in ("id", "email", "v"))
+        assert product.rows(query) == product.rows(f"SELECT {shown} FROM {rows}")
+        assert SECRET not in str(product.rows("FROM table_history('shop.t')"))
+    product = tenants.product(tmp_path, "history = true")
+    assert SECRET not in str(product.rows("FROM shop.t VERSION AS OF 1"))
+    sync(product)
+    tenants.assert_merged(product, "t")
