@@ -12,6 +12,7 @@ from tailrace.base.retries import retrying
 from tailrace.base.timers import Deadline
 from tailrace.catalog.pauses import PauseKind
 from tailrace.catalog.sink_progress import Fault, SinkProgress
+from tailrace.config.sources import SourceConfig
 from tailrace.delta.cdf.cursor import FeedPosition
 from tailrace.erasure.copies import erasure_counts
 from tailrace.errors import KafkaFenced, RestartNeeded, Retry, StorageError, TailraceError
@@ -51,6 +52,7 @@ class SinkLoop(ABC):
         """The least number of seconds to wait after the last failure."""
         self._moved_at = time.monotonic()
         self._erasures = erasure_counts(warehouse)
+        self._sources = warehouse.config.sources
 
     @abstractmethod
     def _advance(self) -> bool:
@@ -84,6 +86,12 @@ class SinkLoop(ABC):
         if self._erasures != earlier:
             self._warehouse.storage.forget_all()
         return self._erasures != earlier
+
+    def _notices_new_lists(self) -> bool:
+        """The same for a reloaded config that hashes or excludes other columns, whose values must not go out."""
+        earlier = self._sources
+        self._sources = self._warehouse.config.sources
+        return self._sources is not earlier and _lists_in(self._sources) != _lists_in(earlier)
 
     @property
     def _idle_seconds(self) -> float:
@@ -148,3 +156,8 @@ class SinkLoop(ABC):
         is_stuck = bool(behind) and all(id_ in faults for id_ in behind)
         if is_stuck and (self._idle_seconds > CATCH_UP_TIMEOUT or all(faults[id_].blocks for id_ in behind)):
             raise faults[behind[0]].error()
+
+
+def _lists_in(sources: Mapping[str, SourceConfig]) -> set[object]:
+    sections = ((source, name, it) for source, config in sources.items() for name, it in config.table.items())
+    return {(source, name, it.exclude_columns, it.hash_columns) for source, name, it in sections if it.withheld_columns}

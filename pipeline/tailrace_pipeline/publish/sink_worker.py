@@ -57,7 +57,7 @@ class SinkWorker(SinkLoop):
             self._tables.confirm_drop(entry)
         had_work = bool(self._pending)
         while self._pending and self._sink is sink and not self._stop.is_set():
-            if self._notices_erasure():
+            if self._notices_erasure() or self._notices_new_lists():
                 self._start_over()
                 break
             try:

@@ -3,7 +3,6 @@
 import logging
 
 import pytest
-from testbed.leaks.search import places_of
 
 from tailrace.config.file import load_config
 from tailrace.errors import AccessDenied, SqlError
@@ -12,6 +11,7 @@ from tailrace.sql.session import run_script
 from tailrace.warehouse.manifest import CATALOG_PATH
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.operations.recovery import recover
+from testbed.leaks.search import places_of
 from testbed.product import Product
 from tests.pipeline.capture.daily_partitions import DailyPartitions
 from tests.pipeline.hashing.shop import SECRET, SINK, HashingShop, hashing

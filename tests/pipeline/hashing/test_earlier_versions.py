@@ -1,13 +1,13 @@
 """Hashing or excluding a column whose clear values are already stored."""
 
 import pytest
-from testbed.leaks.search import places_of
 
 import tailrace
 from tailrace.connection import read_changes
 from tailrace.errors import SqlError
 from testbed.compare import assert_feed_replays
 from testbed.copies.compare import assert_copy_equals, writer_url
+from testbed.leaks.search import places_of
 from testbed.shards.tenants import Tenants
 from tests.connectors.debezium.topics import Mirrored, Topic
 from tests.pipeline.capture.test_exclusion import excluding

@@ -182,7 +182,7 @@ class CopyWorker(SinkLoop):
         return bool(is_loading) and len(self._open_loads) >= _MAX_OPEN_LOADS
 
     def _take_turns(self, due: Sequence[SinkTable]) -> bool:
-        if due and self._notices_erasure():
+        if due and (self._notices_erasure() or self._notices_new_lists()):
             self._copiers = {}
         if self._warehouse.storage.is_remote and len(due) > 1:
             due = due[:STORAGE_THREADS]
