@@ -44,11 +44,12 @@ class Proof:
         self.read_tables = set()
         self.product.assert_mirrors(self._database, feeds=False)
         with tailrace.connect(self.product.config) as warehouse:
-            rereads = [reread for name in self._database.tables() for reread in self._check_history(warehouse, name)]
+            rereads = [reread for name in self._database.tables() for reread in self.check_history(warehouse, name)]
         assert may_reread or not rereads, f"needless re-reads: {rereads}"
         return rereads
 
-    def _check_history(self, warehouse: Connection, name: str) -> list[str]:
+    def check_history(self, warehouse: Connection, name: str) -> list[str]:
+        """Replay the table's feed, and return its re-reads since the last call."""
         history = _History(warehouse, name)
         self.folders[name] = history.folder
         checked = self._checked_versions.get(history.folder, -1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
@@ -230,6 +231,27 @@ class Partitioned(Protocol):
 
         Yields nothing if the part cannot be read just now, or the table is no longer as described.
         """
+
+
+@runtime_checkable
+class FindsRows(Protocol):
+    """A source whose rows can be looked up. Without this, a `where` that needs left-out values causes a re-read."""
+
+    def rows_by_key(self, table: SourceTable, keys: pa.RecordBatch, size: int) -> list[pa.RecordBatch] | None:
+        """Read the rows that have these keys now, which is no earlier than all that the log's reader has returned.
+
+        It stops once it has more than `size` bytes. Return None if the table cannot be read just now, or if it has
+        changed by more than new columns at its end.
+        """
+
+
+@runtime_checkable
+class AwaitsLog(Protocol):
+    """A source whose `discover` holds something back until the log has had the chance to explain it."""
+
+    @property
+    def awaited(self) -> Set[Position]:
+        """Schema discovery must run again when the stream has passed any of these."""
 
 
 @runtime_checkable

@@ -74,6 +74,7 @@ class TableConfig(Section):
     partition_by: tuple[str, ...] = ()
     exclude_columns: tuple[str, ...] = ()
     hash_columns: tuple[str, ...] = ()
+    where: str | None = None
     history: bool | None = None
     history_retention: Duration | None = None
     encryption: bool | None = None

@@ -99,6 +99,12 @@ class RowChanges(WireRecord, frozen=True, tag="RowChanges"):
     """
     has_parents: bool = True
     """False if no foreign-key action can reach the table, so that a commit need not keep the rows' `sequence`."""
+    are_upserts: bool = False
+    """Set if a `where` could not tell which of these rows the table has. A DELETE may then find no row.
+
+    An UPDATE with `unchanged` values is skipped if the table lacks its row. An INSERT may have `unchanged` values too.
+    It holds what the source had for them a little later, which is used only if the table lacks the row.
+    """
 
 
 class ForeignKeyLink(WireRecord, frozen=True, tag="Link"):
@@ -187,6 +193,8 @@ class SnapshotRows(WireRecord, frozen=True, tag="SnapshotRows"):
     table: str
     rows: pa.RecordBatch
     adjusted: Mapping[str, int] = field(default_factory=dict)
+    filtered_out: int = 0
+    """How many more rows were read, but did not match the table's `where`."""
 
 
 class SnapshotEnd(WireRecord, frozen=True, tag="SnapshotEnd"):

@@ -10,6 +10,7 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
+from testbed.generator.shaped import ShapedTrial
 from testbed.generator.trial import Trial
 from testbed.servers.base import Server
 from testbed.servers.kafka import Kafka
@@ -27,13 +28,15 @@ def seed_range(text: str) -> range:
     return seeds
 
 
-def run_seeds(server: Server, seeds: range, broker: Kafka | None, *, verbose: bool, shards: bool = False) -> bool:
+def run_seeds(
+    server: Server, seeds: range, broker: Kafka | None, *, verbose: bool, kind: type[Trial | ShardTrial] = Trial
+) -> bool:
     """Whether all of them passed."""
     failed = []
     tally = Counter[str]()
     for seed in seeds:
         with server.database() as database, tempfile.TemporaryDirectory(prefix="tailrace-seed-") as home:
-            trial = (ShardTrial if shards else Trial)(seed, database, Path(home), broker)
+            trial = kind(seed, database, Path(home), broker)
             try:
                 trial.run()
             except Exception as error:
@@ -70,16 +73,18 @@ def main() -> int:
     parser.add_argument("--seeds", type=seed_range, required=True, metavar="[FIRST-]LAST")
     parser.add_argument("--kafka", action="store_true", help="send the stream through a throwaway broker")
     parser.add_argument("--shards", action="store_true", help="change many tenants, whose tables are merged")
+    parser.add_argument("--shaped", action="store_true", help="also compare a copy with filters and hashed columns")
     parser.add_argument("--verbose", action="store_true", help="print passing seeds and their re-reads too")
     options = parser.parse_args()
     # Seeds clamp values on purpose, and each would be warned of.
     logging.basicConfig(level=logging.ERROR, format="-- %(levelname)s %(message)s")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    trial = ShardTrial if options.shards else ShapedTrial if options.shaped else Trial
     passed = True
     with Kafka() if options.kafka else contextlib.nullcontext() as broker:
         for kind in [options.database] if options.database else ["mysql", "postgres"]:
             with SERVERS[kind]() as server:
-                passed &= run_seeds(server, options.seeds, broker, verbose=options.verbose, shards=options.shards)
+                passed &= run_seeds(server, options.seeds, broker, verbose=options.verbose, kind=trial)
     return 0 if passed else 1
 
 

@@ -31,6 +31,7 @@ from tailrace.stream.state import StreamState
 from tailrace_connectors.exclusion.reader import ExcludingReader, narrowed_rows
 from tailrace_connectors.exclusion.rules import Rules, schema_change_between
 from tailrace_connectors.source import (
+    AwaitsLog,
     Forking,
     LogReader,
     Partitioned,
@@ -128,6 +129,10 @@ class ExcludingSource:
 
     def reread_cause(self, table: str) -> str | None:
         return self._source.reread_cause(table) if isinstance(self._source, ExplainsRereads) else None
+
+    @property
+    def awaited(self) -> Set[Position]:
+        return self._source.awaited if isinstance(self._source, AwaitsLog) else frozenset()
 
     @property
     def unselected(self) -> Set[str]:

@@ -73,6 +73,7 @@ def merged_changes(
             _adjusted(merged, events),
             sequence,
             any(event.has_parents for event in events),
+            any(event.are_upserts for event in events),
         )
         cuts = {0, len(rows), *(np.flatnonzero(np.diff(origins)) + 1).tolist()}
         cuts.update(np.searchsorted(sequence, [truncate.sequence for truncate in waiting]).tolist())

@@ -95,7 +95,7 @@ class MergingSource:
     @property
     def awaited(self) -> Set[Position]:
         """Schema discovery must run again when the stream has passed any of these."""
-        return {Position()} if self._shared.needs_discovery else self._discovery.awaited
+        return {Position()} if self._shared.needs_discovery else self._discovery.awaited | self._source.awaited
 
     @property
     def unselected(self) -> Set[str]:

@@ -8,6 +8,8 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from tailrace.errors import TailraceError
 from tailrace.stream.messages import (
     Blocked,
@@ -120,6 +122,9 @@ class MySQLSource:
         self, table: SourceTable, after: str | None, rows: int, connections: int
     ) -> Generator[ChunkMessage]:
         yield from self._chunks().chunk(table, after, rows, connections)
+
+    def rows_by_key(self, table: SourceTable, keys: pa.RecordBatch, size: int) -> list[pa.RecordBatch] | None:
+        return self._chunks().rows_by_key(table, keys, size)
 
     def small_tables(
         self, tables: Sequence[SourceTable], rows: int, connections: int

@@ -5,6 +5,8 @@ from collections.abc import Generator, Mapping, Sequence, Set
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from tailrace.errors import PositionLost, TailraceError, UsageError
 from tailrace.stream.messages import (
     Blocked,
@@ -201,6 +203,9 @@ class PostgresSource:
         self, table: SourceTable, after: str | None, rows: int, connections: int
     ) -> Generator[ChunkMessage]:
         yield from self._guard.passed(self._chunk_reader.chunk(table, after, rows, connections))
+
+    def rows_by_key(self, table: SourceTable, keys: pa.RecordBatch, size: int) -> list[pa.RecordBatch] | None:
+        return self._guard.passed(self._chunk_reader.rows_by_key(table, keys, size))
 
     def small_tables(
         self, tables: Sequence[SourceTable], rows: int, connections: int

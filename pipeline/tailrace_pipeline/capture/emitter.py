@@ -12,14 +12,17 @@ from tailrace.stream.messages import (
     ChangeBatch,
     IncrementalStart,
     Message,
+    PartRead,
     RereadRequired,
     Resume,
     SchemaChange,
     SmallTables,
     SnapshotMessage,
+    SnapshotRows,
     SnapshotStart,
     SourceTable,
     StreamStart,
+    VerifyPart,
 )
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Cause
@@ -70,6 +73,9 @@ class StreamEmitter:
         if isinstance(message, _REOPENS_LOG) or (isinstance(message, RereadRequired) and message.cause is Cause.PAUSE):
             self.close_log()
         match message:
+            case SnapshotRows(_, rows) | VerifyPart(SnapshotRows(_, rows)) | PartRead(SnapshotRows(_, rows)):
+                if not len(rows):  # A `where` has left none.
+                    return
             case Blocked(name) if self._blocked.get(name) == message:
                 return
             case Blocked(name):

@@ -10,8 +10,7 @@ from tailrace.config.sources import SourceConfig
 from tailrace.stream.lifecycle import follows_log
 from tailrace.stream.messages import Blocked, CapturedTables, RereadRequired, SchemaChange, SourceTable
 from tailrace.stream.positions import Position
-from tailrace_connectors.merging.source import MergingSource
-from tailrace_connectors.source import Selecting
+from tailrace_connectors.source import AwaitsLog, Selecting
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.redefinitions import reason_for
 
@@ -66,9 +65,9 @@ class SchemaDiscovery:
 
     @property
     def _awaited(self) -> Set[Position]:
-        """A source that merges tables has doubts of its own, about their shards."""
+        """A source that merges or filters tables has doubts of its own."""
         source = self._stream.source
-        return source.awaited if isinstance(source, MergingSource) else frozenset()
+        return source.awaited if isinstance(source, AwaitsLog) else frozenset()
 
     def note_new_stream(self) -> None:
         self._runs = Every(DISCOVERY_SECONDS)

@@ -230,4 +230,4 @@ class Snapshotter:
     def _pace(self, rows: SnapshotRows) -> None:
         if self._rate:
             earliest = time.monotonic() - _SLICE_SECONDS
-            self._next_rows_at = max(self._next_rows_at, earliest) + len(rows.rows) / self._rate
+            self._next_rows_at = max(self._next_rows_at, earliest) + (len(rows.rows) + rows.filtered_out) / self._rate

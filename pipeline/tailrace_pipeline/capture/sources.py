@@ -16,6 +16,7 @@ from tailrace.crypto.keys import Key
 from tailrace.crypto.value_hashes import Hasher
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
 from tailrace.storage.base import Storage
+from tailrace.stream.filter_marks import unmarked
 from tailrace.stream.hidden_columns import revealed
 from tailrace.stream.messages import SourceTable
 from tailrace.stream.source_metadata import known_table
@@ -26,6 +27,8 @@ from tailrace.warehouse.warehouse import Warehouse
 from tailrace_connectors.exclusion.exemptions import Exemptions
 from tailrace_connectors.exclusion.rules import Rules
 from tailrace_connectors.exclusion.source import ExcludingSource
+from tailrace_connectors.filtering.filters import Filters
+from tailrace_connectors.filtering.source import FilteringSource
 from tailrace_connectors.merging.source import MergingSource, shards_in
 from tailrace_connectors.source import Source, SourceSettings, TlsHistory
 
@@ -37,7 +40,7 @@ def open_source(
     tls: TlsHistory | None = None,
     exemptions: Exemptions | None = None,
 ) -> Source:
-    """Return the source's connector, wrapped in an `ExcludingSource`, and that in a `MergingSource` if it merges.
+    """Return the source's connector, wrapped in a `FilteringSource`, an `ExcludingSource` and any `MergingSource`.
 
     The capture passes a `tls` and `exemptions` that write to the warehouse. The default ones only read from it.
     """
@@ -55,7 +58,7 @@ def open_source(
         kafka=config.kafka,
         stored_table=partial(_read_stored_table, config, name) if warehouse_id else lambda _: None,
     )
-    connector = resolve_name(SOURCES[section.kind].connector)(settings)
+    connector = FilteringSource(resolve_name(SOURCES[section.kind].connector)(settings), Filters(name, section))
     hasher = Hasher(partial(_read_message_key, config))
     rules = Rules(name, section, exemptions or Exemptions(storage, name, records=False), hasher)
     stored = partial(_read_stored_tables, config, name) if warehouse_id else dict
@@ -106,4 +109,4 @@ def _read_stored_table(config: Config, source: str, table: str) -> KnownTable | 
     with Warehouse(config) as warehouse:
         entry = warehouse.tables_of_source(source).get(table)
         known = stored_table(warehouse, entry) if entry else None
-        return replace(known, table=revealed(known.table)) if known else None
+        return replace(known, table=unmarked(revealed(known.table))) if known else None

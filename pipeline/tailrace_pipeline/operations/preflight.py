@@ -122,8 +122,10 @@ def _problems_of_source(config: Config, name: str, warehouse_id: str | None) -> 
     if is_fine and isinstance(options, DatabaseSourceConfig) and options.kind == "postgres" and not options.publication:
         logger.info(_OWNS_TABLES, name)
     names = [table.name if isinstance(table, SourceTable) else table.table for table in found]
-    # A section with a list of columns that matches no table was already reported above, as a blocked table.
-    sections = [section for section, table in options.table.items() if not table.withheld_columns]
+    # A section with a list of columns or a `where` that matches no table was reported above, as a blocked table.
+    sections = [
+        section for section, table in options.table.items() if not table.withheld_columns and table.where is None
+    ]
     for pattern in (*options.tables, *sections) if not problems else ():
         if pattern != "*" and not any(
             matches_any(it, (pattern,)) for table in names for it in options.section_names(table)

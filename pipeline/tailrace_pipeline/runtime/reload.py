@@ -77,7 +77,7 @@ class Reloader:
         for name in wanted.sources.keys() & current.sources.keys():
             options = wanted.sources[name]
             # The new options may make sense only with the new url, so they wait for the restart. Newly excluded and
-            # hashed columns apply at once.
+            # hashed columns apply at once, and so does a new `where`.
             if f"[sources.{name}]" in differing:
                 options = _with_exclusions(current.sources[name], options)
             if _given(options) != _given(current.sources[name]):
@@ -101,15 +101,17 @@ def _fixed_sections(config: Config) -> dict[str, object]:
 
 
 def _with_exclusions(current: SourceConfig, wanted: SourceConfig) -> SourceConfig:
-    """Return the current options, extended to exclude and hash the columns that the wanted options do."""
+    """Return the current options, extended to exclude, hash and filter what the wanted options do."""
     sections = dict(current.table)
     for name, table in wanted.table.items():
         section = current.options_of(name)
-        longer = {
+        longer: dict[str, object] = {
             option: (*getattr(section, option), *added)
             for option in ("exclude_columns", "hash_columns")
             if (added := [column for column in getattr(table, option) if column not in getattr(section, option)])
         }
+        if table.where not in (None, section.where):
+            longer["where"] = table.where
         if longer:
             sections = {
                 it: own for it, own in sections.items() if own is not section or it.casefold() != name.casefold()

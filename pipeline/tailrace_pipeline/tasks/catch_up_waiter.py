@@ -10,7 +10,8 @@ import logging
 from tailrace.base.log_fields import TableName
 from tailrace.catalog.source_progress import SourceProgress
 from tailrace.errors import PositionLost, TailraceError
-from tailrace.stream.hidden_columns import hashed_in
+from tailrace.stream.filter_marks import mark_of
+from tailrace.stream.hidden_columns import hashed_in, revealed
 from tailrace.stream.lifecycle import State
 from tailrace.stream.messages import Blocked, SchemaChange
 from tailrace.warehouse.signals import DISCOVERY, Signal, Signals
@@ -135,6 +136,8 @@ class CatchUpWaiter:
                 differences.add(f"it keeps other columns of {name} than {', '.join(table.schema.names)}.")
             elif name in known and hashed_in(table) != hashed_in(known[name]):
                 differences.add(f"it hashes other columns of {name} than this config does.")
+            elif name in known and mark_of(revealed(table)) != mark_of(revealed(known[name])):
+                differences.add(f"it chooses the rows of {name} by another `where`.")
         return differences
 
     def _connector(self) -> contextlib.closing[Source]:

@@ -5,6 +5,8 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from tailrace.base.metrics import COMMIT_SECONDS
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.snapshot import Snapshot
@@ -15,7 +17,7 @@ from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import UnsupportedTable
 from tailrace.index.cache.table_cache import TableCache
 from tailrace.index.key_index import KeyIndex
-from tailrace.stream.messages import RowChanges, StalePart, Truncate
+from tailrace.stream.messages import UPDATE, RowChanges, StalePart, Truncate
 from tailrace.stream.positions import Position, TransactionId
 from tailrace.stream.source_metadata import SourceMetadata, as_applications, known_table
 from tailrace.stream.source_stamps import SourceStamp
@@ -148,6 +150,10 @@ class TableWriter:
         return isinstance(event, Truncate) or any(map(event.adjusted.get, self._key))
 
     def add(self, event: RowChanges | Truncate, ordinal: int, stamps: Stamps | None) -> None:
+        if self.incremental and isinstance(event, RowChanges) and event.are_upserts:
+            # A stored row may be one that the re-read has yet to remove, so the looked-up values are the better ones.
+            is_update = event.operations == UPDATE
+            event = replace(event, unchanged={name: mask & is_update for name, mask in event.unchanged.items()})
         self.pending.add(event, self.position, ordinal, stamps)
 
     def may_be_ahead_of(self, transaction: TransactionId | None) -> bool:
@@ -270,7 +276,10 @@ class TableWriter:
         if self._cache and not (self._index or buffer.whole_before):
             self._cache.keeps_rows = True  # So that a file which the index has to download gets its copy at once.
         has_snapshot_rows = self.incremental or (self._description and self._key)
-        if_missing = IfRowMissing.SKIP if has_snapshot_rows else IfRowMissing.NULL if self.is_changelog_only else None
+        if_missing = (
+            IfRowMissing.NULL if self.is_changelog_only else IfRowMissing.ENTER if pending.has_upserts else None
+        )
+        if_missing = IfRowMissing.SKIP if has_snapshot_rows else if_missing
         applier = MergeApplier(buffer, self.index(), merge, if_missing, exact=self.is_exact, reader=reader)
         for column, count in applier.unknown_values().items():
             if count:

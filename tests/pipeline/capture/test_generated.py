@@ -9,6 +9,7 @@ from tailrace.sql.engine.history.scans import VersionScan
 from tailrace.warehouse.history.layout import CLOCK
 from testbed.generator.__main__ import run_seeds
 from testbed.generator.mode import Mode
+from testbed.generator.shaped import ShapedTrial
 from testbed.generator.trial import Trial
 from testbed.proof import Proof
 
@@ -28,6 +29,17 @@ def test_a_seed_does_real_work_and_finds_no_difference(seed, database, tmp_path)
     assert tally["rows"] > 50
     assert tally["times compared"] > 10
     assert tally["rejected"] < (tally["writes"] + tally["DDL"]) / 4
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [2, 3, 4])
+def test_a_copy_with_filters_and_hashes_has_the_matching_rows(seed, database, tmp_path):
+    trial = ShapedTrial(seed, database, tmp_path)
+    try:
+        trial.run()
+    finally:
+        print(trial.script)
+    assert trial.tally["rows"] > 50
 
 
 @pytest.mark.long

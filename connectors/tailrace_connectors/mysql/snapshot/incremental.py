@@ -14,6 +14,7 @@ import pyarrow as pa
 from tailrace.stream.messages import Blocked, ChunkEnd, ChunkMessage, IncrementalStart, SourceTable
 from tailrace_connectors.mysql.client.session import YEAR_SECONDS, Ignoring, Session, StatementFailed, quoted
 from tailrace_connectors.mysql.client.wire import DECODING_ERRORS
+from tailrace_connectors.mysql.rows.resultset import stream_cells
 from tailrace_connectors.mysql.schema.catalog import SourceCatalog
 from tailrace_connectors.mysql.schema.table import Table
 from tailrace_connectors.mysql.server import commit_visibility, positions
@@ -27,6 +28,7 @@ from tailrace_connectors.mysql.snapshot.locking import (
     refusal,
     retry_on_lock_timeout,
 )
+from tailrace_connectors.mysql.snapshot.lookup import having_keys
 from tailrace_connectors.mysql.snapshot.ranges import RangeReader
 from tailrace_connectors.mysql.snapshot.selection import Selection
 from tailrace_connectors.readers import Readers, range_limits
@@ -73,10 +75,42 @@ class ChunkReader:
         except StatementFailed as error:
             return [] if error.code in WORTH_RETRYING else [refusal(self._catalog(), known.name, error)]
 
+    def rows_by_key(self, known: SourceTable, keys: pa.RecordBatch, size: int) -> list[pa.RecordBatch] | None:
+        """As `FindsRows` says. It waits and locks as a chunk does."""
+        if not (condition := having_keys(keys)):
+            return None
+        with contextlib.suppress(StatementFailed):
+            if self._log_is_visible(known.name):
+                with self._holding(known.name) as reading:
+                    return self._rows_where(reading, known, condition, size)
+        return None
+
     def close(self) -> None:
         self.readers.close()
         if self._reading:
             self._reading.close()
+
+    def _rows_where(
+        self, reading: Session, known: SourceTable, condition: str, size: int
+    ) -> list[pa.RecordBatch] | None:
+        catalog = self._catalog()
+        if not (found := catalog.table(known.name)) or catalog.fault(found):
+            return None
+        described = found.for_snapshot(known)
+        if list(described.schema)[: len(known.schema)] != list(known.schema):
+            return None
+        selection = Selection(found, described)
+        query = f"SELECT {', '.join(selection.expressions)} FROM {reading.quoted_table(known.name)} WHERE {condition}"
+        parts = []
+        try:
+            for cells in stream_cells(reading, query, len(selection.expressions), SILENCE_SECONDS):
+                parts.append(selection.rows(cells).rows.select(known.schema.names))
+                if sum(part.nbytes for part in parts) > size:
+                    reading.close()  # Hanging up is the only way to stop an answer.
+                    break
+        except DECODING_ERRORS:
+            raise reading.lost(f"the rows of {known.name} arrived damaged") from None
+        return parts
 
     def _begin(self, known: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         catalog = self._catalog()

@@ -12,6 +12,8 @@ import json
 from collections.abc import Callable
 from typing import Final
 
+import pyarrow as pa
+
 from tailrace.base import waits
 from tailrace.stream.messages import Blocked, ChunkEnd, ChunkMessage, IncrementalStart, SourceTable
 from tailrace_connectors.polling import still_open
@@ -29,6 +31,7 @@ from tailrace_connectors.postgres.server import blockers, wal, writers
 from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.snapshot.blocking import WAIT_SECONDS, irregular_array_columns, unreadable
 from tailrace_connectors.postgres.snapshot.keyset import Keyset
+from tailrace_connectors.postgres.snapshot.lookup import read_by_key
 from tailrace_connectors.postgres.snapshot.ranges import BEGIN, RangeReader, transaction
 from tailrace_connectors.postgres.snapshot.row_filter import row_filter
 from tailrace_connectors.readers import Readers, range_limits
@@ -108,6 +111,23 @@ class ChunkReader:
             return [problem.blocking(table.name)]
         except StatementFailed as failure:
             return [] if failure.sqlstate in UNDEFINED_TABLE else [unreadable(table.name, failure)]
+
+    def rows_by_key(self, table: SourceTable, keys: pa.RecordBatch, size: int) -> list[pa.RecordBatch] | None:
+        """As `FindsRows` says. Like a chunk, it first waits for the writers that the reader has already passed on."""
+        definition = Definition.of(table)
+        session = self._session()
+        leaves = [leaf.oid for leaf in definition.leaves]
+        if writers.still_writing(session, leaves, self._emitted.invisible(session), WAIT_SECONDS):
+            return None
+        with contextlib.suppress(SourceBusy, StatementFailed, TableNotCapturable):
+            if located := SourceCatalog(session, self._names).locate(definition.oid):
+                lock = sql_lock(located[0], is_readable=located[1])
+                with transaction(session, f"SET LOCAL lock_timeout = '{WAIT_SECONDS}s'; {lock}"):
+                    root = SourceCatalog(session, self._names).read([definition.oid]).get(definition.oid)
+                    if root and root.sql_rows == located[0]:
+                        described = self._differ.describe(table.name, root, table)
+                        return read_by_key(session, root, described, table.schema, keys, size)
+        return None
 
     def _published(self, name: str) -> Relation:
         catalog = SourceCatalog(self._session(), self._names)

@@ -41,6 +41,7 @@ _DESCENDING = 1
 _NULLS_FIRST = 2
 _LESS = 0
 _AT_MOST = 1
+_EQUAL = 2
 _AT_LEAST = 3
 _GREATER = 4
 
@@ -72,6 +73,9 @@ class _Part(NamedTuple):
         """Given `=`, the planner would drop the column from the order, and might go by another index."""
         return f"{self._compare(_AT_LEAST, literal)} AND {self._compare(_AT_MOST, literal)}"
 
+    def equal_to(self, value: str) -> str:
+        return self._compare(_EQUAL, value)
+
     def _compare(self, strategy: int, literal: str) -> str:
         return f"{quoted(self.name)}::{self.type}{self.collation} {self.operators[strategy]} {literal}::{self.type}"
 
@@ -90,6 +94,13 @@ class Keyset:
     def queries(self, after: Sequence[str] | None) -> list[str]:
         """Return queries that, run in order, give the rows after a printed key. The caller adds a LIMIT to each."""
         return self._ranges(self._selected, _literals(after))
+
+    def query_for(self, keys: Sequence[Sequence[str]]) -> str:
+        """Return a query for the rows with these printed keys."""
+        rows = ", ".join(f"({', '.join(_literals(key) or ())})" for key in keys)
+        same = " AND ".join(part.equal_to(f"sought.column{place}") for place, part in enumerate(self._parts, 1))
+        select = f"SELECT {', '.join(map(quoted, self._selected))} FROM {self._table} WHERE {self._filter} AND {same}"
+        return f"SELECT found.* FROM (VALUES {rows}) sought, LATERAL ({select} OFFSET 0) found"
 
     def key_after(self, after: Sequence[str] | None, rows: int) -> list[str] | None:
         """Return the printed key of the row that comes so many rows after another, or None if the table ends first."""

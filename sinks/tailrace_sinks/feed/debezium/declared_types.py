@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from tailrace.stream.filter_marks import unmarked_definition
 from tailrace.stream.hidden_columns import hashed_by, whole_definition
 from tailrace.stream.shards import definitions_in
 
@@ -56,7 +57,7 @@ def declared_in(definition: str) -> DeclaredTable:
 
 
 def _declared_in(definition: str) -> DeclaredTable:
-    stored = json.loads(whole_definition(definition)) if definition.startswith("{") else {}
+    stored = json.loads(unmarked_definition(whole_definition(definition))) if definition.startswith("{") else {}
     if "shards" in stored:
         return _of_shards(list(map(_declared_in, definitions_in(stored["shards"]))))
     if "fields" in stored:

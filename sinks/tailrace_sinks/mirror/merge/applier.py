@@ -1,6 +1,7 @@
 """Applying a buffer's net changes to a MERGE, a slice at a time, so that memory does not grow with a transaction."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from tailrace.delta.write.merge import Places
 from tailrace.index.key_index import KeyIndex
 from tailrace.index.key_map import NONE, Ids
 from tailrace.index.segments import RowIds
+from tailrace.stream.messages import UPDATE
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged, reduce, reduce_upserts
 from tailrace_sinks.mirror.merge.parts import inside, stored_inside
 from tailrace_sinks.mirror.merge.row_buffer import RowBuffer
@@ -44,6 +46,8 @@ class IfRowMissing(Enum):
     NULL = auto()
     SKIP = auto()
     """Leave the row out, because a later chunk will bring it whole."""
+    ENTER = auto()
+    """Like SKIP, but for a table with a `where`, in which any other update of a missing row is the row's arrival."""
 
 
 class MergeApplier:
@@ -74,11 +78,13 @@ class MergeApplier:
         """Where the stored rows are read from."""
         self._found: RowIds | None = None
         self._merge = merge
-        self._skips_missing = if_missing is IfRowMissing.SKIP
+        self.if_missing = if_missing
+        self._skips_missing = if_missing in (IfRowMissing.SKIP, IfRowMissing.ENTER)
         self._exact = exact and not (buffer.replaces_table or buffer.replaces_part or if_missing)
         self._net = reduce_upserts(buffer, lambda keys: index.find(keys) != NONE) if if_missing else reduce(buffer)
         if self._skips_missing and self._net.value_sources:
-            self._net = self._net.only(~np.logical_or.reduce(list(self._unknown().values())))
+            is_unknown = np.logical_or.reduce(list(self._unknown().values()))
+            self._net = replace(self._net, remains=self._net.remains & ~is_unknown)
 
     @property
     def trusts_log(self) -> bool:
@@ -103,7 +109,7 @@ class MergeApplier:
     def lacks_values(self) -> NDArray[np.bool_]:
         """Mark the images that are skipped because nothing has a value which they leave out."""
         lacks = np.zeros(self._buffer.count, np.bool_)
-        left_out = self._buffer.unchanged()
+        left_out = self._left_out()
         for column, ids in self._net.value_sources.items() if self._skips_missing else ():
             lacks |= (ids >= 0) & left_out[column][np.maximum(ids, 0)]
         return lacks
@@ -147,9 +153,15 @@ class MergeApplier:
 
     def _unknown(self) -> dict[str, NDArray[np.bool_]]:
         net = self._net
-        left_out = self._buffer.unchanged()
+        left_out = self._left_out()
         sources = {column: ids[net.last] for column, ids in net.value_sources.items()}
         return {name: net.remains & (ids >= 0) & left_out[name][np.maximum(ids, 0)] for name, ids in sources.items()}
+
+    def _left_out(self) -> dict[str, NDArray[np.bool_]]:
+        """By column, the images that have no value. An insert has one, even if a stored value goes before it."""
+        masks = self._buffer.unchanged()
+        is_update = self._buffer.operations() == UPDATE if masks else False
+        return {column: mask & is_update for column, mask in masks.items()}
 
     def _stored_ids(self) -> RowIds:
         """Return the id of the stored row for each net change, or NONE if there is none."""

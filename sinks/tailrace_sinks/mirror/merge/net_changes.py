@@ -58,10 +58,6 @@ class NetChanges:
     with the key of image `id`.
     """
 
-    def only(self, wanted: Mask) -> "NetChanges":
-        parts = self.first[wanted], self.last[wanted], self.existed[wanted], self.remains[wanted]
-        return NetChanges(*parts, self.value_sources)
-
 
 def reduce(buffer: RowBuffer) -> NetChanges:
     operations = buffer.operations()
@@ -197,7 +193,9 @@ def _upsert_sources(operations: Operations, earlier: Ids, unchanged: Mask, is_st
             if earlier[donor] == NONE:
                 sources[row] = ~donor if is_stored[donor] else row
             elif operations[earlier[donor]] in (INSERT, UPDATE):
-                sources[row] = sources[earlier[donor]]
+                source = sources[earlier[donor]]
+                is_unknown = source >= 0 and unchanged[source] and operations[source] == UPDATE
+                sources[row] = row if is_unknown else source  # An insert has a value of its own to fall back on.
     return sources
 
 

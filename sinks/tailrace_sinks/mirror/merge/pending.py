@@ -36,6 +36,7 @@ class PendingChanges:
         """The first transaction that left values out of an update which also changed the row's key."""
         self.first_adjusted_key: TransactionId | None = None
         """The first transaction whose key may have been adjusted to fit its type, and so may equal another row's."""
+        self.has_upserts = False
         self.actions: list[ForeignKeyAction] = []
         """Foreign-key actions whose rows have yet to be found."""
         self.is_checked = False
@@ -76,6 +77,7 @@ class PendingChanges:
             return
         buffer = self._buffer_for(event.rows)
         buffer.whole_before &= event.whole_before
+        self.has_upserts |= event.are_upserts
         unchanged = {column: mask[new] for column, mask in event.unchanged.items()}
         rows = event.rows if new.all() else event.rows.filter(new)
         is_ordered = event.has_parents or stamps
@@ -153,6 +155,7 @@ class PendingChanges:
         self.first_partial_image = None
         self.first_partial_key_change = None
         self.first_adjusted_key = None
+        self.has_upserts = False
 
     def _buffer_for(self, rows: pa.RecordBatch) -> RowBuffer:
         if rows.schema != self._schema:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tailrace.stream.messages import DELETE, IncrementalStart, RowChanges, SnapshotStart, Truncate
+from tailrace.stream.messages import DELETE, INSERT, IncrementalStart, RowChanges, SnapshotStart, Truncate
 from tailrace.stream.positions import Position
 from tailrace.warehouse.signals import VerifyResult
 from tailrace_sinks.mirror.merge.applier import IfRowMissing, MergeApplier
@@ -115,8 +115,10 @@ class Comparison:
             expected.replaces_part = None  # The rows may be only one chunk of that part.
         for rows, operations, unchanged, _ in later.pieces():
             # If an update changed a row's key and left values out, the row's expected values are unknown. So it is not
-            # compared.
+            # compared. Nor is a row that a `where` has looked up, perhaps after the high watermark.
             unknown = partial_key_changes(rows, operations, unchanged, self._key)
+            for mask in unchanged.values():
+                unknown |= mask & (operations == INSERT)
             expected.append(BufferedImages(rows, np.where(unknown, np.uint8(DELETE), operations), unchanged))
             if later.has_spilled:
                 expected.spill()

@@ -13,7 +13,7 @@ from tailrace.base.fingerprints import same_rows
 from tailrace.index.key_map import NONE, Ids
 from tailrace.stream.messages import INSERT, UPDATE, UPDATE_BEFORE
 from tailrace.stream.source_commits import Numbers
-from tailrace_sinks.mirror.merge.applier import MergeApplier, slices, windows
+from tailrace_sinks.mirror.merge.applier import IfRowMissing, MergeApplier, slices, windows
 from tailrace_sinks.mirror.merge.history.new_rows import BEFORE, CREATED, DELETED, READ, UPDATED
 from tailrace_sinks.mirror.merge.net_changes import Mask, earlier_images
 from tailrace_sinks.mirror.merge.row_buffer import RowBuffer
@@ -86,6 +86,8 @@ class _Chains:
         stays = earlier[pairs + 1] == pairs
         self._is_insert = operations == INSERT
         self._is_insert[pairs[~stays] + 1] = True
+        if applier.if_missing is IfRowMissing.ENTER:
+            self._is_insert |= ~self._has_old
         self._pass_over(pairs[stays], pairs[stays] + 1)
         # If a chunk has a row whose insert the log then brings, only the insert is kept, which has the true time.
         inserts = np.flatnonzero((operations == INSERT) & follows & self._has_old)
