@@ -17,12 +17,19 @@ from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.cdf.cursor import FeedPosition, Step, feed_files
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.log.log import Commit
+from tailrace.delta.log.retention import Vacuumed
+from tailrace.errors import DamagedData
 from tailrace.warehouse.history import layout
 from tailrace.warehouse.history.reading import recorded_changes
 from tailrace.warehouse.history.records import Record
 from tailrace_sinks.feed.batches import RowBatch, batch_length, definition_in, name_in
 from tailrace_sinks.feed.history_entries import HistoryEntries
 from tailrace_sinks.feed.images import key_of
+
+_WITHOUT_HISTORY = (
+    'Restore the history from a backup. To go on without those changes, set changes = "net", or give the sink'
+    " another name and a later `start`."
+)
 
 
 def logged_record(commit: Commit) -> Record | None:
@@ -40,11 +47,16 @@ def files_to_publish(commit: Commit) -> Iterable[DataFile]:
 def history_batches_of(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]:
     """Like `batches_of`, for a commit that has a `logged_record`."""
     batches = _batches(table, step, passed)
-    upcoming = next(batches, None)
-    while upcoming is not None:
-        batch = upcoming
+    try:
         upcoming = next(batches, None)
-        yield replace(batch, ends_commit=upcoming is None)
+        while upcoming is not None:
+            batch = upcoming
+            upcoming = next(batches, None)
+            yield replace(batch, ends_commit=upcoming is None)
+    except Vacuumed:
+        raise
+    except DamagedData as error:
+        raise DamagedData(error.cause, _WITHOUT_HISTORY) from error
 
 
 def _batches(table: TableEntry, step: Step, passed: int) -> Iterator[RowBatch]:

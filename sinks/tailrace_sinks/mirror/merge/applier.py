@@ -89,12 +89,15 @@ class MergeApplier:
         """Read the stored rows of the buffer's keys once. Return them, and their ids at the first image of each key."""
         found = self._stored_ids()
         self._found = found
+        self._spare_memory()
         order = np.argsort(found).astype(np.int32)[np.count_nonzero(found == NONE) :]
         ascending = found[order]
         self._index.expect_old_rows(len(ascending), are_logged=False)
         fetched = FetchedRows(self._buffer.schema, self._buffer.key, ascending)
-        for part in slices(self._index.row_bytes(ascending), self._index.file_starts_among(ascending)):
-            fetched.add(self._index.take(ascending[part]))
+        for window in windows(len(ascending)):
+            some = ascending[window]
+            for part in slices(self._index.row_bytes(some), self._index.file_starts_among(some)):
+                fetched.add(self._index.take(some[part]))
         self._stored = fetched
         ids = np.full(self._buffer.count, NONE, np.int32)
         ids[self._net.first[order]] = np.arange(len(order), dtype=np.int32)
@@ -115,8 +118,7 @@ class MergeApplier:
     def run(self) -> None:
         net = self._net
         stored = self._stored_ids() if self._found is None else self._found
-        if not net.value_sources:
-            self._index.spare_memory(len(stored))
+        self._spare_memory()
         unclaimed = self._index.all_except(stored[stored != NONE]) if self._buffer.replaces_table else stored[:0]
         if part_rows := self._buffer.replaces_part:
             assert self._reader
@@ -150,6 +152,11 @@ class MergeApplier:
         left_out = self._buffer.unchanged()
         sources = {column: ids[net.last] for column, ids in net.value_sources.items()}
         return {name: net.remains & (ids >= 0) & left_out[name][np.maximum(ids, 0)] for name, ids in sources.items()}
+
+    def _spare_memory(self) -> None:
+        """Once the stored rows are found, only values that the log left out still need the keys."""
+        if not self._net.value_sources:
+            self._index.spare_memory(len(self._net.last))
 
     def _stored_ids(self) -> RowIds:
         """Return the id of the stored row for each net change, or NONE if there is none."""

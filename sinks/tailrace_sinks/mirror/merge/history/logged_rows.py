@@ -72,11 +72,11 @@ class _Chains:
         self._buffer = buffer
         self._applier = applier
         self._timeline = timeline
-        self._sequence = buffer.sequence()
-        self._operations = operations = buffer.operations()
-        earlier = earlier_images(buffer)
         self._stored_rows, self._stored = applier.fetch_stored_rows()
         """For the first image of each chain, the id of its key's row in `_stored_rows`, or NONE."""
+        self._sequence = buffer.sequence()
+        operations = buffer.operations()
+        earlier = earlier_images(buffer)
         self._adds = ((operations == INSERT) | (operations == UPDATE)) & ~applier.lacks_values()
         follows = earlier != NONE
         self._has_old = np.where(follows, self._adds[earlier], self._stored != NONE)
