@@ -72,7 +72,7 @@ class FilterDiscovery:
             if isinstance(item, SourceTable) and (sections := self._sections_meant_for(item))
         }
         waiting = self._waiting([*suspects, *unmatched])
-        answer = []
+        answer: list[Found] = []
         for item in found:
             name = _name_of(item)
             if name in suspects and name in waiting:
