@@ -17,9 +17,8 @@ from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.write.commit_lock import CancelCheck, between_commits
 from tailrace.delta.write.transaction import Transaction
 from tailrace.warehouse.history.layout import CLOCK, IS_SNAPSHOT, OP, READ, SEQUENCE, microseconds
-from tailrace.warehouse.history.reading import History
+from tailrace.warehouse.history.reading import History, bounds_of
 from tailrace.warehouse.history.records import CLOCK_APPLICATION, EXPIRED_APPLICATION
-from tailrace.warehouse.history.replay import bounds_of, live_places
 
 
 def oldest_change(history: History) -> float:
@@ -45,6 +44,8 @@ def expire(
     The rows that the table held at that time stay, as `r` rows, so that the rest still replays to the table. They go
     too once all of a history has expired that is off and no longer wanted.
     """
+    from tailrace.warehouse.history.replay import live_places  # Here, as it loads numba.
+
     horizon = round(until * 1e6)
     snapshot = history.snapshot
     started_at = now_in_milliseconds()

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from tailrace.crypto.table_encryption import for_new_table
+from tailrace.delta.files import statistics
 from tailrace.delta.files.reader import Reader
-from tailrace.delta.log.actions import Metadata
+from tailrace.delta.log.actions import DataFile, Metadata
 from tailrace.delta.log.log import Commit, Log
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import DamagedData, NotFound
-from tailrace.warehouse.history.layout import history_table, table_columns, with_columns_of
+from tailrace.warehouse.history.layout import OWN_COLUMNS, history_table, table_columns, with_columns_of
 from tailrace.warehouse.history.records import (
     EXPIRED_APPLICATION,
     RECORDED_APPLICATION,
@@ -100,3 +101,7 @@ def _last_version_up_to(log: Log, latest: int, recorded: int) -> int:
         if marks:
             found = version - 1
     return found
+
+
+def bounds_of(reader: Reader, file: DataFile, own_column: str) -> statistics.Bounds:
+    return statistics.bounds(file, {own_column: OWN_COLUMNS.field(own_column).type}, reader.key)[own_column]

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.base.fingerprints import Keys, keys_of
-from tailrace.delta.files import statistics
 from tailrace.delta.files.reader import Reader, RowNumbers
 from tailrace.delta.log.actions import DataFile
-from tailrace.warehouse.history.layout import ADDING, CLOCK, OP, OWN_COLUMNS, SEQUENCE, microseconds, table_columns
+from tailrace.warehouse.history.layout import ADDING, CLOCK, OP, SEQUENCE, microseconds, table_columns
+from tailrace.warehouse.history.reading import bounds_of
 
 _BATCH_ROWS = 2**21
 _GROUP_BITS = 5
@@ -123,7 +123,3 @@ def live_places(reader: Reader, key: Sequence[str], files: Sequence[DataFile], u
 def rows_at(reader: Reader, places: Places, columns: Sequence[str]) -> Iterator[pa.Table]:
     for file, numbers in places:
         yield from reader.rows_at(file, numbers, columns)
-
-
-def bounds_of(reader: Reader, file: DataFile, own_column: str) -> statistics.Bounds:
-    return statistics.bounds(file, {own_column: OWN_COLUMNS.field(own_column).type}, reader.key)[own_column]

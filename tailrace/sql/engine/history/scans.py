@@ -23,8 +23,7 @@ from tailrace.sql.engine.scans import ROW_BITS, ROW_ID, Scan, pruned_rows
 from tailrace.storage.read_ahead import read_ahead
 from tailrace.warehouse.history.earlier_values import earlier_values
 from tailrace.warehouse.history.layout import BEFORE, CLOCK, IS_SNAPSHOT, OP, SEQUENCE, SOURCE_TIME, TIME, TRANSACTION
-from tailrace.warehouse.history.reading import History
-from tailrace.warehouse.history.replay import bounds_of
+from tailrace.warehouse.history.reading import History, bounds_of
 
 _SHOWN = (OP, SOURCE_TIME, TRANSACTION, SEQUENCE, IS_SNAPSHOT)
 _ALWAYS = pc.scalar(True)
