@@ -7,6 +7,7 @@ import pytest
 from tailrace.catalog.catalog import TableKind
 from tailrace.delta.cdf.cursor import FeedCursor
 from tailrace.delta.files import writer
+from tailrace.delta.log.masked_feed import MASKED_FEED_APPLICATION
 from tailrace.sql.engine.result_parts import in_parts
 from tailrace.sql.managed import selections
 from tailrace_sinks.feed.images import images_of
@@ -174,7 +175,8 @@ def test_commit_shapes(filled):
     assert kinds(filled.last_commit) == {"remove", "add", "cdc"}
     assert filled.last_commit.bodies("add")[0]["deletionVector"]["cardinality"] == 1
     filled.sql("DELETE FROM t WHERE part = 0")
-    assert kinds(filled.last_commit) == {"remove"}
+    assert kinds(filled.last_commit) == {"remove", "txn"}
+    assert filled.last_commit.bodies("txn") == [{"appId": MASKED_FEED_APPLICATION, "version": filled.version}]
     assert filled.last_commit.info["operationMetrics"]["numDeletedRows"] == "2"
     filled.sql("MERGE INTO t USING range(8, 9) s(id) ON t.id = s.id WHEN NOT MATCHED THEN INSERT (id) VALUES (s.id)")
     assert kinds(filled.last_commit) == {"add"}
