@@ -62,6 +62,7 @@ def test_a_local_warehouse(database, tmp_path, tmp_path_factory):
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.long
 def test_s3_and_a_postgres_catalog_with_kafka_ahead(database, servers, broker, bucket, tmp_path, monkeypatch):
     monkeypatch.setenv("TAILRACE_MASTER_KEY", key := secrets.token_hex(32))
     product = Product(tmp_path)

@@ -23,6 +23,12 @@ THROUGH_KAFKA = Setup("kafka", "s3", "postgres", sources=("postgres",), may_moun
 # The processor replays from another place than one process does, and S3 has no rename.
 ONLY_KAFKA = [name for name in failpoints_of(THROUGH_KAFKA) if name not in failpoints_of(ONE_PROCESS)]
 AGAIN_THROUGH_KAFKA = ["log-entry", "snapshot-chunk", "source-acknowledgement", "purge-log"]
+# One of each kind of work. Each kill costs a restart and a full comparison.
+SAMPLE = (
+    *("data-file", "log-entry", "table-commit", "source-checkpoint", "file-sink-journal", "kafka-sink-records"),
+    *("postgres-sink-commit", "snapshot-chunk", "schema-change", "compaction-files", "vacuum-file"),
+    *("rotation-key-file", "purge-log"),
+)
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +53,7 @@ class TestOneProcess:
     deployment = ONE_PROCESS
 
     @pytest.mark.parametrize("name", failpoints_of(ONE_PROCESS))
+    @pytest.mark.sample(*SAMPLE)
     def test_survives_a_kill(self, rig, name):
         kill_and_check(rig, name)
 
@@ -56,6 +63,7 @@ class TestOneProcess:
         drop_and_purge(rig, "mysql")
         assert len(rig.traps.unlisted_folders() - earlier) == 1
 
+    @pytest.mark.long
     def test_column_changes_cost_only_the_documented_rereads(self, rig):
         for kind in ("add-column", "rename-column", "widen-column", "drop-column", "fill-column"):
             for source in rig.setup.sources:
@@ -63,6 +71,7 @@ class TestOneProcess:
             rig.await_recovery(TIMEOUT)
 
     @pytest.mark.parametrize("kind", ["damaged cache", "stale cache", "foreign cache"])
+    @pytest.mark.sample("stale cache")
     def test_survives_a_spoilt_cache(self, rig, kind):
         spoiling = Action(kind, "", "postgres")
         assert spoiling in perform(rig, [spoiling, Action("kill", "all", "postgres", delay=2)])
@@ -77,6 +86,7 @@ class TestThroughKafka:
     deployment = THROUGH_KAFKA
 
     @pytest.mark.parametrize("name", [*ONLY_KAFKA, *AGAIN_THROUGH_KAFKA])
+    @pytest.mark.sample("kafka-records", "kafka-transaction", "before-kafka-offset", "log-entry")
     def test_survives_a_kill(self, rig, name):
         kill_and_check(rig, name)
 
@@ -88,7 +98,9 @@ class TestThroughKafka:
         ("early-acknowledgement", "data-file", "against its source|re-read"),
         ("early-visibility", "table-commit", "at two positions"),
     ],
+    ids=["replay", "acknowledgement", "visibility"],
 )
+@pytest.mark.sample("replay")
 def test_a_missing_safeguard_is_caught(world, tmp_path, sabotage, failpoint, complaint):
     def keep_killing():
         deadline = time.monotonic() + TIMEOUT

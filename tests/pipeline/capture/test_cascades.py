@@ -62,6 +62,7 @@ def write(database, dice, count, row_image="FULL"):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sample("0-mysql")
 def test_random_writes_need_no_reread(database, seed, tmp_path):
     dice = random.Random(seed)
     proof = Proof(tmp_path, database, source_options=[f"deletion_vectors = {seed != 1}".lower()])

@@ -17,7 +17,7 @@ mysql_only = pytest.mark.parametrize("database", ["mysql"], indirect=True)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.sample("mysql-1", "postgres-1")
+@pytest.mark.sample("mysql-1")
 def test_a_seed_does_real_work_and_finds_no_difference(seed, database, tmp_path):
     trial = Trial(seed, database, tmp_path)
     try:

@@ -16,6 +16,7 @@ EVERY_SERVER = ["mysql", "mysql-8.0-offsets", "postgres", "postgres-15", "postgr
 
 
 @pytest.mark.parametrize("database", EVERY_SERVER, indirect=True)
+@pytest.mark.sample("mysql", "postgres")
 def test_a_snapshot_under_writes_and_the_log_after_it(database, sync, tmp_path):
     product = Product(tmp_path, database)
     orders = Orders(database, rows=20000)

@@ -47,6 +47,7 @@ def test_verify_prints_the_keys_that_differ_and_repair_mends_only_those(database
 
 
 @pytest.mark.parametrize("database", ["mysql"], indirect=True)
+@pytest.mark.long
 def test_verify_and_resync_go_through_kafka_and_its_daemons(database, broker, tmp_path):
     rig = KafkaRig(tmp_path, database, broker)
     rig.reconfigure(FAST, CHUNKED)

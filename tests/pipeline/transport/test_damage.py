@@ -43,6 +43,7 @@ def test_leaving_kafka_loses_nothing_that_it_still_holds(rig, database, orders):
 
 
 @mysql_only
+@pytest.mark.long
 def test_topics_deleted_under_running_daemons_come_back(rig, orders):
     rig.run("sync")
     with rig.daemon("run") as daemon:

@@ -44,6 +44,7 @@ def assert_events_replay(records, rig):
 
 
 @pytest.mark.sample("postgres")
+@pytest.mark.long
 def test_killing_each_role_and_the_broker_leaves_tables_and_events_exact(tmp_path, database, broker, orders):
     topic = f"events.{database.name}"
     sink = f'[sinks.out]\ntype = "kafka"\ntables = ["*.*"]\ntopic = "{topic}"'
@@ -90,6 +91,7 @@ def test_a_second_capture_fences_the_first(rig, database, orders):
 
 @mysql_only
 @pytest.mark.parametrize("unfinished", ["transaction", "snapshot"])
+@pytest.mark.sample("transaction-mysql")
 def test_fragments_of_a_killed_capture_never_reach_a_table(rig, database, unfinished):
     """Without a key, nothing would hide a row that came twice."""
     fill = "INSERT INTO notes SELECT a.id, RANDOM_BYTES(400) FROM orders a, orders b"
@@ -143,6 +145,7 @@ def test_sources_spread_and_leave_a_paused_or_killed_processor(tmp_path, databas
 
 
 @mysql_only
+@pytest.mark.long
 def test_a_daemon_says_that_the_broker_is_dead_and_stops_cleanly(rig, broker, orders):
     with rig.daemon("run") as daemon:
         rig.await_mirror()

@@ -93,6 +93,7 @@ def secured(home, database, broker, authority, protocol, mechanism=None, **optio
         ("SASL_PLAINTEXT", "SCRAM-SHA-256"),
     ],
 )
+@pytest.mark.sample("SSL-None-mysql", "SASL_SSL-SCRAM-SHA-512-mysql")
 def test_every_client_logs_in(tmp_path, database, broker, authority, orders, protocol, mechanism):
     rig = secured(tmp_path, database, broker, authority, protocol, mechanism)
     with rig.daemon("run", "--debug") as daemon:
