@@ -149,7 +149,7 @@ def test_the_stack_runs_and_compiles_nothing(image, tmp_path):
         assert found == f"{orders},{paid}"
         stack.execute("console", "tailrace", "sql", "CREATE USER ops PASSWORD 'a long phrase' ADMIN")
         with connect(f"grpc://{stack.addresses['flight']}", "ops", "a long phrase") as analyst:
-            assert analyst.execute(counts).fetchall() == [(orders, paid)]
+            assert analyst.execute(counts).fetchall() == [(int(orders), paid)]
 
         stack.stop(*DAEMONS)
         for name in DAEMONS:

@@ -38,7 +38,6 @@ from tests.connectors.mysql.test_foreign_keys import (
     test_a_definition_without_keys_is_re_read_once_at_most,
     test_actions_follow_the_keys_of_their_time,
     test_declarations_lead_to_the_catalogs_keys,
-    test_keys_of_a_table_that_is_not_mirrored,
 )
 from tests.connectors.mysql.test_hosted import (
     rds,

@@ -6,6 +6,7 @@ import pytest
 from tests.connectors.mysql import test_alterations
 from tests.connectors.mysql.rig import unexplained
 from tests.connectors.mysql.test_alterations import TABLE, reasons
+from tests.connectors.mysql.test_foreign_keys import ADD, FAMILY
 
 FOLLOWED = (
     "ALTER TABLE t ADD COLUMN IF NOT EXISTS c INT, ADD IF NOT EXISTS a TEXT NOT NULL, ADD IF NOT EXISTS c DATE",
@@ -94,6 +95,12 @@ def test_generated_columns_follow_their_renamed_inputs(database, follow):
     database.execute("ALTER TABLE t RENAME COLUMN b TO é")
     rig.assert_followed()
     assert unexplained(rig.run("ALTER TABLE t RENAME COLUMN é TO c")) == {"t"}
+
+
+def test_a_parent_that_is_not_mirrored_has_its_children_reread_when_its_indexes_may_change(follow):
+    rig = follow(*FAMILY, ADD.format("CASCADE"), selects=lambda name: name != "child")
+    assert not rig.run("ALTER TABLE child ADD note TEXT")
+    assert unexplained(rig.run("ALTER TABLE child ADD KEY (other)")) == {"toy"}
 
 
 def test_a_replaced_key_index_is_reported(follow):
