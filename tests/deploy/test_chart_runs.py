@@ -117,6 +117,7 @@ def assert_works(pods, console, sources):
     assert pods.execute(console, "status").count("streaming") > len(sources)
 
 
+@pytest.mark.long
 def test_the_roles(servers, broker, bucket, tmp_path):
     mysql = servers("mysql")
     postgres = servers("postgres")

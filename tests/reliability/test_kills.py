@@ -23,12 +23,8 @@ THROUGH_KAFKA = Setup("kafka", "s3", "postgres", sources=("postgres",), may_moun
 # The processor replays from another place than one process does, and S3 has no rename.
 ONLY_KAFKA = [name for name in failpoints_of(THROUGH_KAFKA) if name not in failpoints_of(ONE_PROCESS)]
 AGAIN_THROUGH_KAFKA = ["log-entry", "snapshot-chunk", "source-acknowledgement", "purge-log"]
-# One of each kind of work. Each kill costs a restart and a full comparison.
-SAMPLE = (
-    *("data-file", "log-entry", "table-commit", "source-checkpoint", "file-sink-journal", "kafka-sink-records"),
-    *("postgres-sink-commit", "snapshot-chunk", "schema-change", "compaction-files", "vacuum-file"),
-    *("rotation-key-file", "purge-log"),
-)
+# Each kill costs a restart and a full comparison.
+SAMPLE = ("data-file", "table-commit", "kafka-sink-records", "postgres-sink-commit", "snapshot-chunk", "vacuum-file")
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +82,7 @@ class TestThroughKafka:
     deployment = THROUGH_KAFKA
 
     @pytest.mark.parametrize("name", [*ONLY_KAFKA, *AGAIN_THROUGH_KAFKA])
-    @pytest.mark.sample("kafka-records", "kafka-transaction", "before-kafka-offset", "log-entry")
+    @pytest.mark.sample("kafka-records", "before-kafka-offset")
     def test_survives_a_kill(self, rig, name):
         kill_and_check(rig, name)
 
@@ -113,6 +109,7 @@ def test_a_missing_safeguard_is_caught(world, tmp_path, sabotage, failpoint, com
         keep_killing()
 
 
+@pytest.mark.long
 def test_a_short_run(world, capsys):
     exit_code = main(["--seed", "3", "--actions", "12", "--recovery-limit", str(TIMEOUT), "--no-mount"], world)
     printed = capsys.readouterr().out

@@ -33,6 +33,7 @@ def processes_writing_under(folder):
     return found
 
 
+@pytest.mark.long
 def test_a_terminated_run_leaves_no_process_mount_or_file(scratch):
     def has_begun():
         assert run.poll() is not None or any("begin" in log.read_text() for log in scratch.glob("*/logs/actions.log"))

@@ -113,7 +113,7 @@ def test_unchanged_toast_values_are_kept(tmp_path, broker, database):
         ("nanoseconds", "precise", "base64", {"bytes": "binary"}),
     ],
 )
-@pytest.mark.sample("connect-double-bytes-declared0-postgres")
+@pytest.mark.long
 def test_other_modes(tmp_path, broker, database, time_mode, decimal_mode, binary_mode, declared):
     columns = {name: samples.POSTGRES[name] for name in ("price", "day", "zoned", "coarse_clock", "bytes")}
     columns["moment"] = "timestamp", "'1969-12-31 23:59:59.999'", "'2024-02-29 12:00:00'"

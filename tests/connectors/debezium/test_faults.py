@@ -17,6 +17,7 @@ both_transports = pytest.mark.parametrize("product", ["local", "kafka"], indirec
 
 
 @both_transports
+@pytest.mark.sample("local")
 def test_an_undecodable_message_blocks_its_table_until_it_is_given_up(broker, topic, product):
     other = Topic(broker, topic.prefix, "other")
     topic.put(1, "a")
@@ -68,6 +69,7 @@ def test_a_missing_or_changed_key_blocks(broker, topic, product):
 
 
 @both_transports
+@pytest.mark.sample("local")
 def test_a_table_that_was_excluded_or_torn_down_catches_up(broker, topic, product):
     Topic(broker, topic.prefix, "other").put(1, "a")
     topic.put(1, "a")

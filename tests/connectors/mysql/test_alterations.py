@@ -123,6 +123,7 @@ def reasons(events):
 
 
 @both
+@pytest.mark.sample("mysql")
 def test_clauses(database, follow):
     rig = follow(*TABLE)
     for clauses in CLAUSES:

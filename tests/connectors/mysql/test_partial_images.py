@@ -74,6 +74,7 @@ def test_random_writes(database, follow, seed):
 @on_both
 @each_image
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""], ids=["keyed", "keyless"])
+@pytest.mark.sample("keyed-MINIMAL-mysql", "keyed-NOBLOB-mysql", "keyless-MINIMAL-mysql", "keyless-NOBLOB-mysql")
 def test_columns_that_the_server_writes(follow, image, key):
     rig = follow(
         f"CREATE TABLE t (id INT {key}, n INT, m INT, body TEXT, copied TEXT,"

@@ -40,6 +40,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("reader_first", [False, True], ids=["discover", "reader"])
 @pytest.mark.parametrize("database", ALL_VERSIONS, indirect=True)
+@pytest.mark.sample("postgres-discover", "postgres-reader")
 def test_column_changes_between_writes_need_no_re_read(database, mirror, reader_first):
     tables = {kind: f"t{n}" for n, kind in enumerate(CHANGES)}
 
@@ -195,6 +196,7 @@ class Churn:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("POSTGRES_DDL_SEEDS", "6"))))
+@pytest.mark.sample(0, 1)
 def test_random_ddl_with_looks_at_random_moments(database, mirror, seed):
     rng = random.Random(seed)
     churn = Churn(rng, gentle=seed % 2 == 0)

@@ -94,6 +94,7 @@ def test_a_daemon_follows_a_failover_under_traffic(site, servers, transport):
 
 
 @pytest.mark.parametrize("has_written_past", [True, pytest.param(False, marks=pytest.mark.long)])
+@pytest.mark.long
 def test_a_successor_that_lacks_streamed_changes_has_every_table_read_again(ready, has_written_past):
     site = ready
     site.cluster.detach()
@@ -242,6 +243,7 @@ def test_a_point_in_time_recovery_waits_for_a_person(site):
     site.assert_mirrors()
 
 
+@pytest.mark.long
 def test_an_older_slot_becomes_a_failover_slot_and_check_names_what_is_missing(site, monkeypatch):
     cluster = site.cluster
     with monkeypatch.context() as patch:

@@ -68,6 +68,7 @@ def values(messages, column="v"):
 
 
 @pytest.mark.parametrize("database", ALL_VERSIONS, indirect=True)
+@pytest.mark.sample("postgres")
 def test_every_kind_of_key_gives_each_row_once(database, mirror):
     database.execute(
         TYPES,

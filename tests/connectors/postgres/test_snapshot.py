@@ -21,6 +21,7 @@ def followed(database, mirror):
 
 
 @pytest.mark.parametrize("database", ALL_VERSIONS, indirect=True)
+@pytest.mark.sample("postgres")
 def test_snapshots_are_exact_under_concurrent_writes(database, mirror):
     """A keyless table shows any transaction that is lost or applied twice."""
     database.execute("CREATE TABLE t (writer int, n int)", "ALTER TABLE t REPLICA IDENTITY FULL")

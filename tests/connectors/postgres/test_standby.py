@@ -39,6 +39,7 @@ def sync(site):
     site.sync()
 
 
+@pytest.mark.long
 def test_an_idle_primary_is_awaited_once_and_is_never_read(site):
     cluster = site.cluster
     product = site.product

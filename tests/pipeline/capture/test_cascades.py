@@ -89,6 +89,7 @@ def test_a_partial_image_does_not_hide_a_row_from_an_action(database, change, tm
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CASCADE_SEEDS", 1))))
+@pytest.mark.long
 def test_random_writes_with_partial_images(database, seed, tmp_path):
     dice = random.Random(seed)
     proof = Proof(tmp_path, database, source_options=["snapshot_chunk_rows = 4"])

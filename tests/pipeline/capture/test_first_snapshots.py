@@ -79,7 +79,7 @@ def readers_taken(monkeypatch):
 
 
 @pytest.mark.parametrize("database", ["mysql", "mysql-8.0-offsets", "mariadb", "postgres"], indirect=True)
-@pytest.mark.sample("mysql", "postgres")
+@pytest.mark.sample("postgres")
 def test_tables_and_ranges_under_writes(database, tmp_path, readers_taken):
     fill(database, SMALL, 10)
     fill(database, ["large"], 1000)
@@ -98,7 +98,7 @@ def test_tables_and_ranges_under_writes(database, tmp_path, readers_taken):
 
 
 @pytest.mark.parametrize("point", ["table-commit", "snapshot-end", "snapshot-chunk"])
-@pytest.mark.sample("postgres-table-commit", "mysql-snapshot-chunk")
+@pytest.mark.sample("mysql-snapshot-chunk")
 def test_a_crash_loses_nothing(database, tmp_path, monkeypatch, point):
     fill(database, SMALL, 10)
     fill(database, ["large"], 1000)
@@ -117,6 +117,7 @@ def test_a_crash_loses_nothing(database, tmp_path, monkeypatch, point):
     product.assert_mirrors(database)
 
 
+@pytest.mark.sample("mysql")
 def test_a_connection_limit_means_fewer_at_a_time(database, tmp_path, readers_taken, caplog):
     fill(database, SMALL, 10)
     fill(database, ["large"], 1000)
@@ -172,6 +173,7 @@ def test_a_table_that_cannot_be_made_does_not_stop_those_that_travel_with_it(dat
     assert product.states() == {"small_0": "blocked", "small_1": "blocked", "small_2": "streaming"}
 
 
+@pytest.mark.sample("postgres")
 def test_small_tables_share_their_checkpoints_and_changes_of_state(database, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("tailrace_pipeline.capture.small_tables._BUNDLE_SECONDS", 3600)
     monkeypatch.setattr("tailrace_pipeline.capture.small_tables._SLICE_SECONDS", 3600)

@@ -60,6 +60,7 @@ def test_a_seed_fixes_every_statement(database, tmp_path):
         assert statements(database) == statements(other)
 
 
+@pytest.mark.long
 def test_an_unlogged_change_fails_its_seed_and_the_next_still_runs(servers, monkeypatch, capsys):
     rounds = []
 

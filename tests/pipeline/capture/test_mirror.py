@@ -35,7 +35,7 @@ def test_a_snapshot_under_writes_and_the_log_after_it(database, sync, tmp_path):
 
 
 @pytest.mark.parametrize("database", ["mysql", "mysql-8.0-offsets", "postgres"], indirect=True)
-@pytest.mark.sample("mysql-8.0-offsets")
+@pytest.mark.long
 def test_kill_9_loses_and_repeats_nothing(database, sync, tmp_path):
     product = Product(tmp_path, database, source_options=FAST)
     orders = Orders(database)
@@ -56,6 +56,7 @@ def test_kill_9_loses_and_repeats_nothing(database, sync, tmp_path):
     assert_never_reread(product)
 
 
+@pytest.mark.sample("mysql")
 def test_the_daemon_outlives_a_source_crash_takes_in_new_tables_and_stops_cleanly(database, tmp_path):
     product = Product(tmp_path, database, source_options=FAST)
     orders = Orders(database)
@@ -112,6 +113,7 @@ def test_a_lost_position_heals_with_only_the_true_changes(database, sync, tmp_pa
     assert descriptions(product)[0].startswith("Re-read")
 
 
+@pytest.mark.sample("postgres")
 def test_another_database_behind_the_url_never_touches_the_tables(database, sync, tmp_path):
     Orders(database)
     sync(Product(tmp_path, database))
@@ -203,6 +205,7 @@ def test_a_slot_that_was_left_behind_is_pointed_out(database, sync, tmp_path):
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.long
 def test_a_stop_does_not_wait_for_ever_and_a_second_daemon_takes_over(database, tmp_path):
     product = Product(tmp_path, database, source_options=FAST)
     Orders(database, rows=5)

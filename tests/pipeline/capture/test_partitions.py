@@ -82,7 +82,7 @@ def test_no_row_of_another_partition_is_read(database, publication, tmp_path):
 
 @pytest.mark.parametrize(("database", "publication"), SETUPS, indirect=["database"])
 @pytest.mark.parametrize("has_key", [True, False], ids=["keyed", "keyless"])
-@pytest.mark.sample("keyless-postgres-None")
+@pytest.mark.long
 def test_partitions_change_under_writes(database, publication, has_key, tmp_path):
     table = DailyPartitions(database, has_key=has_key, seed=1)
     proof = Proof(tmp_path, database, source_options=[published(database, publication)])

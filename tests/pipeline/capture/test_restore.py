@@ -64,6 +64,7 @@ def test_a_daemon_survives_maintenance_and_honours_a_restore(database, tmp_path)
 
 
 @pytest.mark.parametrize("database", ["mysql"], indirect=True)
+@pytest.mark.long
 def test_a_restore_is_honoured_behind_kafka(database, broker, tmp_path):
     rig = KafkaRig(tmp_path, database, broker)
     Orders(database, rows=50)

@@ -35,6 +35,7 @@ def assert_finds_and_repairs_drift(product, database):
     assert descriptions(product)[0] == "Re-read: `verify --repair` found a difference"
 
 
+@pytest.mark.sample("mysql")
 def test_verify_prints_the_keys_that_differ_and_repair_mends_only_those(database, sync, tmp_path, monkeypatch):
     product = Product(tmp_path, database, source_options=CHUNKED)
     Orders(database)
@@ -62,7 +63,7 @@ def test_verify_and_resync_go_through_kafka_and_its_daemons(database, broker, tm
         rig.await_mirror()
 
 
-@pytest.mark.sample("postgres")
+@pytest.mark.long
 def test_rows_in_flight_raise_no_alarm_beside_a_daemon(database, tmp_path):
     product = Product(tmp_path, database, source_options=CHUNKED)
     orders = Orders(database, rows=5000)

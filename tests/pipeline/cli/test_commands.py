@@ -37,6 +37,7 @@ def test_from_init_to_the_change_feed(database, tmp_path):
     assert [json.loads(line)["_change_type"] for line in feed] == ["insert"] * 7
 
 
+@pytest.mark.sample("postgres")
 def test_a_terminal_gets_a_progress_bar(database, tmp_path):
     Orders(database)
     Product(tmp_path, database)

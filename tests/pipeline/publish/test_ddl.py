@@ -57,6 +57,7 @@ def test_the_last_changes_of_a_dropped_table_are_published(database, tmp_path):
 
 
 @pytest.mark.parametrize("on_drop", ["drop", "keep"])
+@pytest.mark.sample("drop-mysql")
 def test_tables_that_have_one_name_in_turn_are_published_in_turn(database, broker, tmp_path, monkeypatch, on_drop):
     monkeypatch.setattr("tailrace_sinks.feed.kafka.KafkaSink.max_events", 1)
     topics = Topics(broker)

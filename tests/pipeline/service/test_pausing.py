@@ -13,6 +13,7 @@ from tests.pipeline.service.probes import until
 from tests.pipeline.service.shop import Shop, mysql_only, postgres_only
 
 
+@pytest.mark.sample("postgres")
 def test_a_paused_table_holds_up_nothing_and_catches_up(shop, database):
     with shop.running():
         assert pause(shop.warehouse, "table", "SHOP.A", user="ops")

@@ -63,6 +63,7 @@ def test_options_take_effect_in_one_process(database, tmp_path):
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.long
 def test_capture_and_processor_may_see_a_change_at_different_times(database, broker, tmp_path):
     database.execute(*OTHER)
     Orders(database, rows=100)

@@ -68,6 +68,7 @@ def test_a_daemon_outlives_the_refusals_of_a_source_that_it_has_followed(shop, d
 
 @postgres_only
 @pytest.mark.parametrize("catalog_fails", [False, True])
+@pytest.mark.sample("False-postgres")
 def test_a_full_disk_shows_until_a_commit_succeeds(shop, database, monkeypatch, catalog_fails):
     """The disk may still have room for the catalog's small writes, which let each new attempt start."""
     is_full = False

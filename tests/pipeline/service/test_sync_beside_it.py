@@ -12,6 +12,7 @@ from testbed.product import Product
 from tests.pipeline.service.shop import Shop, postgres_only
 
 
+@pytest.mark.sample("mysql")
 def test_sync_vouches_only_for_its_own_config(tmp_path, database):
     tables = [f"CREATE TABLE {name} (id INT PRIMARY KEY, note TEXT)" for name in "ab"]
     database.execute(*tables)

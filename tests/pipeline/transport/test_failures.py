@@ -117,6 +117,7 @@ def test_fragments_of_a_killed_capture_never_reach_a_table(rig, database, unfini
 
 
 @mysql_only
+@pytest.mark.long
 def test_sources_spread_and_leave_a_paused_or_killed_processor(tmp_path, database, servers, broker, orders):
     def share(daemon):
         return re.findall(r"Processing (.*)", daemon.log())[-1]

@@ -93,7 +93,7 @@ def secured(home, database, broker, authority, protocol, mechanism=None, **optio
         ("SASL_PLAINTEXT", "SCRAM-SHA-256"),
     ],
 )
-@pytest.mark.sample("SSL-None-mysql", "SASL_SSL-SCRAM-SHA-512-mysql")
+@pytest.mark.sample("SASL_SSL-SCRAM-SHA-512-mysql")
 def test_every_client_logs_in(tmp_path, database, broker, authority, orders, protocol, mechanism):
     rig = secured(tmp_path, database, broker, authority, protocol, mechanism)
     with rig.daemon("run", "--debug") as daemon:
@@ -125,7 +125,8 @@ def with_oidc(home, database, broker, authority, provider, protocol="SASL_SSL"):
     return KafkaRig(home, database, broker, extra, address=broker.addresses[protocol])
 
 
-@pytest.mark.parametrize("protocol", ["SASL_SSL", pytest.param("SASL_PLAINTEXT", marks=pytest.mark.long)])
+@pytest.mark.parametrize("protocol", ["SASL_SSL", "SASL_PLAINTEXT"])
+@pytest.mark.long
 def test_every_client_logs_in_with_oidc_and_outlives_its_token(
     tmp_path, database, broker, authority, orders, provider, protocol
 ):

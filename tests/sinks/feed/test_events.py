@@ -105,6 +105,7 @@ def test_each_version_has_its_own_columns_and_key(rig):
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("partition_by", [(), ("region",)], ids=["whole", "partitioned"])
 @pytest.mark.parametrize("key", [("id",), ()], ids=["keyed", "keyless"])
+@pytest.mark.sample("keyed-whole-0", "keyed-partitioned-0", "keyless-whole-0", "keyless-partitioned-0")
 def test_events_replay_and_do_not_depend_on_batch_sizes(make_rig, monkeypatch, seed, partition_by, key):
     monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 300)
     monkeypatch.setattr(writer, "FILE_BYTES", 1500)

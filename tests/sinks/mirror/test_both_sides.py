@@ -52,6 +52,7 @@ def next_message(dice, state, number):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sample(0)
 def test_both_sides_reach_the_same_phase(seed, tmp_path):
     dice = random.Random(seed)
     rig = MirrorRig(tmp_path)

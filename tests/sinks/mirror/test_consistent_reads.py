@@ -89,6 +89,7 @@ def commit_times(connection, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sample(0)
 def test_tables_agree_now_and_at_every_past_moment(rig, before_commit, seed):
     chance = random.Random(seed)
     seen = []

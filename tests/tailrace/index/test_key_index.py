@@ -69,8 +69,8 @@ def change(subject, draw):
 
 
 @pytest.mark.slow
-@pytest.mark.sample(*range(4))
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.sample(0, 1)
 def test_it_agrees_with_a_dict_whatever_happens_to_the_cache(seed, tmp_path, monkeypatch):
     draw = random.Random(seed)
     monkeypatch.setattr(run, "FILTER_BYTES", Budget(0 if seed % 3 == 2 else 2**20))

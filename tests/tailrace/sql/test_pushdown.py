@@ -87,6 +87,7 @@ def random_filter(chance, depth=0):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("writer", "seed"), [("encrypted", 1), ("plain", 2), ("deltalake", 3)])
+@pytest.mark.sample("encrypted-1")
 def test_filters_give_the_answers_of_a_native_table(tmp_path, monkeypatch, writer, seed):
     monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 500)
     chance = random.Random(seed)

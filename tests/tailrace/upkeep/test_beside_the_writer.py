@@ -43,6 +43,7 @@ def spy_on(monkeypatch, method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.sample(0, 1)
 def test_the_table_equals_its_model_however_they_interleave(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "_GONE_ROWS_ALWAYS_ALLOWED", 0)
     model = Model(seed, KEYS[seed % 3], whole_before=seed % 2 == 0)

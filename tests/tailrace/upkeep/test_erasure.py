@@ -51,6 +51,7 @@ def delete_secret(model, rig):
 
 
 @pytest.mark.parametrize("is_busy", [False, True])
+@pytest.mark.sample("True")
 def test_a_mirror_and_a_managed_table_beside_a_daemon(tmp_path, clock, is_busy):
     model, rig = with_secret(tmp_path)
     rig.sql(f"CREATE TABLE shop.m AS SELECT id, if(id = 5, {SECRET}, id) AS v FROM range(100) r(id)")

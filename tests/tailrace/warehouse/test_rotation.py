@@ -88,6 +88,7 @@ def test_the_command_moves_every_key_and_no_data(deployment):
 
 @pytest.mark.parametrize("place", ["file", "environment"])
 @pytest.mark.parametrize("deployment", ["local-sqlite", "s3-postgres"], indirect=True)
+@pytest.mark.sample("local-sqlite-file", "s3-postgres-environment")
 def test_a_kill_after_any_write_loses_nothing(deployment, place, monkeypatch):
     """A rotation has no clean-up, so an exception leaves what a kill would."""
     if place == "environment":

@@ -39,7 +39,7 @@ def assert_is_whole(product, database):
 
 
 @pytest.mark.parametrize(("database", "transport"), [("mysql", "direct"), ("postgres", "kafka")], indirect=["database"])
-@pytest.mark.sample("mysql-direct")
+@pytest.mark.long
 def test_it_outlives_a_kill_a_cut_a_rotation_and_its_catalog(tmp_path, servers, database, transport):
     extra = section("file", path="out")
     if transport == "kafka":

@@ -123,6 +123,7 @@ def test_a_statement_runs_again_only_if_the_other_commit_concerns_it(desk, overt
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.sample(0, 1)
 def test_edits_that_overtake_each_other_equal_a_serial_run(desk, overtake, seed):
     rng = random.Random(seed)
     partitions = "PARTITIONED BY (id)" if seed % 3 == 1 else ""

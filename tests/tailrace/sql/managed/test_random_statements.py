@@ -142,6 +142,7 @@ def literal(value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sample(0, 1)
 def test_the_table_and_its_feed_equal_the_model(desk, seed):
     partitions = "PARTITIONED BY (p)" * (seed % 2)
     properties = f"TBLPROPERTIES ('delta.enableDeletionVectors' = {seed % 4 < 2})"

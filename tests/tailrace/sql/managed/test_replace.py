@@ -106,6 +106,7 @@ VALUES = ["7", "8::BIGINT", "'x'", "1.5", "DATE '2024-05-01'", "TIMESTAMP '2024-
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sample(0)
 def test_the_feed_replays_to_the_table_whatever_the_columns_become(desk, seed):
     dice = random.Random(seed)
     held = bag([])
