@@ -6,7 +6,7 @@ import pytest
 from tests.connectors.mysql import test_alterations
 from tests.connectors.mysql.rig import unexplained
 from tests.connectors.mysql.test_alterations import TABLE, reasons
-from tests.connectors.mysql.test_foreign_keys import ADD, FAMILY
+from tests.connectors.mysql.test_foreign_keys import ADD, DROP, FAMILY, late_or_live, run
 
 FOLLOWED = (
     "ALTER TABLE t ADD COLUMN IF NOT EXISTS c INT, ADD IF NOT EXISTS a TEXT NOT NULL, ADD IF NOT EXISTS c DATE",
@@ -97,10 +97,13 @@ def test_generated_columns_follow_their_renamed_inputs(database, follow):
     assert unexplained(rig.run("ALTER TABLE t RENAME COLUMN é TO c")) == {"t"}
 
 
-def test_a_parent_that_is_not_mirrored_has_its_children_reread_when_its_indexes_may_change(follow):
+@late_or_live
+def test_a_parent_that_is_not_mirrored_has_its_children_reread_when_its_indexes_may_change(follow, is_late):
     rig = follow(*FAMILY, ADD.format("CASCADE"), selects=lambda name: name != "child")
-    assert not rig.run("ALTER TABLE child ADD note TEXT")
-    assert unexplained(rig.run("ALTER TABLE child ADD KEY (other)")) == {"toy"}
+    assert not run(rig, "ALTER TABLE child ADD note TEXT", is_late=is_late)
+    for statement in ("ALTER TABLE child ADD KEY (other)", DROP):
+        assert unexplained(run(rig, statement, is_late=is_late)) == {"toy"}
+    assert not unexplained(rig.run("DELETE FROM parent WHERE id = 1"))
 
 
 def test_a_replaced_key_index_is_reported(follow):

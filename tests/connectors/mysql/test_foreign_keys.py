@@ -9,6 +9,7 @@ from tailrace_connectors.mysql.schema.definition import Definition
 from tailrace_connectors.mysql.schema.table import Table
 from testbed.proof import Proof
 from tests.connectors.mysql.rig import BOTH, unexplained
+from tests.connectors.mysql.test_defaults import is_mariadb
 
 FAMILY = (
     "CREATE TABLE parent (id INT PRIMARY KEY, code INT UNIQUE)",
@@ -35,11 +36,13 @@ def run(rig, *statements, is_late):
 @pytest.mark.parametrize("database", BOTH, indirect=True)
 def test_declarations_lead_to_the_catalogs_keys(database, follow):
     rig = follow(*FAMILY, "CREATE TABLE loose (id INT PRIMARY KEY) ENGINE = MyISAM")
-    for statement in (
-        "ALTER TABLE child ADD FOREIGN KEY (up) REFERENCES parent (id)",
-        # Before any key refers to `code`: on MariaDB, a constraint may be the index that such a key needs.
+    checks = (
         "ALTER TABLE parent ADD CONSTRAINT positive CHECK (id > 0)",
         "ALTER TABLE parent DROP CONSTRAINT positive",
+    )
+    for statement in (
+        "ALTER TABLE child ADD FOREIGN KEY (up) REFERENCES parent (id)",
+        *checks,
         "ALTER TABLE child ADD CONSTRAINT FOREIGN KEY (OTHER) REFERENCES parent (Code) ON UPDATE SET NULL",
         f"ALTER TABLE child ADD z INT, ADD CONSTRAINT `A b` FOREIGN KEY (z) REFERENCES {database.name}.child (id)"
         " ON UPDATE NO ACTION ON DELETE CASCADE, ADD FOREIGN KEY by_index (id) REFERENCES parent (id)",
@@ -48,6 +51,8 @@ def test_declarations_lead_to_the_catalogs_keys(database, follow):
         "ALTER TABLE child DROP FOREIGN KEY child_ibfk_1",
         "ALTER TABLE child RENAME COLUMN other TO another, RENAME COLUMN id TO number",
         "ALTER TABLE parent CHANGE code label INT",
+        # On MariaDB, a constraint may be the index that the key to `label` needs, so it would cost a re-read.
+        *(() if is_mariadb(database) else checks),
         "RENAME TABLE parent TO mother, child TO son",
         "ALTER TABLE son DROP CONSTRAINT son_ibfk_2",
         "ALTER TABLE son DROP FOREIGN KEY son_ibfk_3, ADD FOREIGN KEY (up) REFERENCES mother (id) ON DELETE CASCADE",

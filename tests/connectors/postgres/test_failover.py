@@ -93,7 +93,7 @@ def test_a_daemon_follows_a_failover_under_traffic(site, servers, transport):
     assert_reread(site, [], "")
 
 
-@pytest.mark.parametrize("has_written_past", [True, pytest.param(False, marks=pytest.mark.long)])
+@pytest.mark.parametrize("has_written_past", [True, False])
 @pytest.mark.long
 def test_a_successor_that_lacks_streamed_changes_has_every_table_read_again(ready, has_written_past):
     site = ready

@@ -47,7 +47,9 @@ def test_a_lost_history_blocks_its_table_until_the_sink_takes_net_changes(databa
     mirror_only(product, ALL)
     (folder,) = tmp_path.glob("warehouse/**/_tailrace/history")
     shutil.rmtree(folder)
-    assert 'set changes = "net"' in " ".join(product.refusal("sync").split())
+    refusal = " ".join(product.refusal("sync").split())
+    assert "is missing" in refusal
+    assert 'set changes = "net"' in refusal
     edit(product, '"all"', '"net"')
     assert summary(take(product)) == [("u", (1, 0), (1, 2))]
 

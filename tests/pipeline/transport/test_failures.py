@@ -43,7 +43,6 @@ def assert_events_replay(records, rig):
     assert [(key, row["status"], row["amount"]) for key, row in sorted(state.items())] == expected
 
 
-@pytest.mark.sample("postgres")
 @pytest.mark.long
 def test_killing_each_role_and_the_broker_leaves_tables_and_events_exact(tmp_path, database, broker, orders):
     topic = f"events.{database.name}"

@@ -20,7 +20,7 @@ def batches_of(model, events, number):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(32))
-@pytest.mark.sample(0, 3, 6, 9)
+@pytest.mark.sample(0, 3, 18, 21)
 def test_table_and_feed_follow_the_model_through_crashes(seed, tmp_path, monkeypatch):
     model = Model(seed, KEYS[seed % 4], whole_before=bool(seed & 16))
     if model.random.random() < 0.6:
@@ -70,7 +70,7 @@ def test_a_snapshot_that_overlaps_the_log_converges(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.sample(0, 1, 2)
+@pytest.mark.sample(0, 1, 2, 3)
 def test_a_reread_commits_only_the_difference(seed, tmp_path, monkeypatch):
     shrink_limits(monkeypatch)
     model = Model(seed, KEYS[seed % 4])

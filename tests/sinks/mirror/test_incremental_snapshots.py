@@ -43,7 +43,7 @@ def test_a_reading_under_writes_and_crashes_converges(seed, tmp_path, monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.sample(0, 1, 2)
+@pytest.mark.sample(0, 1, 7)
 def test_rows_in_flight_raise_no_alarm(seed, tmp_path, monkeypatch):
     model = grown(seed, KEYS[[0, 1, 0, 3][seed % 4]], whole_before=bool(seed & 4))
     if seed % 3 == 0:
