@@ -56,7 +56,10 @@ public class DebeziumToKafka {
         settings.load(new FileReader(arguments[0]));
         Format[] formats = {new Format("typed.", true), new Format("bare.", false)};
         Map<String, Object> cluster = Map.of("bootstrap.servers", arguments[1]);
-        var producer = new KafkaProducer<>(cluster, new ByteArraySerializer(), new ByteArraySerializer());
+        // With more in flight, a new partition can take the second batch and refuse the first for good (KAFKA-15591).
+        Map<String, Object> sending =
+                Map.of("bootstrap.servers", arguments[1], "max.in.flight.requests.per.connection", 1);
+        var producer = new KafkaProducer<>(sending, new ByteArraySerializer(), new ByteArraySerializer());
         var admin = Admin.create(cluster);
         var topics = new HashSet<String>();
         var engine = DebeziumEngine.create(Connect.class)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tailrace.base import liveness
@@ -31,10 +31,19 @@ _REFUSALS = (
     "TOO_LARGE",
     "TOPIC_EXCEPTION",
 )
+_PRODUCER_SETTINGS = {
+    "acks": "all",
+    # A partition that does not know a producer yet takes its second batch after refusing the first (KAFKA-15591), and
+    # librdkafka then counts both as delivered. The transaction would commit without the first.
+    "max.in.flight": 1,
+    "allow.auto.create.topics": False,  # A stock broker would make a deleted topic again, with one replica.
+    "topic.metadata.propagation.max.ms": 3000,  # A topic that stays unknown for this long was deleted.
+    "reconnect.backoff.max.ms": 1000,
+}
 
 
 class Cluster:
-    """Make each client with `settings`, and use it inside `reporting`."""
+    """Make each client with `settings` or `producer`, and use it inside `reporting`."""
 
     def __init__(self, config: KafkaCluster, section: str = "kafka") -> None:
         """`section` is where the config has these settings."""
@@ -49,6 +58,9 @@ class Cluster:
         require_private_login(self.config, self._section)
         hooks = {"error_cb": self._note_error, "logger": logging.getLogger(__name__), "log_level": 0}
         return {**self.config.client_settings(), "client.id": "tailrace", **hooks, **own}
+
+    def producer(self, own: Mapping[str, Any]) -> Producer:
+        return Producer(self.settings({**_PRODUCER_SETTINGS, **own}))
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:

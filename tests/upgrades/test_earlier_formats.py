@@ -3,7 +3,6 @@ import json
 import shutil
 
 import pytest
-from confluent_kafka import Producer
 
 import tailrace
 from tailrace.config.kafka import KafkaCluster
@@ -54,7 +53,7 @@ def test_tables_take_new_commits(product, name):
 def test_the_messages_in_kafka_are_applied_and_the_sink_goes_on(product, broker, monkeypatch):
     monkeypatch.setenv("UPGRADE_BROKER", broker.address)
     cluster = Cluster(KafkaCluster(bootstrap_servers=broker.address))
-    producer = Producer({"bootstrap.servers": broker.address})
+    producer = cluster.producer({"enable.idempotence": True})
     for topic, saved in json.loads((product.home / "kafka.json").read_text()).items():
         cluster.ensure_topic(topic, 1, {"cleanup.policy": "compact" if topic.endswith("state") else "delete"})
         for key, value in [("", "")] * saved["offset"] + saved["records"]:

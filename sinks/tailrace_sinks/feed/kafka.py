@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import pyarrow.compute as pc
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.base import formats, liveness
 from tailrace.base.failpoints import failpoint
@@ -44,9 +44,6 @@ _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _TOPIC_REMEDY = "Check the topic's name and settings, and the user's ACLs. A sink needs Create and Write on its topics."
 _PRODUCER_SETTINGS = {
     "partitioner": "murmur2_random",  # This partitions by key as the Java client does.
-    "acks": "all",
-    "allow.auto.create.topics": False,  # A stock broker would make a deleted topic again, with one replica.
-    "topic.metadata.propagation.max.ms": 3000,  # A topic that stays unknown for this long was deleted.
     "compression.type": "lz4",
     "linger.ms": 20,
     "batch.num.messages": 100_000,
@@ -54,7 +51,6 @@ _PRODUCER_SETTINGS = {
     "message.max.bytes": 100_000_000,  # Leaves the decision to the broker, up to the largest request it reads.
     "transaction.timeout.ms": _TRANSACTION_SECONDS * 1000,
     "delivery.report.only.error": True,
-    "reconnect.backoff.max.ms": 1000,
 }
 
 
@@ -86,7 +82,7 @@ class KafkaSink(Sink):
             "on_delivery": partial(_note_rejection, self._rejections),
         }
         with self._cluster.reporting():
-            self._producer = Producer(self._cluster.settings(_PRODUCER_SETTINGS | own))
+            self._producer = self._cluster.producer(_PRODUCER_SETTINGS | own)
             self._producer.init_transactions(REQUEST_SECONDS)
 
     def progress(self) -> Mapping[str, FeedPosition]:

@@ -3,11 +3,13 @@
 import json
 import uuid
 
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, NewTopic
 
 from tailrace.base.cancellation import CancelScope
 from tailrace.config.file import load_config
+from tailrace.config.kafka import KafkaCluster
+from tailrace.kafka.cluster import Cluster
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.service import Service
 from testbed.compare import assert_feed_replays
@@ -54,8 +56,8 @@ class Topic:
         self.name = f"{self.prefix}.{table}"
         self.clock = 0
         self.fields = None
-        self._settings = {"bootstrap.servers": broker.address}
-        self._admin = AdminClient(self._settings)
+        self._cluster = Cluster(KafkaCluster(bootstrap_servers=broker.address))
+        self._admin = AdminClient(self._cluster.settings({}))
         self.create(partitions)
 
     def create(self, partitions=1):
@@ -80,7 +82,7 @@ class Topic:
         self._admin.incremental_alter_configs([resource])[resource].result()
 
     def use_transactions(self):
-        self.producer = Producer({**self._settings, "transactional.id": self.name})
+        self.producer = self._cluster.producer({"transactional.id": self.name})
         self.producer.init_transactions()
 
     def raw(self, key, value, partition=0, headers=None, flush=True):
@@ -109,4 +111,4 @@ class Topic:
             assert [partition.leader >= 0 for partition in found.values()] == [True] * count
 
         eventually(attempt)
-        self.producer = Producer({**self._settings, "enable.idempotence": True})
+        self.producer = self._cluster.producer({"enable.idempotence": True})

@@ -14,6 +14,7 @@ from tailrace_pipeline.publish.publisher import sink_problems
 from tailrace_pipeline.publish.sink_worker import open_sink
 from tailrace_sinks.feed.kafka import KafkaSink
 from tailrace_sinks.feed.topic_names import legal_part
+from testbed.relays.kafka import KafkaRelay
 from testbed.servers.base import eventually
 from tests.sinks.feed.rig import assert_replays, row, rows, section
 from tests.sinks.feed.topics import Topics
@@ -57,6 +58,16 @@ def test_keys_partitions_and_tombstones(make_rig, topics):
     assert [value and json.loads(value)["op"] for value in history] == ["c", "d", None]
     others = {(m.topic(), m.partition(), m.key(), bool(m.value())) for m in messages if m.topic() != topics.orders}
     assert others == {(f"{topics.prefix}.shop.{legal_part('no key')}", 0, None, True)}
+
+
+def test_no_event_is_lost_if_a_new_partition_turns_the_first_batch_away(make_rig, broker, topics):
+    with KafkaRelay(broker.port, topics.orders) as relay:
+        rig = make_rig(section("kafka", bootstrap_servers=relay.address, topic=topics.orders))
+        table = rig.create()
+        table.commit(insert=rows(range(5), note="x" * 500_000))  # One event fills a batch.
+        rig.publish()
+    assert relay.has_turned_away
+    assert [event["after"]["id"] for event in topics.events()] == list(range(5))
 
 
 def test_it_uses_the_shared_cluster_and_keeps_its_progress_compacted(make_rig, topics):

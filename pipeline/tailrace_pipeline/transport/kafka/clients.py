@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaException
 
 from tailrace.base import liveness
 from tailrace.kafka.cluster import REQUEST_SECONDS
@@ -43,17 +43,13 @@ class SourceProducer:
             # The id includes the warehouse's, so that another warehouse with the same prefix cannot fence ours.
             "transactional.id": f"{topics.stem}.capture.{warehouse_id[:12]}",
             "transaction.timeout.ms": _TRANSACTION_SECONDS * 1000,
-            "acks": "all",
-            "allow.auto.create.topics": False,
-            "topic.metadata.propagation.max.ms": 3000,  # A topic that stays unknown for this long was deleted.
             "batch.size": self.record_bytes,
             "message.max.bytes": 16 * _LARGEST_BATCH_BYTES,
             "queue.buffering.max.kbytes": _QUEUED_KILOBYTES,
             # The broker often asks for a retry when one transaction closely follows another.
             "retry.backoff.ms": 10,
-            "reconnect.backoff.max.ms": 1000,
         }
-        self._producer = Producer(topics.cluster.settings(own))
+        self._producer = topics.cluster.producer(own)
         self._producer.init_transactions(2 * REQUEST_SECONDS)
         for name in (topics.stream, topics.state):
             # Look the topic up now. Otherwise the producer would wait for its next scan, up to a second after the first
