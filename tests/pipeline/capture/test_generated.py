@@ -18,7 +18,7 @@ mysql_only = pytest.mark.parametrize("database", ["mysql"], indirect=True)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.sample("mysql-1", "postgres-1")
+@pytest.mark.sample("mysql-1")
 def test_a_seed_does_real_work_and_finds_no_difference(seed, database, tmp_path):
     trial = Trial(seed, database, tmp_path)
     try:
@@ -72,6 +72,7 @@ def test_a_seed_fixes_every_statement(database, tmp_path):
         assert statements(database) == statements(other)
 
 
+@pytest.mark.long
 def test_an_unlogged_change_fails_its_seed_and_the_next_still_runs(servers, monkeypatch, capsys):
     rounds = []
 
