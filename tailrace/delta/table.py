@@ -4,6 +4,7 @@ import contextlib
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol, Self
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from tailrace.crypto.table_encryption import ENCRYPTION_PROPERTY
 from tailrace.crypto.value_hashes import Hasher
 from tailrace.delta.log import commit_times
 from tailrace.delta.log.actions import Action, DataFile, DeletionVector, Metadata, now_in_milliseconds
+from tailrace.delta.log.column_changes import ColumnChanges
 from tailrace.delta.log.commit_info import Operation
 from tailrace.delta.log.entry_writer import Notices
 from tailrace.delta.log.features import protocol_for
@@ -53,8 +55,8 @@ class Masking(Protocol):
     def applies_to(self, metadata: Metadata) -> bool:
         """Whether a later version could mask any column of this one."""
 
-    def shown(self, metadata: Metadata, latest: Metadata) -> Metadata:
-        """Return a version's metadata with its masks."""
+    def shown(self, metadata: Metadata, latest: Metadata, between: Callable[[], Sequence[Metadata]]) -> Metadata:
+        """Return a version's metadata with its masks. `between` gives the changes of the columns from then on."""
 
 
 class DeltaTable:
@@ -65,6 +67,7 @@ class DeltaTable:
         self._master_key = master_key
         self._loaded_key: Key | None = None
         self.retained_schemas = RetainedSchemas(self.log)
+        self.column_changes = ColumnChanges(self.log)
         self.observer: FileObserver | None = None
         self.recorder: CommitRecorder | None = None
         self.masking: Masking | None = None
@@ -97,9 +100,12 @@ class DeltaTable:
         table.log.append(None, timestamp, [info, protocol_for(metadata, [], None).action(), metadata.action()])
         return table
 
-    def shown(self, snapshot: Snapshot, latest: Metadata) -> Snapshot:
-        """Return the version as queries, feeds and sinks must read it. `latest` is of the table's latest version."""
-        metadata = self.masking.shown(snapshot.metadata, latest) if self.masking else snapshot.metadata
+    def shown(self, snapshot: Snapshot, latest: Snapshot) -> Snapshot:
+        """Return the version as queries, feeds and sinks must read it."""
+        if not self.masking:
+            return snapshot
+        between = partial(self.column_changes.between, snapshot, latest)
+        metadata = self.masking.shown(snapshot.metadata, latest.metadata, between)
         return snapshot if metadata is snapshot.metadata else replace(snapshot, metadata=metadata)
 
     def latest_for_masks(self, known: Snapshot) -> Snapshot:

@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 import pyarrow as pa
 
 from tailrace.delta.log.actions import Metadata
+from tailrace.delta.schema.masks import hashed_name
 from tailrace.stream.hidden_columns import hashed_in
 from tailrace.stream.source_metadata import SourceMetadata
 from tailrace.stream.withheld_columns import described_by
@@ -44,6 +45,10 @@ class Columns:
         """For each column, the names that files may have for it, newest first."""
         self._hashed = hashed_in(described_by(latest))
         self._stored_as_hashes = {it.physical_names[name] for it in own for name in hashed_in(described_by(it))}
+        for name in self._hashed:
+            replaced = [hashed_name(it) for it in self.physical_names[name] if it not in self._stored_as_hashes]
+            self.physical_names[name] += replaced
+            self._stored_as_hashes.update(replaced)
         keys = (tuple(owners[it.physical_names[name]] for name in _key_of(it)) for it in reversed(own))
         self.keys: list[Key] = list(dict.fromkeys(filter(None, keys))) if _key_of(latest) else []
         """The table's key, and then its earlier ones. A table that has lost its key counts as never having had one."""

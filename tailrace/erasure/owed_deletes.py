@@ -4,6 +4,7 @@ They are all that an erasure leaves of a row. They are encrypted like the table,
 """
 
 import re
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from tailrace.catalog.sink_progress import SinkProgress
 from tailrace.delta.files import parquet
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.maintenance.replacements import unless_vacuumed
+from tailrace.delta.schema.masks import Mask, masked
 from tailrace.delta.schema.types import ERASED
 from tailrace.delta.table import DeltaTable
 from tailrace.warehouse.warehouse import Warehouse
@@ -46,6 +48,15 @@ def release_keys(warehouse: Warehouse, entry: TableEntry) -> None:
             storage.delete(f"{FOLDER}/{name[0]}")
 
 
+def edit_keys(table: DeltaTable, edit: Callable[[pa.Table], pa.Table]) -> None:
+    for name in filter(None, map(_NAME.fullmatch, table.storage.list(FOLDER))):
+        path = f"{FOLDER}/{name[0]}"
+        key = table.key if name["kind"] == "encrypted" else None
+        with unless_vacuumed(table, path), parquet.opened(table.storage, path, key) as source:
+            keys = edit(source.read(use_threads=False))
+            table.storage.put(path, parquet.encode(keys, path, key, with_statistics=False))
+
+
 class OwedDeletes:
     """What one reader of the feed knows of erased rows. It makes no request until it meets one."""
 
@@ -66,10 +77,13 @@ class OwedDeletes:
         if self._is_exact and self._is_erasure_over:
             self._never_sent = pa.concat_arrays([self._never_sent, marks])
 
-    def keys_of(self, marks: pa.Array, columns: dict[str, pa.Field]) -> dict[str, pa.ChunkedArray]:
-        """Return each row's key, or NULL if no delete is owed. `columns` are the key's, by physical name."""
+    def keys_of(
+        self, marks: pa.Array, columns: dict[str, pa.Field], masks: Mapping[str, Mask]
+    ) -> dict[str, pa.ChunkedArray]:
+        """Return each row's key, or NULL if no delete is owed. `columns` are the key's. Both go by physical name."""
         self._load()
-        known = [rows for rows in self._loaded.values() if columns.keys() <= set(rows.column_names)]
+        shown = (masked(rows, masks) for rows in self._loaded.values())
+        known = [rows for rows in shown if columns.keys() <= set(rows.column_names)]
         wanted = pc.if_else(pc.is_in(marks, self._never_sent), None, marks)
         places = pc.index_in(wanted, _joined([rows[ERASED] for rows in known], pa.int64()))
         return {

@@ -1,46 +1,104 @@
-"""Erasing, from the files of earlier versions, the values of columns that the config has withheld since.
+"""Erasing, from the files of earlier versions, the clear values of columns that have been hashed or excluded since.
 
-No query shows those values, so no version loses anything. A column that was merely dropped stays until VACUUM, because
-time travel shows it.
+No query shows those values, and their hashes take their place, so every version reads as it did before. A column that
+was merely dropped stays until VACUUM, because time travel shows it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+
+import pyarrow as pa
 
 from tailrace.catalog.catalog import TableEntry
+from tailrace.crypto.value_hashes import Hasher
+from tailrace.delta.files import parquet
+from tailrace.delta.log.snapshot import Snapshot
+from tailrace.delta.maintenance.inventory import Inventory
 from tailrace.delta.maintenance.purge import purge
 from tailrace.delta.maintenance.replacements import (
-    ErasedRows,
     close_versions,
     delete_originals,
+    put_replacement,
     stored_columns,
-    write_replacement,
+    unless_vacuumed,
 )
+from tailrace.delta.schema.masks import hashed_name
+from tailrace.delta.schema.types import ERASED
+from tailrace.delta.table import DeltaTable
+from tailrace.erasure.owed_deletes import edit_keys
 from tailrace.erasure.rows import erasing
+from tailrace.errors import SqlError
+from tailrace.stream.withheld_columns import withheld_in
+from tailrace.warehouse.history.earlier_values import earlier_values
 from tailrace.warehouse.warehouse import Warehouse
+
+Treatments = Mapping[str, Hasher | None]
+"""By physical name, what hashes a stored column's values. It is None for a column that leaves no hashes."""
 
 
 def erase_columns(
-    warehouse: Warehouse,
-    entry: TableEntry,
-    physical_names: set[str],
-    user: str | None,
-    require_listed: Callable[[], None],
-) -> int:
-    """Return how many files held them. They must have left the table's schema. Running it again finishes it."""
-    count = 0
+    warehouse: Warehouse, entry: TableEntry, user: str | None, require_listed: Callable[[], None]
+) -> int | None:
+    """Return how many files held such values, or None if no version has any. Running it again finishes it."""
+    table = warehouse.open_table(entry)
+    latest = table.log.snapshot()
+    if unapplied := table.shown(latest, latest).metadata.masks:
+        raise SqlError(
+            f"The config hashes or excludes {min(unapplied)}, but {entry.full_name} has yet to follow it.",
+            "Run `tailrace sync`, and then this statement again.",
+        )
+    if not (treatments := _treatments_in(table, latest)):
+        return None
     with erasing(warehouse, entry) as (stores, _):
-        for store in stores:
-            table = store.table
-            metadata = store.snapshot.metadata
-            paths = [it for it in sorted(store.stored) if physical_names & {*stored_columns(table, metadata, it)}]
-            if not paths:
-                continue
-            snapshot = purge(table, store.snapshot, paths, physical_names.__contains__, user, require_listed)
-            first = min((store.named[path].first for path in paths if path in store.named), default=snapshot.version)
-            close_versions(table, snapshot, first, "Erased columns from earlier versions", user)
-            for path in paths:
-                write_replacement(table, metadata, path, ErasedRows(), physical_names)
-            delete_originals(table, paths)
-            count += len(paths)
+        for metadata in stores.history.metadata if stores.history else ():
+            for name, successor, _ in earlier_values(metadata):
+                if metadata.physical_names[successor] in treatments:
+                    treatments.setdefault(metadata.physical_names[name], None)
+        treatments |= {hashed_name(name): None for name, hasher in treatments.items() if not hasher}
+        count = sum(_erase_from(store, treatments, user, require_listed) for store in stores)
+        edit_keys(table, lambda keys: _treated(keys, treatments))
         stores.scrub_logs(with_conditions=False)
     return count
+
+
+def _treatments_in(table: DeltaTable, latest: Snapshot) -> dict[str, Hasher | None]:
+    """Go by the masks of all versions, and by the table's own record, as files may outlast their versions."""
+    assert table.masking
+    found = {
+        former.physical_name: table.hasher if column.is_hashed else None
+        for column in withheld_in(latest.metadata)
+        for former in column.formers
+        if not (former.is_hashed and column.is_hashed)
+    }
+    versions = table.column_changes.between(table.log.snapshot(table.log.versions().start), latest)
+    for number, metadata in enumerate(versions):
+        masks = table.masking.shown(metadata, latest.metadata, versions[number:].copy).masks
+        found |= {metadata.physical_names[name]: mask.hasher for name, mask in masks.items()}
+    return found
+
+
+def _erase_from(store: Inventory, treatments: Treatments, user: str | None, require_listed: Callable[[], None]) -> int:
+    table = store.table
+    metadata = store.snapshot.metadata
+    paths = [it for it in sorted(store.stored) if treatments.keys() & stored_columns(table, metadata, it)]
+    if not paths:
+        return 0
+    snapshot = purge(table, store.snapshot, paths, treatments.__contains__, user, require_listed)
+    first = min((store.named[path].first for path in paths if path in store.named), default=snapshot.version)
+    close_versions(table, snapshot, first, "Erased columns from earlier versions", user)
+    for path in paths:
+        with unless_vacuumed(table, path):
+            with parquet.opened(table.storage, path, table.key_of_file(metadata, path)) as source:
+                rows = source.read(use_threads=False)
+            if ERASED not in rows.column_names:
+                rows = rows.append_column(ERASED, pa.nulls(len(rows), pa.int64()))
+            put_replacement(table, metadata, path, _treated(rows, treatments))
+    delete_originals(table, paths)
+    return len(paths)
+
+
+def _treated(rows: pa.Table, treatments: Treatments) -> pa.Table:
+    for name in treatments.keys() & rows.column_names:
+        if (hasher := treatments[name]) and hashed_name(name) not in rows.column_names:
+            rows = rows.append_column(hashed_name(name), hasher.hashes(rows[name]))
+        rows = rows.drop_columns(name)
+    return rows

@@ -1,6 +1,6 @@
 """Keeping the clear values of hashed and excluded columns from whoever reads an earlier version of a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tailrace.config.sources import TableConfig
@@ -8,6 +8,7 @@ from tailrace.crypto.value_hashes import Hasher
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.schema.masks import Mask
 from tailrace.stream.hidden_columns import hashed_in, hidden_in, narrowed, revealed
+from tailrace.stream.lineage import successors_of
 from tailrace.stream.source_metadata import SourceMetadata, has_source
 from tailrace.stream.withheld_columns import Former, Withheld, described_by, withheld_in
 
@@ -26,7 +27,10 @@ class ColumnMasking:
     def applies_to(self, metadata: Metadata) -> bool:
         return has_source(metadata)
 
-    def shown(self, metadata: Metadata, latest: Metadata) -> Metadata:
+    def shown(self, metadata: Metadata, latest: Metadata, between: Callable[[], Sequence[Metadata]]) -> Metadata:
+        if has_source(metadata) and not has_source(latest):
+            # The table has outlived its source. What was withheld until then stays so.
+            latest = next(filter(has_source, reversed(between())), metadata)
         if not (withheld := [*withheld_in(latest), *self._newly_listed(latest)]):
             return metadata
         hashed = hashed_in(described_by(metadata))
@@ -35,9 +39,9 @@ class ColumnMasking:
         for column in metadata.schema:
             physical_name = metadata.physical_names[column.name]
             rules = [(it, own.is_hashed) for it in withheld for own in it.formers if own.physical_name == physical_name]
-            # A column that was retyped, or dropped and added again, has only its name in common with the present one.
             if not rules and physical_name not in current:
-                rules = [(it, column.name in hashed) for it in withheld if it.name.casefold() == column.name.casefold()]
+                found = _rules_of_successors(physical_name, [metadata, *between(), latest], withheld)
+                rules = [(it, column.name in hashed) for it in found]
             if not all(rule.is_hashed for rule, _ in rules):
                 masks[column.name] = Mask(column.type, None)
             elif not all(is_hashed for _, is_hashed in rules):
@@ -53,11 +57,27 @@ class ColumnMasking:
         # A key cannot be excluded. That blocks the table, and must not send events without a key meanwhile.
         key = {name.casefold() for name in table.key}
         listed |= {name.casefold(): False for name in options.exclude_columns if name.casefold() not in key}
-        return [
-            Withheld(name, listed[name.casefold()], (Former(physical_name, name in hashed_in(table)),))
-            for name, physical_name in latest.physical_names.items()
-            if name.casefold() in listed
-        ]
+        hashed = hashed_in(table)
+        stored = {name.casefold(): (Former(it, name in hashed),) for name, it in latest.physical_names.items()}
+        return [Withheld(name, is_hashed, stored.get(name, ())) for name, is_hashed in listed.items()]
+
+
+def _rules_of_successors(physical_name: str, versions: Sequence[Metadata], withheld: list[Withheld]) -> list[Withheld]:
+    """Return the withheld columns that a column became after it had left the table, as by a change of its type."""
+    successors = successors_of(physical_name, versions)
+    names = set(successors.values())
+    rules = [
+        column
+        for column in withheld
+        if any(it.physical_name in successors for it in column.formers)
+        # Another column may have taken the name of a final one.
+        or (column.name.casefold() in names and not (column.is_final and column.formers))
+    ]
+    if rules or not successors.keys().isdisjoint(versions[-1].physical_names.values()):
+        return rules
+    # Release 0.1.0 kept no record of an excluded column that the source renamed afterwards.
+    excluded = {name.casefold() for it in versions for name in hidden_in(described_by(it))}
+    return [Withheld(name, is_hashed=False) for name in names & excluded]
 
 
 def _described_as_hashed(metadata: Metadata, masks: dict[str, Mask]) -> Metadata:

@@ -63,11 +63,6 @@ def withheld_in(metadata: Metadata) -> list[Withheld]:
     return stored + [Withheld(it, it in hashed_in(table)) for it in hidden_in(table) if it.casefold() not in listed]
 
 
-def clear_formers(metadata: Metadata) -> set[str]:
-    """Return the physical names under which older files have the clear values of withheld columns."""
-    return {it.physical_name for column in withheld_in(metadata) for it in column.formers if not it.is_hashed}
-
-
 def with_withheld(metadata: Metadata, columns: Iterable[Withheld]) -> Metadata:
     properties = {key: value for key, value in metadata.properties.items() if key != _PROPERTY}
     if stored := msgspec.to_builtins(list(columns)):

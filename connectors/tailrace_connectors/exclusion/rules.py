@@ -171,7 +171,8 @@ def schema_change_between(earlier: SourceTable, table: SourceTable, whole: Schem
     if defaults is not None:
         shown = [name for name in defaults.schema.names if name in new]
         defaults = defaults.select(shown) if shown else None
-    return replace(whole, earlier=earlier, table=table, columns=kept, defaults=defaults)
+    keeps_columns = whole.keeps_columns and old == new and hashed_in(earlier) == hashed_in(table)
+    return replace(whole, earlier=earlier, table=table, columns=kept, defaults=defaults, keeps_columns=keeps_columns)
 
 
 def _excluded_in(table: SourceTable) -> set[str]:

@@ -145,7 +145,7 @@ class FeedCursor:
         else:
             before = self._before()
             after = _without_files(log.advance(before, commit))
-        latest = self._latest_after(after).metadata
+        latest = self._latest_after(after)
         old, new = (Reader(self._table, self._table.shown(side, latest)) for side in (before, after))
         step = Step(commit, old, new, self._in_snapshot)
         self._previous = _without_files(after)

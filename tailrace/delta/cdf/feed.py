@@ -38,7 +38,7 @@ class Feed:
             raise UsageError(f"The feed cannot start at version {start} and end at {end}.", "Swap the two.")
         self.versions = range(first, snapshot.version + 1)
         latest = snapshot if snapshot.version == existing[-1] else table.latest_for_masks(snapshot)
-        self._reader = Reader(table, table.shown(snapshot, latest.metadata))
+        self._reader = Reader(table, table.shown(snapshot, latest))
         self.schema = pa.schema([*self._reader.schema, (CHANGE_TYPE, pa.string()), *_STAMPS])
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:

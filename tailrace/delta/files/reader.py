@@ -19,6 +19,7 @@ from tailrace.delta.log.retention import replaced_file
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.log.stored_schemas import has_schema_on_read
 from tailrace.delta.schema import nested_values, partitions
+from tailrace.delta.schema.masks import hashed_name
 from tailrace.delta.schema.types import CHANGE_TYPE, ERASED, FIELD_ID, UPDATE_NUMBER, inner_fields
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import UnsupportedTable
@@ -145,7 +146,9 @@ class Reader:
                 yield group, pa.table(found) if found else pa.table({"": pa.nulls(group.size)}).select([])
 
     def _stored_names(self, source: pq.ParquetFile, file: DataFile, columns: Sequence[str] | None) -> Container[str]:
-        return set(self._names_in(source, file, self.schema.names if columns is None else columns).values())
+        names = self.schema.names if columns is None else columns
+        hashes = (hashed_name(self._physical[name]) for name in self._masks if name in names)
+        return {*self._names_in(source, file, names).values(), *hashes}
 
     def _columns(
         self, source: pq.ParquetFile, stored: pa.Table, size: int, file: DataFile, columns: Sequence[str] | None
@@ -155,7 +158,11 @@ class Reader:
         found = {name: held.get(stored_name) for name, stored_name in self._names_in(source, file, names).items()}
         calendar = LegacyCalendar.of(file.path, source.metadata.metadata) if names else None
         read = {name: self._column(name, found.get(name), size, file, calendar) for name in names}
-        return read | {name: mask.shown(read[name]) for name, mask in self._masks.items() if name in read}
+        for name in self._masks.keys() & read.keys():
+            mask = self._masks[name]
+            hashes = held.get(hashed_name(self._physical[name])) if mask.hasher else None
+            read[name] = mask.shown(read[name]) if hashes is None else self._converted(hashes, mask.shown_type, None)
+        return read
 
     def _names_in(self, source: pq.ParquetFile, file: DataFile, names: Sequence[str]) -> dict[str, str]:
         """Return the names under which the file may hold these columns."""

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import pyarrow as pa
+
 from tailrace.errors import SqlError
 from tailrace.sql.engine.context import Context
 from tailrace.sql.engine.engine import Engine
@@ -18,4 +20,10 @@ def define_if_called(tokens: Sequence[Token], engine: Engine, context: Context, 
     if is_view:
         raise SqlError(f"A view cannot call {_NAME}.", "Run the function by itself, and put its result in the view.")
     context.require_owner(f"use {_NAME}")
-    engine.define_function(_NAME, context.warehouse.hasher.hashes, "VARCHAR")
+
+    def hashes(values: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_nested(values.type):
+            raise SqlError("An array or struct cannot be hashed as a whole.", f"Call {_NAME} on each of its items.")
+        return context.warehouse.hasher.hashes(values)
+
+    engine.define_function(_NAME, hashes, "VARCHAR")

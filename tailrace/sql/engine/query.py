@@ -153,7 +153,7 @@ class _Scans:
             else:
                 snapshot = self.snapshot(entry) if at is None else table.log.snapshot(at)
             latest = snapshot if at is None else table.latest_for_masks(snapshot)
-            self._rows[entry, at] = TableScan(Reader(table, table.shown(snapshot, latest.metadata)))
+            self._rows[entry, at] = TableScan(Reader(table, table.shown(snapshot, latest)))
         return self._rows[entry, at]
 
     def changes(self, entry: TableEntry, start: Point, end: Point | None) -> Scan:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tailrace.base.phrases import Phrase
 from tailrace.catalog.catalog import TableEntry, TableKind, resolve_name
-from tailrace.errors import NotFound, SqlError
+from tailrace.errors import DamagedData, NotFound, SqlError
 from tailrace.sql.engine.context import Access, Context, Statement, confirmation
 from tailrace.sql.syntax.names import TableName, read_table_name, spelled
 from tailrace.sql.syntax.tokens import TokenCursor, TokenKind
@@ -72,6 +72,7 @@ class UndropTable:
     def run(self, context: Context) -> pa.Table:
         entry = _find_dropped(context, self.which)
         context.require(entry.database, Access.WRITE)
+        _require_no_listed_column(context, entry)
         wanted = self.new_name or TableName(None, entry.name)
         if wanted.database is None and entry.database not in context.databases():
             raise NotFound(
@@ -119,6 +120,20 @@ def parse(cursor: TokenCursor) -> Statement | None:
 
 def _read_id(cursor: TokenCursor) -> str:
     return cursor.take("a table's id in single quotes", TokenKind.STRING)
+
+
+def _require_no_listed_column(context: Context, entry: TableEntry) -> None:
+    """No mirror would hash or exclude the column of a managed table."""
+    table = context.warehouse.open_table(entry)
+    try:
+        latest = table.log.snapshot()
+    except (DamagedData, NotFound):  # It shows nothing.
+        return
+    if masked := table.shown(latest, latest).metadata.masks:
+        raise SqlError(
+            f"{entry.full_name} was dropped before its column {min(masked)} was hashed or excluded.",
+            f"Take the column out of the config's list first, or run DROP TABLE WITH ID '{entry.id}' PURGE.",
+        )
 
 
 def _purge(context: Context, entry: TableEntry) -> pa.Table:

@@ -25,7 +25,6 @@ from tailrace.sql.managed.targets import Target
 from tailrace.sql.statements import clauses
 from tailrace.sql.syntax.names import read_table_name
 from tailrace.sql.syntax.tokens import TokenCursor
-from tailrace.stream.withheld_columns import clear_formers
 from tailrace.upkeep.histories import history_of
 
 _ERASED = pa.schema(
@@ -97,9 +96,10 @@ class Reorg:
             paths = {file.path for file in files if has_remains(table, snapshot, file, has_left)}
             purge(table, snapshot, paths, has_left, context.user, target.require_listed)
             count += len(paths)
-        withheld = set() if self.condition else clear_formers(target.snapshot.metadata)
-        if withheld and context.may(target.entry, Access.ADMIN):
-            cleared = erase_columns(context.warehouse, target.entry, withheld, context.user, target.require_listed)
+        if not self.condition and context.may(target.entry, Access.ADMIN):
+            cleared = erase_columns(context.warehouse, target.entry, context.user, target.require_listed)
+            if cleared is not None:
+                _trim_kafka(context, target.entry, f"The files of {name} no longer have the clear values.")
             if cleared:
                 erased = f"Erased the clear values of hashed and excluded columns from {_files(cleared)} of {name}."
                 return confirmation(f"Purged {_files(count)}. {erased}" if count else erased)

@@ -53,14 +53,13 @@ class RestoreTable:
         point = Points().value(self.point, context.query)
         earlier = log.snapshot(log.version_at(point) if isinstance(point, datetime) else point)
         metadata = with_pause(earlier.metadata if pauses else as_managed(earlier.metadata), paused=pauses)
-        latest = target.snapshot.metadata
-        if masked := target.table.shown(earlier, latest).metadata.masks:
+        if masked := target.table.shown(earlier, target.snapshot).metadata.masks:
             raise SqlError(
                 f"Version {earlier.version} of {entry.full_name} cannot be restored:"
                 f" its column {min(masked)} has been hashed or excluded since.",
                 f"Take a copy with CREATE TABLE … AS SELECT * FROM … VERSION AS OF {earlier.version}.",
             )
-        metadata = with_withheld(metadata, withheld_in(latest))
+        metadata = with_withheld(metadata, withheld_in(target.snapshot.metadata))
         parameters = {"timestamp": point.isoformat()} if isinstance(point, datetime) else {}
         description = f"Restored version {earlier.version}"
         operation = Operation("RESTORE", {"version": earlier.version, **parameters}, {}, description, context.user)

@@ -32,9 +32,8 @@ _PROPERTY = "tailrace.history.withheld"
 def shown_history(table: DeltaTable, history: History, latest: Metadata) -> History:
     """Mask the columns that are withheld, if the history has yet to follow its table or the config."""
     metadata = history.snapshot.metadata
-    masks = {
-        it: mask for it, mask in table.shown(history.snapshot, latest).metadata.masks.items() if it in history.columns
-    }
+    shown = table.masking.shown(metadata, latest, tuple) if table.masking else metadata
+    masks = {name: mask for name, mask in shown.masks.items() if name in history.columns}
     for name, successor, _ in earlier_values(metadata):
         if successor in masks:
             masks[name] = masks[successor]._replace(stored_type=metadata.schema.field(name).type)

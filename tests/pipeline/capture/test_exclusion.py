@@ -39,8 +39,8 @@ def assert_no_canary(folder):
 
 
 class Shop(Product):
-    def __init__(self, home, database, options="", extra=""):
-        super().__init__(home, database, encryption=False, source_options=options, extra=extra)
+    def __init__(self, home, database, options="", extra="", *, encryption=False):
+        super().__init__(home, database, encryption=encryption, source_options=options, extra=extra)
         self._fixed = self.config.read_text()
 
     def configure(self, text):

@@ -2,6 +2,9 @@
 
 import json
 
+import tailrace
+from tailrace.sql.syntax.names import TableName
+from tailrace_pipeline.console.jobs.table_previews import changed_rows, first_rows
 from tests.pipeline.capture.test_exclusion import Shop
 
 SECRET = "example.test"
@@ -25,6 +28,27 @@ class HashingShop(Shop):
     def rereads(self, table="t"):
         return [text for text in self.history(table) if text.startswith("Re-read")]
 
-    def events(self):
-        files = sorted((self.home / "out").rglob("*.jsonl"))
+    def everything_shown(self):
+        """Return, as text, what each way to read gives of the table `t`."""
+        versions = range(self.latest() + 1)
+        queries = [
+            "FROM table_history('shop.t')",
+            "FROM shop.t FOR SYSTEM_TIME ALL",
+            "DESCRIBE HISTORY shop.t",
+            "CREATE OR REPLACE VIEW shop.first AS FROM shop.t VERSION AS OF 1",
+            "SELECT min(COLUMNS(*)) FROM shop.first",
+            "DROP VIEW shop.first",
+            *(f"FROM shop.t VERSION AS OF {version}" for version in versions),
+            *(f"FROM table_changes('shop.t', 0, {version})" for version in versions),
+        ]
+        name = TableName("shop", "t")
+        with tailrace.connect(self.config) as warehouse:
+            answers = [warehouse.sql(query).to_pylist() for query in queries]
+            followed = [batch.rows.to_pylist() for batch in warehouse.follow("shop.t", start=0, wait=False)]
+            pages = [changed_rows(name, version, 1, warehouse.context) for version in versions]
+            assert followed
+            return str([answers, followed, pages, first_rows(name, warehouse.context)])
+
+    def events(self, folder="out"):
+        files = sorted((self.home / folder).rglob("*.jsonl"))
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]

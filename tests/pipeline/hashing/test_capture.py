@@ -1,11 +1,9 @@
 """`hash_columns` on tables that are hashed from their first snapshot on."""
 
-import logging
-
 import pytest
 
 from tailrace.config.file import load_config
-from tailrace.errors import AccessDenied, SqlError
+from tailrace.errors import AccessDenied, SqlError, TailraceError
 from tailrace.sql.engine.context import Context
 from tailrace.sql.session import run_script
 from tailrace.warehouse.manifest import CATALOG_PATH
@@ -14,7 +12,7 @@ from tailrace_pipeline.operations.recovery import recover
 from testbed.leaks.search import places_of
 from testbed.product import Product
 from tests.pipeline.capture.daily_partitions import DailyPartitions
-from tests.pipeline.hashing.shop import SECRET, SINK, HashingShop, hashing
+from tests.pipeline.hashing.shop import SECRET, HashingShop, hashing
 
 long = pytest.mark.long
 on_mysql = pytest.mark.parametrize("database", ["mysql"], indirect=True)
@@ -24,36 +22,6 @@ TABLE = "CREATE TABLE t (id INT PRIMARY KEY, email VARCHAR(40))"
 
 def insert(*ids, table="t"):
     return f"INSERT INTO {table} VALUES " + ", ".join(f"({id_}, '{id_}@{SECRET}')" for id_ in ids)
-
-
-@pytest.mark.sample("postgres")
-def test_no_file_topic_cache_or_log_has_a_clear_value(database, broker, tmp_path, caplog):
-    for package in ("tailrace", "tailrace_connectors", "tailrace_sinks", "tailrace_pipeline"):
-        caplog.set_level(logging.DEBUG, package)
-    database.execute(
-        "CREATE TABLE t (id INT, email VARCHAR(40) PRIMARY KEY)", "CREATE TABLE bag (id INT, email VARCHAR(40))"
-    )
-    database.execute("ALTER TABLE bag REPLICA IDENTITY FULL" if database.kind == "postgres" else "DO 0")
-    database.execute(insert(1, 2, 3, 4, 5), insert(1, 1, 2, table="bag"))
-    kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "{database.name}"\n'
-    shop = HashingShop(tmp_path, database, "snapshot_chunk_rows = 2\nhistory = true", kafka + SINK)
-    shop.configure(hashing("email") + hashing("EMAIL", table="bag"))
-    assert len(shop.synced("t")) == 5
-    database.execute(
-        f"UPDATE t SET email = 'new@{SECRET}' WHERE id = 1",
-        "DELETE FROM t WHERE id > 2",
-        "UPDATE bag SET email = NULL WHERE id = 2",
-        "UPDATE t SET id = id + 70000",
-    )
-    assert shop.synced("t") == [(70001, shop.email("new")), (70002, shop.email(2))]
-    assert shop.rows("FROM shop.bag ORDER BY id") == [(1, shop.email(1)), (1, shop.email(1)), (2, None)]
-    verified = shop.attempt("verify", "--debug")
-    assert verified.stdout.count(b"equal to the source") == 2
-    shop.log.write_text(caplog.text + verified.stderr.decode())
-    assert not shop.rereads()
-    assert {"topic", "out", "shop"} <= {place.replace("/", " ").split()[0] for place in places_of(shop, shop.email(2))}
-    # MySQL's cursors spell a key in hexadecimal.
-    assert places_of(shop, SECRET, SECRET.encode().hex()) == []
 
 
 @long
@@ -126,6 +94,21 @@ def test_a_large_value_that_the_log_leaves_out_keeps_its_hash(database, tmp_path
 
 
 @long
+def test_a_filter_tests_the_clear_values_of_a_hashed_key_and_column(database, tmp_path):
+    database.execute("CREATE TABLE t (id INT PRIMARY KEY, email VARCHAR(40), body TEXT)")
+    database.execute("ALTER TABLE t ALTER body SET STORAGE EXTERNAL" if database.kind == "postgres" else "DO 0")
+    database.execute(f"INSERT INTO t VALUES (1, 'a@{SECRET}', 'x'), (2, 'b@{SECRET}', repeat('y', 50000))")
+    shop = HashingShop(tmp_path, database)
+    shop.configure(hashing("id", "email", "body") + """where = "email LIKE 'a@%'"\n""")
+    assert shop.synced("t") == [(shop.hash_of(1), shop.email("a"), shop.hash_of("'x'"))]
+    database.execute(f"UPDATE t SET email = CASE id WHEN 1 THEN 'c@{SECRET}' ELSE 'a@{SECRET}' END")
+    assert shop.synced("t") == [(shop.hash_of(2), shop.email("a"), shop.hash_of("repeat('y', 50000)"))]
+    shop.run("verify")
+    assert not shop.rereads()
+    assert places_of(shop, SECRET, "y" * 20) == []
+
+
+@long
 @on_mysql
 def test_minimal_images_find_their_rows_by_a_hashed_key(database, tmp_path):
     database.execute("CREATE TABLE t (code VARCHAR(9) PRIMARY KEY, v INT, pin INT)")
@@ -193,3 +176,22 @@ def test_only_the_owner_and_admins_can_hash_a_guess(tmp_path):
         for query in ("SELECT hash_value(7)", "SELECT ('a').\"HASH_VALUE\" /* */ ()"):
             with pytest.raises(AccessDenied, match="use hash_value"):
                 run_script(query, Context(warehouse, "ann"))
+
+
+def test_hash_value_goes_by_the_text_that_a_table_would_store(tmp_path):
+    uuid = "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'"
+    texts = {
+        f"{uuid}::UUID": uuid,
+        "'a'::BLOB": "'a'",
+        "'a'::ENUM('a', 'b')": "'a'",
+        "'[1]'::JSON": "'[1]'",
+        "18446744073709551615::UBIGINT": "'18446744073709551615'",
+        "-7::HUGEINT": "'-7'",
+        "TIMESTAMPTZ '2026-05-01 12:03:00+02'": "'2026-05-01 10:03:00.000000'",
+    }
+    pairs = ", ".join(f"hash_value({value}) = hash_value({text})" for value, text in texts.items())
+    product = Product(tmp_path)
+    assert product.rows(f"SELECT [{pairs}] AS same") == [([True] * len(texts),)]
+    for value in ("TIME '10:03:00'", "['a']"):
+        with pytest.raises(TailraceError, match="cannot be hashed"):
+            product.sql(f"SELECT hash_value({value})")

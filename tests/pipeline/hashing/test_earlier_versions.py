@@ -2,9 +2,9 @@
 
 import pytest
 
-import tailrace
 from tailrace.connection import read_changes
 from tailrace.errors import SqlError
+from tailrace_sinks.mirror.schema import evolution
 from testbed.compare import assert_feed_replays
 from testbed.copies.compare import assert_copy_equals, writer_url
 from testbed.leaks.search import places_of
@@ -18,6 +18,7 @@ from tests.sinks.mirror.history.replay import Stored
 long = pytest.mark.long
 on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
 HISTORY = "SELECT _op, id, email FROM table_history('shop.t') ORDER BY _sequence"
+REORG = "REORG TABLE shop.t APPLY (PURGE)"
 LISTS = {"hashed": hashing("email"), "excluded": excluding("email", table="t")}
 
 
@@ -36,30 +37,16 @@ def with_past(home, database, key=", PRIMARY KEY (id)", options=""):
     return shop
 
 
-def everything_shown(shop):
-    versions = range(shop.latest() + 1)
-    queries = [
-        "FROM table_history('shop.t')",
-        "FROM shop.t FOR SYSTEM_TIME ALL",
-        *(f"FROM shop.t VERSION AS OF {version}" for version in versions),
-        *(f"FROM table_changes('shop.t', 0, {version})" for version in versions),
-    ]
-    with tailrace.connect(shop.config) as warehouse:
-        followed = [batch.rows.to_pylist() for batch in warehouse.follow("shop.t", start=0, wait=False)]
-    assert followed
-    return str([*map(shop.rows, queries), followed])
-
-
 @pytest.mark.parametrize("treatment", LISTS)
 @pytest.mark.sample("postgres-hashed")
 def test_no_version_feed_sink_or_history_shows_the_values_and_the_config_destroys_none(database, tmp_path, treatment):
     shop = with_past(tmp_path, database)
     clear_history = shop.rows(HISTORY)
-    assert SECRET in everything_shown(shop)
+    assert SECRET in shop.everything_shown()
     shown = shop.email if treatment == "hashed" else lambda _: None
     database.execute(f"INSERT INTO t VALUES (3, 'later@{SECRET}')")
     shop.configure(LISTS[treatment] + SINK + 'start = "earliest"\n' + SINK.replace("out", "all") + 'changes = "all"\n')
-    assert SECRET not in everything_shown(shop)
+    assert SECRET not in shop.everything_shown()
     shop.synced("t")
     assert not shop.rereads()
     assert places_of(shop, "later@") == []
@@ -76,7 +63,7 @@ def test_no_version_feed_sink_or_history_shows_the_values_and_the_config_destroy
         shop.sql("RESTORE TABLE shop.t TO VERSION AS OF 1")
 
     shop.configure("")
-    assert SECRET not in everything_shown(shop)
+    assert SECRET not in shop.everything_shown()
     assert shop.synced("t") == [(2, f"new@{SECRET}"), (3, f"later@{SECRET}")]
     assert shop.rows(HISTORY) == [*clear_history, ("c", 3, shown("later")), ("r", 3, f"later@{SECRET}")]
     assert shop.rows("SELECT mail FROM shop.t VERSION AS OF 1 WHERE id = 1") == [(f"1@{SECRET}",)]
@@ -106,10 +93,10 @@ def test_erase_finds_a_row_by_its_hash_and_reorg_removes_all_clear_values_at_onc
     shop.synced("t")
     shop.sql(f"ERASE FROM shop.t WHERE email = hash_value('1@{SECRET}')")
     assert places_of(shop, f"1@{SECRET}", shop.email(1)) == []
-    shop.sql("REORG TABLE shop.t APPLY (PURGE)")
+    shop.sql(REORG)
     assert places_of(shop, SECRET) == []
     assert shop.rows(HISTORY) == [("r", 2, shop.email(2)), ("u", 2, shop.email("new"))]
-    assert shop.rows("FROM shop.t VERSION AS OF 1") == [(2, None)]
+    assert shop.rows("FROM shop.t VERSION AS OF 1") == [(2, shop.email(2))]
 
 
 @long
@@ -120,7 +107,7 @@ def test_a_column_goes_from_list_to_list(database, tmp_path):
         shop.configure(LISTS[treatment])
         is_hashed = treatment == "hashed"
         assert shop.synced("t") == [(2, shop.email("new")) if is_hashed else (2,)]
-        assert SECRET not in everything_shown(shop)
+        assert SECRET not in shop.everything_shown()
         Stored(shop).assert_replays()
     assert [row[2] for row in shop.rows(HISTORY)] == list(map(shop.email, (1, 2, 1, "new")))
 
@@ -155,11 +142,89 @@ def test_a_column_that_is_renamed_into_the_list_stays_hidden_after_it_is_dropped
     database.execute("ALTER TABLE t RENAME email TO contact", "INSERT INTO t VALUES (3, NULL)")
     shop.configure(excluding("contact", table="t"))
     assert shop.synced("t") == [(2,), (3,)]
-    assert SECRET not in everything_shown(shop)
+    assert SECRET not in shop.everything_shown()
     database.execute("ALTER TABLE t DROP contact", "ALTER TABLE t ADD email text", "UPDATE t SET email = 'open'")
     shop.configure("")
     assert shop.synced("t") == [(2, "open"), (3, "open")]
-    assert SECRET not in everything_shown(shop)
+    assert SECRET not in shop.everything_shown()
+
+
+@long
+@on_postgres
+@pytest.mark.parametrize("treatment", LISTS)
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["ALTER email TYPE bytea USING email::bytea", "RENAME email TO contact"],
+        ["ALTER email TYPE int USING length(email)", "RENAME email TO contact"],
+        ["RENAME email TO contact; ALTER TABLE t ALTER contact TYPE bytea USING contact::bytea"],
+        ["RENAME email TO contact", "DROP contact", "ADD contact text"],
+    ],
+    ids=["retyped", "unfit", "in one re-read", "added again"],
+)
+def test_a_column_is_followed_through_its_names_and_types(database, tmp_path, treatment, steps):
+    shop = with_past(tmp_path, database)
+    for step in ["ADD note text DEFAULT 'kept'", *steps, "DROP note"]:
+        database.execute(f"ALTER TABLE t {step}")
+        shop.synced("t")
+    assert SECRET in shop.everything_shown()
+    shop.configure(LISTS[treatment].replace("email", "contact"))
+    assert SECRET not in shop.everything_shown()
+    with pytest.raises(SqlError, match="has yet to follow it"):
+        shop.sql(REORG)
+    shop.synced("t")
+    versions = [f"FROM shop.t VERSION AS OF {version} ORDER BY id" for version in range(shop.latest() + 1)]
+    shown = list(map(shop.rows, versions))
+    assert [row[1] for row in shown[1]] == ([shop.email(1), shop.email(2)] if treatment == "hashed" else [None] * 2)
+    assert "kept" in str(shown)
+    assert SECRET not in shop.everything_shown()
+    shop.sql(REORG)
+    assert places_of(shop, SECRET) == []
+    assert list(map(shop.rows, versions)) == shown
+    Stored(shop).assert_replays()
+
+
+@long
+@on_postgres
+@pytest.mark.parametrize("name", ["email", "contact"])
+def test_a_column_that_release_0_1_excluded_is_hidden_and_erased(database, tmp_path, monkeypatch, name):
+    shop = with_past(tmp_path, database)
+    with monkeypatch.context() as released:
+        released.setattr(evolution, "with_withheld", lambda metadata, _: metadata)
+        shop.configure(LISTS["excluded"])
+        shop.synced("t")
+        if name != "email":
+            database.execute(f"ALTER TABLE t RENAME email TO {name}")
+            shop.configure(excluding(name, table="t"))
+            shop.synced("t")
+    assert places_of(shop, SECRET)
+    assert SECRET not in shop.everything_shown()
+    shop.sql(REORG)
+    assert places_of(shop, SECRET) == []
+
+
+@long
+@on_postgres
+def test_a_table_that_outlives_its_source_shows_no_clear_value(database, tmp_path):
+    shop = with_past(tmp_path, database)
+    database.execute("DROP TABLE t")
+    shop.sync()
+    database.execute("CREATE TABLE t (id int PRIMARY KEY, email text)", f"INSERT INTO t VALUES (5, '5@{SECRET}')")
+    shop.synced("t")
+    shop.configure(LISTS["hashed"])
+    shop.synced("t")
+    with pytest.raises(SqlError, match="was dropped before its column email was hashed"):
+        shop.sql("UNDROP TABLE shop.t AS first")
+    database.execute("DROP TABLE t")
+    shop.configure("")
+    shop.sync()
+    shop.sql("UNDROP TABLE shop.t")
+    for statement in ("INSERT INTO shop.t VALUES (6, 'x')", "CREATE OR REPLACE TABLE shop.t AS SELECT 1 AS n"):
+        shop.sql(statement)
+        assert shop.rows("FROM shop.t VERSION AS OF 1") == [(5, shop.email(5))]
+        assert SECRET not in str(shop.changes("shop.t").to_pylist())
+        with pytest.raises(SqlError, match="has been hashed or excluded since"):
+            shop.sql("RESTORE TABLE shop.t TO VERSION AS OF 1")
 
 
 @long

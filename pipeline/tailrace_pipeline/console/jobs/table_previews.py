@@ -20,7 +20,7 @@ def first_rows(name: TableName, context: Context) -> Grid:
     """Return the table's first rows, reading only as many row groups as needed."""
     table = context.warehouse.open_table(context.find_table(name))
     snapshot = table.log.snapshot()
-    reader = Reader(table, table.shown(snapshot, snapshot.metadata))
+    reader = Reader(table, table.shown(snapshot, snapshot))
     rows: list[tuple[str | None, ...]] = []
     for part in reader.scan():
         rows += shown_rows(part.slice(0, PAGE_ROWS - len(rows)))

@@ -16,8 +16,8 @@ def reason_to_load(step: Step) -> str | None:
     old = step.before.snapshot.metadata
     new = step.after.snapshot.metadata
     hashed = {new.physical_names[name] for name in hashed_by(definition_in(new))}
-    if any(mask.hasher for mask in old.masks.values()) or hashed - {*old.physical_names.values()}:
-        return "a column is now hashed"
+    if old.masks or hashed - {*old.physical_names.values()}:
+        return "a column is now hashed or excluded"
     # Until the re-read that follows has ended, the rows need not be unique under the new key.
     if _key_ids(old) != _key_ids(new):
         return "its key has changed"
