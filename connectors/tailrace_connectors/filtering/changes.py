@@ -34,8 +34,7 @@ def is_whole(event: RowChanges) -> bool:
 
 
 def only(event: RowChanges, wanted: Mask) -> RowChanges:
-    if wanted.all():
-        return event
+    """Always a copy, as the padding of a slice's buffers may hold bytes of a neighbour that does not match."""
     return replace(
         event,
         rows=event.rows.filter(wanted),

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _EXPRESSIONS = {
     *("BETWEEN", "CASE", "CAST", "COLLATE", "COLUMN_REF", "COMPARISON", "CONJUNCTION", "CONSTANT", "FUNCTION"),
     *("OPERATOR", "TYPE"),
+    "LAMBDA",  # As which JSON's `->` is parsed. No listed function takes a real one.
 }
 _FUNCTIONS = re.compile(
     r"""\W+ | nullif | if | greatest | least
@@ -105,6 +106,8 @@ class RowCondition:
                 raise ConditionFault(f"It calls {node['function_name']}, which is not allowed. {_ONLY_THE_ROW}")
             if node["class"] == "COLUMN_REF":
                 names.append(node["column_names"][0])
+            elif (receiver := node.get("catalog") or node.get("schema")) not in (None, "main"):
+                names.append(receiver)  # `x.f()` means `f(x)`.
         return names
 
     def _type_fault(self, schema: pa.Schema) -> str | None:

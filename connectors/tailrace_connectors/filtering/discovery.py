@@ -1,7 +1,8 @@
 """Marking the discovered tables with their filters, and keeping a filtered table from being read under a new name.
 
 A new table without a `where` may be a filtered one that has been renamed. So it waits until the log has had the chance
-to say so. It is blocked for as long as a section with a `where` matches no table.
+to say so. It is blocked for as long as a section with a `where` matches no table. It is also blocked if a filtered
+table needed a re-read at the time, as another may have taken that one's name.
 """
 
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -14,18 +15,23 @@ from tailrace.stream.messages import Blocked, SchemaChange, SourceTable
 from tailrace.stream.positions import Position
 from tailrace_connectors.exclusion.source import Found
 from tailrace_connectors.filtering.filters import Filters
+from tailrace_connectors.filtering.replacements import Replaced, Replacements
 
 
 @dataclass
 class Shared:
     """What a filtering source and the readers of its log both keep up to date."""
 
+    replacements: Replacements
     known: dict[str, SourceTable] = field(default_factory=dict)
     """The stream's tables, as of the last discovery and the log since."""
     position: Position = field(default_factory=Position)
     needs_discovery: bool = False
-    looked_up: set[str] = field(default_factory=set)
-    """The tables that may hold values which are newer than the log, so that its old rows cannot be trusted."""
+    looked_up: dict[str, Position] = field(default_factory=dict)
+    """The tables that may hold values which are newer than the log, so that its old rows cannot be trusted.
+
+    One that foreign-key actions can reach has the source's position after its last lookup.
+    """
 
 
 class FilterDiscovery:
@@ -38,6 +44,8 @@ class FilterDiscovery:
         self._seen_at: dict[str, Position] = {}
         """For each new table and each section without one, the source's position when that was first seen."""
         self._awaited: Set[Position] = frozenset()
+        self._cleared: Set[str] = frozenset()
+        """The new tables that have done their waiting, and are yet to be read."""
         self._outdated: dict[str, SourceTable] = {}
         """The tables that a schema change has left for the next discovery to block or re-read."""
         self.refiltered: set[str] = set()
@@ -72,6 +80,7 @@ class FilterDiscovery:
             if isinstance(item, SourceTable) and (sections := self._sections_meant_for(item))
         }
         waiting = self._waiting([*suspects, *unmatched])
+        held = self._held(found, suspects, waiting)
         answer: list[Found] = []
         for item in found:
             name = _name_of(item)
@@ -79,6 +88,8 @@ class FilterDiscovery:
                 continue
             if section := next((it for it in suspects.get(name, ()) if it in unmatched), None):
                 answer.append(self._filters.without_table(section, name, is_suspect=True))
+            elif name in held:
+                answer.append(self._filters.replaced(held[name], name))
             else:
                 answer.append(self._marked(item))
         renamed = {item.earlier.name for item in found if isinstance(item, SchemaChange)}
@@ -116,6 +127,33 @@ class FilterDiscovery:
         if table.name in self._shared.known or self._filters.section_of(table.name):
             return []
         return [name for name, it in self._filters.by_section.items() if it.may_be_meant_for(table.schema)]
+
+    def _held(self, found: Sequence[Found], suspects: Mapping[str, list[str]], waiting: Set[str]) -> Mapping[str, str]:
+        """Return the new tables that came when a filtered table may have been replaced, each with its section."""
+        filters = self._filters
+        known = self._shared.known
+        logged, earlier = self._shared.replacements.state
+        present = set(map(_name_of, found))
+        # A held table that is gone may have been renamed once more.
+        logged = {*logged, *(section for name, section in earlier.items() if name not in present)}
+        differing = {
+            filters.section_of(item.name)
+            for item in found
+            if isinstance(item, SourceTable) and item != self._asked.get(item.name, item)
+        }
+        held = {
+            name: section
+            for name, section in earlier.items()
+            if name in present and section in filters.by_section and not (name in known or filters.section_of(name))
+        }
+        if logged or differing:
+            for name in filters.unlike(suspects.keys() - self._cleared, known):
+                doubted = logged if name in waiting else logged | differing
+                if section := next((it for it in suspects[name] if it in doubted), None):
+                    held[name] = section
+        self._shared.replacements.store(Replaced(set(), held))
+        self._cleared = suspects.keys() - waiting
+        return held
 
     def _waiting(self, names: Sequence[str]) -> set[str]:
         """Return those of the tables and sections that the log may yet explain."""

@@ -1,6 +1,6 @@
 """Which condition applies to each table, and when a table must be blocked because of one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -49,6 +49,11 @@ class Filters:
 
     def tables_of(self, section: str, tables: Sequence[str]) -> list[str]:
         return self._lists.tables_of(section, tables)
+
+    def unlike(self, tables: Iterable[str], others: Iterable[str]) -> list[str]:
+        """Leave out the tables that one of the `others` shares its section with, as a new tenant's tables do."""
+        usual = set(map(self._config.section_name, others))
+        return [name for name in tables if self._config.section_name(name) not in usual]
 
     def described(self, whole: SourceTable, earlier: SourceTable | None) -> SourceTable | Blocked:
         """Mark a table with the condition by which it is to be read."""
@@ -118,6 +123,14 @@ class Filters:
             f" If the table is not to be mirrored for now, add {section} to the source's `exclude`.",
         )
 
+    def replaced(self, section: str, table: str) -> Blocked:
+        return Blocked(
+            table,
+            f"It appeared when the table of {self._lists.heading(section)} was replaced or changed, so it may be that"
+            " table under a new name, and it has no `where`.",
+            self._asking_for_where(table),
+        )
+
     def _is_own(self, section: str, table: str) -> bool:
         """Whether the section would still apply to the table if it had a `where`, which was therefore removed."""
         names = (it for name in (table, *self.ancestors.get(table, ())) for it in self._config.section_names(name))
@@ -127,8 +140,11 @@ class Filters:
         return Blocked(
             table,
             f"Its rows were chosen by the `where` of {self._lists.heading(section)}, which no longer applies to it.",
-            f'Set `where` under {self._lists.heading(table)}; to "true" if all of its rows may be mirrored.',
+            self._asking_for_where(table),
         )
+
+    def _asking_for_where(self, table: str) -> str:
+        return f'Set `where` under {self._lists.heading(table)}; to "true" if all of its rows may be mirrored.'
 
 
 def _digest(table: SourceTable) -> str | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -48,11 +48,13 @@ class FilteringReader:
         filters: Filters,
         shared: Shared,
         finder: FindsRows | None,
+        head: Callable[[], Position],
     ) -> None:
         self._reader = reader
         self._filters = filters
         self._shared = shared
         self._finder = finder
+        self._head = head
         self._tables: dict[str, SourceTable] = {}
         self._rules: dict[str, Filter] = {}
         self._stopped: dict[str, Blocked] = {}
@@ -79,8 +81,10 @@ class FilteringReader:
     def _filtered(self, message: LogMessage) -> LogMessage:
         match message:
             case ChangeBatch() if self._rules or self._stopped:
-                events = [part for event in message.events for part in self._events(event)]
-                return replace(message, events=sorted(events, key=lambda event: not isinstance(event, Cascade)))
+                # The cascades are taken last, as the lookups for the batch's rows decide whether they can be followed.
+                events = [part for it in message.events if not isinstance(it, Cascade) for part in self._events(it)]
+                actions = [part for it in message.events if isinstance(it, Cascade) for part in self._actions(it)]
+                return replace(message, events=sorted(actions + events, key=lambda it: not isinstance(it, Cascade)))
             case SchemaChange(earlier, whole, columns) if earlier.name in self._tables:
                 return replace(message, earlier=self._tables[earlier.name], table=self._alter(earlier, whole, columns))
             case SchemaWidening(whole) if whole.name in self._tables:
@@ -92,7 +96,7 @@ class FilteringReader:
         self._rules.pop(earlier.name, None)
         self._stopped.pop(earlier.name, None)
         if earlier.name in self._shared.looked_up:
-            self._shared.looked_up.add(table.name)
+            self._shared.looked_up[table.name] = self._shared.looked_up[earlier.name]
         self._shared.known[table.name] = table
         self._take(table)
         self._shared.needs_discovery |= table.name in self._stopped
@@ -111,18 +115,22 @@ class FilteringReader:
         if self._tables[blocked.table].changelog_prefix:
             self._ready.append(blocked)
 
-    def _events(self, event: Event) -> Iterator[Event]:
+    def _events(self, event: RowChanges | Truncate | UnloggedChange) -> Iterator[Event]:
         if isinstance(event, SharedChanges):
             yield from self._shared_changes(event)
         elif isinstance(event, RowChanges):
             yield from self._changes(event)
-        elif isinstance(event, Cascade):
-            followed, lost = followed_part(event, self._rules, self._stopped)
-            yield from [followed] if followed else ()
-            for name, reason in lost.items():
-                yield from _unlogged(name, event, reason)
         else:
+            if isinstance(event, UnloggedChange) and (section := self._filters.section_of(event.table)):
+                self._shared.replacements.note(section)
+                self._shared.needs_discovery = True
             yield event
+
+    def _actions(self, event: Cascade) -> Iterator[Event]:
+        followed, lost = followed_part(event, self._rules, self._stopped, self._shared.looked_up)
+        yield from [followed] if followed else ()
+        for name, reason in lost.items():
+            yield from _unlogged(name, event, reason)
 
     def _shared_changes(self, event: SharedChanges) -> Iterator[Event]:
         """The shards of a merged table share one condition. They are taken apart unless that is all they need."""
@@ -131,7 +139,7 @@ class FilteringReader:
             if rule is None:
                 yield event
                 return
-            if is_whole(event) and self._shared.looked_up.isdisjoint(event.tables):
+            if is_whole(event) and self._shared.looked_up.keys().isdisjoint(event.tables):
                 with contextlib.suppress(ConditionFault):
                     yield from _if_any(exact_changes(event, rule))
                     return
@@ -149,10 +157,10 @@ class FilteringReader:
             return [event]
         table = self._tables[name]
         try:
-            if table.key and not is_whole(event):
+            if table.key and (name in self._shared.looked_up or not is_whole(event)):
                 look_up = None if table.changelog_prefix else partial(self._look_up, table, event)
                 return _if_any(Upserts(event, table, rule, look_up).changes())
-            changes = exact_changes(event, rule)
+            return _if_any(exact_changes(event, rule))
         except ConditionFault as fault:
             if not table.changelog_prefix:
                 return _unlogged(name, event, "its `where` failed on a row of the log")
@@ -160,14 +168,10 @@ class FilteringReader:
             return ()
         except _LookupFailed as failure:
             return _unlogged(name, event, f"the log left out values that its `where` needs, and {failure}")
-        if name in self._shared.looked_up and table.key:
-            changes = replace(changes, whole_before=False, are_upserts=True)
-        return _if_any(changes)
 
     def _look_up(self, table: SourceTable, event: RowChanges, keys: pa.RecordBatch) -> pa.RecordBatch:
         if self._finder is None or any(map(event.adjusted.get, table.key)):
             raise _LookupFailed("its rows cannot be looked up by their key")
-        self._shared.looked_up.add(table.name)
         found = [pa.RecordBatch.from_pylist([], table.schema)]
         for start in range(0, len(keys), _LOOKUP_KEYS):
             parts = self._finder.rows_by_key(unmarked(table), keys.slice(start, _LOOKUP_KEYS), _MOST_LOOKED_UP_BYTES)
@@ -176,6 +180,7 @@ class FilteringReader:
             found += parts
             if sum(part.nbytes for part in found) > _MOST_LOOKED_UP_BYTES:
                 raise _LookupFailed("they are too large to be looked up")
+        self._shared.looked_up[table.name] = self._head() if event.has_parents else Position()
         return pa.concat_batches(found)
 
 

@@ -27,6 +27,7 @@ from tailrace_connectors.exclusion.source import ExplainsRereads, Found, Inherit
 from tailrace_connectors.filtering.condition import ConditionFault
 from tailrace_connectors.filtering.discovery import FilterDiscovery, Shared
 from tailrace_connectors.filtering.filters import CHANGED, Filters
+from tailrace_connectors.filtering.replacements import Replacements
 from tailrace_connectors.source import (
     FindsRows,
     Forking,
@@ -44,10 +45,10 @@ from tailrace_connectors.source import (
 class FilteringSource:
     """Wraps a connector. Tables go into it without their marks, and come out of it marked by `Filters`."""
 
-    def __init__(self, source: Source, filters: Filters) -> None:
+    def __init__(self, source: Source, filters: Filters, replacements: Replacements) -> None:
         self._source = source
         self._filters = filters
-        self._shared = Shared()
+        self._shared = Shared(replacements)
         self._discovery = FilterDiscovery(filters, self._shared, source.head)
 
     def check(self) -> list[TailraceError]:
@@ -174,7 +175,7 @@ class FilteringSource:
 
         reader = self._source.tail(position, list(map(unmarked, tables)), copied)
         finder = self._source if isinstance(self._source, FindsRows) else None
-        return FilteringReader(reader, tables, self._filters, self._shared, finder)
+        return FilteringReader(reader, tables, self._filters, self._shared, finder, self.head)
 
     def retention(self) -> Retention | None:
         return self._source.retention()

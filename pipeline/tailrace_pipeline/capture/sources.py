@@ -28,6 +28,7 @@ from tailrace_connectors.exclusion.exemptions import Exemptions
 from tailrace_connectors.exclusion.rules import Rules
 from tailrace_connectors.exclusion.source import ExcludingSource
 from tailrace_connectors.filtering.filters import Filters
+from tailrace_connectors.filtering.replacements import Replacements
 from tailrace_connectors.filtering.source import FilteringSource
 from tailrace_connectors.merging.source import MergingSource, shards_in
 from tailrace_connectors.source import Source, SourceSettings, TlsHistory
@@ -39,10 +40,11 @@ def open_source(
     warehouse_id: str | None,
     tls: TlsHistory | None = None,
     exemptions: Exemptions | None = None,
+    replacements: Replacements | None = None,
 ) -> Source:
     """Return the source's connector, wrapped in a `FilteringSource`, an `ExcludingSource` and any `MergingSource`.
 
-    The capture passes a `tls` and `exemptions` that write to the warehouse. The default ones only read from it.
+    The capture passes a `tls`, `exemptions` and `replacements` that write to the warehouse. The default ones only read.
     """
     section = config.sources[name]
     merging = section if isinstance(section, DatabaseSourceConfig) and section.merge else None
@@ -58,7 +60,9 @@ def open_source(
         kafka=config.kafka,
         stored_table=partial(_read_stored_table, config, name) if warehouse_id else lambda _: None,
     )
-    connector = FilteringSource(resolve_name(SOURCES[section.kind].connector)(settings), Filters(name, section))
+    replacements = replacements or Replacements(storage, name, records=False)
+    unfiltered = resolve_name(SOURCES[section.kind].connector)(settings)
+    connector = FilteringSource(unfiltered, Filters(name, section), replacements)
     hasher = Hasher(partial(_read_message_key, config))
     rules = Rules(name, section, exemptions or Exemptions(storage, name, records=False), hasher)
     stored = partial(_read_stored_tables, config, name) if warehouse_id else dict

@@ -15,6 +15,7 @@ from tailrace.stream.messages import Message
 from tailrace.warehouse.signals import Signal, Signals
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_connectors.exclusion.exemptions import Exemptions
+from tailrace_connectors.filtering.replacements import Replacements
 from tailrace_pipeline.capture.capture import Capture
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.snapshot_progress import SnapshotMeter
@@ -70,6 +71,7 @@ class SourceTask:
         meter = SnapshotMeter(self.progress)
         recorder = WaitRecorder(self.progress)
         exemptions = Exemptions(self.warehouse.storage, self.name, records=True)
+        replacements = Replacements(self.warehouse.storage, self.name, records=True)
 
         def watch(message: Message) -> None:
             meter.watch(message)
@@ -81,7 +83,9 @@ class SourceTask:
             waits.reported_to(recorder.record),
             # Open the transport first, so that it can connect to Kafka while the connector is being imported.
             contextlib.closing(open_transport()) as transport,
-            contextlib.closing(open_source(config, self.name, self.warehouse.id, self.tls, exemptions)) as source,
+            contextlib.closing(
+                open_source(config, self.name, self.warehouse.id, self.tls, exemptions, replacements)
+            ) as source,
         ):
             stream = StreamEmitter(source, transport, stop, watch)
             self._refusals.watch(stream.state)

@@ -275,12 +275,7 @@ class TableWriter:
             return
         if self._cache and not (self._index or buffer.whole_before):
             self._cache.keeps_rows = True  # So that a file which the index has to download gets its copy at once.
-        has_snapshot_rows = self.incremental or (self._description and self._key)
-        if_missing = (
-            IfRowMissing.NULL if self.is_changelog_only else IfRowMissing.ENTER if pending.has_upserts else None
-        )
-        if_missing = IfRowMissing.SKIP if has_snapshot_rows else if_missing
-        applier = MergeApplier(buffer, self.index(), merge, if_missing, exact=self.is_exact, reader=reader)
+        applier = MergeApplier(buffer, self.index(), merge, self._if_missing(), exact=self.is_exact, reader=reader)
         for column, count in applier.unknown_values().items():
             if count:
                 self._report_missing_values(column, count)
@@ -292,6 +287,14 @@ class TableWriter:
                 apply_and_record(buffer, applier, Timeline(stamps), record)
             else:
                 applier.run()
+
+    def _if_missing(self) -> IfRowMissing | None:
+        """Return None unless the pending changes are upserts."""
+        if self.incremental or (self._description and self._key):
+            return IfRowMissing.SKIP
+        if self.is_changelog_only:
+            return IfRowMissing.NULL
+        return IfRowMissing.ENTER if self.pending.has_upserts else None
 
     def _report_missing_values(self, column: str, count: int) -> None:
         if not self.accepts_missing_values:

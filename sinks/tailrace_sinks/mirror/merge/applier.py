@@ -81,7 +81,10 @@ class MergeApplier:
         self.if_missing = if_missing
         self._skips_missing = if_missing in (IfRowMissing.SKIP, IfRowMissing.ENTER)
         self._exact = exact and not (buffer.replaces_table or buffer.replaces_part or if_missing)
-        self._net = reduce_upserts(buffer, lambda keys: index.find(keys) != NONE) if if_missing else reduce(buffer)
+        if if_missing:
+            self._net = reduce_upserts(buffer, lambda keys: index.find(keys) != NONE, _in_replaced_part(buffer))
+        else:
+            self._net = reduce(buffer)
         if self._skips_missing and self._net.value_sources:
             is_unknown = np.logical_or.reduce(list(self._unknown().values()))
             self._net = replace(self._net, remains=self._net.remains & ~is_unknown)
@@ -177,8 +180,8 @@ class MergeApplier:
         # In a table without a key, an inserted row is always added, so it is not looked up.
         sought = np.zeros(buffer.count, np.bool_)
         sought[net.last if buffer.key or buffer.replaces_table else net.last[net.existed]] = True
-        if (part := buffer.replaces_part) and not buffer.key and buffer.count:
-            sought[net.last] |= np.concatenate([inside(images.rows, part) for images in buffer.pieces()])[net.last]
+        if not buffer.key and (replaced := _in_replaced_part(buffer)) is not None:
+            sought[net.last] |= replaced[net.last]
         stored = np.full(len(net.last), NONE, np.int64)
         for ids, keys in buffer.key_groups():
             wanted = sought[ids]
@@ -282,6 +285,12 @@ def slices(row_bytes: Sizes, seams: Sequence[int] = ()) -> Iterator[slice]:
 def windows(count: int) -> Iterator[slice]:
     """Split the work into windows, because even the arrays of ids are too large for ten million rows at once."""
     return (slice(start, min(start + WINDOW_ROWS, count)) for start in range(0, count, WINDOW_ROWS))
+
+
+def _in_replaced_part(buffer: RowBuffer) -> NDArray[np.bool_] | None:
+    if not ((part := buffer.replaces_part) and buffer.count):
+        return None
+    return np.concatenate([inside(images.rows, part) for images in buffer.pieces()])
 
 
 def _kept(rows: pa.Table, mask: NDArray[np.bool_]) -> pa.Table:

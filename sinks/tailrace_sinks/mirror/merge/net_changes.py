@@ -73,10 +73,11 @@ def reduce(buffer: RowBuffer) -> NetChanges:
     return NetChanges(first, last, existed, _is_new_image(operations[last]), sources)
 
 
-def reduce_upserts(buffer: RowBuffer, is_stored: Callable[[Keys], Mask]) -> NetChanges:
+def reduce_upserts(buffer: RowBuffer, is_stored: Callable[[Keys], Mask], replaced: Mask | None = None) -> NetChanges:
     """Like `reduce`, for a log that may repeat itself or lack its start. `is_stored` says which keys the table has.
 
-    A left-out value stays NULL if no earlier image and no stored row has it.
+    A left-out value stays NULL if no earlier image and no stored row has it. `replaced` marks the images in a part
+    that the buffer replaces, whose stored rows are out of date.
     """
     operations = buffer.operations()
     earlier = earlier_images(buffer)
@@ -84,6 +85,8 @@ def reduce_upserts(buffer: RowBuffer, is_stored: Callable[[Keys], Mask]) -> NetC
     stored = np.zeros(buffer.count, np.bool_)
     for ids, keys in buffer.key_groups() if unchanged and not buffer.replaces_table else ():
         stored[ids] = is_stored(keys)
+    if replaced is not None:
+        stored &= ~replaced
     sources = _by_column(unchanged, lambda mask: _upsert_sources(operations, earlier, mask, stored))
     first, last, _, _ = _histories(operations, earlier)
     return NetChanges(first, last, np.ones(len(last), np.bool_), _is_new_image(operations[last]), sources)

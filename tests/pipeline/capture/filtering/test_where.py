@@ -4,12 +4,15 @@ import pytest
 
 from tailrace_pipeline.transport.kafka import codec
 from testbed.compare import assert_feed_replays
+from testbed.in_process import sync
 from testbed.shards.tenants import Tenants
 from tests.connectors.debezium.topics import PLACEHOLDER, Mirrored, Topic
 from tests.pipeline.capture.test_exclusion import CANARY, Shop, assert_no_canary
+from tests.pipeline.publish.test_all_changes import ALL, summary
+from tests.sinks.feed.rig import events_in
 
 EU = "region = 'eu'"
-TABLE = "CREATE TABLE t (id INT PRIMARY KEY, region VARCHAR(9), n INT, doc TEXT)"
+TABLE = "CREATE TABLE t (id INT PRIMARY KEY, region VARCHAR(20), n INT, doc TEXT)"
 LARGE = "x" * 3000
 mysql_only = pytest.mark.parametrize("database", ["mysql"], indirect=True)
 
@@ -91,6 +94,49 @@ def test_rows_enter_whole_and_leave_though_the_log_leaves_values_out(database, t
     assert_feed_replays(shop.changes("shop.t"), shop.table("t"))
     shop.run("verify")
     assert_no_canary(tmp_path)
+
+
+@pytest.mark.parametrize("has_kafka", [False, True])
+@pytest.mark.sample("postgres-True")
+def test_a_row_that_stops_matching_leaves_and_sinks_get_each_change(database, has_kafka, servers, tmp_path):
+    database.execute("CREATE TABLE t (id INT PRIMARY KEY, region VARCHAR(9))")
+    database.execute("INSERT INTO t VALUES (1, 'eu'), (2, 'us'), (3, NULL)")
+    kafka = ""
+    if has_kafka:
+        kafka = f'[kafka]\nbootstrap_servers = "{servers("kafka").address}"\ntopic_prefix = "{database.name}"\n'
+    shop = Filtered(tmp_path, database, kafka + ALL + where("region LIKE 'eu%'"), "history = true")
+    assert shop.ids() == [1]
+    database.execute(
+        "UPDATE t SET region = 'us' WHERE id = 1",
+        "UPDATE t SET region = 'eu' WHERE id = 2",
+        "DELETE FROM t WHERE id = 3",
+        "UPDATE t SET region = 'us-2' WHERE id = 1",
+        "UPDATE t SET region = 'eu-2' WHERE id = 2",
+        "UPDATE t SET region = 'eu' WHERE id = 1",
+        "UPDATE t SET id = 4, region = NULL WHERE id = 1",
+    )
+    assert shop.ids() == [2]
+    shop.run("verify")
+    assert summary(events_in(sorted((tmp_path / "out").rglob("*.jsonl"))))[1:] == [
+        ("d", (1, "eu"), None),
+        ("c", None, (2, "eu")),
+        ("u", (2, "eu"), (2, "eu-2")),
+        ("c", None, (1, "eu")),
+        ("d", (1, "eu"), None),
+    ]
+    assert not shop.reads()
+
+
+@mysql_only
+@pytest.mark.long
+def test_a_row_that_entered_early_follows_whole_row_images_too(database, tmp_path):
+    create(database, (1, "us", 0, "first"))
+    shop = Filtered(tmp_path, database, where("region = 'eu' AND n = 1"))
+    assert shop.ids() == []
+    shop.change("UPDATE t SET region = 'eu', doc = 'second'", "CREATE TABLE apart (id INT)")
+    database.execute("UPDATE t SET doc = 'third'", "DROP TABLE apart")
+    shop.change("UPDATE t SET n = 1")
+    assert shop.synced() == [(1, "eu", 1, "third")]
 
 
 @pytest.mark.long
@@ -202,17 +248,21 @@ def test_another_column_takes_the_name_of_one_that_the_condition_reads(database,
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("is_replaced", [False, True])
-def test_a_renamed_table_does_not_lose_its_filter(database, tmp_path, is_replaced):
+@pytest.mark.parametrize("successor", ["none", "created", "swapped"])
+def test_a_renamed_table_does_not_lose_its_filter(database, tmp_path, successor):
     create(database, (1, "eu", 0, ""), (2, "us", 0, CANARY))
     shop = Filtered(tmp_path, database, where(EU))
     assert shop.ids() == [1]
-    database.execute("ALTER TABLE t RENAME TO u", f"INSERT INTO u VALUES (3, 'us', 0, '{CANARY}'), (4, 'eu', 0, '')")
-    database.execute(*[TABLE] * is_replaced, "SELECT 1")
+    rename = "ALTER TABLE t RENAME TO u"
+    swap = ["RENAME TABLE t TO u, v TO t"] if database.kind == "mysql" else [rename, "ALTER TABLE v RENAME TO t"]
+    steps = {"none": [rename], "created": [rename, TABLE], "swapped": [TABLE.replace(" t ", " v "), *swap]}
+    database.execute(*steps[successor], f"INSERT INTO u VALUES (3, 'us', 0, '{CANARY}'), (4, 'eu', 0, '')")
     for _ in range(2):
         assert "where" in shop.sync()
-    shop.configure(where(EU, "u"))
-    assert shop.ids("u") == [1, 4]
+    database.execute("ALTER TABLE u RENAME TO w")
+    assert "where" in shop.sync()
+    shop.configure(where(EU, "w"))
+    assert shop.ids("w") == [1, 4]
     assert_no_canary(tmp_path)
 
 
@@ -249,6 +299,20 @@ def test_foreign_key_actions(database, tmp_path):
     database.execute("DELETE FROM t WHERE id = 1")
     assert [shop.ids("kids"), shop.ids("orphans"), shop.ids("below")] == [[3], [1, 2], []]
     assert not shop.reads() + shop.reads("kids")
+
+
+@mysql_only
+@pytest.mark.long
+def test_a_row_that_a_foreign_key_action_has_moved_cannot_be_looked_up(database, tmp_path):
+    key = "PRIMARY KEY (up, id), FOREIGN KEY (up) REFERENCES t (id) ON UPDATE CASCADE"
+    create(database, (1, "eu", 0, ""))
+    database.execute(f"CREATE TABLE kids (up INT, id INT, region TEXT, n INT, {key})")
+    database.execute("INSERT INTO kids VALUES (1, 1, 'eu', 0), (1, 2, 'us', 0)")
+    shop = Filtered(tmp_path, database, where(EU, "kids"), 'commit_interval = "1ms"')
+    assert shop.ids("kids") == [1]
+    shop.change("UPDATE kids SET n = 1 WHERE id = 1", "UPDATE kids SET region = 'eu' WHERE id = 2")
+    database.execute("ALTER TABLE t ADD later INT", "UPDATE t SET id = 5")
+    assert shop.synced("kids") == [(5, 1, "eu", 1), (5, 2, "eu", 0)]
 
 
 @pytest.mark.long
@@ -292,3 +356,20 @@ def test_the_shards_of_a_merged_table(database, tmp_path):
     database.execute(tenants.spelled("a", swap), tenants.spelled("b", "DELETE FROM @t WHERE id = 2"))
     assert synced(where(EU)) == [2, 1]
     assert synced("") == [1, 2, 1]
+
+
+@pytest.mark.long
+def test_a_row_enters_a_truncated_shard_with_its_own_values(database, tmp_path):
+    tenants = Tenants(database)
+    small = ["SET SESSION binlog_row_image = MINIMAL"] if tenants.is_mysql else ["SELECT 1"]
+    external = [] if tenants.is_mysql else ["ALTER TABLE @t ALTER doc SET STORAGE EXTERNAL"]
+    for name in "ab":
+        tenants.add(name, TABLE.replace(" t ", " @t "), *external, f"INSERT INTO @t VALUES (1, 'eu', 0, 'old{LARGE}')")
+    product = tenants.product(tmp_path, extra=where(EU))
+    sync(product)
+    refill = "TRUNCATE TABLE @t", f"INSERT INTO @t VALUES (1, 'us', 0, 'new{LARGE}')", "UPDATE @t SET region = 'eu'"
+    tenants.execute("a", *small, *refill)
+    tenants.execute("b", *small, "UPDATE @t SET n = 1")
+    sync(product)
+    assert product.rows("SELECT n, doc FROM shop.t ORDER BY _database") == [(0, f"new{LARGE}"), (1, f"old{LARGE}")]
+    product.run("verify")
