@@ -14,13 +14,14 @@ TITLES = {"mysql": "MySQL", "postgres": "Postgres"}
 _TLS_OPTIONS = {"mysql": ("ssl-mode=DISABLED", "ssl-mode=REQUIRED"), "postgres": ("sslmode=disable", "sslmode=require")}
 
 
-def quick_server(kind: str) -> Server:
+def quick_server(kind: str, *flags: str) -> Server:
     """One that does not wait for its disk, so that a backlog is soon written."""
     if kind == "postgres":
         limits = "--shared-buffers=2GB", "--max-wal-size=8GB", "--max-replication-slots=50"
-        return Postgres("16", "--fsync=off", "--autovacuum=off", *limits)
+        return Postgres("16", "--fsync=off", "--autovacuum=off", *limits, *flags)
     limits = "--innodb-buffer-pool-size=4G", "--innodb-redo-log-capacity=4G", "--secure-file-priv="
-    return MySQL("8.4", "--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=OFF", *limits)
+    unsynced = "--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=OFF"
+    return MySQL("8.4", *unsynced, *limits, *flags)
 
 
 def url_of(database: Database, *, tls: bool = False) -> str:

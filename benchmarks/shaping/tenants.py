@@ -4,7 +4,8 @@ A rate leaves out the time of a sync that has nothing to do, which is given by i
 """
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -21,7 +22,19 @@ TABLES = 20
 _ROWS = 50
 _CHANGES = 4_000_000
 _ROWS_IN_TRANSACTION = 10
+_WRITERS = 3
 _COLUMNS = "id BIGINT PRIMARY KEY, customer BIGINT, status VARCHAR(20), amount DECIMAL(12, 2), note VARCHAR(80)"
+_FLAGS = {
+    "mysql": (
+        "--innodb-file-per-table=OFF",
+        "--innodb-flush-method=nosync",
+        "--innodb-log-writer-threads=OFF",
+        "--innodb-stats-persistent=OFF",
+        "--skip-performance-schema",
+    ),
+    "postgres": ("--synchronous-commit=off",),
+}
+"""With these, the tables are soon made and written."""
 
 
 class Syncs(NamedTuple):
@@ -38,50 +51,80 @@ class Syncs(NamedTuple):
         return self.backlog.cpu_seconds - self.idle.cpu_seconds
 
 
-def run(size: float) -> Iterator[Figure]:
+def run(kind: str, size: float) -> Iterator[Figure]:
     count = max(round(TENANTS * size), 2)
     changes = round(_CHANGES * size)
-    for kind, title in TITLES.items():
-        with quick_server(kind) as server, tempfile.TemporaryDirectory(prefix="tailrace-bench-") as folder:
-            with server.database() as database:
-                plain = one_table(database, Path(folder, "plain"), count, changes)
-            with server.database() as database:
-                merged, commits = many_tenants(database, Path(folder, "merged"), count, changes)
-        label = f"{title}, {count:,} tenants of {TABLES} tables"
-        yield Figure(f"{label}: first sync, s", merged.first.wall_seconds)
-        yield Figure(f"{label}: first sync, commits for each table", commits)
-        yield Figure(f"{label}: a sync with nothing to do, s", merged.idle.wall_seconds)
-        yield Figure(f"{label}: peak MiB", max(cost.peak_bytes for cost in merged) / 2**20, most=MAX_MIB)
-        yield Figure(f"{label}: changes a second", changes / merged.seconds)
-        yield Figure(f"{label}: rate to one table's", plain.seconds / merged.seconds, least=0.5 if size >= 1 else None)
-        yield Figure(f"{label}: CPU to one table's", merged.cpu_seconds / plain.cpu_seconds)
+    with quick_server(kind, *_FLAGS[kind]) as server, tempfile.TemporaryDirectory(prefix="tailrace-bench-") as folder:
+        with server.database() as database:
+            plain = one_table(database, Path(folder, "plain"), count * TABLES, changes)
+        with server.database() as database:
+            merged, commits = many_tenants(database, Path(folder, "merged"), count * TABLES, changes)
+    label = f"{TITLES[kind]}, {count:,} tenants of {TABLES} tables"
+    yield Figure(f"{label}: first sync, s", merged.first.wall_seconds)
+    yield Figure(f"{label}: first sync, commits for each table", commits)
+    yield Figure(f"{label}: a sync with nothing to do, s", merged.idle.wall_seconds)
+    yield Figure(f"{label}: peak MiB", max(cost.peak_bytes for cost in merged) / 2**20, most=MAX_MIB)
+    yield Figure(f"{label}: changes a second", changes / merged.seconds)
+    yield Figure(f"{label}: rate to one table's", plain.seconds / merged.seconds, least=0.5 if size >= 1 else None)
+    yield Figure(f"{label}: CPU to one table's", merged.cpu_seconds / plain.cpu_seconds)
 
 
-def one_table(database: Database, home: Path, count: int, changes: int) -> Syncs:
-    shards = count * TABLES
-    database.execute(f"CREATE TABLE t ({_COLUMNS})", *(_insert("t", shard) for shard in range(shards)))
+def one_table(database: Database, home: Path, shards: int, changes: int) -> Syncs:
+    names = ["t"] * shards
+    database.execute(f"CREATE TABLE t ({_COLUMNS})")
+    _write(database, shards, lambda own: (_insert("t", shard) for shard in own))
     product = Product(home, database)
-    syncs = _syncs(product, database, lambda _: "t", shards, changes)
+    syncs = _syncs(product, database, names, changes)
     _require_changes(product, ["t"], shards, changes)
     return syncs
 
 
-def many_tenants(database: Database, home: Path, count: int, changes: int) -> tuple[Syncs, float]:
+def many_tenants(database: Database, home: Path, shards: int, changes: int) -> tuple[Syncs, float]:
     """Also return how many commits the first snapshot of a table took."""
     tenants = Tenants(database)
-    for tenant in range(count):
-        creates = (f"CREATE TABLE @t{table} ({_COLUMNS})" for table in range(TABLES))
-        inserts = (_insert(f"@t{table}", tenant * TABLES + table) for table in range(TABLES))
-        tenants.add(str(tenant), *creates, *inserts)
     product = tenants.product(home)
-    shards = count * TABLES
-    syncs = _syncs(
-        product, database, lambda it: tenants.spelled(str(it // TABLES), f"@t{it % TABLES}"), shards, changes
-    )
-    names = [f"t{table}" for table in range(TABLES)]
-    _require_changes(product, names, shards, changes)
-    histories = (product.sql(f"DESCRIBE HISTORY shop.{name}")["description"].to_pylist() for name in names)
+    syncs = _syncs(product, database, make_shards(tenants, shards), changes)
+    tables = [f"t{table}" for table in range(TABLES)]
+    _require_changes(product, tables, shards, changes)
+    histories = (product.sql(f"DESCRIBE HISTORY shop.{name}")["description"].to_pylist() for name in tables)
     return syncs, sum(text != "Changes from the source's log" for history in histories for text in history) / TABLES
+
+
+def make_shards(tenants: Tenants, shards: int) -> list[str]:
+    """Return their names in SQL."""
+    for tenant in range(shards // TABLES):
+        tenants.add(str(tenant))
+    names = [tenants.spelled(str(shard // TABLES), f"@t{shard % TABLES}") for shard in range(shards)]
+
+    def statements(own: range) -> Iterator[str]:
+        for shard in own:
+            yield f"CREATE TABLE {names[shard]} ({_COLUMNS})"
+            yield _insert(names[shard], shard)
+
+    _write(tenants.database, shards, statements)
+    return names
+
+
+def write_backlog(database: Database, names: Sequence[str], changes: int) -> None:
+    def updates(own: range) -> Iterator[str]:
+        dice = Random(own.start)
+        for _ in range(own.start, changes // _ROWS_IN_TRANSACTION, own.step):
+            shard = dice.choice(own)
+            low = shard * _ROWS + dice.randrange(_ROWS - _ROWS_IN_TRANSACTION)
+            rows = f"id >= {low} AND id < {low + _ROWS_IN_TRANSACTION}"
+            yield f"UPDATE {names[shard]} SET amount = amount + 1 WHERE {rows}"
+
+    _write(database, len(names), updates)
+    if database.kind == "mysql":
+        return
+    database.execute("CHECKPOINT")  # It flushes the commits that did not wait for that.
+
+
+def _write(database: Database, shards: int, statements: Callable[[range], Iterable[str]]) -> None:
+    """Each connection runs the statements for its own share of the shards."""
+    shares = (range(first, shards, _WRITERS) for first in range(_WRITERS))
+    with ThreadPoolExecutor(_WRITERS) as threads:
+        list(threads.map(lambda own: database.execute(*statements(own)), shares))
 
 
 def _insert(table: str, shard: int) -> str:
@@ -89,23 +132,14 @@ def _insert(table: str, shard: int) -> str:
     return f"INSERT INTO {table} VALUES " + ", ".join(f"({n}, {n % 977}, 'new', 0, 'a note on order {n}')" for n in ids)
 
 
-def _syncs(product: Product, database: Database, table_of: Callable[[int], str], shards: int, changes: int) -> Syncs:
+def _syncs(product: Product, database: Database, names: Sequence[str], changes: int) -> Syncs:
     def sync() -> Cost:
         return measure(product.home, COMMAND, "sync")
 
     first = sync()
     sync()  # It passes the log that the first one wrote itself.
     idle = sync()
-    dice = Random(1)
-
-    def update() -> str:
-        shard = dice.randrange(shards)
-        low = shard * _ROWS + dice.randrange(_ROWS - _ROWS_IN_TRANSACTION)
-        return (
-            f"UPDATE {table_of(shard)} SET amount = amount + 1 WHERE id >= {low} AND id < {low + _ROWS_IN_TRANSACTION}"
-        )
-
-    database.execute(*(update() for _ in range(changes // _ROWS_IN_TRANSACTION)))
+    write_backlog(database, names, changes)
     return Syncs(first, idle, sync())
 
 

@@ -119,6 +119,8 @@ class ForeignKeyLink(WireRecord, frozen=True, tag="Link"):
     on_update: str
     """The two rules, as SQL spells them. Only CASCADE and SET NULL change rows."""
     equality: Equality = "exact"
+    labels: int = 0
+    """How many of the first columns name a shard of a merged table. They match exactly, and no action changes them."""
 
 
 class Cascade(WireRecord, frozen=True, tag="Cascade"):

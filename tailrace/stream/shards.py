@@ -114,7 +114,11 @@ class MergedTable(NamedTuple):
 
 
 def is_merged(table: SourceTable) -> bool:
-    return whole_definition(table.definition).startswith(_START)
+    return is_merged_definition(table.definition)
+
+
+def is_merged_definition(definition: str) -> bool:
+    return whole_definition(definition).startswith(_START)
 
 
 def definitions_in(packed: str) -> set[str]:

@@ -95,6 +95,7 @@ def _merged_link(link: ForeignKeyLink, routes: Mapping[str, Route]) -> ForeignKe
         referenced=(*child.label_columns, *(_spelled(parent, link.referenced) if parent else link.referenced)),
         child=child.table.name,
         columns=(*child.label_columns, *_spelled(child, link.columns)),
+        labels=len(child.label_columns),
     )
 
 

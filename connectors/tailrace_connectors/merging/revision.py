@@ -126,14 +126,15 @@ class Revision:
     def _unite(self) -> tuple[Union, list[SourceTable]]:
         """Block the shards that do not fit. Return the union of the others, and one table of each of their shapes.
 
-        A shape that is already in the table comes first, so that one odd shard cannot push the others out.
+        The shapes that suit the stored rows come first, so that odd shards cannot push the others out.
         """
         followed = [shard for shard in self.shards.values() if shard.state in _FOLLOWED]
         counts = Counter(shard.shape for shard in followed)
         before = {it.table.name: it.shape for it in self.earlier.having(*_FOLLOWED)} if self.earlier else {}
         settled = {shard.shape for shard in followed if before.get(shard.table.name) == shard.shape}
         union = Union(self._labels)
-        objections = {it: union.add(it) for it in sorted(counts, key=lambda it: (it not in settled, -counts[it]))}
+        ranked = sorted(counts, key=lambda it: (it not in settled, not self._suits_stored(it), -counts[it]))
+        objections = {shape: union.add(shape) for shape in ranked}
         examples: dict[Shape, SourceTable] = {}
         for shard in followed:
             if objection := objections[shard.shape]:
@@ -143,6 +144,15 @@ class Revision:
             else:
                 examples.setdefault(shard.shape, shard.table)
         return union, list(examples.values())
+
+    def _suits_stored(self, shape: Shape) -> bool:
+        if not (earlier := self.earlier):
+            return True
+        count = len(earlier.label_columns)
+        stored = pa.schema(list(earlier.table.schema)[count:])
+        union = Union(self._labels)
+        union.add(Shape.of(replace(earlier.table, schema=stored, key=earlier.table.key[count:])))
+        return union.add(shape) is None
 
     def _columns(self, union: Union, key: Sequence[str], hidden: set[str]) -> dict[str, pa.Field]:
         """Stored columns keep their place and spelling, and never narrow. They stay while any shard's rows use them."""

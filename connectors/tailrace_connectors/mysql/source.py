@@ -164,6 +164,7 @@ class MySQLSource:
                 catalog,
                 self._note_ddl,
             )
+            ddl_handler.table_filter.groups.allowed = self._settings.groups
             return BinlogReader(
                 session, self._replica_id(), position, ddl_handler, self._server.control, self._restores
             )

@@ -227,8 +227,9 @@ class PostgresSource:
         self._tailed = tables
         offset = position.next_offset(wal.ORIGIN)
         groups = self._settings.groups
+        head = self._head
         reader = PostgresReader(
-            self._login, self._names, offset, tables, copied or {}, self._head, self._differ, self._emitted, groups
+            self._login, self._names, offset, tables, copied or {}, head, self._discovery, self._emitted, groups
         )
         return history.GuardedReader(reader, self._guard, lambda: self._session)
 

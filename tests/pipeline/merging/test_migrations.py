@@ -47,6 +47,45 @@ def test_a_shard_that_cannot_fit_blocks_alone_until_the_others_follow(tenants, t
     tenants.assert_merged(product, "t", feed=False)
 
 
+def test_misfits_do_not_outvote_a_shard_that_changes_at_the_same_time(tenants, tmp_path, sync):
+    tenants.add("c", "CREATE TABLE @t (id INT PRIMARY KEY, v INT)", "INSERT INTO @t VALUES (1, 1)")
+    product = tenants.product(tmp_path)
+    sync(product)
+    for name in "ab":
+        tenants.retype(name, "t", "v", "VARCHAR(9)")
+    product.attempt("sync")
+    tenants.execute("c", "ALTER TABLE @t ADD COLUMN w INT")
+    product.attempt("sync")
+    assert sorted(blocked(product)) == [f"{tenants.label(name)}.t" for name in "ab"]
+    assert product.rows("SELECT v FROM shop.t ORDER BY _database, id") == [(1,), (2,), (1,), (2,), (1,)]
+
+
+def test_a_key_widens_and_then_becomes_text(tenants, tmp_path, sync):
+    product = tenants.product(tmp_path, "history = true")
+    sync(product)
+    tenants.retype("a", "t", "id", "BIGINT")
+    tenants.execute("a", "INSERT INTO @t VALUES (5000000000, 3)", "DELETE FROM @t WHERE id = 1")
+    tenants.execute("b", "UPDATE @t SET v = 4 WHERE id = 1")
+    sync(product)
+    tenants.assert_merged(product, "t", feed=False)
+    for name in "ab":
+        tenants.retype(name, "t", "id", "VARCHAR(20)")
+        tenants.execute(name, "INSERT INTO @t VALUES ('text', 5)")
+    sync(product)
+    tenants.assert_merged(product, "t", feed=False)
+
+
+def test_shards_may_order_their_columns_and_keys_differently(tenants, tmp_path, sync):
+    tenants.execute("a", "CREATE TABLE @u (x INT, y INT, v INT, PRIMARY KEY (x, y))")
+    tenants.execute("b", "CREATE TABLE @u (v INT, y INT, x INT, PRIMARY KEY (y, x))")
+    product = tenants.product(tmp_path)
+    for statement in "INSERT INTO @u (x, y, v) VALUES (1, 2, 3), (2, 1, 4)", "UPDATE @u SET x = 7, v = 8 WHERE y = 2":
+        for name in "ab":
+            tenants.execute(name, statement)
+        sync(product)
+        tenants.assert_merged(product, "u")
+
+
 def test_a_new_key_blocks_a_shard_until_all_have_it(tenants, tmp_path, sync):
     product = tenants.product(tmp_path)
     sync(product)

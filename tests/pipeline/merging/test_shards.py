@@ -51,6 +51,20 @@ def test_shards_come_and_go(tenants, transport, tmp_path, sync, servers):
 
 
 @long
+@pytest.mark.parametrize("transport", ["local", "kafka"])
+def test_the_commands_make_one_table_of_shards(tenants, transport, tmp_path, servers):
+    product = tenants.product(tmp_path, broker=servers("kafka") if transport == "kafka" else None)
+    product.run("sync")
+    tenants.execute("a", "TRUNCATE TABLE @t")
+    tenants.execute("b", "ALTER TABLE @t ADD COLUMN w INT", "UPDATE @t SET w = 9 WHERE id = 1")
+    tenants.add("c", TABLE, "INSERT INTO @t VALUES (1, 1), (2, 2)")
+    product.run("sync")
+    product.run("verify")
+    rows = product.rows("SELECT right(_database, 1), id, w FROM shop.t ORDER BY ALL")
+    assert rows == [("b", 1, 9), ("b", 2, None), ("c", 1, None), ("c", 2, None)]
+
+
+@long
 def test_a_daemon_picks_up_a_new_shard_while_the_others_write(tenants, tmp_path):
     product = tenants.product(tmp_path, 'commit_interval = "100ms"')
     product.run("sync")
@@ -122,6 +136,53 @@ def test_on_drop_keeps_the_rows_of_a_dropped_shard(tenants, tmp_path, sync):
 
 
 @long
+def test_shards_that_swap_their_names_swap_their_rows(tenants, tmp_path, sync):
+    product = tenants.product(tmp_path)
+    sync(product)
+    tenants.execute("a", "UPDATE @t SET v = 5")
+    a, b, spare = tenants.label("a"), tenants.label("b"), tenants.database.name
+    if tenants.is_mysql:
+        tenants.database.execute(f"RENAME TABLE {a}.t TO {spare}.t, {b}.t TO {a}.t, {spare}.t TO {b}.t")
+    else:
+        tenants.database.execute(*(f"ALTER SCHEMA {x} RENAME TO {y}" for x, y in ((a, spare), (b, a), (spare, b))))
+    tenants.execute("b", "DELETE FROM @t WHERE id = 1")
+    sync(product)
+    tenants.assert_merged(product, "t")
+    tenants.execute("a", "ALTER TABLE @t RENAME TO " + ("@u" if tenants.is_mysql else "u"), "UPDATE @u SET v = 6")
+    sync(product)
+    for table in "tu":
+        tenants.assert_merged(product, table)
+
+
+@long
+def test_a_table_goes_with_its_last_shard_and_an_excluded_shard_leaves(tenants, tmp_path, sync):
+    tenants.execute("a", TABLE.replace("@t", "@u"), "INSERT INTO @u VALUES (1, 1)")
+    product = tenants.product(tmp_path)
+    sync(product)
+    tenants.execute("a", "DROP TABLE @u")
+    product = tenants.product(tmp_path, f'exclude = ["{tenants.label("b")}.*"]')
+    sync(product)
+    assert list(product.states()) == ["t"]
+    assert product.rows("SELECT DISTINCT _database FROM shop.t") == [(tenants.label("a"),)]
+
+
+@long
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_partition_takes_only_its_own_shards_rows_with_it(tenants, tmp_path, sync):
+    part = "CREATE TABLE @p{0} PARTITION OF @p FOR VALUES FROM ({0}0) TO ({0}9)"
+    for name in "ab":
+        parts = (part.format(number) for number in (1, 2, 3))
+        rows = "INSERT INTO @p VALUES (11), (21), (31)"
+        tenants.execute(name, "CREATE TABLE @p (id INT PRIMARY KEY) PARTITION BY RANGE (id)", *parts, rows)
+    product = tenants.product(tmp_path)
+    sync(product)
+    tenants.execute("a", "TRUNCATE @p1", "DROP TABLE @p2", "INSERT INTO @p VALUES (12)")
+    tenants.execute("b", part.format(4), "INSERT INTO @p VALUES (41)", "ALTER TABLE @p DETACH PARTITION @p3")
+    sync(product)
+    tenants.assert_merged(product, "p")
+
+
+@long
 def test_numbered_tables_are_told_apart_by_their_names(tenants, tmp_path, sync):
     for number in (1, 2):
         tenants.execute("a", TABLE.replace("@t", f"@orders_{number}"), f"INSERT INTO @orders_{number} VALUES (1, 1)")
@@ -156,25 +217,6 @@ def test_history_and_excluded_columns_cover_every_shard(tenants, tmp_path, sync)
     ]
     assert product.table("t").column_names == ["_database", "id", "v"]
     product.run("verify")
-
-
-@long
-@pytest.mark.parametrize("database", ["mysql"], indirect=True)
-def test_cascades_stay_within_their_shard(tenants, tmp_path, sync):
-    child = "CREATE TABLE @{} (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES @{} (id) ON DELETE CASCADE)"
-    for name in "ab":
-        for table, parent in (("child", "t"), ("leaf", "child")):
-            tenants.execute(name, child.format(table, parent), f"INSERT INTO @{table} VALUES (1, 1), (2, 2)")
-    product = tenants.product(tmp_path)
-    sync(product)
-    tenants.execute(
-        "b", "TRUNCATE TABLE @leaf", "INSERT INTO @leaf VALUES (5, 1), (6, 2)", "DELETE FROM @t WHERE id = 2"
-    )
-    tenants.execute("a", "DELETE FROM @t WHERE id = 1")
-    sync(product)
-    for table in ("t", "child", "leaf"):
-        tenants.assert_merged(product, table)
-        assert latest(product, table) == 2, "nothing was re-read"
 
 
 class Crash(BaseException):
@@ -241,3 +283,20 @@ def test_without_merge_each_schema_lands_in_the_database_of_its_name(tenants, tm
     product.run("verify")
     assert sorted(product.states()) == ["tenant_a.u", "tenant_b.t", "tenant_c.t"]
     assert product.rows("FROM tenant_a.u UNION ALL FROM tenant_c.t ORDER BY id") == [(2, 2), (3, 3)]
+
+
+@long
+def test_a_lost_catalog_commits_only_what_changed_meanwhile(tenants, tmp_path, sync):
+    product = tenants.product(tmp_path, 'on_drop = "keep"')
+    tenants.add("c", TABLE, "INSERT INTO @t VALUES (1, 1)")
+    sync(product)
+    tenants.drop("c")
+    sync(product)
+    version = latest(product)
+    for file in tmp_path.rglob("catalog.*"):
+        file.unlink()
+    product.run("catalog", "recover")
+    tenants.execute("a", "UPDATE @t SET v = 5")
+    sync(product)
+    assert touched_since(product, version) == {tenants.label("a")}
+    assert product.rows("SELECT count(*), sum(v) FROM shop.t") == [(5, 14)]

@@ -173,7 +173,8 @@ class Decoder:
     def _events(self, framed: Framed, sequence: NDArray[np.int64]) -> Iterator[Event]:
         frames = framed.frames
         wire = np.frombuffer(framed.messages.data, np.uint8)
-        announced = {(oid, 0): layout for oid, layout in self.relations.layout_of.items()}
+        earlier = dict(self.relations.layout_of)
+        announced: dict[tuple[int, int], int] = {}
         interruptions: defaultdict[int, Interruptions] = defaultdict(dict)
         kinds = frames.kinds[: framed.size]
         xids = np.array([self._open_xid, *framed.xids], np.int64)[np.cumsum(kinds == pgoutput.BEGIN)]
@@ -204,7 +205,7 @@ class Decoder:
         for oid, since in self.relations.since.items():
             if self.offset < since:
                 messages = messages[(frames.relations[messages] != oid) | (frames.transactions[messages] >= since)]
-        layout_of = layouts_in_force(announced, frames.relations[messages], messages)
+        layout_of = layouts_in_force(earlier, announced, frames.relations[messages], messages)
         table_of = layouts.tables[layout_of]
         # Rows that a table's snapshot already has may be from before a rewrite, and need not fit its types.
         wanted = np.flatnonzero(table_of >= 0)

@@ -18,7 +18,7 @@ from tailrace_connectors.postgres.client.session import Session
 from tailrace_connectors.postgres.replication.connection import ReplicationConnection
 from tailrace_connectors.postgres.replication.decoder import Decoder
 from tailrace_connectors.postgres.replication.relation_refresher import RelationRefresher
-from tailrace_connectors.postgres.schema.differ import SchemaDiffer
+from tailrace_connectors.postgres.schema.discovery import Discovery
 from tailrace_connectors.postgres.server import wal
 from tailrace_connectors.postgres.server.names import Names
 from tailrace_connectors.postgres.server.slot import Slot
@@ -49,7 +49,7 @@ class PostgresReader:
         tables: Sequence[SourceTable],
         copied: Mapping[str, Position],
         head: wal.Mark | None,
-        differ: SchemaDiffer,
+        discovery: Discovery,
         emitted: EmittedTransactions,
         groups: TableGroups,
     ) -> None:
@@ -62,7 +62,7 @@ class PostgresReader:
             stack.callback(self._connection.close)
             self._connection.start(offset)
             self._decoder = Decoder(tables, offset, self._queries.printed, copied, groups)
-            self._refresher = RelationRefresher(self._queries, names, differ)
+            self._refresher = RelationRefresher(self._queries, names, discovery)
             self._log_ends = [head] if head else []
             self._sessions = stack.pop_all()
         self._emitted = emitted

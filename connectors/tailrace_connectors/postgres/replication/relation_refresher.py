@@ -5,7 +5,7 @@ catalog is consulted before the rows that follow each description. A new enum la
 labels are also counted before any rows of a table with enum columns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Final
 
@@ -21,7 +21,8 @@ from tailrace_connectors.postgres.rows.row_decoder import CatalogValues, RowDeco
 from tailrace_connectors.postgres.schema.catalog import SourceCatalog
 from tailrace_connectors.postgres.schema.datatypes import DataType
 from tailrace_connectors.postgres.schema.definition import Definition
-from tailrace_connectors.postgres.schema.differ import SchemaDiffer, columns_with_defaults
+from tailrace_connectors.postgres.schema.differ import columns_with_defaults
+from tailrace_connectors.postgres.schema.discovery import Discovery
 from tailrace_connectors.postgres.schema.relation import Relation
 from tailrace_connectors.postgres.schema.reread_causes import enum_columns
 from tailrace_connectors.postgres.schema.tables import TableNotCapturable
@@ -30,13 +31,17 @@ from tailrace_connectors.postgres.server.names import Names
 
 _VISIBLE_SECONDS: Final = 10.0
 """How long to wait for a logged commit to become visible. It may be waiting for an absent synchronous standby."""
+_MANY_TABLES: Final = 100
+_TABLES_FOR_ONE_READ: Final = 20
+"""The catalog's digest for so many tables costs less than reading one of them."""
 
 
 class RelationRefresher:
-    def __init__(self, session: Session, names: Names, differ: SchemaDiffer) -> None:
+    def __init__(self, session: Session, names: Names, discovery: Discovery) -> None:
         self._session = session
         self._catalog = SourceCatalog(session, names)
-        self._differ = differ
+        self._discovery = discovery
+        self._differ = discovery.differ
         self._fresh_until: dict[int, int] = {}
         """By table number, the offset before which its definition reflects all DDL."""
         self._visible_by: Deadline | None = None
@@ -52,6 +57,36 @@ class RelationRefresher:
         due = {number: tables[number] for number, at in commits.items() if at >= self._fresh_until.get(number, 0)}
         if not due:
             return []
+        is_many = len(due) >= max(_MANY_TABLES, len(tables) // _TABLES_FOR_ONE_READ)
+        unchanged = self._unchanged(tables, commits) if is_many else {}
+        others = {number: table for number, table in due.items() if number not in unchanged}
+        if (refreshed := self._compared(others, commits, framed, offset) if others else []) is None:
+            return None
+        for number, (root, fresh_until) in unchanged.items():
+            self._fresh_until[number] = fresh_until
+            values = self._values(root, tables[number].table, tables[number].definition, offset)
+            refreshed.append(Refreshed(number, SchemaValidity.CURRENT, None, values))
+        return refreshed
+
+    def _unchanged(self, tables: Sequence[RowDecoder], commits: Mapping[int, int]) -> dict[int, tuple[Relation, int]]:
+        """Take schema discovery's word for all tables at once, if the catalog is still as it saw it.
+
+        Each table comes with the offset before which that holds.
+        """
+        end = wal.flushed(self._session).offset
+        if writers.alterers_of(self._session, [leaf.oid for table in tables for leaf in table.definition.leaves]):
+            return {}
+        seen = self._discovery.unchanged(self._session)
+        unchanged = {}
+        for number, known in enumerate(tables):
+            table, root = seen.get(known.table.name, (None, None))
+            if root and table == known.table:
+                unchanged[number] = root, max(end, commits.get(number, 0) + 1)
+        return unchanged
+
+    def _compared(
+        self, due: Mapping[int, RowDecoder], commits: Mapping[int, int], framed: Framed, offset: int
+    ) -> list[Refreshed] | None:
         # DDL keeps its lock until it is visible. Without such a lock, the catalog shows all DDL up to the log's end.
         end = wal.flushed(self._session).offset
         leaves = [leaf.oid for table in due.values() for leaf in table.definition.leaves]
@@ -85,9 +120,12 @@ class RelationRefresher:
             doubt = redefined(problem.cause.removesuffix("."))
         else:
             if isinstance(found, SchemaChange):
-                return Refreshed(number, SchemaValidity.CURRENT, found, self._values(root, found.table, offset))
+                values = self._values(root, found.table, Definition.of(found.table), offset)
+                return Refreshed(number, SchemaValidity.CURRENT, found, values)
             if found is known.table:
-                return Refreshed(number, SchemaValidity.CURRENT, None, self._values(root, found, offset))
+                return Refreshed(
+                    number, SchemaValidity.CURRENT, None, self._values(root, found, known.definition, offset)
+                )
             doubt = redefined(self._differ.reread_causes[name])
         last_numbers = {leaf.oid: leaf.last_number for leaf in known.definition.leaves}
         has_grown = any(leaf.last_number > last_numbers.get(leaf.oid, leaf.last_number) for leaf in root.leaves)
@@ -98,8 +136,7 @@ class RelationRefresher:
             number, SchemaValidity.NONE if has_grown or has_lost else SchemaValidity.SAME_COLUMNS, doubt=doubt
         )
 
-    def _values(self, root: Relation, table: SourceTable, offset: int) -> CatalogValues:
-        definition = Definition.of(table)
+    def _values(self, root: Relation, table: SourceTable, definition: Definition, offset: int) -> CatalogValues:
         defaults = read_defaults(self._session, root, table, columns_with_defaults(definition, offset))
         found = {name: self._labels_of(enum) for name, enum in enum_columns(definition, root).items()}
         return CatalogValues(defaults, {name: labels for name, labels in found.items() if labels})

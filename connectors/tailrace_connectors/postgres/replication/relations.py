@@ -1,7 +1,8 @@
 """Which table, and which of its columns, the rows of each relation in the log belong to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from itertools import chain, islice
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -94,7 +95,7 @@ class Relations:
         self._refreshed = [Refreshed(number, SchemaValidity.SAME_COLUMNS) for number in range(len(tables))]
         self._matches: dict[int, _Match] = {}
         self._layouts = {_Layout(_NOT_MIRRORED, ()): 0}
-        self._arrays: LayoutArrays | None = None
+        self._arrays = LayoutArrays(np.empty(0, np.int32), np.empty((0, 1), np.int64), np.empty(0, np.bool_), [])
 
     def update(self, refreshed: Refreshed) -> None:
         number = refreshed.number
@@ -127,14 +128,21 @@ class Relations:
         return self._matches[oid].misfit if is_carried and not self._matches[oid].has_primary_key else ""
 
     def arrays(self) -> LayoutArrays:
-        layouts = self._layouts
-        if self._arrays is None or len(layouts) > len(self._arrays.tables):
-            targets = np.zeros((len(layouts), 1 + max(len(layout.targets) for layout in layouts)), np.int64)
-            for number, layout in enumerate(layouts):
+        old = self._arrays
+        count = len(old.tables)
+        if len(self._layouts) > count:
+            new = list(islice(self._layouts, count, None))
+            width = max(old.targets.shape[1], *(1 + len(layout.targets) for layout in new))
+            targets = np.zeros((len(self._layouts), width), np.int64)
+            targets[:count, : old.targets.shape[1]] = old.targets
+            for number, layout in enumerate(new, count):
                 targets[number, : 1 + len(layout.targets)] = (len(layout.targets), *layout.targets)
-            tables = np.array([layout.table for layout in layouts], np.int32)
-            full_identity = np.array([layout.full_identity for layout in layouts])
-            self._arrays = LayoutArrays(tables, targets, full_identity, [layout.misfit for layout in layouts])
+            self._arrays = LayoutArrays(
+                np.append(old.tables, np.array([layout.table for layout in new], np.int32)),
+                targets,
+                np.append(old.full_identity, [layout.full_identity for layout in new]),
+                [*old.misfits, *(layout.misfit for layout in new)],
+            )
         return self._arrays
 
     def _take_leaves(self, number: int) -> None:
@@ -217,12 +225,21 @@ def _match_carrier(
 
 
 def layouts_in_force(
-    announced: dict[tuple[int, int], int], oids: NDArray[np.int64], messages: NDArray[np.int64]
+    earlier: Mapping[int, int],
+    announced: Mapping[tuple[int, int], int],
+    oids: NDArray[np.int64],
+    messages: NDArray[np.int64],
 ) -> NDArray[np.int64]:
-    """Find the layout of each row message. `announced` has the layouts by OID and by the index of their message."""
+    """Find the layout of each row message.
+
+    `earlier` has the layouts by OID before the first message, and `announced` by OID and the index of their message.
+    """
     # Keys sort by relation and then by message, so one search finds the last announcement before each row.
-    keyed = sorted((oid << _INDEX_BITS | index, layout) for (oid, index), layout in announced.items())
-    keys, layouts = np.array([(0, 0), *keyed], np.int64).T
+    later = np.fromiter((oid << _INDEX_BITS | index for oid, index in announced), np.int64)
+    keys = np.concatenate([[0], np.fromiter(earlier, np.int64) << _INDEX_BITS, later])
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    layouts = np.fromiter(chain([0], earlier.values(), announced.values()), np.int64)[order]
     found = np.searchsorted(keys, oids << _INDEX_BITS | messages, side="right") - 1
     if (keys[found] >> _INDEX_BITS != oids).any():
         raise ValueError("a relation was not announced")

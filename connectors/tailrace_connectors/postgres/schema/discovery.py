@@ -28,7 +28,7 @@ class Discovery:
         self._named_outright = {pattern.casefold() for pattern in settings.section.tables}
         self._section_name = settings.section.section_name
         self._names = names
-        self._differ = differ
+        self.differ = differ
         self.tables: Mapping[str, list[Relation]] = {}
         """The tables that the config's patterns match, as of the last `refresh`."""
         self.ancestors: Mapping[str, Sequence[str]] = {}
@@ -85,6 +85,13 @@ class Discovery:
             if name not in unselected and (name in known or not self._is_unlogged(name, found))
         ]
 
+    def unchanged(self, session: Session) -> dict[str, tuple[SourceTable, Relation]]:
+        """Return the tables that the last run found as they were known, or none if the catalog has changed since."""
+        if not self._read_at or catalog_digest(session) != self._read_at[1]:
+            return {}
+        answers = self._answers.items()
+        return {name: (known, self.tables[name][0]) for name, (known, found) in answers if known and found is known}
+
     def fit(self, name: str) -> Relation:
         """Return a table as of the last `refresh`, or raise TableNotCapturable."""
         root = only_one(name, self.tables.get(name, []))
@@ -127,9 +134,9 @@ class Discovery:
             if root.oid in self._children:
                 self._check_parent(name, root, self._children[root.oid])
             if earlier:
-                answer = self._differ.compare(name, root, earlier, read_defaults)
+                answer = self.differ.compare(name, root, earlier, read_defaults)
             else:
-                answer = self._differ.describe(name, root, None)
+                answer = self.differ.describe(name, root, None)
         except TableNotCapturable as problem:
             answer = problem.blocking(name)
         if earlier is None or answer is earlier or isinstance(answer, Blocked):

@@ -150,8 +150,3 @@ def sql_rows(kind: str, schema: str, table: str) -> str:
 def sql_lock(rows: str, *, is_readable: bool) -> str:
     """Return a statement that locks a table against DDL. Grants on columns alone do not allow LOCK TABLE."""
     return f"LOCK TABLE {rows} IN ACCESS SHARE MODE" if is_readable else f"SELECT FROM {rows} LIMIT 0"
-
-
-def warehouse_name(schema: str, table: str) -> str:
-    """Return a table's name in a source without `schemas`."""
-    return table if schema == "public" else f"{schema}__{table}"

@@ -14,8 +14,7 @@ from tailrace.config.sources import DatabaseSourceConfig
 from tailrace.errors import ConfigError
 from tailrace.postgres.url import parse_url
 from tailrace.warehouse.warehouse import Warehouse
-from tailrace_connectors.postgres.schema.relation import warehouse_name
-from tailrace_connectors.postgres.server.names import object_name
+from tailrace_connectors.postgres.server.names import Names, object_name
 from tailrace_sinks.feed.postgres.config import PostgresSinkConfig
 from tailrace_sinks.feed.postgres.failures import GRANT_REMEDY
 from tailrace_sinks.feed.postgres.records import Name, records_table
@@ -84,7 +83,7 @@ def require_no_loop(
     names = [records, *copies]
     for name, source in _database_sources(warehouse.config):
         mirrored = {entry.stream_name for entry in tables if entry.source_name == name}
-        if (source.slot or object_name(warehouse.id, name),) in slots or warehouse_name(*records) in mirrored:
+        if (source.slot or object_name(warehouse.id, name),) in slots or _mirror_of(source, records) in mirrored:
             _require_unmirrored(session, name, source, names, mirrored)
 
 
@@ -95,17 +94,29 @@ def _require_unmirrored(
         lists_tables = session.rows(
             "SELECT 1 FROM pg_publication WHERE pubname = $1 AND NOT puballtables", source.publication
         )
+    selects = source.selects_shard if source.schemas else source.selects
     schemas = {
         table.schema
         for table in made
-        if source.selects(warehouse_name(*table)) and (not lists_tables or warehouse_name(*table) in mirrored)
+        if selects(_name_in(source, *table)) and (not lists_tables or _mirror_of(source, table) in mirrored)
     }
     if schemas:
-        patterns = ", ".join(f'"{warehouse_name(schema, "*")}"' for schema in sorted(schemas))
+        patterns = ", ".join(f'"{_name_in(source, schema, "*")}"' for schema in sorted(schemas))
         raise SinkRefused(
             f"The sink's database is also the source {name}, which would mirror the sink's own tables.",
             f"Use another database, or add {patterns} to `exclude` under [sources.{name}].",
         )
+
+
+def _name_in(source: DatabaseSourceConfig, schema: str, table: str) -> str:
+    """Return the name that the source's patterns see."""
+    return Names("", qualifies=bool(source.schemas)).of_table(schema, table)
+
+
+def _mirror_of(source: DatabaseSourceConfig, table: Name) -> str:
+    """Return the stream's name of the table that would get these rows."""
+    name = _name_in(source, *table)
+    return place.merged if source.merge and (place := source.place_of_shard(name)) else name
 
 
 def _database_sources(config: Config) -> list[tuple[str, DatabaseSourceConfig]]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.base.json_rows import json_values
+from tailrace.stream.shards import is_merged_definition
 from tailrace_sinks.feed import json_events
 from tailrace_sinks.feed.batches import RowBatch
 from tailrace_sinks.feed.debezium.encoded import Schema, joined, schema_of, struct_of
@@ -56,8 +57,7 @@ def source_json(batch: RowBatch, connector: str) -> list[str | pa.StringArray]:
         "name": table.source_name,
         "snapshot": "true" if batch.is_snapshot else "false",
         "db": table.database,
-        # A table outside `public` is named `schema__table`, but so may one inside it be.
-        "schema": None if "__" in table.name else "public",
+        "schema": _schema_of(batch),
         "table": table.name,
         "table_version": batch.version,
     }
@@ -73,6 +73,14 @@ def source_json(batch: RowBatch, connector: str) -> list[str | pa.StringArray]:
     for field in source_schema(connector)["fields"]:
         pieces += [f'{"," if pieces else "{"}"{field["field"]}":', values.get(field["field"], "null")]
     return [*pieces, "}"]
+
+
+def _schema_of(batch: RowBatch) -> str | None:
+    table = batch.table
+    if table.source:
+        return table.database
+    # A table outside `public` is named `schema__table`, but so may one inside it be.
+    return None if "__" in table.name or is_merged_definition(batch.definition) else "public"
 
 
 def _times_and_positions(batch: RowBatch, connector: str) -> dict[str, pa.Array]:

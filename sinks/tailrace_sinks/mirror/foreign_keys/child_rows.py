@@ -13,7 +13,6 @@ from tailrace.base.fingerprints import keys_of, width_of
 from tailrace.delta.files.reader import Reader
 from tailrace.index.key_map import NONE, KeyMap
 from tailrace.stream.messages import UPDATE_BEFORE, Equality, ForeignKeyLink
-from tailrace.stream.shards import DATABASE_COLUMN, TABLE_COLUMN
 from tailrace_sinks.mirror.merge.foreign_key_action import ForeignKeyAction, Values
 from tailrace_sinks.mirror.merge.net_changes import ReplicaDiverged
 from tailrace_sinks.mirror.merge.row_buffer import RowBuffer
@@ -47,7 +46,8 @@ class ChildRowFinder:
                 self._sought[action.link].add(action.new)
         onward = {link for links in {action.onward for action in actions} for link in links if link.parent == name}
         self._loops = [link for link in onward if link.child == name]
-        self._moves_keys = any(t.moves_rows and not set(key).isdisjoint(t.link.columns) for t in actions)
+        moving = {action.link for action in actions if action.moves_rows}
+        self._moves_keys = any(not set(key).isdisjoint(link.columns[link.labels :]) for link in moving)
         self.foreign_keys = {link.columns for link in (*self._sought, *self._loops)}
         needed = {*key}.union(*self.foreign_keys, *(link.referenced for link in onward))
         if not needed.issubset(schema.names):
@@ -119,7 +119,7 @@ class ChildRowFinder:
             # If an update's old image is wanted, so is its new image, which may have another key.
             wanted[1:] |= wanted[:-1] & (operations[:-1] == UPDATE_BEFORE)
             for link in self._lists:
-                left_out = [unchanged.get(name, np.zeros(len(rows), np.bool_)) for name in link.columns]
+                left_out = [unchanged.get(name, np.zeros(len(rows), np.bool_)) for name in link.columns[link.labels :]]
                 wanted |= np.logical_or.reduce(left_out) & ~np.logical_and.reduce(left_out)
             if any(unchanged[name][wanted].any() for name in self.columns if name in unchanged):
                 raise ReplicaDiverged(
@@ -131,9 +131,7 @@ class ChildRowFinder:
 
 
 def _equality(link: ForeignKeyLink, column: str) -> Equality:
-    """The names of a merged table's shards are compared exactly, whatever the collation of the foreign key."""
-    is_label = link.columns[0] == DATABASE_COLUMN and column in (DATABASE_COLUMN, TABLE_COLUMN)
-    return "exact" if is_label else link.equality
+    return "exact" if column in link.columns[: link.labels] else link.equality
 
 
 def _is_among(column: pa.ChunkedArray, values: pa.Array, equality: Equality) -> NDArray[np.bool_]:

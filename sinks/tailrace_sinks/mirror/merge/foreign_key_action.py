@@ -22,7 +22,7 @@ class ForeignKeyAction(NamedTuple):
 
     @property
     def moves_rows(self) -> bool:
-        return self.new is not None and any(value is not None for value in self.new)
+        return self.new is not None and any(value is not None for value in self.new[self.link.labels :])
 
 
 def outcome(link: ForeignKeyLink, old: Values, new: Values | None) -> list[Values | None]:
@@ -33,7 +33,7 @@ def outcome(link: ForeignKeyLink, old: Values, new: Values | None) -> list[Value
     rule = link.on_delete if new is None else link.on_update
     if None in old or old == new or rule not in ("CASCADE", "SET NULL"):
         return []
-    return [new if rule == "CASCADE" else (None,) * len(old)]
+    return [new if rule == "CASCADE" else old[: link.labels] + (None,) * (len(old) - link.labels)]
 
 
 def actions_of(event: Cascade, ordinal: int) -> Iterator[ForeignKeyAction]:
