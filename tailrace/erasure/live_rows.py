@@ -34,12 +34,12 @@ def delete_live(
     snapshot: Snapshot,
     live: Mapping[str, ErasedRows],
     user: str | None,
-    require_listed: Callable[[], None],
+    prepare: Callable[[int], None],
 ) -> Snapshot | None:
     """Return the new version, or None if another writer has changed those files meanwhile.
 
     The commit's change files are stored only as replacements. So no sink can publish the rows' values, and other Delta
-    readers refuse that version's changes rather than miss the deletes.
+    readers refuse that version's changes rather than miss the deletes. `prepare` gets its number just before.
     """
     transaction = Transaction(table, snapshot)
     metadata = snapshot.metadata
@@ -53,6 +53,7 @@ def delete_live(
             table.storage.delete_all([REPLACEMENTS + file.path for file in transaction.changes.files])
             transaction.discard()
             return None
+        prepare(latest.version + 1)
         transaction.rebase(latest, latest.metadata)
         return transaction.commit(operation, {}, has_read=True)
 
@@ -64,5 +65,4 @@ def delete_live(
             size = put_replacement(table, metadata, name, deletes)
             transaction.changes.files.append(DataFile(name, snapshot.files[path].partition_values, size))
         transaction.finish_files()
-        require_listed()
         return between_commits(table, snapshot, commit, lambda: None)

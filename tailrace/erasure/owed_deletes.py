@@ -7,8 +7,10 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tailrace.base import casts
 from tailrace.catalog.catalog import TableEntry
@@ -19,6 +21,7 @@ from tailrace.delta.maintenance.replacements import unless_vacuumed
 from tailrace.delta.schema.masks import Mask, masked
 from tailrace.delta.schema.types import ERASED
 from tailrace.delta.table import DeltaTable
+from tailrace.warehouse.consumer_retention import first_unpublished_versions
 from tailrace.warehouse.warehouse import Warehouse
 
 FOLDER = "_tailrace/erasure"
@@ -29,7 +32,8 @@ _NAME = re.compile(r"keys-(?P<version>\d+)-\d+\.(?P<kind>encrypted|clear)\.parqu
 
 def sinks_before(warehouse: Warehouse, entry: TableEntry, version: int) -> list[str]:
     """Return the sinks of events that have begun with the table, and have not finished this version."""
-    sinks = (name for name, section in warehouse.config.sinks.items() if not section.keeps_copies)
+    unpublished = first_unpublished_versions(warehouse, entry, warehouse.open_table(entry).log)
+    sinks = (name for name in unpublished if not warehouse.config.sinks[name].keeps_copies)
     positions = {name: SinkProgress(warehouse.catalog, name).read().positions.get(entry.id) for name in sinks}
     return [name for name, position in positions.items() if position and position.version <= version]
 
@@ -40,12 +44,15 @@ def store_keys(table: DeltaTable, metadata: Metadata, keys: pa.Table, last_versi
     table.storage.put(path, parquet.encode(keys, path, key, with_statistics=False))
 
 
-def release_keys(warehouse: Warehouse, entry: TableEntry) -> None:
-    """Delete the keys that no sink needs any more."""
+def release_keys(warehouse: Warehouse, entry: TableEntry) -> list[str]:
+    """Delete the keys that no sink needs any more. Return the sinks that need the others."""
     storage = warehouse.storage.child(entry.folder)
+    owed: set[str] = set()
     for name in filter(None, map(_NAME.fullmatch, storage.list(FOLDER))):
-        if not sinks_before(warehouse, entry, int(name["version"])):
+        owed.update(behind := sinks_before(warehouse, entry, int(name["version"])))
+        if not behind:
             storage.delete(f"{FOLDER}/{name[0]}")
+    return sorted(owed)
 
 
 def edit_keys(table: DeltaTable, edit: Callable[[pa.Table], pa.Table]) -> None:
@@ -66,30 +73,43 @@ class OwedDeletes:
         self._is_exact = is_exact
         self._names: list[str] = []
         self._loaded: dict[str, pa.Table] = {}
-        self._never_sent = pa.array([], pa.int64())
+        self._never_sent: set[int] = set()
+        """The marks of the erased rows whose inserts were left out. The destination need not learn their keys."""
 
     @property
     def has_keys(self) -> bool:
         return bool(self._loaded)
 
-    def note_inserts(self, marks: pa.Array) -> None:
-        """Note erased rows whose inserts were left out. The destination need not learn their keys."""
-        if self._is_exact and self._is_erasure_over:
-            self._never_sent = pa.concat_arrays([self._never_sent, marks])
+    def forget_keys(self) -> None:
+        self._loaded = {}
 
     def keys_of(
-        self, marks: pa.Array, columns: dict[str, pa.Field], masks: Mapping[str, Mask]
+        self, marks: pa.Array, are_inserts: NDArray[np.bool_], columns: dict[str, pa.Field], masks: Mapping[str, Mask]
     ) -> dict[str, pa.ChunkedArray]:
-        """Return each row's key, or NULL if no delete is owed. `columns` are the key's. Both go by physical name."""
+        """Take in the next events, and return each one's key, or NULL if no delete is owed.
+
+        `columns` are the key's. They and `masks` go by physical name.
+        """
         self._load()
         shown = (masked(rows, masks) for rows in self._loaded.values())
         known = [rows for rows in shown if columns.keys() <= set(rows.column_names)]
-        wanted = pc.if_else(pc.is_in(marks, self._never_sent), None, marks)
+        wanted = pc.if_else(self._are_unsent(marks, are_inserts), None, marks)
         places = pc.index_in(wanted, _joined([rows[ERASED] for rows in known], pa.int64()))
         return {
             field.name: pa.chunked_array([_joined([rows[name] for rows in known], field.type).take(places)])
             for name, field in columns.items()
         }
+
+    def _are_unsent(self, marks: pa.Array, are_inserts: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Go in order, as a key may be deleted and then inserted again. The first delete is still owed."""
+        are_unsent = np.zeros(len(marks), np.bool_)
+        if self._is_exact and self._is_erasure_over:
+            places = np.flatnonzero(np.asarray(marks.is_valid()))
+            for place, mark in zip(places, marks.drop_null().to_pylist(), strict=True):
+                if are_inserts[place]:
+                    self._never_sent.add(mark)
+                are_unsent[place] = mark in self._never_sent
+        return are_unsent
 
     @cached_property
     def _is_erasure_over(self) -> bool:

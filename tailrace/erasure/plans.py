@@ -26,10 +26,26 @@ class Erased(msgspec.Struct, frozen=True):
     files: int = 0
     versions: tuple[int, int] | None = None
     """The first and the last version whose rows or changes need a replaced file."""
-    sinks: tuple[str, ...] = ()
-    """Those that had published one of the rows."""
+    first_in_feed: int | None = None
+    """The first version with which a sink may have got one of the rows."""
     untold_sinks: tuple[str, ...] = ()
-    """Those of them that will not get its delete, because the table has no key."""
+    """Those that will not get a row's delete, because the table has no key."""
+    sinks: tuple[str, ...] = ()
+    """Those that may have published one of the rows."""
+    owed_sinks: tuple[str, ...] = ()
+    """Those for which the keys of erased rows are still stored."""
+    notes: tuple[str, ...] = ()
+
+    def joined(self, other: "Erased") -> "Erased":
+        """Return the report of two erasures of one table, before their sinks are looked up."""
+        versions = [*(self.versions or ()), *(other.versions or ())]
+        return Erased(
+            self.files + other.files,
+            (min(versions), max(versions)) if versions else None,
+            min((it for it in (self.first_in_feed, other.first_in_feed) if it is not None), default=None),
+            (*self.untold_sinks, *other.untold_sinks),
+            notes=(*self.notes, *other.notes),
+        )
 
 
 def store_plan(stores: Stores, found: Mapping[Place, ErasedRows], report: Erased) -> None:

@@ -1,9 +1,10 @@
 """Erasing the rows that a condition matches from one table.
 
-1. Search all files of the table and its history. On a binlog table, refuse if one of the rows is still live.
+1. On a binlog table, wait until it is up to date. Search all files of the table and its history, and refuse if one of
+   the rows still exists at the source.
 2. Take the rows out of the latest version of both, by ordinary commits.
 3. Commit that the earlier versions' files will be replaced. Then search the files that other writers have added in the
-   meantime, and go back to step 2 if the latest version has one of the rows again.
+   meantime, and go back to step 2 if those have any of the rows.
 4. Store the keys that sinks still need, and the plan. Replace the files, as `delta/maintenance/replacements.py` says.
 5. Drop those files' statistics from the logs, and clear the copies outside the table.
 
@@ -14,13 +15,12 @@ erasure of the table finishes the plan. Step 5 needs neither, and runs even if n
 import contextlib
 from collections.abc import Iterator
 
-import numpy as np
 import sqlalchemy as sa
+from msgspec.structs import replace
 
-from tailrace.catalog.catalog import TableEntry, TableKind
+from tailrace.catalog.catalog import Catalog, TableEntry, TableKind
 from tailrace.catalog.schema.sinks import SINK_TABLES
 from tailrace.catalog.sink_progress import SinkProgress
-from tailrace.catalog.source_progress import SourceProgress
 from tailrace.delta.log.features import require_writable
 from tailrace.delta.log.retention import REPLACEMENTS
 from tailrace.delta.maintenance.inventory import Inventory
@@ -31,12 +31,10 @@ from tailrace.erasure.live_rows import delete_live, live_among
 from tailrace.erasure.owed_deletes import release_keys, sinks_before, store_keys
 from tailrace.erasure.plans import Erased
 from tailrace.erasure.search import Condition, Place, Search
+from tailrace.erasure.source_check import SourceCheck
 from tailrace.erasure.stores import Stores
-from tailrace.errors import CommitConflict, NotFound, SqlError
+from tailrace.errors import CommitConflict, NotFound
 from tailrace.ownership.leases import erasure_lease
-from tailrace.stream.lifecycle import State
-from tailrace.warehouse.consistent_reads import ConsistentReads
-from tailrace.warehouse.restore_pause import how_to_resume, is_paused
 from tailrace.warehouse.warehouse import Warehouse
 
 _ROUNDS = 20
@@ -68,14 +66,17 @@ def erasing(warehouse: Warehouse, entry: TableEntry) -> Iterator[tuple[Stores, E
     copies.discard_console_results(warehouse)
 
 
-def erase_rows(
-    warehouse: Warehouse, entry: TableEntry, condition: Condition, user: str | None
-) -> tuple[Erased, Erased | None]:
-    """Return its report, and that of any interrupted erasure that it finished first."""
+def erase_rows(warehouse: Warehouse, entry: TableEntry, condition: Condition, user: str | None) -> Erased:
+    """The report includes any interrupted erasure that this has finished first."""
     with erasing(warehouse, entry) as (stores, finished):
         erased = _Erasure(warehouse, entry, stores, condition, user).run()
         stores.scrub_logs(with_conditions=entry.kind == TableKind.MANAGED)
-    return erased, finished
+    if finished:
+        erased = erased.joined(replace(finished, notes=("An erasure that had been interrupted is now finished.",)))
+    # Only now, as a sink may have published the rows while they were being erased.
+    sinks = () if erased.first_in_feed is None else _sinks_since(warehouse.catalog, entry, erased.first_in_feed)
+    untold = tuple(name for name in sinks if name in erased.untold_sinks)
+    return replace(erased, sinks=sinks, untold_sinks=untold, owed_sinks=tuple(release_keys(warehouse, entry)))
 
 
 class _Erasure:
@@ -85,35 +86,34 @@ class _Erasure:
         self._warehouse = warehouse
         self._entry = entry
         self._stores = stores
+        self._condition = condition
         self._user = user
-        self._is_mirror = entry.kind == TableKind.BINLOG and not entry.dropped_at
-        self._search = Search(stores, condition)
+        is_mirror = entry.kind == TableKind.BINLOG and not entry.dropped_at
+        self._source = SourceCheck(warehouse, entry, stores.own) if is_mirror else None
         self._deleted_at = -1
         """The version that deleted the last of the rows that were live in a managed table."""
+        self._untold: set[str] = set()
 
     def run(self) -> Erased:
-        if self._is_mirror:
-            self._require_whole_table()
+        if self._source:
+            self._source.await_present()
+            self._stores.refresh()
+        self._search = Search(self._stores, self._condition)
         self._search.run()
         if not self._search.found:
-            return Erased()
+            return Erased(notes=self._notes())
         orphans = self._leave_latest_versions()
         found = {place: rows for place, rows in self._search.found.items() if self._is_named(place)}
         own = [self._stores.own.named[it.path] for it in found if it.store is self._stores.own]
+        # An image in the history that no commit names is older than the table's log.
         recorded = [self._stores.recorded.get(it.path, -1) for it in found if it.store is self._stores.history]
-        last_in_feed = max([self._deleted_at, *recorded, *(named.last_in_feed for named in own)])
-        behind = sinks_before(self._warehouse, self._entry, last_in_feed)
-        if behind and self._search.key_count:
-            table = self._stores.own
-            store_keys(table.table, table.snapshot.metadata, self._search.keys(), last_in_feed, self._search.id)
+        self._owe_deletes(max([0, *recorded, *(named.last_in_feed for named in own)]))
         for store in self._stores:
             paths = [place.path for place in orphans if place.store is store]
             delete_originals(store.table, [*paths, *(REPLACEMENTS + path for path in paths)])
         versions = (min(it.first for it in own), max(self._deleted_at, *(it.last for it in own))) if own else None
-        # An image in the history that no commit names is older than the table's log.
-        sinks = self._sinks_since(min([*recorded, *(named.first for named in own)])) if found else ()
-        untold = () if self._search.key_count else tuple(name for name in sinks if name in behind)
-        report = Erased(len(found) + len(orphans), versions, sinks, untold)
+        first_in_feed = min([*recorded, *(named.first for named in own)], default=None)
+        report = Erased(len(found) + len(orphans), versions, first_in_feed, tuple(self._untold), notes=self._notes())
         plans.store_plan(self._stores, found, report)
         plans.carry_out_plan(self._stores)
         return report
@@ -121,13 +121,15 @@ class _Erasure:
     def _leave_latest_versions(self) -> list[Place]:
         """Do steps 2 and 3. Return the files with such rows that no commit names, or ever will."""
         for _ in range(_ROUNDS):
-            if self._is_mirror:
-                self._refuse_live_rows()
-            unnamed = [place for place in self._search.found if not self._is_named(place)]
+            if self._source:
+                self._source.refuse_existing(self._search, self._found_in(self._stores.own))
+            known = set(self._search.found)
+            unnamed = [place for place in known if not self._is_named(place)]
             are_closed = [self._leave_latest_version(store, sweeps=bool(unnamed)) for store in self._stores]
             self._stores.refresh()
             self._search.run()
-            if all(are_closed) and not any(place.path in place.store.snapshot.files for place in self._search.found):
+            is_settled = all(are_closed) and known == self._search.found.keys()
+            if is_settled and not any(place.path in place.store.snapshot.files for place in known):
                 return [place for place in unnamed if not self._is_named(place)]
         raise CommitConflict(
             f"Other writers kept adding rows to {self._entry.full_name} that the condition matches.",
@@ -139,40 +141,35 @@ class _Erasure:
         table = store.table
         snapshot = store.snapshot
         found = self._found_in(store)
+
+        def prepare(version: int) -> None:
+            self._require_listed()
+            if store is self._stores.own:
+                self._owe_deletes(version)
+
         if live := live_among(table, snapshot, found):
-            if not (deleted := delete_live(table, snapshot, live, self._user, self._require_listed)):
+            if not (deleted := delete_live(table, snapshot, live, self._user, prepare)):
                 return False
             snapshot = deleted
             self._deleted_at = deleted.version if store is self._stores.own else self._deleted_at
         snapshot = purge(table, snapshot, found, lambda _: False, self._user, self._require_listed)
-        first = min((store.named[path].first for path in found if path in store.named), default=snapshot.version + 1)
+        named = [store.named[path] for path in found if path in store.named]
+        first = min((it.first for it in named), default=snapshot.version + 1)
+        last = max((it.last for it in named), default=-1) if store.snapshot.files.keys().isdisjoint(found) else None
         self._require_listed()
-        close_versions(table, snapshot, first, "Erased rows from earlier versions", self._user, sweeps=sweeps)
+        close_versions(table, snapshot, first, "Erased rows from earlier versions", self._user, last, sweeps=sweeps)
         return True
 
-    def _refuse_live_rows(self) -> None:
-        """Queries and a replay go by the consistent point, which may be behind the table. So that counts too."""
+    def _owe_deletes(self, version: int) -> None:
+        """Provide for the sinks that have yet to publish this version, before they can find its rows erased."""
         own = self._stores.own
-        found = self._found_in(own)
-        for snapshot in (own.snapshot, ConsistentReads(self._warehouse.catalog).latest(self._entry, own.table.log)):
-            if live := live_among(own.table, snapshot, found):
-                count = len(np.concatenate([rows.numbers for rows in live.values()]))
-                rows = "1 row that still exists" if count == 1 else f"{count:,} rows that still exist"
-                raise SqlError(
-                    f"The condition matches {rows} at the source of {self._entry.full_name}, now or in an earlier"
-                    " version. Nothing was erased.",
-                    "Delete such rows at the source, run `tailrace sync`, and then run this statement again.",
-                )
+        if not self._search.key_count:
+            self._untold.update(sinks_before(self._warehouse, self._entry, version))
+        elif self._warehouse.config.sinks:  # Even one that has not begun with the table may do so at any moment.
+            store_keys(own.table, own.snapshot.metadata, self._search.keys(), version, self._search.id)
 
-    def _require_whole_table(self) -> None:
-        """Otherwise a row that the table lacks may well exist at the source."""
-        entry = self._entry
-        cause = f"{entry.full_name} cannot tell which rows still exist at its source"
-        if is_paused(self._stores.own.snapshot.metadata):
-            raise SqlError(f"{cause}: RESTORE has paused it.", how_to_resume(entry.full_name))
-        status = SourceProgress(self._warehouse.catalog, entry.source_name).statuses().get(entry.stream_name)
-        if status and (status.state is State.SNAPSHOTTING or status.incremental):
-            raise SqlError(f"{cause}: it is being read.", "Run `tailrace sync`, and then this statement again.")
+    def _notes(self) -> tuple[str, ...]:
+        return *self._search.notes(), *(self._source.notes() if self._source else ())
 
     def _require_listed(self) -> None:
         listed = self._warehouse.catalog.tables(dropped=bool(self._entry.dropped_at))
@@ -185,10 +182,10 @@ class _Erasure:
     def _is_named(self, place: Place) -> bool:
         return self._stores.is_named(place.store, place.path)
 
-    def _sinks_since(self, version: int) -> tuple[str, ...]:
-        """Return the sinks that have got as far as this version, also those that have left the config."""
-        catalog = self._warehouse.catalog
-        with catalog.transaction() as connection:
-            names = sorted(connection.scalars(sa.select(SINK_TABLES.c.sink).filter_by(table_id=self._entry.id)))
-        positions = {name: SinkProgress(catalog, name).read().positions.get(self._entry.id) for name in names}
-        return tuple(name for name, at in positions.items() if at and at.stamp and at[:2] > (version, 0))
+
+def _sinks_since(catalog: Catalog, entry: TableEntry, version: int) -> tuple[str, ...]:
+    """Return the sinks that have got as far as this version, also those that have left the config."""
+    with catalog.transaction() as connection:
+        names = sorted(connection.scalars(sa.select(SINK_TABLES.c.sink).filter_by(table_id=entry.id)))
+    positions = {name: SinkProgress(catalog, name).read().positions.get(entry.id) for name in names}
+    return tuple(name for name, at in positions.items() if at and at.stamp and at[:2] > (version, 0))

@@ -6,7 +6,8 @@ that have one of those keys. Without a key, the first pass alone decides.
 
 import contextlib
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
@@ -25,11 +26,13 @@ from tailrace.delta.files.reader import RowNumbers
 from tailrace.delta.maintenance.inventory import Inventory
 from tailrace.delta.maintenance.replacements import ErasedRows, unless_vacuumed
 from tailrace.delta.schema.partitions import PartitionValues, parse_value
-from tailrace.delta.schema.types import ERASED
+from tailrace.delta.schema.types import CHANGE_TYPE, ERASED
 from tailrace.erasure.columns import Columns, Key
 from tailrace.erasure.stores import Stores
-from tailrace.errors import DamagedData
+from tailrace.errors import DamagedData, SqlError
 from tailrace.storage.read_ahead import read_ahead
+from tailrace.stream.hidden_columns import hashed_in
+from tailrace.stream.withheld_columns import described_by, withheld_in
 
 _ROW_BITS: Final = 32
 _NO_KEY: Final = 2**_ROW_BITS - 1
@@ -58,6 +61,8 @@ class Search:
         self._numbers: dict[Key, dict[str, int]] = {key: {} for key in self.columns.keys}
         """For each of the table's keys, the numbers of its matched values. Those are JSON, in the order of `_keys`."""
         self.found: dict[Place, ErasedRows] = {}
+        self._tested: set[str] = set()
+        """The columns that the condition reads."""
 
     def run(self) -> None:
         """Search the files that are new since the last call."""
@@ -86,9 +91,57 @@ class Search:
             parts.append(pa.table({ERASED: marks, **columns}))
         return pa.concat_tables(parts, promote_options="default")
 
+    def values_in(self, rows: Mapping[str, ErasedRows], names: Sequence[str]) -> set[tuple[object, ...]]:
+        """Return what these rows of the table's own files have in those columns."""
+        values: set[tuple[object, ...]] = set()
+        for path, erased in rows.items():
+            for numbers, held in self._read(Place(self._stores.own, path), names):
+                if held.keys() >= set(names):
+                    are_erased = np.isin(numbers, erased.numbers)
+                    values.update(zip(*(held[name].filter(are_erased).to_pylist() for name in names), strict=True))
+        return values
+
+    def notes(self) -> Iterator[str]:
+        """Yield the ways in which the condition may have missed what was meant."""
+        hashed = sorted(self._tested & hashed_in(described_by(self._stores.own.snapshot.metadata)))
+        if hashed and not self.found:
+            yield f"The column {hashed[0]} is hashed, so compare it with hash_value(…) of a value."
+        if not self.columns.keys and any(map(self._splits_update, self.found)):
+            yield (
+                "Some of the rows were updated to or from values that the condition does not match, and those versions"
+                " stay. Erase them by a column that did not change."
+            )
+
+    def _splits_update(self, place: Place) -> bool:
+        table = place.store.table
+        if not place.path.startswith("_change_data/"):
+            return False
+        key = table.key_of_file(place.store.snapshot.metadata, place.path)
+        with unless_vacuumed(table, place.path), parquet.opened(table.storage, place.path, key) as source:
+            kinds = source.read([CHANGE_TYPE], use_threads=False)[CHANGE_TYPE].take(self.found[place].numbers)
+            counts = Counter(kinds.to_pylist())
+            return counts["update_preimage"] != counts["update_postimage"]
+        return False
+
+    def _require_testable(self, names: Sequence[str]) -> None:
+        """A dropped column is only in a row's older images. It takes a key to get from those to the newer ones."""
+        metadata = self._stores.own.snapshot.metadata
+        withheld = {it.name.casefold() for it in withheld_in(metadata)}
+        for name in sorted(set(names) - set(metadata.schema.names)):
+            if name.casefold() in withheld:
+                raise SqlError(f"The column {name} is excluded, so no statement may read it.", "Use other columns.")
+            if not self.columns.keys:
+                raise SqlError(
+                    f"The column {name} was dropped, and the table has no key to find the rows' later versions by.",
+                    f"Use its present columns, as in id IN (SELECT id FROM t VERSION AS OF 5 WHERE {name} = …).",
+                )
+
     def _images(
         self, places: Sequence[Place], names: Sequence[str]
     ) -> Iterator[tuple[NDArray[np.int64], dict[str, pa.ChunkedArray]]]:
+        self._require_testable(names)
+        self._tested.update(names)
+
         def read(number: int, place: Place) -> Iterator[tuple[NDArray[np.int64], dict[str, pa.ChunkedArray]]]:
             for numbers, held in self._read(place, names):
                 nulls = {name: pa.chunked_array([pa.nulls(len(numbers), self._type_of(name))]) for name in names}

@@ -19,7 +19,7 @@ from tailrace.warehouse.warehouse import Warehouse
 _ABANDONED_SECONDS = 7 * 24 * 3600
 _PURPOSE = "keys that differ"
 DISCOVERY = ""
-"""In place of a table's name: the signal only asks the capture for a schema discovery."""
+"""In place of a table's name: the signal asks the capture for a schema discovery, and to read its log up to then."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """All that a deployment has stored, as text: decrypted, decompressed and decoded where Tailrace could do so."""
 
+import base64
 import contextlib
 import json
 import re
@@ -16,20 +17,27 @@ import sqlalchemy as sa
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
 from tailrace.catalog.catalog import TableEntry
+from tailrace.catalog.schema.accounts import RUNS
 from tailrace.catalog.schema.contents import SCHEMA
+from tailrace.catalog.users import Users
 from tailrace.config.file import load_config
 from tailrace.crypto.keys import TABLE_KEY_PATH
 from tailrace.delta.files import parquet
 from tailrace.delta.log.actions import DataFile
 from tailrace.delta.log.commit_info import decrypt_parameter
 from tailrace.delta.table import DeltaTable
+from tailrace.erasure.copies import CONSOLE_FOLDER
 from tailrace.errors import DamagedData
-from tailrace.index.cache.folder import KEYS, ROWS, RUN
+from tailrace.index.cache.folder import KEYS, ROWS
 from tailrace.index.cache.table_cache import file_id
 from tailrace.ownership.generation import GenerationRecord
 from tailrace.stream.messages import Message
+from tailrace.stream.state import KnownTable, StreamState
 from tailrace.warehouse.history.layout import FOLDER, history_table
 from tailrace.warehouse.warehouse import Warehouse
+from tailrace_pipeline.cli.shell_history import History
+from tailrace_pipeline.console.jobs.temp_store import TempStore, decrypt_document
+from tailrace_pipeline.console.jobs.worksheets import Worksheets
 from tailrace_pipeline.transport.kafka import codec
 from tailrace_pipeline.transport.kafka.frames import Assembler
 from testbed.product import Product
@@ -45,12 +53,14 @@ def places_of(product: Product, *values: str) -> list[str]:
     """Return where any of the values is: in the warehouse, the catalog, the cache, a topic, or the product's folder.
 
     That folder has the logs and the files of sinks. The cache counts as holding all values of the files that it copies.
+    The console's worksheets and results are searched too, and the shell's history.
     """
     with Warehouse(load_config(product.config)) as warehouse:
-        texts = [*_tables(warehouse), *_catalog(warehouse), *_topics(warehouse)]
+        texts = [*_tables(warehouse), *_catalog(warehouse), *_topics(warehouse), *_typed(warehouse)]
         texts += _cache(warehouse, dict(texts))
         texts += ((file.path, _text(warehouse.storage.get(file.path))) for file in warehouse.storage.walk())
-    others = (path for path in product.home.rglob("*") if path.is_file() and "warehouse" not in path.parts)
+    stored = product.home / "warehouse"
+    others = (path for path in product.home.rglob("*") if path.is_file() and stored not in path.parents)
     texts += ((str(path.relative_to(product.home)), _text(path.read_bytes())) for path in others)
     return sorted({place for place, text in texts if text is _ANYTHING or any(value in text for value in values)})
 
@@ -102,19 +112,40 @@ def _files_in(node: Any) -> Iterator[dict[str, Any]]:
 
 
 def _cache(warehouse: Warehouse, stored: dict[str, str]) -> Texts:
-    """An entry copies a data file, and is named after it. So one whose file is gone may hold anything."""
+    """An entry copies a data file, and is named after it. One whose file is gone may hold anything, as may a run."""
     for entry in _entries(warehouse):
         files = warehouse.storage.child(entry.folder).walk()
         texts = {file_id(DataFile(it.path, {}, it.size)): stored.get(f"{entry.folder}/{it.path}") for it in files}
         for path in Path(warehouse.cache.of_table(entry.id)).glob("*"):
-            assert path.suffix in (KEYS, ROWS), f"{RUN} files and drafts are not searched"
-            yield f"cache/{path.name}", texts.get(path.name.split(".")[1]) or _ANYTHING
+            copied = texts.get(path.name.split(".")[1]) if path.suffix in (KEYS, ROWS) else None
+            yield f"cache/{path.name}", copied or _ANYTHING
 
 
 def _catalog(warehouse: Warehouse) -> Texts:
     with warehouse.catalog.transaction() as connection:
         for name, table in SCHEMA.tables.items():
             yield f"catalog {name}", str(connection.execute(sa.select(table)).all())
+
+
+def _typed(warehouse: Warehouse) -> Texts:
+    users = [user.name for user in Users(warehouse.catalog).all()]
+    for user in (None, *users):
+        yield "shell history", " ".join(History(warehouse, user).entries())
+    for user in users:
+        yield "worksheets", str(Worksheets(warehouse, user).all())
+    with warehouse.catalog.transaction() as connection:
+        runs = connection.execute(RUNS.select().where(RUNS.c.outcome.is_not(None))).all()
+    for run in runs:
+        yield "worksheet runs", str(decrypt_document(warehouse, run.outcome, f"outcome of run {run.id}"))
+    for file in warehouse.storage.child(CONSOLE_FOLDER).walk():
+        store, _, part = file.path.partition("/")
+        text = _ANYTHING
+        for user in users:
+            with contextlib.suppress(DamagedData):
+                content = TempStore(warehouse, user, store).get(part)
+                is_arrow = content.startswith(b"\xff" * 4)
+                text = _spelled(pa.ipc.open_stream(content).read_all()) if is_arrow else _text(content)
+        yield "console results", text
 
 
 def _topics(warehouse: Warehouse) -> Texts:
@@ -127,11 +158,16 @@ def _topics(warehouse: Warehouse) -> Texts:
         for name, topic in consumer.list_topics(timeout=30).topics.items():
             for partition in topic.partitions if name.startswith(f"{kafka.topic_prefix}.") else ():
                 records = list(_records(consumer, name, partition))
-                contents = _messages(warehouse, scopes[name], records) if name in scopes else map(_text, records)
+                if name in scopes:
+                    contents = _messages(warehouse, scopes[name], [record.value() or b"" for record in records])
+                elif name.endswith(".state") and (scope := scopes.get(name.removesuffix("state") + "stream")):
+                    contents = _states(warehouse, scope, records)
+                else:
+                    contents = (str((it.key(), _text(it.value() or b""), it.headers())) for it in records)
                 yield f"topic {name}", " ".join(contents)
 
 
-def _records(consumer: Consumer, topic: str, partition: int) -> Iterator[bytes]:
+def _records(consumer: Consumer, topic: str, partition: int) -> Iterator[Any]:
     consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING)])
     while True:
         message = consumer.poll(60)
@@ -139,7 +175,16 @@ def _records(consumer: Consumer, topic: str, partition: int) -> Iterator[bytes]:
         if error := message.error():
             assert error.code() == KafkaError._PARTITION_EOF, error
             return
-        yield (message.key() or b"") + (message.value() or b"") if ".stream" not in topic else message.value() or b""
+        yield message
+
+
+def _states(warehouse: Warehouse, scope: str, records: list[Any]) -> Iterator[str]:
+    """Compaction has yet to remove the earlier records of each key, so they count too."""
+    for record in (it for it in records if it.value()):
+        is_head = record.key() == b"head"
+        sealed = base64.b64decode(json.loads(record.value())["sealed"]) if is_head else record.value()
+        content = warehouse.message_key.decrypt(sealed, f"Kafka state {scope}")
+        yield _spelled(codec.decode(content, tuple[int, int, int, StreamState] if is_head else KnownTable))
 
 
 def _messages(warehouse: Warehouse, scope: str, frames: list[bytes]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tailrace.stream.lifecycle import Streaming
 from tailrace.stream.messages import SignalAck
+from tailrace.stream.positions import Position
 from tailrace.stream.reasons import Reason
 from tailrace.stream.shards import is_merged
 from tailrace.warehouse.signals import DISCOVERY, Signal, Signals
@@ -26,6 +27,8 @@ class OpenSignals:
 
         A snapshot that began before a signal does not count for it.
         """
+        self._goals: dict[str, Position] = {}
+        """For each discovery that is done, where the source's log ended then. The ack waits for that position."""
         self._acked: set[str] = set()
         """The ids of the signals whose ack was sent, but which the catalog still lists as unanswered."""
 
@@ -41,7 +44,22 @@ class OpenSignals:
         return [signal for signal in self if signal.id not in earlier]
 
     def discoveries(self) -> list[Signal]:
-        return [signal for signal in self if signal.table == DISCOVERY]
+        """Return the signals that still wait for a schema discovery."""
+        return [signal for signal in self if signal.table == DISCOVERY and signal.id not in self._goals]
+
+    def note_discovery(self) -> None:
+        if signals := self.discoveries():
+            self._goals |= dict.fromkeys((signal.id for signal in signals), self._stream.source.head())
+
+    def end_discoveries(self) -> None:
+        self._goals = {id_: goal for id_, goal in self._goals.items() if id_ in self._open}
+        for id_, goal in self._goals.items():
+            if self._stream.has_passed(goal):
+                self.ack(self._open[id_])
+
+    def note_new_stream(self) -> None:
+        """The positions of the last stream mean nothing in this one."""
+        self._goals = {}
 
     def tables_to_reread(self) -> set[str]:
         return {it.table for it in self if it.reread and not it.shard and it.id not in self._begun}

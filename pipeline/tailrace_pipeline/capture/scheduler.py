@@ -13,7 +13,7 @@ from tailrace.stream.lifecycle import InIncrementalSnapshot, Phase, State, Strea
 from tailrace.stream.messages import Blocked, RereadRequired, SourceTable
 from tailrace.stream.positions import Position
 from tailrace.stream.reasons import IS_NEW, WAS_PAUSED, Cause, Reason
-from tailrace.warehouse.signals import Signal, Signals
+from tailrace.warehouse.signals import DISCOVERY, Signal, Signals
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.open_signals import OpenSignals
 from tailrace_pipeline.capture.part_reader import stale_tables
@@ -74,6 +74,7 @@ class Scheduler:
         self._goal = self._stream.source.head() if self._mode is RunMode.CATCH_UP else None
         self._high_watermark = Position()
         self._asked_at.clear()
+        self._signals.note_new_stream()
         self._last_step = None
 
     def next_step(self) -> Step:
@@ -160,8 +161,7 @@ class Scheduler:
 
     def note_discovery(self) -> None:
         if not self._discovery.has_doubts:
-            for signal in self._signals.discoveries():
-                self._signals.ack(signal)
+            self._signals.note_discovery()
 
     def note_verify(self, signal: Signal, next_step: Verify | None) -> None:
         """Note how a `Verify` step went. `next_step` is None once the table has been read, or the attempt given up."""
@@ -190,6 +190,7 @@ class Scheduler:
         is_asked = has_new_signal or (self._signals.discoveries() and not discovery.has_doubts)
         if is_asked or discovery.is_due() or self._to_snapshot(may_start_incremental=chunk is None):
             return Discover()
+        self._signals.end_discoveries()
         self._signals.begin_rereads_of_shards()
         self._signals.end_rereads_of_shards()
         # Stale parts take turns with chunks, as either may take hours.
@@ -242,6 +243,8 @@ class Scheduler:
         """Ack the signals whose table will not become ready, so that their commands do not wait for ever."""
         for signal in self._signals:
             name = signal.table
+            if name == DISCOVERY:
+                continue
             if name not in self._discovery.readable or (self._is_behind(name) and self._must_wait(name)):
                 self._signals.ack(signal)
 

@@ -113,8 +113,9 @@ class SinkTables:
         """Save the positions after a delivery. A table that had been refused is read with the others again."""
         self._save(positions)
         for table in filter(None, map(self._tables.get, positions)):
-            if table.reader and table.reader.owed_deletes.has_keys:
-                release_keys(self._warehouse, table.entry)
+            owed = table.reader.owed_deletes if table.reader else None
+            if owed and owed.has_keys and self._sink not in release_keys(self._warehouse, table.entry):
+                owed.forget_keys()
             if table.is_refused:
                 table.is_refused = False
                 table.due_at = -math.inf

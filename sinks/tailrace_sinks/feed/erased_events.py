@@ -45,11 +45,11 @@ def without_erased(batches: Iterable[RowBatch], step: Step, owed: OwedDeletes | 
         keys = {}
         if owed and batch.key:
             marks = batch.rows[ERASED].combine_chunks()
-            owed.note_inserts(marks.filter(batch.are_inserts() & after))
             physical_names = step.before.snapshot.metadata.physical_names | step.after.snapshot.metadata.physical_names
             sides = step.before.snapshot.metadata, step.after.snapshot.metadata
             masks = {side.physical_names[name]: mask for side in sides for name, mask in side.masks.items()}
-            keys = owed.keys_of(marks, {physical_names[name]: batch.schema.field(name) for name in batch.key}, masks)
+            columns = {physical_names[name]: batch.schema.field(name) for name in batch.key}
+            keys = owed.keys_of(marks, batch.are_inserts(), columns, masks)
             fates[batch.are_deletes() & np.asarray(keys[batch.key[0]].is_valid())] = _Fate.KEY_ONLY
         yield from _runs(_unmarked(batch), fates, keys)
 

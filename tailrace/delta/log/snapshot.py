@@ -14,7 +14,8 @@ STAND_IN_SINCE_APPLICATION = "tailrace-stand-in-since"
 ERASED_APPLICATION = "tailrace-erased"
 """This one records the last commit after which files of earlier versions were replaced. See `replacements.py`."""
 ERASED_SINCE_APPLICATION = "tailrace-erased-since"
-"""This one records the first version that had such a file."""
+ERASED_UNTIL_APPLICATION = "tailrace-erased-until"
+"""These two record the first and the last version that had one of that commit's files."""
 TOMBSTONES_KEPT = 10
 """How many tombstones a snapshot keeps. They are few because every commit copies them; checkpoints have all."""
 

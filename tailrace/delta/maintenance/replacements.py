@@ -23,7 +23,7 @@ from tailrace.delta.files.reader import RowNumbers
 from tailrace.delta.log.actions import Metadata, now_in_milliseconds
 from tailrace.delta.log.commit_info import ERASE, Operation
 from tailrace.delta.log.retention import ORPHANS_APPLICATION, REPLACEMENTS
-from tailrace.delta.log.snapshot import ERASED_APPLICATION, ERASED_SINCE_APPLICATION, Snapshot
+from tailrace.delta.log.snapshot import ERASED_APPLICATION, ERASED_SINCE_APPLICATION, ERASED_UNTIL_APPLICATION, Snapshot
 from tailrace.delta.maintenance.vacuum import batches_of
 from tailrace.delta.schema.types import CHANGE_TYPE, ERASED, UPDATE_NUMBER
 from tailrace.delta.table import DeltaTable
@@ -40,9 +40,16 @@ class ErasedRows(NamedTuple):
 
 
 def close_versions(
-    table: DeltaTable, known: Snapshot, first: int, description: str, user: str | None, *, sweeps: bool = False
+    table: DeltaTable,
+    known: Snapshot,
+    first: int,
+    description: str,
+    user: str | None,
+    last: int | None = None,
+    *,
+    sweeps: bool = False,
 ) -> Snapshot:
-    """Commit that files of the versions from `first` on are about to be replaced.
+    """Commit that files of the versions from `first` to `last`, or up to `known`, are about to be replaced.
 
     After that no RESTORE brings them back, and no compaction that has read them commits. With `sweeps`, no write that
     is under way commits either, so the files that no commit names can be deleted.
@@ -52,7 +59,8 @@ def close_versions(
         earlier = latest.applications
         marks = {
             ERASED_APPLICATION: latest.version + 1,
-            ERASED_SINCE_APPLICATION: min(first, earlier.get(ERASED_SINCE_APPLICATION, first)),
+            ERASED_SINCE_APPLICATION: first,
+            ERASED_UNTIL_APPLICATION: known.version - 1 if last is None else last,
         }
         if sweeps:
             marks[ORPHANS_APPLICATION] = max(now_in_milliseconds(), earlier.get(ORPHANS_APPLICATION, 0) + 1)

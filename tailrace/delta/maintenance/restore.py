@@ -13,9 +13,9 @@ from tailrace.delta.log.actions import DataFile, Metadata
 from tailrace.delta.log.commit_info import Operation
 from tailrace.delta.log.features import MAPPING_PROPERTY, is_mapped, protocol_for, require_writable
 from tailrace.delta.log.layout import HIGHEST_COLUMN_ID
-from tailrace.delta.log.retention import RESTORE_APPLICATION, first_retained_version
+from tailrace.delta.log.retention import REPLACEMENTS, RESTORE_APPLICATION, first_retained_version
 from tailrace.delta.log.retention_properties import LOG_CLEAN_UP_PROPERTY, LOG_RETENTION_PROPERTY, RETENTION_PROPERTY
-from tailrace.delta.log.snapshot import ERASED_APPLICATION, ERASED_SINCE_APPLICATION, Snapshot
+from tailrace.delta.log.snapshot import ERASED_SINCE_APPLICATION, ERASED_UNTIL_APPLICATION, Snapshot
 from tailrace.delta.log.stored_schemas import keeping_schema_on_read
 from tailrace.delta.maintenance.vacuum import paths_needed, paths_of
 from tailrace.delta.schema.types import (
@@ -43,8 +43,8 @@ def restore(
     """
     require_writable(current.protocol, current.metadata, table.storage.location)
     _require_same_encryption(current, earlier)
-    _require_unerased(current, earlier)
     stored = {file.path for file in table.storage.walk()}
+    _require_unerased(current, earlier, stored)
     _require_files(table, current, earlier, stored)
     earlier = replace(earlier, metadata=_carried_on(earlier.metadata, current.metadata))
     difference = Difference(table, current, earlier)
@@ -88,14 +88,18 @@ def _require_same_encryption(current: Snapshot, earlier: Snapshot) -> None:
         )
 
 
-def _require_unerased(current: Snapshot, earlier: Snapshot) -> None:
-    """The latest version must not need a replaced file, which other readers cannot find."""
-    erased_at = current.applications.get(ERASED_APPLICATION, 0)
-    if current.applications.get(ERASED_SINCE_APPLICATION, 0) <= earlier.version < erased_at:
+def _require_unerased(current: Snapshot, earlier: Snapshot, stored: set[str]) -> None:
+    """The latest version must not need a replaced file, which other readers cannot find.
+
+    The last erasure may still be replacing its files, so for that one the log decides.
+    """
+    marks = current.applications
+    is_closed = marks.get(ERASED_SINCE_APPLICATION, 0) <= earlier.version <= marks.get(ERASED_UNTIL_APPLICATION, -1)
+    if is_closed or any(REPLACEMENTS + path in stored for path in earlier.files):
         raise NotFound(
             f"Version {earlier.version} of {current.metadata.name} cannot be restored: values have been erased from"
             " its files.",
-            f"Restore version {erased_at} or later, or select the other rows with VERSION AS OF {earlier.version}.",
+            f"Restore a later version, or select the other rows with VERSION AS OF {earlier.version}.",
         )
 
 

@@ -180,6 +180,7 @@ class Context:
     def find_relation(self, name: TableName, access: Access = Access.READ) -> Relation:
         relation = resolve_table(name.table, self.relations(self._database_of(name, access)))
         self.require(relation, access)
+        self.warehouse.storage.forget_all()  # Another process may have erased rows from files that this one wrote.
         return relation
 
     def find_table(self, name: TableName, access: Access = Access.READ) -> TableEntry:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailrace.catalog.catalog import TableEntry, TableKind
+from tailrace.catalog.catalog import TableEntry
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.actions import DataFile, Metadata
 from tailrace.delta.log.stored_schemas import has_schema_on_read
@@ -24,7 +24,9 @@ from tailrace.sql.managed.plans import Expression, Subject
 from tailrace.sql.managed.targets import Target
 from tailrace.sql.statements import clauses
 from tailrace.sql.syntax.names import read_table_name
-from tailrace.sql.syntax.tokens import TokenCursor
+from tailrace.sql.syntax.redaction import MASK
+from tailrace.sql.syntax.tokens import TokenCursor, TokenKind
+from tailrace.stream.source_metadata import has_source
 from tailrace.upkeep.histories import history_of
 
 _ERASED = pa.schema(
@@ -45,10 +47,8 @@ class Erase:
 
     def run(self, context: Context) -> pa.Table:
         entry = context.find_table(self.subject.name, Access.ADMIN)
-        erased, finished = self._erase(context, entry)
+        erased = self._erase(context, entry)
         notes = list(_notes_on(erased))
-        if finished:
-            notes += ["An erasure that had been interrupted is now finished.", *_notes_on(finished)]
         for dropped in context.tables(entry.database, dropped=True):
             if dropped.name == entry.name:
                 notes += self._erase_dropped(context, dropped)
@@ -57,11 +57,10 @@ class Erase:
             done = f"Erased the rows from {_files(erased.files)} of {entry.full_name}."
         message = " ".join([done, *notes])
         _trim_kafka(context, entry, message)
-        erased = erased if erased.files else finished or erased
         row = [erased.files, *(erased.versions or (None, None)), erased.sinks, " ".join(notes)]
         return confirmation(message, pa.Table.from_pylist([dict(zip(_ERASED.names, row, strict=True))], _ERASED))
 
-    def _erase(self, context: Context, entry: TableEntry) -> tuple[Erased, Erased | None]:
+    def _erase(self, context: Context, entry: TableEntry) -> Erased:
         from tailrace.sql.managed.stored_images import matching_ids  # Here, as it loads DuckDB.
 
         table = context.warehouse.open_table(entry)
@@ -71,11 +70,14 @@ class Erase:
 
     def _erase_dropped(self, context: Context, entry: TableEntry) -> list[str]:
         """UNDROP could bring the rows back with an earlier table of the same name."""
+        if not context.may(entry.database, Access.ADMIN):
+            return ["A dropped table of that name was not searched, as that takes ADMIN on the database."]
         try:
-            files = self._erase(context, entry)[0].files
+            erased = self._erase(context, entry)
         except SqlError:
             return ["A dropped table of that name was not searched, as the condition does not fit it. Purge it."]
-        return [f"They were also erased from {_files(files)} of a dropped table of that name."] if files else []
+        done = f"They were also erased from {_files(erased.files)} of a dropped table of that name."
+        return [done, *_notes_on_sinks(erased)] if erased.files else []
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,13 @@ def parse(cursor: TokenCursor) -> Statement | None:
         cursor.expect("FROM")
         subject = clauses.read_subject(cursor, ())
         cursor.expect("WHERE")
-        return Erase(subject, clauses.read_expression(cursor, "a condition", "ORDER", "LIMIT"))
+        condition = clauses.read_expression(cursor, "a condition", "ORDER", "LIMIT")
+        # Run from the shell's history, `name <> '***'` would erase every row.
+        if any(token.kind is TokenKind.STRING and token.value == MASK for token in condition):
+            raise SqlError(
+                f"The condition has {MASK} where a value belongs.", "Values are not saved. Type it in again."
+            )
+        return Erase(subject, condition)
     if cursor.accept("REORG"):
         cursor.accept("TABLE")
         subject = Subject(read_table_name(cursor))
@@ -150,7 +158,7 @@ def _has_left(metadata: Metadata, physical: str) -> bool:
 
 
 def _trim_kafka(context: Context, entry: TableEntry, done: str) -> None:
-    if entry.kind != TableKind.BINLOG:
+    if not has_source(context.warehouse.open_table(entry).log.snapshot().metadata):
         return
     try:
         trim_stream_topic(context.warehouse, entry.source_name)
@@ -165,11 +173,17 @@ def _notes_on(erased: Erased) -> Iterator[str]:
         first, last = erased.versions
         which = f"versions {first} to {last}" if first < last else f"version {first}"
         yield f"Other Delta readers can no longer read {which}. Tailrace shows the other rows, but cannot restore them."
-    if erased.files:
-        sinks = ", ".join(erased.sinks)
-        yield (
-            f"These sinks had received the rows, and may keep them: {sinks}." if sinks else "No sink had received them."
-        )
+    yield from _notes_on_sinks(erased)
+    yield from erased.notes
+
+
+def _notes_on_sinks(erased: Erased) -> Iterator[str]:
+    if erased.sinks:
+        yield f"These sinks have published versions with the rows, and may keep them: {', '.join(erased.sinks)}."
+    elif erased.files:
+        yield "No sink had received them."
+    if erased.owed_sinks:
+        yield f"The rows' keys stay until these sinks have published the deletes: {', '.join(erased.owed_sinks)}."
     if erased.untold_sinks:
         yield f"The table has no key, so these get no delete for them: {', '.join(erased.untold_sinks)}."
 

@@ -1,147 +1,192 @@
-"""ERASE on binlog tables: with a history, sinks, a daemon, Kafka and S3."""
+"""ERASE on binlog tables leaves the other rows' past as it was: also if it is killed, or runs beside a daemon."""
 
-import json
-import time
-import uuid
+import contextlib
+import itertools
+import random
+import shutil
+import threading
 
+import deltalake
 import pytest
 
+import tailrace
 from tailrace.errors import SqlError
+from testbed import forks
+from testbed.in_process import sync
 from testbed.leaks.search import places_of
 from testbed.product import Product
 from testbed.relays.s3 import S3Relay
 from testbed.relays.warehouse import S3Product
-
-ERASE = "ERASE FROM shop.t WHERE email = 'zed-secret-1'"
-HISTORY = 'history = true\ncommit_interval = "100ms"'
-LIFE = (
-    "INSERT INTO t VALUES (1, 'ann'), (7, 'zed-secret-1'), (8, 'bob')",
-    "UPDATE t SET email = CASE id WHEN 7 THEN 'zed-secret-2' ELSE 'changed' END",
-    "DELETE FROM t WHERE id IN (1, 7)",
+from testbed.servers.base import eventually
+from tests.pipeline.erasure.rig import (
+    ERASE,
+    HISTORY,
+    KILLED,
+    LIFE,
+    create,
+    events,
+    file_sink,
+    kafka_section,
+    live,
+    on_postgres,
+    run_until_killed,
 )
+
 pytestmark = pytest.mark.long
-on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
+NO_UPKEEP = "[upkeep]\nenabled = false\n"
 
 
-def file_sink(name, changes="net"):
-    return f'[sinks.{name}]\ntype = "file"\npath = "../{name}"\ntables = ["shop.*"]\nchanges = "{changes}"\n'
+def past(product, last_version, without=()):
+    """Every way to read the table's past. The rows with those ids are left out."""
+    versions = (f"shop.t VERSION AS OF {number}" for number in range(1, last_version + 1))
+    tables = (f"table_changes('shop.t', 1, {last_version})", "table_history('shop.t')", "shop.t FOR SYSTEM_TIME ALL")
+    with tailrace.connect(product.config) as warehouse:
+        found = {table: warehouse.sql(f"FROM {table} ORDER BY ALL").to_pylist() for table in (*versions, *tables)}
+    return {table: [row for row in rows if row["id"] not in without] for table, rows in found.items()}
 
 
-def events(folder):
-    return [json.loads(line) for file in sorted(folder.rglob("*.jsonl")) for line in file.read_text().splitlines()]
+def latest_version(product):
+    return max(product.sql("DESCRIBE HISTORY shop.t")["version"].to_pylist())
 
 
-def live(product, database, statements=LIFE):
-    for statement in statements:
-        database.execute(statement)
-        product.run("sync")
-
-
-def create(product, database, key="PRIMARY KEY"):
-    live(product, database, [f"CREATE TABLE t (id INT {key}, email VARCHAR(40))"])
-
-
-def assert_erased(product, database):
-    assert places_of(product, "zed-secret") == []
-    history = "SELECT id, count(*) FROM table_history('shop.t') WHERE id < 9 GROUP BY id ORDER BY id"
-    assert product.rows(history) == [(1, 3), (8, 2)]
-    product.assert_mirrors(database)
-
-
-def test_all_versions_of_a_row_go_once_the_source_has_deleted_it(database, tmp_path):
+def test_an_erased_row_does_not_return_with_a_recovered_catalog(database, tmp_path):
     product = Product(tmp_path, database, source_options=HISTORY)
     create(product, database)
     live(product, database, LIFE[:2])
     with pytest.raises(SqlError, match="1 row that still exists"):
         product.sql(ERASE)
     live(product, database, LIFE[2:])
-    found = " ".join(places_of(product, "zed-secret"))
-    assert all(kind in found for kind in ("cache/", "_change_data", "history/part", "history/_delta_log"))
     product.sql(ERASE)
-    assert_erased(product, database)
     (tmp_path / "warehouse/_tailrace/catalog.sqlite").unlink()
     product.run("catalog", "recover")
     product.run("sync")
-    assert_erased(product, database)
-
-
-@on_postgres
-def test_lagging_sinks_get_the_other_changes_and_only_the_key(database, tmp_path):
-    sinks = {"net": "net", "every": "all", "early": "net", "current": "net"}
-    extra = "".join(file_sink(name, changes) for name, changes in sinks.items())
-    product = Product(tmp_path / "home", database, source_options=HISTORY, extra=extra)
-    create(product, database)
-    live(product, database, ["INSERT INTO t VALUES (9, 'first')"])
-    product.run("pause", "early")
-    live(product, database, LIFE[:1])
-    for name in ("net", "every"):
-        product.run("pause", name)
-    live(product, database, LIFE[1:])
-    assert product.sql(ERASE)["sinks"].to_pylist() == [["current", "every", "net"]]
-    for name in ("net", "every", "early"):
-        product.run("resume", name)
-    product.run("sync")
-
-    def parts(name):
-        """Row 7's events, and the others."""
-        short = [(it["id"], it["op"], it["before"], it["after"]) for it in events(tmp_path / name)]
-        return [[it for it in short if ((it[2] or it[3])["id"] == 7) == own] for own in (True, False)]
-
-    whole, others = parts("current")
-    delete = (whole[-1][0], "d", {"id": 7, "email": None}, None)
-    assert parts("net") == [[whole[0], delete], others]
-    assert parts("early") == [[], others]
-    assert [it[1:] for it in parts("every")[0]] == [whole[0][1:], delete[1:]]
-    assert sorted(str(it[1:]) for it in parts("every")[1]) == sorted(str(it[1:]) for it in others)
-    assert not list((product.location("shop.t") / "_tailrace/erasure").iterdir())
-
-
-@on_postgres
-@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
-def test_a_lagging_copy_ends_without_the_row(database, servers, tmp_path, key):
-    with servers("postgres").database() as target:
-        sink = f'[sinks.copy]\ntype = "postgres"\nurl = "{target.url}"\ntables = ["shop.*"]\n'
-        product = Product(tmp_path, database, source_options=HISTORY, extra=sink)
-        database.execute(f"CREATE TABLE t (id INT {key}, email VARCHAR(40))", "ALTER TABLE t REPLICA IDENTITY FULL")
-        live(product, database, LIFE[:1])
-        product.run("pause", "copy")
-        live(product, database, LIFE[1:])
-        product.sql("ERASE FROM shop.t WHERE id = 7")
-        product.run("resume", "copy")
-        product.run("sync")
-        assert list(target.execute("SELECT * FROM shop.t")) == [(8, "changed")]
     assert places_of(product, "zed-secret") == []
+    assert product.rows("SELECT id, count(*) FROM table_history('shop.t') GROUP BY id ORDER BY id") == [(1, 3), (8, 2)]
     product.assert_mirrors(database)
 
 
+@pytest.mark.parametrize(
+    ("database", "key", "encryption", "options"),
+    [
+        ("mysql", "PRIMARY KEY", True, 'partition_by = ["region"]'),
+        ("postgres", "PRIMARY KEY", False, 'partition_by = ["region"]\ndeletion_vectors = true'),
+        ("postgres", "PRIMARY KEY", False, "deletion_vectors = false"),
+        ("mysql", "", True, ""),
+    ],
+    indirect=["database"],
+)
+def test_the_other_rows_keep_their_past(database, tmp_path, key, encryption, options):
+    chance = random.Random(options)
+    extra = f"[sources.shop.table.t]\n{options}\n{NO_UPKEEP}"
+    product = Product(tmp_path, database, source_options=HISTORY, encryption=encryption, extra=extra)
+    values = ", ".join(f"({id_}, 'person-{id_}-0', {id_ % 3})" for id_ in range(30))
+    database.execute(f"CREATE TABLE t (id INT {key}, email VARCHAR(40), region INT)", f"INSERT INTO t VALUES {values}")
+    sync(product)
+    schema_changes = {3: "ALTER TABLE t ADD COLUMN n INT DEFAULT 5", 6: "ALTER TABLE t DROP COLUMN n"}
+    for turn, erased in enumerate([(), (), (0, 29), (), (), (3,), (), (), (10, 11, 12)]):
+        changed = ", ".join(map(str, (*chance.sample(range(30), 8), *erased)))
+        database.execute(
+            schema_changes.get(turn, "SELECT 1"),
+            f"UPDATE t SET email = concat('person-', id, '-{turn + 1}'), region = {turn % 3} WHERE id IN ({changed})",
+            f"DELETE FROM t WHERE id IN ({', '.join(map(str, (chance.randrange(13, 29), *erased)))})",
+        )
+        sync(product)
+        if turn == 4:
+            product.sql("OPTIMIZE shop.t")
+        if erased:
+            version = latest_version(product)
+            expected = past(product, version, erased)
+            first_emails = ", ".join(f"'person-{id_}-0'" for id_ in erased)
+            product.sql(f"ERASE FROM shop.t WHERE {f'email IN ({first_emails})' if key else f'id IN {(*erased, -1)}'}")
+            assert past(product, version) == expected
+            assert places_of(product, *(f"person-{id_}-" for id_ in erased)) == []
+    product.assert_mirrors(database, feeds=False)
+    product.run("verify")
+    assert "re-read" not in str(product.sql("DESCRIBE HISTORY shop.t")).lower()
+    if not encryption:
+        reader = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(product.location("shop.t")))
+        emails = reader.execute("SELECT email FROM t").read_all()["email"].to_pylist()
+        assert sorted(emails) == sorted(product.table("t")["email"].to_pylist())
+
+
 @on_postgres
-def test_on_s3_and_through_kafka_beside_a_busy_daemon(database, servers, broker, bucket, tmp_path):
-    kafka = f'[kafka]\nbootstrap_servers = "{broker.address}"\ntopic_prefix = "t{uuid.uuid4().hex}"\n'
+def test_it_is_killed_at_each_step_and_run_again(database, tmp_path):
+    start = tmp_path / "start"
+    product = Product(start / "home", database, source_options=HISTORY, extra=file_sink("out", "all") + NO_UPKEEP)
+    create(product, database)
+    live(product, database, LIFE[:1])
+    product.run("pause", "out")
+    live(product, database, LIFE[1:])
+    product.run("resume", "out")
+    version = latest_version(product)
+    expected = past(product, version, [7])
+    for last in itertools.count(1):
+        shutil.copytree(start, tmp_path / str(last))
+        product = Product(tmp_path / f"{last}/home", extra=file_sink("out", "all") + NO_UPKEEP)
+        erasure = forks.fork(run_until_killed, product.config, ERASE, last)
+        erasure.join()
+        assert erasure.exitcode in (0, KILLED)
+        assert past(product, version, [7]) == expected
+        assert product.sql(ERASE)["sinks"].to_pylist() == [["out"] if erasure.exitcode else []]
+        assert past(product, version) == expected
+        assert places_of(product, "zed-secret") == []
+        sync(product)
+        sent = [(it["op"], (it["before"] or it["after"])["id"]) for it in events(tmp_path / f"{last}/out")[3:]]
+        assert sent == [("u", 1), ("u", 8), ("d", 1), ("d", 7)]
+        if not erasure.exitcode:
+            break
+    assert last > 15
 
-    def wait_for(rows):
-        deadline = time.monotonic() + 120
-        while product.rows("SELECT count(id) FROM shop.t") != [(rows,)]:
-            assert time.monotonic() < deadline, product.log.read_text()
-            time.sleep(0.1)
 
-    with servers("postgres").database() as catalog, S3Relay(servers("s3").port) as relay:
-        product = S3Product(tmp_path, database, bucket, relay, catalog, source_options=HISTORY, extra=kafka)
+@on_postgres
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_beside_a_busy_daemon_that_compacts_and_vacuums(database, servers, tmp_path, is_remote):
+    """The remote one has its tables on S3, and its stream in Kafka."""
+    extra = f'{file_sink("out", "all")}[upkeep]\ninterval = "1s"\nsmall_files = 2\nretention = "3s"\n'
+    stop = threading.Event()
+    connection_lock = threading.Lock()
+    turns = []
+
+    def update():
+        while not stop.wait(0.05):
+            with connection_lock:
+                database.execute(f"UPDATE t SET email = 'turn {len(turns)}' WHERE id = {100 + len(turns) % 20}")
+            turns.append(None)
+
+    with servers("postgres").database() as catalog, contextlib.ExitStack() as stack:
+        if is_remote:
+            relay = stack.enter_context(S3Relay(servers("s3").port))
+            extra += kafka_section(servers("kafka"))
+            bucket = servers("s3").bucket()
+            product = S3Product(
+                tmp_path / "home", database, bucket, relay, catalog, source_options=HISTORY, extra=extra
+            )
+        else:
+            product = Product(tmp_path / "home", database, source_options=HISTORY, extra=extra)
         create(product, database)
+        people = "SELECT n, 'secret-' || n || '.' FROM generate_series(1, 4) n"
+        live(product, database, [f"INSERT INTO t {people} UNION SELECT generate_series(100, 119), 'other'"])
         with product.background("run") as daemon:
-            database.execute(LIFE[0])
-            wait_for(3)
-            database.execute(*LIFE[1:])
-            wait_for(1)
-            assert any(place.startswith("topic") for place in places_of(product, "zed-secret"))
-            with product.background("sql", ERASE) as erasure:
-                ids = iter(range(100, 10**6))
-                while erasure.poll() is None:
-                    database.execute(f"INSERT INTO t VALUES ({next(ids)}, 'new')")
-                    time.sleep(0.05)
-                assert erasure.wait() == 0, product.log.read_text()
-            database.execute("DELETE FROM t WHERE id >= 100", "INSERT INTO t VALUES (9, 'last')")
+            eventually(lambda: product.status()[0]["state"] == "streaming")
+            writer = threading.Thread(target=update)
+            writer.start()
+            try:
+                for id_ in range(1, 5):
+                    with connection_lock:
+                        database.execute(f"DELETE FROM t WHERE id = {id_}")
+                    product.sql(f"ERASE FROM shop.t WHERE email = 'secret-{id_}.'")
+            finally:
+                stop.set()
+                writer.join()
             product.run("sync")
             assert daemon.poll() is None
-        assert_erased(product, database)
-        assert "re-read" not in str(product.sql("DESCRIBE HISTORY shop.t")).lower()
-        product.run("verify")
+        sync(product)
+        assert places_of(product, "secret-") == []
+        assert product.rows("SELECT count(*), min(id) FROM table_history('shop.t')") == [(20 + len(turns), 100)]
+        sent = events(tmp_path / "out")
+        assert [it["after"]["email"] for it in sent if it["op"] == "u"] == [f"turn {n}" for n in range(len(turns))]
+        assert [it["before"]["id"] for it in sent if it["op"] == "d"] == [1, 2, 3, 4]
+        operations = set(product.sql("DESCRIBE HISTORY shop.t")["operation"].to_pylist())
+        assert operations >= {"OPTIMIZE", "VACUUM", "ERASE"}
+        assert "re-read" not in product.log.read_text()
+        product.assert_mirrors(database, feeds=False)

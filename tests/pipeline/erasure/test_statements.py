@@ -7,12 +7,15 @@ import deltalake
 import pytest
 
 import tailrace
-from tailrace.base import failpoints
 from tailrace.errors import AccessDenied, NotFound, SqlError
 from tailrace.sql.syntax.redaction import lacks_credentials, redact, without_credentials
+from testbed import forks
 from testbed.compare import assert_feed_replays
 from testbed.leaks.search import places_of
 from testbed.product import Product
+from testbed.relays.s3 import S3Relay
+from testbed.relays.warehouse import S3Product
+from tests.pipeline.erasure.rig import KILLED, notes_of, run_until_killed
 
 ERASE = "ERASE FROM crm.people WHERE id = 7"
 
@@ -77,40 +80,81 @@ def test_values_of_a_vacuumed_row_leave_the_log(tmp_path):
     assert places_of(product, "zed-secret") == []
 
 
-def test_the_condition_reaches_renamed_and_dropped_columns_and_dropped_tables(tmp_path):
+def test_the_condition_reaches_renamed_columns_and_dropped_tables(tmp_path):
     product = people(tmp_path)
     product.sql("DROP TABLE crm.people; CREATE TABLE crm.people AS SELECT 7 AS id, 'zed-secret' AS mail, 1 AS n")
-    product.sql("ALTER TABLE crm.people RENAME COLUMN mail TO email; ALTER TABLE crm.people DROP COLUMN email")
+    product.sql("ALTER TABLE crm.people RENAME COLUMN mail TO email")
     product.sql("ERASE FROM crm.people p WHERE p.email IN (SELECT 'zed-secret' || unnest(['', '-2', '-2!']))")
     assert places_of(product, "zed-secret") == []
     assert product.rows("FROM crm.people") == []
 
 
-@pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.long)])
-def test_an_interrupted_erasure_is_finished_by_the_next(tmp_path, monkeypatch, stride):
-    class Killed(BaseException):
-        pass
+def test_a_condition_that_sees_only_some_versions_of_a_row(tmp_path):
+    product = people(tmp_path)
+    assert "those versions stay" in notes_of(product, "ERASE FROM crm.people WHERE email = 'zed-secret'")
+    product.sql("ALTER TABLE crm.people DROP COLUMN email; UPDATE crm.people SET region = 'moved'")
+    with pytest.raises(SqlError, match="email was dropped"):
+        product.sql("ERASE FROM crm.people WHERE email LIKE 'zed%'")
+    by_id = "id IN (SELECT id FROM crm.people VERSION AS OF 5 WHERE email LIKE 'zed%')"
+    product.sql(f"ERASE FROM crm.people WHERE {by_id}")
+    assert places_of(product, "zed-secret") == []
+    assert_feed_replays(product.changes("crm.people"), product.sql("FROM crm.people"))
 
+
+def test_the_versions_that_lacked_the_rows_can_be_restored(tmp_path):
+    product = people(tmp_path)
+    product.sql("DELETE FROM crm.people WHERE id = 7; REORG crm.people APPLY (PURGE)")
+    product.sql("INSERT INTO crm.people VALUES (9, 'brief', 'eu')")
+    assert product.sql(ERASE)["last_version"].to_pylist() == [11]
+    product.sql("RESTORE crm.people TO VERSION 12; ERASE FROM crm.people WHERE id = 9")
+    for version in (2, 13):
+        with pytest.raises(NotFound, match="erased"):
+            product.sql(f"RESTORE crm.people TO VERSION {version}")
+    product.sql("DELETE FROM crm.people; RESTORE crm.people TO VERSION 12")
+    assert product.rows("SELECT count(*) FROM crm.people") == [(9,)]
+    assert_feed_replays(product.changes("crm.people"), product.sql("FROM crm.people"))
+
+
+def test_a_log_that_was_cleaned_up_and_values_of_nested_types(tmp_path):
+    product = people(tmp_path)
+    product.sql("""
+        ALTER TABLE crm.people ADD COLUMN places ARRAY<STRUCT<city: STRING>>;
+        UPDATE crm.people SET places = [{'city': email}];
+        ALTER TABLE crm.people SET TBLPROPERTIES ('delta.logRetentionDuration' = 'interval 0 seconds');
+        VACUUM crm.people RETAIN 0 HOURS; UPDATE crm.people SET region = 'moved'
+    """)
+    others = product.rows("FROM crm.people WHERE id <> 7 ORDER BY id")
+    product.sql("ERASE FROM crm.people WHERE places[1].city LIKE 'zed%'")
+    assert places_of(product, "zed-secret") == []
+    assert product.rows("FROM crm.people ORDER BY id") == others
+
+
+@pytest.mark.long
+def test_a_connection_forgets_the_files_that_it_wrote_to_s3(servers, bucket, tmp_path):
+    with servers("postgres").database() as catalog, S3Relay(servers("s3").port) as relay:
+        product = S3Product(tmp_path, None, bucket, relay, catalog)
+        with tailrace.connect(product.config) as writer:
+            writer.sql("CREATE DATABASE crm; CREATE TABLE crm.people AS SELECT unnest([7, 8]) AS id")
+            product.run("sql", ERASE)
+            assert writer.sql("FROM crm.people VERSION AS OF 0")["id"].to_pylist() == [8]
+
+
+@pytest.mark.long
+def test_an_interrupted_erasure_is_finished_by_the_next(tmp_path):
     people(tmp_path / "start")
-    for last in itertools.count(1, stride):
+    for last in itertools.count(1):
         shutil.copytree(tmp_path / "start", tmp_path / str(last))
         product = Product(tmp_path / str(last))
-        passed = itertools.count(1)
-
-        def kill(_, passed=passed, last=last):
-            if next(passed) >= last:
-                raise Killed
-
-        try:
-            with monkeypatch.context() as patch:
-                patch.setattr(failpoints, "observer", kill)
-                product.sql(ERASE)
+        erasure = forks.fork(run_until_killed, product.config, ERASE, last)
+        erasure.join()
+        if not erasure.exitcode:
             break
-        except Killed:
-            assert product.rows("SELECT id FROM crm.people VERSION AS OF 2 WHERE id <> 7 ORDER BY id") == [(1,), (8,)]
+        assert erasure.exitcode == KILLED
+        assert product.rows("SELECT id FROM crm.people VERSION AS OF 2 WHERE id <> 7 ORDER BY id") == [(1,), (8,)]
         product.sql(ERASE)
         assert places_of(product, "zed-secret") == []
-        assert product.rows("SELECT count(id) FROM crm.people") == [(9,)]
+        assert product.rows("SELECT count(*) FROM crm.people") == [(9,)]
+        assert_feed_replays(product.changes("crm.people"), product.sql("FROM crm.people"))
     assert last > 12
 
 
@@ -124,6 +168,15 @@ def test_a_file_that_a_crash_has_left_is_deleted(tmp_path):
     assert places_of(product, "zed-secret") == []
 
 
+def test_admin_of_one_table_does_not_reach_a_dropped_one(tmp_path):
+    product = people(tmp_path)
+    product.sql("DROP TABLE crm.people; CREATE TABLE crm.people (id INT); CREATE USER ann")
+    product.sql("GRANT READ ON DATABASE crm TO ann; GRANT ADMIN ON TABLE crm.people TO ann")
+    with tailrace.connect(product.config, user="ann") as ann:
+        assert "takes ADMIN on the database" in ann.sql(ERASE)["notes"][0].as_py()
+    assert places_of(product, "zed-secret")
+
+
 def test_it_takes_admin_and_a_condition(tmp_path):
     product = people(tmp_path)
     product.sql("CREATE USER ann; GRANT WRITE ON DATABASE crm TO ann")
@@ -133,6 +186,8 @@ def test_it_takes_admin_and_a_condition(tmp_path):
         product.sql("GRANT ADMIN ON DATABASE crm TO ann")
         with pytest.raises(SqlError, match="WHERE"):
             ann.sql("ERASE FROM crm.people")
+        with pytest.raises(SqlError, match="where a value belongs"):
+            ann.sql(redact("ERASE FROM crm.people WHERE email <> 'ann'"))
         with pytest.raises(SqlError) as error:
             ann.sql("ERASE FROM crm.people WHERE id = 'zed-secret'")
         assert "zed-secret" not in str(error.value)
