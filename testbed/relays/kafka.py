@@ -5,7 +5,6 @@ A broker does that by itself in the moment before it leads a new partition, whic
 
 import contextlib
 import socket
-import socketserver
 import threading
 import time
 from collections.abc import Callable
@@ -23,21 +22,25 @@ class KafkaRelay:
         self._broker_port = broker_port
         self._topic = topic.encode()
         self._unknown_topic = self._topic[:-1] + b"-"
-        self._server = socketserver.ThreadingTCPServer((_HOST, 0), lambda client, *_: self._serve(client))
-        self._server.daemon_threads = True
-        self._port = self._server.server_address[1]
+        self._listener = socket.create_server((_HOST, 0))
+        self._port: int = self._listener.getsockname()[1]
         self.address = f"{_HOST}:{self._port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        with self._listener, contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
-        with contextlib.suppress(OSError), socket.create_connection((_HOST, self._broker_port)) as broker:
+        with client, contextlib.suppress(OSError), socket.create_connection((_HOST, self._broker_port)) as broker:
             threading.Thread(target=_copy, args=[broker, client, self._response], daemon=True).start()
             _copy(client, broker, self._request)
 
