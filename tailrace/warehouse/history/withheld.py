@@ -22,8 +22,7 @@ from tailrace.errors import NotFound
 from tailrace.stream.withheld_columns import Heir
 from tailrace.warehouse.history.earlier_values import earlier_values
 from tailrace.warehouse.history.layout import SEQUENCE
-from tailrace.warehouse.history.reading import History
-from tailrace.warehouse.history.replay import bounds_of
+from tailrace.warehouse.history.reading import History, bounds_of
 
 _PROPERTY = "tailrace.history.withheld"
 """By physical name, the history's last version that had each column which was withheld."""
