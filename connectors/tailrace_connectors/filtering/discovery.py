@@ -134,8 +134,10 @@ class FilterDiscovery:
         known = self._shared.known
         logged, earlier = self._shared.replacements.state
         present = set(map(_name_of, found))
-        # A held table that is gone may have been renamed once more.
-        logged = {*logged, *(section for name, section in earlier.items() if name not in present)}
+        present |= {item.earlier.name for item in found if isinstance(item, SchemaChange)}
+        # The log does not follow a table that is blocked, so one that is gone may have been renamed.
+        marks = {name: mark.section for name, table in known.items() if (mark := mark_of(table))}
+        logged = {*logged, *(section for name, section in {**marks, **earlier}.items() if name not in present)}
         differing = {
             filters.section_of(item.name)
             for item in found

@@ -290,11 +290,11 @@ class TableWriter:
 
     def _if_missing(self) -> IfRowMissing | None:
         """Return None unless the pending changes are upserts."""
+        if self.pending.has_upserts and not self.is_changelog_only:
+            return IfRowMissing.ENTER
         if self.incremental or (self._description and self._key):
             return IfRowMissing.SKIP
-        if self.is_changelog_only:
-            return IfRowMissing.NULL
-        return IfRowMissing.ENTER if self.pending.has_upserts else None
+        return IfRowMissing.NULL if self.is_changelog_only else None
 
     def _report_missing_values(self, column: str, count: int) -> None:
         if not self.accepts_missing_values:

@@ -49,11 +49,13 @@ class Comparison:
     def add(self, event: RowChanges | Truncate) -> None:
         if isinstance(event, RowChanges) and self._key:
             self._note_seen(event.rows)
+            if event.are_upserts:  # A `where` may have judged these by a lookup that came after the high watermark.
+                self.pass_over(event.rows.filter(self._already_applied.covers_each(event.origin, event.transactions)))
         if self.rows.buffer or self._is_whole:
             self.later.add(event, self._already_applied)
 
     def pass_over(self, rows: pa.RecordBatch) -> None:
-        """Leave out rows that a cascade changed, as it is unknown whether they were read before that.
+        """Leave out rows for which it is unknown whether they were read before a change, such as a cascade.
 
         It needs a key.
         """

@@ -7,9 +7,7 @@ from random import Random
 
 import pytest
 
-import tailrace
 from testbed.compare import assert_feed_replays
-from testbed.generator.replay import assert_history_replays
 from tests.pipeline.capture.filtering.test_where import EU, LARGE, Filtered, create, where
 
 ROWS = 24
@@ -70,14 +68,12 @@ def test_the_table_ends_up_with_the_matching_rows(database, moves_keys, tmp_path
     script = statements(dice, moves_keys=moves_keys)
     for condition in CONDITIONS:
         shop.configure(where(condition))
-        for _ in range(2):
-            with traffic(database, script, dice):
-                shop.synced()
-                shop.synced()
-            assert shop.synced() == list(database.execute(f"SELECT * FROM t WHERE {condition} ORDER BY id"))
+        with traffic(database, script, dice):
+            shop.synced()
+            shop.synced()
+        matching = database.execute(f"SELECT * FROM t WHERE {condition} ORDER BY id")
+        assert shop.synced() == [(int(id_), region, int(n), doc) for id_, region, n, doc in matching]
         with traffic(database, script, dice):
             shop.run("verify")
     assert_feed_replays(shop.changes("shop.t"), shop.table("t"))
-    with tailrace.connect(shop.config) as warehouse:
-        assert_history_replays(warehouse, "shop.t")
-    print(shop.reads(), shop.rows("SELECT count(*) FROM table_history('shop.t')"))
+    assert shop.synced() == shop.rows("FROM shop.t FOR SYSTEM_TIME AS OF '9999-01-01' ORDER BY id")

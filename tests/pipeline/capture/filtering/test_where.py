@@ -373,3 +373,15 @@ def test_a_row_enters_a_truncated_shard_with_its_own_values(database, tmp_path):
     sync(product)
     assert product.rows("SELECT n, doc FROM shop.t ORDER BY _database") == [(0, f"new{LARGE}"), (1, f"old{LARGE}")]
     product.run("verify")
+
+
+@pytest.mark.long
+def test_a_condition_on_a_generated_column(database, tmp_path):
+    kind = "VIRTUAL" if database.kind == "mysql" else "STORED"
+    computed = f"area VARCHAR(20) GENERATED ALWAYS AS (lower(region)) {kind})"
+    create(database, table=f"{TABLE[:-1]}, {computed}")
+    database.execute(f"INSERT INTO t (id, region, doc) VALUES (1, 'EU', '{LARGE}'), (2, 'US', '{LARGE}')")
+    shop = Filtered(tmp_path, database, where("area = 'eu'"))
+    assert shop.ids() == [1]
+    shop.change("UPDATE t SET region = CASE id WHEN 1 THEN 'US' ELSE 'Eu' END", "UPDATE t SET n = 5")
+    assert shop.synced() == [(2, "Eu", 5, LARGE, "eu")]
