@@ -33,6 +33,9 @@ SOURCES = {
     ),
 }
 
+SOURCE_ROWS = "tailrace_pipeline.capture.source_rows:ConnectorRows"
+"""The class through which ERASE asks a source of any of these kinds for its rows."""
+
 
 def source_kind_of(scheme: str) -> str | None:
     """The name in `SOURCES` of the kind that takes URLs of this scheme."""

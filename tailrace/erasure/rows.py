@@ -25,7 +25,7 @@ from tailrace.delta.log.features import require_writable
 from tailrace.delta.log.retention import REPLACEMENTS
 from tailrace.delta.maintenance.inventory import Inventory
 from tailrace.delta.maintenance.purge import purge
-from tailrace.delta.maintenance.replacements import ErasedRows, close_versions, delete_originals
+from tailrace.delta.maintenance.replacements import close_versions, delete_originals
 from tailrace.erasure import copies, plans
 from tailrace.erasure.live_rows import delete_live, live_among
 from tailrace.erasure.owed_deletes import release_keys, sinks_before, store_keys
@@ -122,7 +122,8 @@ class _Erasure:
         """Do steps 2 and 3. Return the files with such rows that no commit names, or ever will."""
         for _ in range(_ROUNDS):
             if self._source:
-                self._source.refuse_existing(self._search, self._found_in(self._stores.own))
+                self._source.refuse_existing(self._search)
+                self._source.has_begun = True
             known = set(self._search.found)
             unnamed = [place for place in known if not self._is_named(place)]
             are_closed = [self._leave_latest_version(store, sweeps=bool(unnamed)) for store in self._stores]
@@ -140,7 +141,7 @@ class _Erasure:
         """Return False if another writer came in between."""
         table = store.table
         snapshot = store.snapshot
-        found = self._found_in(store)
+        found = self._search.found_in(store)
 
         def prepare(version: int) -> None:
             self._require_listed()
@@ -175,9 +176,6 @@ class _Erasure:
         listed = self._warehouse.catalog.tables(dropped=bool(self._entry.dropped_at))
         if all(entry.id != self._entry.id for entry in listed):
             raise NotFound(f"{self._entry.full_name} was dropped or undropped meanwhile.", "Run the statement again.")
-
-    def _found_in(self, store: Inventory) -> dict[str, ErasedRows]:
-        return {place.path: rows for place, rows in self._search.found.items() if place.store is store}
 
     def _is_named(self, place: Place) -> bool:
         return self._stores.is_named(place.store, place.path)

@@ -10,28 +10,28 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import starmap
+from itertools import combinations, starmap
 from typing import Final
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.base import casts
-from tailrace.base.json_rows import json_rows
 from tailrace.delta.files import parquet
 from tailrace.delta.files.reader import RowNumbers
 from tailrace.delta.maintenance.inventory import Inventory
 from tailrace.delta.maintenance.replacements import ErasedRows, unless_vacuumed
 from tailrace.delta.schema.partitions import PartitionValues, parse_value
 from tailrace.delta.schema.types import CHANGE_TYPE, ERASED
-from tailrace.erasure.columns import Columns, Key
+from tailrace.erasure.columns import Columns
+from tailrace.erasure.keys import MatchedKeys
 from tailrace.erasure.stores import Stores
 from tailrace.errors import DamagedData, SqlError
 from tailrace.storage.read_ahead import read_ahead
 from tailrace.stream.hidden_columns import hashed_in
+from tailrace.stream.shards import MergedTable, Shard
 from tailrace.stream.withheld_columns import described_by, withheld_in
 
 _ROW_BITS: Final = 32
@@ -57,9 +57,7 @@ class Search:
         self.id = secrets.randbits(63 - _ROW_BITS)
         """A row's mark is this, followed by the number of its key. So the marks of two erasures differ."""
         self._matched: dict[Place, RowNumbers] = {}
-        self._keys = {key: pa.table({it: pa.array([], self._type_of(it)) for it in key}) for key in self.columns.keys}
-        self._numbers: dict[Key, dict[str, int]] = {key: {} for key in self.columns.keys}
-        """For each of the table's keys, the numbers of its matched values. Those are JSON, in the order of `_keys`."""
+        self._keys = MatchedKeys(self.columns)
         self.found: dict[Place, ErasedRows] = {}
         self._tested: set[str] = set()
         """The columns that the condition reads."""
@@ -75,37 +73,66 @@ class Search:
             self._matched[place] = ids[starts[number] : starts[number + 1]] & _NO_KEY
             if len(self._matched[place]):
                 self._note_keys(place)
+        if self.key_count:
+            for newer, older in combinations(self.columns.keys, 2):
+                self._keys.link(newer, older, partial(self._having, every, list({*newer, *older})))
         searched = every if self.key_count > known_keys else new
         self.found |= read_ahead(self._stores.own.table.storage, map(self._erased_in, searched))
 
     @property
     def key_count(self) -> int:
-        return sum(map(len, self._numbers.values()))
+        return len(self._keys)
+
+    def found_in(self, store: Inventory) -> dict[str, ErasedRows]:
+        return {place.path: rows for place, rows in self.found.items() if place.store is store}
 
     def keys(self) -> pa.Table:
         """Return each mark with its key, whose columns are there under all their physical names."""
         parts = []
-        for key, rows in self._keys.items():
-            marks = pa.array([(self.id << _ROW_BITS) + number for number in self._numbers[key].values()], pa.int64())
+        for key, rows in self._keys.rows.items():
+            marks = pa.array([(self.id << _ROW_BITS) + it for it in self._keys.numbers[key].values()], pa.int64())
             columns = {physical: rows[name] for name in key for physical in self.columns.physical_names[name]}
             parts.append(pa.table({ERASED: marks, **columns}))
         return pa.concat_tables(parts, promote_options="default")
 
-    def values_in(self, rows: Mapping[str, ErasedRows], names: Sequence[str]) -> set[tuple[object, ...]]:
-        """Return what these rows of the table's own files have in those columns."""
-        values: set[tuple[object, ...]] = set()
-        for path, erased in rows.items():
-            for numbers, held in self._read(Place(self._stores.own, path), names):
+    def present_keys(self) -> pa.Table | None:
+        """Return the matched values of the key that the table has now, if it has one."""
+        return next(iter(self._keys.rows.values()), None)
+
+    def count_among(self, images: Callable[[Sequence[str]], Iterator[dict[str, pa.ChunkedArray]]]) -> int:
+        """Count which of some other rows would be erased. `images` yields them, with the columns of those names."""
+        for key in self.columns.keys[:1]:
+            return sum(int((self._keys.numbers_of(key, pa.table(held)) >= 0).sum()) for held in images(key))
+
+        def numbered(names: Sequence[str]) -> Iterator[tuple[NDArray[np.int64], dict[str, pa.ChunkedArray]]]:
+            for held in images(names or self.columns.schema.names[:1]):
+                yield np.arange(len(pa.table(held))), held
+
+        return len(self._condition(self.columns.schema, numbered))
+
+    def shards_with(
+        self, merged: MergedTable, shards: Sequence[Shard], rows: Mapping[Place, ErasedRows]
+    ) -> list[Shard]:
+        """Return those of the shards to which any of the rows belongs."""
+        names = merged.label_columns
+        labels: set[tuple[str, ...]] = set()
+        for place, erased in rows.items() if shards else ():
+            for numbers, held in self._read(place, names):
                 if held.keys() >= set(names):
                     are_erased = np.isin(numbers, erased.numbers)
-                    values.update(zip(*(held[name].filter(are_erased).to_pylist() for name in names), strict=True))
-        return values
+                    labels.update(zip(*(held[name].filter(are_erased).to_pylist() for name in names), strict=True))
+        return [shard for shard in shards if shard.labels[: len(names)] in labels]
 
     def notes(self) -> Iterator[str]:
         """Yield the ways in which the condition may have missed what was meant."""
         hashed = sorted(self._tested & hashed_in(described_by(self._stores.own.snapshot.metadata)))
         if hashed and not self.found:
             yield f"The column {hashed[0]} is hashed, so compare it with hash_value(…) of a value."
+        if self._keys.is_ambiguous:
+            yield (
+                "The table's key has changed, and other rows have come to share the earlier key of these. So of the"
+                " versions from before that change, only those that the condition matches were sure to be found."
+            )
         if not self.columns.keys and any(map(self._splits_update, self.found)):
             yield (
                 "Some of the rows were updated to or from values that the condition does not match, and those versions"
@@ -150,38 +177,26 @@ class Search:
         return read_ahead(self._stores.own.table.storage, starmap(read, enumerate(places)))
 
     def _note_keys(self, place: Place) -> None:
-        for numbers, held in self._read(place, self._key_columns) if self._keys else ():
-            for key in (key for key in self._keys if held.keys() >= set(key)):
-                rows = pa.table({name: held[name] for name in key})
-                rows = rows.filter(np.isin(numbers, self._matched[place])).drop_null()
-                if not len(rows):
-                    continue
-                known = self._numbers[key]
-                new = []
-                for index, text in enumerate(json_rows(rows).to_pylist()):
-                    if text not in known:
-                        known[text] = self.key_count
-                        new.append(index)
-                self._keys[key] = pa.concat_tables([self._keys[key], rows.take(np.array(new, np.int64))])
+        for numbers, held in self._read(place, self._keys.column_names) if self.columns.keys else ():
+            are_matched = np.isin(numbers, self._matched[place])
+            for key, _, rows in self._keys.identities({name: it.filter(are_matched) for name, it in held.items()}):
+                self._keys.add(key, rows)
+
+    def _having(self, places: Sequence[Place], names: Sequence[str]) -> Iterator[pa.Table]:
+        """Yield the images that have a value in each of these columns."""
+        for place in places:
+            yield from (pa.table(held).drop_null() for _, held in self._read(place, names) if len(held) == len(names))
 
     def _erased_in(self, place: Place) -> Iterator[tuple[Place, ErasedRows]]:
-        """Yield the file's rows that must go, if any. The newest key whose columns it has tells its rows apart."""
+        """Yield the file's rows that must go, if any."""
         marks = dict.fromkeys(self._matched[place].tolist(), _NO_KEY)
-        for numbers, held in self._read(place, self._key_columns) if self.key_count else ():
-            if key := next((key for key in self._keys if held.keys() >= set(key)), None):
-                rows = pa.table({name: held[name] for name in key})
-                if not (candidates := _candidates(rows, self._keys[key])).any():
-                    continue
-                known = self._numbers[key]
-                texts = zip(numbers[candidates].tolist(), json_rows(rows.filter(candidates)).to_pylist(), strict=True)
-                marks |= {number: known[text] for number, text in texts if text in known}
+        for numbers, held in self._read(place, self._keys.column_names) if self.key_count else ():
+            for key, are_own, rows in self._keys.identities(held):
+                found = self._keys.numbers_of(key, rows)
+                marks.update(zip(numbers[are_own][found >= 0].tolist(), found[found >= 0].tolist(), strict=True))
         if marks:
             numbers, own = np.array(sorted(marks.items()), np.int64).T
             yield place, ErasedRows(numbers, own + (self.id << _ROW_BITS))
-
-    @property
-    def _key_columns(self) -> list[str]:
-        return list({name for key in self._keys for name in key})
 
     def _type_of(self, name: str) -> pa.DataType:
         return self.columns.schema.field(name).type
@@ -228,15 +243,6 @@ def _repeated(partition_value: str | None, kind: pa.DataType, count: int) -> pa.
     except ValueError:  # It is of a type that the column had earlier.
         value = pa.scalar(partition_value, pa.string())
     return pa.chunked_array([pa.repeat(value, count)])
-
-
-def _candidates(rows: pa.Table, keys: pa.Table) -> NDArray[np.bool_]:
-    """Return which rows may have one of the keys. This is far quicker than comparing whole keys."""
-    may_match = np.ones(len(rows), np.bool_)
-    for column in rows.schema:
-        if not pa.types.is_nested(column.type):
-            may_match &= np.asarray(pc.is_in(rows[column.name], keys[column.name].combine_chunks()))
-    return may_match
 
 
 def _partition_in(path: str) -> PartitionValues:

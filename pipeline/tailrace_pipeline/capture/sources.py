@@ -11,7 +11,7 @@ from tailrace.catalog.catalog import TableEntry, TableKind
 from tailrace.catalog.table_manifest import OWN_FOLDER
 from tailrace.config.file import Config
 from tailrace.config.registry import SOURCES
-from tailrace.config.sources import DatabaseSourceConfig
+from tailrace.config.sources import DatabaseSourceConfig, SourceConfig
 from tailrace.crypto.keys import Key
 from tailrace.crypto.value_hashes import Hasher
 from tailrace.errors import DamagedData, NotFound, UnsupportedTable
@@ -50,16 +50,7 @@ def open_source(
     merging = section if isinstance(section, DatabaseSourceConfig) and section.merge else None
     section = merging.for_shards() if merging else section
     storage = open_storage(config.warehouse.path, config.warehouse) if warehouse_id else None
-    settings = SourceSettings(
-        name=name,
-        url=section.url if isinstance(section, DatabaseSourceConfig) else "",
-        selects=section.selects,
-        warehouse_id=warehouse_id,
-        tls=tls or (tls_history(storage, name, records=False) if storage else TlsHistory()),
-        section=section,
-        kafka=config.kafka,
-        stored_table=partial(_read_stored_table, config, name) if warehouse_id else lambda _: None,
-    )
+    settings = _settings(config, name, section, warehouse_id, storage, tls)
     replacements = replacements or Replacements(storage, name, records=False)
     unfiltered = resolve_name(SOURCES[section.kind].connector)(settings)
     connector = FilteringSource(unfiltered, Filters(name, section), replacements)
@@ -70,6 +61,35 @@ def open_source(
         return ExcludingSource(connector, rules, stored)
     shards = ExcludingSource(connector, rules, lambda: shards_in(stored()))
     return MergingSource(shards, merging, settings.groups, stored)
+
+
+def open_connector(warehouse: Warehouse, name: str) -> Source:
+    """Return the source's connector alone, which sees all rows and columns, and each shard by itself."""
+    section = warehouse.config.sources[name]
+    section = section.for_shards() if isinstance(section, DatabaseSourceConfig) and section.merge else section
+    settings = _settings(warehouse.config, name, section, warehouse.id, warehouse.storage, None)
+    connector: Source = resolve_name(SOURCES[section.kind].connector)(settings)
+    return connector
+
+
+def _settings(
+    config: Config,
+    name: str,
+    section: SourceConfig,
+    warehouse_id: str | None,
+    storage: Storage | None,
+    tls: TlsHistory | None,
+) -> SourceSettings:
+    return SourceSettings(
+        name=name,
+        url=section.url if isinstance(section, DatabaseSourceConfig) else "",
+        selects=section.selects,
+        warehouse_id=warehouse_id,
+        tls=tls or (tls_history(storage, name, records=False) if storage else TlsHistory()),
+        section=section,
+        kafka=config.kafka,
+        stored_table=partial(_read_stored_table, config, name) if warehouse_id else lambda _: None,
+    )
 
 
 def tls_history(storage: Storage, source: str, *, records: bool) -> TlsHistory:

@@ -93,6 +93,7 @@ def start_upkeep(
 
 def upkeep_after_sync(warehouse: Warehouse, stop: CancelScope) -> None:
     purge_expired(warehouse)
+    clear_erased_caches(warehouse)
     if warehouse.config.upkeep.enabled and not stop.is_set():
         with contextlib.suppress(Stopped):
             MaintenancePass(

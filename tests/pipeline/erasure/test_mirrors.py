@@ -28,6 +28,7 @@ from tests.pipeline.erasure.rig import (
     file_sink,
     kafka_section,
     live,
+    notes_of,
     on_postgres,
     run_until_killed,
 )
@@ -47,6 +48,11 @@ def past(product, last_version, without=()):
 
 def latest_version(product):
     return max(product.sql("DESCRIBE HISTORY shop.t")["version"].to_pylist())
+
+
+def emails_for_deltalake(product):
+    reader = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(product.location("shop.t")))
+    return sorted(reader.execute("SELECT email FROM t").read_all()["email"].to_pylist())
 
 
 def test_an_erased_row_does_not_return_with_a_recovered_catalog(database, tmp_path):
@@ -104,9 +110,58 @@ def test_the_other_rows_keep_their_past(database, tmp_path, key, encryption, opt
     product.run("verify")
     assert "re-read" not in str(product.sql("DESCRIBE HISTORY shop.t")).lower()
     if not encryption:
-        reader = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(product.location("shop.t")))
-        emails = reader.execute("SELECT email FROM t").read_all()["email"].to_pylist()
-        assert sorted(emails) == sorted(product.table("t")["email"].to_pylist())
+        assert emails_for_deltalake(product) == sorted(product.table("t")["email"].to_pylist())
+
+
+@pytest.mark.parametrize("database", ["mysql"], indirect=True)
+def test_a_row_is_followed_across_a_change_of_the_key(database, tmp_path):
+    product = Product(tmp_path, database, source_options=HISTORY)
+    create(product, database)
+    live(
+        product,
+        database,
+        [
+            "INSERT INTO t VALUES (7, 'zed-secret-1'), (8, 'bob'), (9, 'kim-secret-1')",
+            "UPDATE t SET email = replace(email, '-1', '-2')",
+            "ALTER TABLE t ADD tenant INT NOT NULL DEFAULT 1, DROP PRIMARY KEY, ADD PRIMARY KEY (tenant, id)",
+            "INSERT INTO t VALUES (8, 'eve-secret', 2)",
+            "DELETE FROM t WHERE tenant = 2 OR id = 9",
+        ],
+    )
+    with pytest.raises(SqlError, match="still exists"):
+        product.sql(ERASE)
+    version = latest_version(product)
+    expected = {
+        table: [row for row in rows if row["email"] != "eve-secret"] for table, rows in past(product, version).items()
+    }
+    assert "other rows have come to share" in notes_of(product, "ERASE FROM shop.t WHERE tenant = 2")
+    assert past(product, version) == expected
+    product.sql("ERASE FROM shop.t WHERE tenant = 1 AND id = 9")
+    live(product, database, ["UPDATE t SET email = 'zed-secret-3' WHERE id = 7", "DELETE FROM t WHERE id = 7"])
+    product.sql(ERASE)
+    assert places_of(product, "-secret") == []
+    assert product.rows("SELECT DISTINCT email FROM table_history('shop.t')") == [("bob",)]
+
+
+@on_postgres
+def test_reorg_purges_a_mirror_and_its_history_for_every_reader(database, tmp_path):
+    extra = f"[sources.shop.table.t]\ndeletion_vectors = true\n{NO_UPKEEP}"
+    product = Product(tmp_path, database, source_options=HISTORY, encryption=False, extra=extra)
+    database.execute("CREATE TABLE t (id INT PRIMARY KEY, email TEXT, phone TEXT)")
+    rows = "INSERT INTO t SELECT n, 'person-' || n || '.', 'phone-secret' FROM generate_series(1, 100) n"
+    live(product, database, [rows, "DELETE FROM t WHERE id = 7", "ALTER TABLE t DROP phone"])
+    version = latest_version(product)
+    expected = past(product, version)
+    product.sql("REORG TABLE shop.t APPLY (PURGE)")
+    assert past(product, version) == expected
+    assert product.rows(f"FROM table_changes('shop.t', {version + 1})") == []
+    assert places_of(product, "phone-secret")
+    live(product, database, ["UPDATE t SET email = 'later' WHERE id = 8"])
+    product.sql("VACUUM shop.t RETAIN 0 HOURS")
+    assert [place for place in places_of(product, "phone-secret") if "_delta_log" not in place] == []
+    assert all("history" in place for place in places_of(product, "person-7.") if "_delta_log" not in place)
+    assert emails_for_deltalake(product) == sorted(email for (email,) in database.execute("SELECT email FROM t"))
+    assert "re-read" not in str(product.sql("DESCRIBE HISTORY shop.t")).lower()
 
 
 @on_postgres

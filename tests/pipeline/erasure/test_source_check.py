@@ -1,9 +1,12 @@
 """ERASE on a binlog table that may not know what its source has."""
 
+import contextlib
+import socket
+
 import pytest
 
-from tailrace.erasure import source_check
-from tailrace.errors import SqlError
+from tailrace.errors import ConfigError, SourceUnreachable, SqlError
+from tailrace_pipeline.capture import source_rows
 from testbed.in_process import sync
 from testbed.leaks.search import places_of
 from testbed.product import Product
@@ -11,11 +14,12 @@ from testbed.servers.base import eventually
 from testbed.shards.tenants import Tenants
 from tests.pipeline.erasure.rig import ERASE, HISTORY, LIFE, create, kafka_section, live, notes_of, on_postgres
 
-pytestmark = pytest.mark.long
+EXISTS = "1 row that still exists"
 
 
+@pytest.mark.long
 @on_postgres
-def test_a_table_that_does_not_follow_its_source_is_refused(database, tmp_path, monkeypatch):
+def test_a_table_that_does_not_follow_its_source_is_refused(database, tmp_path):
     product = Product(tmp_path, database, source_options=HISTORY)
     create(product, database)
     live(product, database)
@@ -31,15 +35,63 @@ def test_a_table_that_does_not_follow_its_source_is_refused(database, tmp_path, 
         product.sql(ERASE)
     product.config.write_text(config)
     sync(product)
-    with monkeypatch.context() as patch:
-        patch.setattr(source_check, "MAX_AGE_SECONDS", 0)
-        with pytest.raises(SqlError, match="last synced"):
-            product.sql(ERASE)
     assert places_of(product, "zed-secret")
     assert "since the last sync, at 20" in notes_of(product)
     assert places_of(product, "zed-secret") == []
 
 
+@pytest.mark.sample("mysql-PRIMARY KEY-False", "postgres-PRIMARY KEY-True")
+@pytest.mark.parametrize(
+    ("database", "key", "is_hashed"),
+    [
+        (kind, *case)
+        for kind in ("mysql", "postgres")
+        for case in (("PRIMARY KEY", False), ("PRIMARY KEY", True), ("", False))
+    ],
+    indirect=["database"],
+)
+def test_a_row_that_has_returned_since_the_last_sync_is_refused(database, tmp_path, monkeypatch, key, is_hashed):
+    monkeypatch.setattr(source_rows, "_CHUNK_ROWS", 2)
+    extra = '[sources.shop.table.t]\nhash_columns = ["id"]\n' if is_hashed else ""
+    product = Product(tmp_path, database, extra=extra)
+    database.execute(f"CREATE TABLE t (id INT {key}, email VARCHAR(40))")
+    if database.kind == "postgres" and not key:
+        database.execute("ALTER TABLE t REPLICA IDENTITY FULL")
+    rows = "(1, 'a'), (2, 'b'), (3, 'c'), (4, 'd'), (7, 'zed-secret-1')"
+    live(product, database, [f"INSERT INTO t VALUES {rows}", "DELETE FROM t WHERE id = 7"])
+    database.execute(f"INSERT INTO t VALUES (7, 'zed-secret-{2 if key else 1}')")
+    with pytest.raises(SqlError, match=f"{EXISTS}.*Nothing was erased"):
+        product.sql(ERASE)
+    assert places_of(product, "zed-secret")
+    live(product, database, ["DELETE FROM t WHERE id = 7"])
+    product.sql(ERASE)
+    assert places_of(product, "zed-secret") == []
+    assert product.rows("SELECT count(*) FROM shop.t") == [(4,)]
+
+
+@pytest.mark.long
+@on_postgres
+def test_a_source_that_cannot_be_asked_refuses_the_erasure(database, tmp_path, monkeypatch):
+    product = Product(tmp_path, database)
+    create(product, database)
+    live(product, database)
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        url = database.url.replace(f":{database.server.port}/", f":{unanswered.getsockname()[1]}/")
+        with pytest.raises(SourceUnreachable, match=r"Nothing was erased\. shop\.t is not being mirrored"):
+            Product(tmp_path, url=url).sql(ERASE)
+    without_secret = Product(tmp_path, url="${SHOP_URL}")
+    with pytest.raises(ConfigError, match=r"Nothing was erased.*SHOP_URL"):
+        without_secret.sql(ERASE)
+    # A daemon answers for its source, so the statement needs no login.
+    monkeypatch.setenv("SHOP_URL", database.url)
+    with without_secret.background("run"):
+        eventually(lambda: without_secret.status()[0]["state"] == "streaming")
+        monkeypatch.delenv("SHOP_URL")
+        assert without_secret.sql(ERASE)["files"][0].as_py()
+
+
+@pytest.mark.long
 @on_postgres
 def test_rows_can_be_erased_once_their_source_has_left_the_config(database, tmp_path):
     product = Product(tmp_path, database, source_options=HISTORY)
@@ -53,6 +105,7 @@ def test_rows_can_be_erased_once_their_source_has_left_the_config(database, tmp_
     assert places_of(product, "zed-secret") == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("through_kafka", [False, True])
 def test_a_daemon_catches_up_first(database, servers, tmp_path, through_kafka):
     extra = kafka_section(servers("kafka")) if through_kafka else ""
@@ -65,27 +118,56 @@ def test_a_daemon_catches_up_first(database, servers, tmp_path, through_kafka):
         assert places_of(product, "zed-secret") == []
         assert product.rows("SELECT count(*) FROM table_history('shop.t')") == [(5,)]
         database.execute("INSERT INTO t VALUES (7, 'zed-secret-1')")
-        with pytest.raises(SqlError, match="1 row that still exists"):
+        with pytest.raises(SqlError, match=EXISTS):
             product.sql(ERASE)
         assert daemon.poll() is None
     product.assert_mirrors(database)
 
 
-def test_a_row_that_the_filter_has_removed_can_be_erased_and_can_return(database, tmp_path):
-    extra = '[sources.shop.table.t]\nwhere = "wanted = 1"\n'
-    product = Product(tmp_path, database, source_options=HISTORY, extra=extra)
+@pytest.mark.sample("postgres-False")
+@pytest.mark.parametrize(
+    ("database", "beside_daemon"), [("postgres", False), ("postgres", True), ("mysql", True)], indirect=["database"]
+)
+def test_a_row_that_only_the_filter_has_removed_is_refused(database, tmp_path, beside_daemon):
+    product = Product(
+        tmp_path, database, source_options=HISTORY, extra='[sources.shop.table.t]\nwhere = "wanted = 1"\n'
+    )
     database.execute("CREATE TABLE t (id INT PRIMARY KEY, email VARCHAR(40), wanted INT)")
     changes = ["INSERT INTO t VALUES (7, 'zed-secret-1', 1), (8, 'bob', 1)", "UPDATE t SET wanted = 0 WHERE id = 7"]
     live(product, database, changes)
-    assert "`where` leaves out" in notes_of(product)
-    live(product, database, ["UPDATE t SET email = 'zed-secret-2' WHERE id = 7"])
+    with product.background("run") if beside_daemon else contextlib.nullcontext():
+        eventually(lambda: not beside_daemon or product.status()[0]["state"] == "streaming")
+        with pytest.raises(SqlError, match=EXISTS):
+            product.sql(ERASE)
+        assert product.rows("SELECT count(*) FROM table_history('shop.t') WHERE id = 7") == [(2,)]
+        database.execute("DELETE FROM t WHERE id = 7")
+        product.sql(ERASE)
     assert places_of(product, "zed-secret") == []
     assert product.rows("SELECT id FROM table_history('shop.t')") == [(8,)]
-    live(product, database, ["UPDATE t SET wanted = 1"])
-    assert product.rows("SELECT email, _op FROM table_history('shop.t') WHERE id = 7") == [("zed-secret-2", "c")]
-    product.assert_mirrors(database)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "rule", ['where = "wanted = 1"', 'where = "wanted = 1"\nhash_columns = ["id"]'], ids=["clear", "hashed"]
+)
+def test_a_merged_table_asks_the_shard_that_had_the_row(database, tmp_path, rule):
+    tenants = Tenants(database)
+    for name, kind in (("a", "INT"), ("b", "BIGINT")):
+        table = f"CREATE TABLE @t (id {kind} PRIMARY KEY, email VARCHAR(40), wanted INT)"
+        tenants.add(name, table, f"INSERT INTO @t VALUES (7, 'secret-{name}', 1), (8, 'bob', 1)")
+    product = tenants.product(tmp_path, HISTORY, f"[sources.shop.table.t]\n{rule}\n")
+    sync(product)
+    tenants.execute("a", "UPDATE @t SET wanted = 0 WHERE id = 7")
+    tenants.execute("b", "DELETE FROM @t WHERE id = 7")
+    sync(product)
+    with pytest.raises(SqlError, match=EXISTS):
+        product.sql("ERASE FROM shop.t WHERE email LIKE 'secret-%'")
+    product.sql("ERASE FROM shop.t WHERE email = 'secret-b'")
+    assert places_of(product, "secret-b") == []
+    assert product.rows("SELECT count(*) FROM table_history('shop.t') WHERE email = 'secret-a'") == [(2,)]
+
+
+@pytest.mark.long
 def test_a_merged_table_goes_by_each_shard(database, tmp_path):
     tenants = Tenants(database)
     for name in "abcd":
@@ -116,6 +198,7 @@ def test_a_merged_table_goes_by_each_shard(database, tmp_path):
     tenants.assert_merged(product, "t")
 
 
+@pytest.mark.long
 @on_postgres
 def test_a_hashed_column_is_compared_by_its_hash_and_an_excluded_one_not_at_all(database, tmp_path):
     product = Product(tmp_path, database, source_options=HISTORY)

@@ -1,0 +1,108 @@
+"""Another writer comes between any two steps of an erasure, or an erasure between two of theirs. Nothing is timed."""
+
+import contextlib
+import itertools
+import shutil
+import threading
+
+import pytest
+
+from tailrace.base import failpoints
+from tailrace.errors import SqlError
+from testbed.compare import assert_feed_replays
+from testbed.in_process import sync
+from testbed.leaks.search import places_of
+from testbed.product import Product
+from tests.pipeline.erasure.rig import ERASE, HISTORY, create, live, on_postgres
+
+UPKEEP = "OPTIMIZE {0}; VACUUM {0} RETAIN 0 HOURS"
+ERASE_7 = "ERASE FROM crm.t WHERE id = 7"
+
+
+@contextlib.contextmanager
+def interrupted(step, action):
+    """Run the action at this thread's failpoint of that number or name. The list that it yields says whether it ran."""
+    passed = itertools.count(1)
+    thread = threading.current_thread()
+    ran = []
+
+    def observe(name):
+        if threading.current_thread() is thread and not ran and step in (name, next(passed)):
+            ran.append(name)
+            action()
+
+    failpoints.observer = observe
+    try:
+        yield ran
+    finally:
+        failpoints.observer = None
+
+
+def managed(home):
+    product = Product(home)
+    product.sql("""
+        CREATE DATABASE crm; CREATE TABLE crm.t (id INT, email STRING, n INT);
+        INSERT INTO crm.t VALUES (1, 'ann', 0), (7, 'zed-secret', 0), (8, 'bob', 0);
+        INSERT INTO crm.t VALUES (9, 'kim', 0)
+    """)
+    return product
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("upkeep", ["OPTIMIZE crm.t", UPKEEP.format("crm.t")], ids=["compaction", "vacuum"])
+def test_a_writer_at_each_step_loses_nothing(tmp_path, upkeep):
+    managed(tmp_path / "start")
+    for step in itertools.count(1):
+        shutil.copytree(tmp_path / "start", tmp_path / str(step))
+        product = Product(tmp_path / str(step))
+        script = f"UPDATE crm.t SET n = 1 WHERE id IN (7, 8); INSERT INTO crm.t VALUES (10, 'new', 0); {upkeep}"
+        with interrupted(step, lambda product=product, script=script: product.sql(script)) as ran:
+            product.sql(ERASE_7)
+        if not ran:
+            break
+        assert product.rows("SELECT id, n FROM crm.t ORDER BY id") == [(1, 0), (8, 1), (9, 0), (10, 0)], ran
+        assert places_of(product, "zed-secret") == [], ran
+        if "VACUUM" not in upkeep:
+            assert_feed_replays(product.changes("crm.t"), product.sql("FROM crm.t"))
+    assert step > 8
+
+
+@pytest.mark.parametrize(
+    ("statement", "step", "changed"),
+    [("OPTIMIZE crm.t", "compaction-files", 0), ("UPDATE crm.t SET n = 1", "all-files", 1)],
+)
+def test_a_writer_that_has_read_the_row_does_not_bring_it_back(tmp_path, statement, step, changed):
+    product = managed(tmp_path)
+    with interrupted(step, lambda: product.sql(ERASE_7)) as ran:
+        product.sql(statement)
+    assert ran
+    assert product.rows("SELECT id, n FROM crm.t ORDER BY id") == [(1, changed), (8, changed), (9, changed)]
+    assert places_of(product, "zed-secret") == []
+    assert_feed_replays(product.changes("crm.t"), product.sql("FROM crm.t"))
+
+
+def test_a_condition_that_reads_its_own_table_is_decided_once(tmp_path):
+    product = managed(tmp_path)
+    product.sql("ERASE FROM crm.t WHERE id = (SELECT min(id) FROM crm.t)")
+    assert product.rows("SELECT id FROM crm.t ORDER BY id") == [(7,), (8,), (9,)]
+    assert product.rows("SELECT count(*), min(id) FROM crm.t VERSION AS OF 1") == [(2, 7)]
+    assert product.rows("SELECT count(*) FROM crm.t VERSION AS OF 1") == [(2,)]
+
+
+@pytest.mark.long
+@on_postgres
+def test_a_row_that_returns_during_the_erasure_stays(database, tmp_path):
+    product = Product(tmp_path, database, source_options=HISTORY)
+    create(product, database)
+    live(product, database)
+    with (
+        interrupted("all-files", lambda: live(product, database, ["INSERT INTO t VALUES (7, 'again')"])),
+        pytest.raises(SqlError, match=r"still exists.*left unfinished"),
+    ):
+        product.sql(ERASE)
+    product.assert_mirrors(database)
+    assert product.rows("SELECT email FROM shop.t FOR SYSTEM_TIME ALL WHERE id = 7") == [("again",)]
+    database.execute("DELETE FROM t WHERE id = 7")
+    sync(product)
+    product.sql(ERASE)
+    assert places_of(product, "zed-secret", "again") == []
