@@ -18,11 +18,12 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from tailrace.base.retries import retrying
 from tailrace.catalog.catalog import Catalog, TableEntry, TableKind
 from tailrace.catalog.schema.sinks import SINK_TABLES
 from tailrace.catalog.sink_progress import SinkProgress
 from tailrace.delta.log.features import require_writable
-from tailrace.delta.log.retention import REPLACEMENTS
+from tailrace.delta.log.retention import REPLACEMENTS, Vacuumed
 from tailrace.delta.maintenance.inventory import Inventory
 from tailrace.delta.maintenance.purge import purge
 from tailrace.delta.maintenance.replacements import close_versions, delete_originals
@@ -44,11 +45,19 @@ _ROUNDS = 20
 def erasing(warehouse: Warehouse, entry: TableEntry) -> Iterator[tuple[Stores, Erased | None]]:
     """Yield the table's stores, and the report of an interrupted erasure that this has finished.
 
-    It keeps other erasures away from the table, as two could undo each other's replacement of one file.
+    It keeps other erasures away from the table, as two could undo each other's replacement of one file. Upkeep starts
+    no compaction meanwhile, which could move the rows to new files faster than they are found.
     """
-    with erasure_lease(warehouse.catalog, entry.id).try_lock() as is_held:
-        if not is_held:
-            raise CommitConflict(f"Another erasure of {entry.full_name} is running.", "Try again when it has ended.")
+    with contextlib.ExitStack() as stack:
+
+        def take_lease() -> None:
+            if not stack.enter_context(erasure_lease(warehouse.catalog, entry.folder).try_lock()):
+                raise CommitConflict(
+                    f"Another erasure of {entry.full_name} is running.", "Try again when it has ended."
+                )
+
+        # Upkeep takes a lease for a moment to see whether it is held.
+        retrying(CommitConflict, first_pause=0.01, attempts=8)(take_lease)
         warehouse.storage.forget_all()
         stores = Stores(warehouse.open_table(entry))
         latest = stores.own.snapshot
@@ -121,12 +130,14 @@ class _Erasure:
     def _leave_latest_versions(self) -> list[Place]:
         """Do steps 2 and 3. Return the files with such rows that no commit names, or ever will."""
         for _ in range(_ROUNDS):
-            if self._source:
-                self._source.refuse_existing(self._search)
-                self._source.has_begun = True
             known = set(self._search.found)
             unnamed = [place for place in known if not self._is_named(place)]
-            are_closed = [self._leave_latest_version(store, sweeps=bool(unnamed)) for store in self._stores]
+            are_closed = [False]
+            with contextlib.suppress(Vacuumed):  # Then the next round works on a later version.
+                if self._source:
+                    self._source.refuse_existing(self._search)
+                    self._source.has_begun = True
+                are_closed = [self._leave_latest_version(store, sweeps=bool(unnamed)) for store in self._stores]
             self._stores.refresh()
             self._search.run()
             is_settled = all(are_closed) and known == self._search.found.keys()

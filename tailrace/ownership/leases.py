@@ -5,6 +5,7 @@ be lost, with its connection, while the holder still runs. So a lease alone does
 """
 
 import contextlib
+import hashlib
 import threading
 from collections.abc import Iterator
 
@@ -80,8 +81,9 @@ def key_rotation_lease(catalog: Catalog) -> Lease:
     return Lease(catalog, "keys.rotation")
 
 
-def erasure_lease(catalog: Catalog, table_id: str) -> Lease:
-    return Lease(catalog, f"erasure.{table_id}")
+def erasure_lease(catalog: Catalog, folder: str) -> Lease:
+    """It goes by the table's folder, which is all that the daemon's compactor knows of a table."""
+    return Lease(catalog, f"erasure.{hashlib.sha256(folder.encode()).hexdigest()[:32]}")
 
 
 def storage_fault_lease(catalog: Catalog, source: str | None, sink: str | None) -> Lease:

@@ -10,7 +10,9 @@ from tailrace.base.timers import Deadline
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write import commit_lock
+from tailrace.ownership.leases import erasure_lease
 from tailrace.upkeep import tasks
+from tailrace.warehouse.history.layout import FOLDER as HISTORY_FOLDER
 from tailrace.warehouse.warehouse import Warehouse
 
 _MAX_CHECKPOINTED_COMMITS = 10_000
@@ -59,7 +61,7 @@ class Compactor:
             # The writer may not have seen the last compaction yet.
             if tasks.due_for_compaction(config, snapshot):
                 snapshot = table.log.presumed_latest() or table.log.refresh(snapshot)
-            if groups := tasks.due_for_compaction(config, snapshot):
+            if (groups := tasks.due_for_compaction(config, snapshot)) and not self._is_being_erased(table):
                 require_listed = partial(self._require_listed, table)
                 done = tasks.compact(table, snapshot, groups, require_listed, self._check_cancelled)
                 if done is None:
@@ -72,6 +74,10 @@ class Compactor:
             with self._arrival:
                 self._changed[table.storage.location] = table, snapshot
                 self._arrival.notify()
+
+    def _is_being_erased(self, table: DeltaTable) -> bool:
+        path = table.storage.location.removeprefix(f"{self._warehouse.storage.location}/")
+        return erasure_lease(self._warehouse.catalog, path.removesuffix(f"/{HISTORY_FOLDER}")).is_held()
 
     def _require_listed(self, table: DeltaTable) -> None:
         dropped = self._warehouse.catalog.tables(dropped=True)

@@ -27,7 +27,7 @@ from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.maintenance.compaction_policy import ERASURE_SECONDS
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import CancelCheck
-from tailrace.ownership.leases import upkeep_lease
+from tailrace.ownership.leases import erasure_lease, upkeep_lease
 from tailrace.upkeep import histories, repairs, tasks
 from tailrace.upkeep.idle_sweep import after_listing
 from tailrace.upkeep.policy import Policy
@@ -272,6 +272,8 @@ class MaintenancePass:
         groups: list[list[DataFile]],
         required: Container[str] = (),
     ) -> Snapshot | None:
+        if erasure_lease(self._warehouse.catalog, entry.folder).is_held():
+            return None
         require_listed = partial(tasks.require_listed, self._warehouse, entry)
         with self._compacting:
             return tasks.compact(table, snapshot, groups, require_listed, self._check_cancelled, required)

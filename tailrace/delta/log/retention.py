@@ -4,7 +4,7 @@ import contextlib
 
 from tailrace.delta.log.file_paths import is_absolute
 from tailrace.delta.log.log import Log, how_far_back
-from tailrace.delta.log.snapshot import FIRST_RETAINED_APPLICATION, Snapshot
+from tailrace.delta.log.snapshot import ERASED_APPLICATION, FIRST_RETAINED_APPLICATION, Snapshot
 from tailrace.errors import DamagedData, StorageError
 from tailrace.storage.base import Storage
 
@@ -41,6 +41,10 @@ def first_in_feed(log: Log) -> int:
     return max(start, first_retained + 1) if first_retained else start
 
 
+def is_erased_between(earlier: Snapshot, latest: Snapshot) -> bool:
+    return latest.applications.get(ERASED_APPLICATION) != earlier.applications.get(ERASED_APPLICATION)
+
+
 def require_unswept(earlier: Snapshot, latest: Snapshot, started_at: int) -> None:
     """Refuse to commit files that VACUUM may have deleted as orphans while they were being written.
 
@@ -48,6 +52,11 @@ def require_unswept(earlier: Snapshot, latest: Snapshot, started_at: int) -> Non
     """
     swept = latest.applications.get(ORPHANS_APPLICATION, 0)
     if swept != earlier.applications.get(ORPHANS_APPLICATION, 0) and started_at < swept + _CLOCKS_DIFFER_MILLISECONDS:
+        if is_erased_between(earlier, latest):
+            raise WriteOutlivedRetention(
+                f"An erasure from {latest.metadata.name} may have deleted the files of a write that was under way.",
+                "Nothing was committed. Try again.",
+            )
         raise WriteOutlivedRetention(
             f"A write to {latest.metadata.name} took so long that VACUUM may have deleted its files."
         )

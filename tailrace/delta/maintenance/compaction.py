@@ -15,8 +15,8 @@ from tailrace.delta.files.writer import FILE_BYTES, FileWriter, is_full, largest
 from tailrace.delta.log.actions import DataFile, now_in_milliseconds
 from tailrace.delta.log.commit_info import OPTIMIZE, REORG, Operation
 from tailrace.delta.log.features import DELETION_VECTORS_PROPERTY
-from tailrace.delta.log.retention import require_unswept
-from tailrace.delta.log.snapshot import ERASED_APPLICATION, Snapshot
+from tailrace.delta.log.retention import is_erased_between, require_unswept
+from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.log.stored_schemas import has_schema_on_read
 from tailrace.delta.maintenance.compaction_policy import joinable
 from tailrace.delta.table import DeltaTable
@@ -100,7 +100,8 @@ class Compaction:
             failpoint("compaction-files")
 
     def _commit(self, latest: Snapshot, user: str | None) -> Transaction | None:
-        require_unswept(self._snapshot, latest, self._started_at)
+        if not is_erased_between(self._snapshot, latest):  # Otherwise all the new files are given up.
+            require_unswept(self._snapshot, latest, self._started_at)
         if transaction := self._transaction_on(latest):
             operation = _operation_of(transaction, user, is_reorg=self._is_dropped is not None)
             self._may_be_committed = True
@@ -188,7 +189,7 @@ class Compaction:
         if (was.schema_string, was.partition_columns) != (now.schema_string, now.partition_columns):
             return None
         # The new files may hold a row that was deleted and then erased in the meantime.
-        if latest.applications.get(ERASED_APPLICATION) != self._snapshot.applications.get(ERASED_APPLICATION):
+        if is_erased_between(self._snapshot, latest):
             return None
         if not any(file.path in latest.files for file in rewrite.old):
             return None

@@ -1,8 +1,10 @@
 """REORG … APPLY (PURGE): rewriting the files that still hold deleted rows or dropped columns."""
 
+import contextlib
 from collections.abc import Callable, Collection
 
 from tailrace.delta.log.actions import DataFile
+from tailrace.delta.log.retention import Vacuumed
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.maintenance.compaction import Compaction
 from tailrace.delta.maintenance.replacements import stored_columns
@@ -31,6 +33,7 @@ def purge(
         if not (groups := [[snapshot.files[path]] for path in paths if path in snapshot.files]):
             return snapshot
         compaction = Compaction(table, snapshot, groups, lambda: None, paths, is_dropped)
-        compaction.run(user, require_listed)
+        with contextlib.suppress(Vacuumed):  # Another writer has removed one of the files.
+            compaction.run(user, require_listed)
         snapshot = table.log.refresh(compaction.snapshot)
     raise CommitConflict(f"Other writers kept changing {snapshot.metadata.name}.", "Try again when it is quieter.")

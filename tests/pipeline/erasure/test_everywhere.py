@@ -54,6 +54,8 @@ def test_no_value_is_left_anywhere(database, servers, tmp_path, through_kafka):
     others = (f"INSERT INTO t VALUES ({id_}, 'other')" for id_ in range(20, 28))
     with product.background("run", "--debug"):
         for statement in (*LIFE[:2], *others, "DELETE FROM t WHERE id = 7"):
+            if statement.startswith("DELETE"):  # Only a compaction gives a history's files statistics of all columns.
+                product.sql("OPTIMIZE shop.t")
             database.execute(statement)
             eventually(lambda: product.assert_mirrors(database, feeds=False))
         found = " ".join(places_of(product, "zed-secret"))

@@ -8,14 +8,17 @@ import threading
 import pytest
 
 from tailrace.base import failpoints
-from tailrace.errors import SqlError
+from tailrace.config.file import load_config
+from tailrace.errors import SqlError, StorageError
+from tailrace.upkeep.maintenance_pass import MaintenancePass
+from tailrace.warehouse.warehouse import Warehouse
 from testbed.compare import assert_feed_replays
 from testbed.in_process import sync
 from testbed.leaks.search import places_of
 from testbed.product import Product
 from tests.pipeline.erasure.rig import ERASE, HISTORY, create, live, on_postgres
 
-UPKEEP = "OPTIMIZE {0}; VACUUM {0} RETAIN 0 HOURS"
+UPKEEP = "OPTIMIZE crm.t; VACUUM crm.t RETAIN 0 HOURS"
 ERASE_7 = "ERASE FROM crm.t WHERE id = 7"
 
 
@@ -48,8 +51,8 @@ def managed(home):
     return product
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("upkeep", ["OPTIMIZE crm.t", UPKEEP.format("crm.t")], ids=["compaction", "vacuum"])
+@pytest.mark.sample("vacuum")
+@pytest.mark.parametrize("upkeep", ["OPTIMIZE crm.t", UPKEEP], ids=["compaction", "vacuum"])
 def test_a_writer_at_each_step_loses_nothing(tmp_path, upkeep):
     managed(tmp_path / "start")
     for step in itertools.count(1):
@@ -81,6 +84,30 @@ def test_a_writer_that_has_read_the_row_does_not_bring_it_back(tmp_path, stateme
     assert_feed_replays(product.changes("crm.t"), product.sql("FROM crm.t"))
 
 
+def test_an_insert_of_the_row_that_is_under_way_is_refused(tmp_path):
+    product = managed(tmp_path)
+    with interrupted("all-files", lambda: product.sql(ERASE_7)), pytest.raises(StorageError, match="An erasure from"):
+        product.sql("INSERT INTO crm.t VALUES (7, 'zed-secret-2', 0), (10, 'new', 0)")
+    assert product.rows("SELECT id FROM crm.t ORDER BY id") == [(1,), (8,), (9,)]
+    assert places_of(product, "zed-secret") == []
+
+
+def test_upkeep_starts_no_compaction_during_an_erasure(tmp_path):
+    managed(tmp_path)
+    product = Product(tmp_path, extra="[upkeep]\nsmall_files = 2\n")
+    product.sql("INSERT INTO crm.t VALUES (10, 'a', 0); INSERT INTO crm.t VALUES (11, 'b', 0)")
+
+    def has_compacted():
+        with Warehouse(load_config(product.config)) as warehouse:
+            MaintenancePass(warehouse, lambda: None, beside_writers=False).run()
+        return "OPTIMIZE" in product.sql("DESCRIBE HISTORY crm.t")["operation"].to_pylist()
+
+    during = []
+    with interrupted(1, lambda: during.append(has_compacted())):
+        product.sql(ERASE_7)
+    assert (during, has_compacted()) == ([False], True)
+
+
 def test_a_condition_that_reads_its_own_table_is_decided_once(tmp_path):
     product = managed(tmp_path)
     product.sql("ERASE FROM crm.t WHERE id = (SELECT min(id) FROM crm.t)")
@@ -95,10 +122,12 @@ def test_a_row_that_returns_during_the_erasure_stays(database, tmp_path):
     product = Product(tmp_path, database, source_options=HISTORY)
     create(product, database)
     live(product, database)
-    with (
-        interrupted("all-files", lambda: live(product, database, ["INSERT INTO t VALUES (7, 'again')"])),
-        pytest.raises(SqlError, match=r"still exists.*left unfinished"),
-    ):
+
+    def insert_again():
+        database.execute("INSERT INTO t VALUES (7, 'again')")
+        product.run("sync")
+
+    with interrupted("all-files", insert_again), pytest.raises(SqlError, match=r"still exists.*left unfinished"):
         product.sql(ERASE)
     product.assert_mirrors(database)
     assert product.rows("SELECT email FROM shop.t FOR SYSTEM_TIME ALL WHERE id = 7") == [("again",)]

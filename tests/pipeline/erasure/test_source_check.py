@@ -124,15 +124,23 @@ def test_a_daemon_catches_up_first(database, servers, tmp_path, through_kafka):
     product.assert_mirrors(database)
 
 
-@pytest.mark.sample("postgres-False")
+@pytest.mark.sample("postgres-PRIMARY KEY-False")
 @pytest.mark.parametrize(
-    ("database", "beside_daemon"), [("postgres", False), ("postgres", True), ("mysql", True)], indirect=["database"]
+    ("database", "key", "beside_daemon"),
+    [
+        ("postgres", "PRIMARY KEY", False),
+        ("postgres", "PRIMARY KEY", True),
+        ("postgres", "", True),
+        ("mysql", "PRIMARY KEY", True),
+    ],
+    indirect=["database"],
 )
-def test_a_row_that_only_the_filter_has_removed_is_refused(database, tmp_path, beside_daemon):
-    product = Product(
-        tmp_path, database, source_options=HISTORY, extra='[sources.shop.table.t]\nwhere = "wanted = 1"\n'
-    )
-    database.execute("CREATE TABLE t (id INT PRIMARY KEY, email VARCHAR(40), wanted INT)")
+def test_a_row_that_only_the_filter_has_removed_is_refused(database, tmp_path, key, beside_daemon):
+    extra = '[sources.shop.table.t]\nwhere = "wanted = 1"\n'
+    product = Product(tmp_path, database, source_options=HISTORY, extra=extra)
+    database.execute(f"CREATE TABLE t (id INT {key}, email VARCHAR(40), wanted INT)")
+    if not key:
+        database.execute("ALTER TABLE t REPLICA IDENTITY FULL")
     changes = ["INSERT INTO t VALUES (7, 'zed-secret-1', 1), (8, 'bob', 1)", "UPDATE t SET wanted = 0 WHERE id = 7"]
     live(product, database, changes)
     with product.background("run") if beside_daemon else contextlib.nullcontext():

@@ -7,8 +7,12 @@ import deltalake
 import pytest
 
 import tailrace
+from tailrace.config.file import load_config
+from tailrace.delta.log.retention import first_retained_version
+from tailrace.delta.maintenance.log_clean_up import clean_up_log
 from tailrace.errors import AccessDenied, NotFound, SqlError
 from tailrace.sql.syntax.redaction import lacks_credentials, redact, without_credentials
+from tailrace.warehouse.warehouse import Warehouse
 from testbed import forks
 from testbed.compare import assert_feed_replays
 from testbed.leaks.search import places_of
@@ -120,9 +124,11 @@ def test_a_log_that_was_cleaned_up_and_values_of_nested_types(tmp_path):
     product.sql("""
         ALTER TABLE crm.people ADD COLUMN places ARRAY<STRUCT<city: STRING>>;
         UPDATE crm.people SET places = [{'city': email}];
-        ALTER TABLE crm.people SET TBLPROPERTIES ('delta.logRetentionDuration' = 'interval 0 seconds');
         VACUUM crm.people RETAIN 0 HOURS; UPDATE crm.people SET region = 'moved'
     """)
+    with Warehouse(load_config(product.config)) as warehouse:
+        log = warehouse.open_table(warehouse.catalog.tables()[0]).log
+        assert clean_up_log(log, 0, 3600, first_retained_version(log.snapshot()), lambda: None) > 10
     others = product.rows("FROM crm.people WHERE id <> 7 ORDER BY id")
     product.sql("ERASE FROM crm.people WHERE places[1].city LIKE 'zed%'")
     assert places_of(product, "zed-secret") == []
