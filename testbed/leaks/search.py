@@ -5,7 +5,7 @@ import contextlib
 import json
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -58,17 +58,17 @@ def places_of(product: Product, *values: str) -> list[str]:
     with Warehouse(load_config(product.config)) as warehouse:
         texts = [*_tables(warehouse), *_catalog(warehouse), *_topics(warehouse), *_typed(warehouse)]
         texts += _cache(warehouse, dict(texts))
-        texts += ((file.path, _text(warehouse.storage.get(file.path))) for file in warehouse.storage.walk())
+        texts += ((it.path, _unless_gone(warehouse.storage.get, it.path)) for it in warehouse.storage.walk())
     stored = product.home / "warehouse"
     others = (path for path in product.home.rglob("*") if path.is_file() and stored not in path.parents)
-    texts += ((str(path.relative_to(product.home)), _text(path.read_bytes())) for path in others)
+    texts += ((str(path.relative_to(product.home)), _unless_gone(Path.read_bytes, path)) for path in others)
     return sorted({place for place, text in texts if text is _ANYTHING or any(value in text for value in values)})
 
 
 def _tables(warehouse: Warehouse) -> Texts:
     for entry in _entries(warehouse):
         table = warehouse.open_table(entry)
-        for file in table.storage.walk():
+        for file in (it for it in table.storage.walk() if not it.is_draft):
             owner = history_table(table) if file.path.startswith(FOLDER) else table
             path = file.path.removeprefix(f"{FOLDER}/")
             place = f"{entry.folder}/{file.path}"
@@ -208,6 +208,13 @@ def _spelled(node: Any) -> str:
 
 def _entries(warehouse: Warehouse) -> list[TableEntry]:
     return [*warehouse.catalog.tables(), *warehouse.catalog.tables(dropped=True)]
+
+
+def _unless_gone(read: Callable[[Any], bytes], path: str | Path) -> str:
+    """A daemon may delete a file that has just been listed."""
+    with contextlib.suppress(FileNotFoundError):
+        return _text(read(path))
+    return ""
 
 
 def _text(content: bytes) -> str:

@@ -50,6 +50,14 @@ def test_tables_take_new_commits(product, name):
     assert len(product.sql(f"RESTORE TABLE {name} TO VERSION 1; FROM {name}")) == 4
 
 
+@pytest.mark.parametrize("name", ["example.plain", "example.sealed"])
+def test_a_row_can_be_erased(product, name):
+    others = [row for row in product.changes(name).to_pylist() if row["id"] != 4]
+    product.sql(f"ERASE FROM {name} WHERE id = 4")
+    assert product.changes(name).to_pylist() == others
+    assert product.rows(f"SELECT id FROM {name} VERSION AS OF 1 ORDER BY id") == [(1,), (2,), (3,)]
+
+
 def test_the_messages_in_kafka_are_applied_and_the_sink_goes_on(product, broker, monkeypatch):
     monkeypatch.setenv("UPGRADE_BROKER", broker.address)
     cluster = Cluster(KafkaCluster(bootstrap_servers=broker.address))

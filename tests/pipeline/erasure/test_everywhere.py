@@ -8,6 +8,7 @@ import pytest
 from tailrace.config.file import load_config
 from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.cli.shell_history import History
+from testbed.in_process import sync
 from testbed.leaks.search import places_of
 from testbed.product import Product
 from testbed.servers.base import eventually
@@ -42,7 +43,6 @@ def own_shell_history(tmp_path, monkeypatch):
 
 
 @on_postgres
-@pytest.mark.sample("False-postgres")
 @pytest.mark.parametrize("through_kafka", [False, True])
 def test_no_value_is_left_anywhere(database, servers, tmp_path, through_kafka):
     extra = file_sink("net", path="net") + file_sink("every", "all", "every") + "[upkeep]\nenabled = false\n"
@@ -51,27 +51,25 @@ def test_no_value_is_left_anywhere(database, servers, tmp_path, through_kafka):
     create(product, database)
     for sink in ("net", "every"):
         product.run("pause", sink)
-    others = (f"INSERT INTO t VALUES ({id_}, 'other')" for id_ in range(20, 28))
-    with product.background("run", "--debug"):
-        for statement in (*LIFE[:2], *others, "DELETE FROM t WHERE id = 7"):
-            if statement.startswith("DELETE"):  # Only a compaction gives a history's files statistics of all columns.
-                product.sql("OPTIMIZE shop.t")
-            database.execute(statement)
-            eventually(lambda: product.assert_mirrors(database, feeds=False))
-        found = " ".join(places_of(product, "zed-secret"))
-        expected = (*_PLACES, *([r"topic \w+\.shop\.stream"] if through_kafka else []))
-        assert [place for place in expected if not re.search(place, found)] == [], found
-        logged(product, "sql", ERASE)
+    live(product, database, LIFE[:2])
+    # The comments lead to a checkpoint. Only a compaction gives a history's files the statistics of all columns.
+    product.sql("OPTIMIZE shop.t;" + "".join(f"COMMENT ON TABLE shop.t IS '{number}';" for number in range(8)))
+    database.execute("UPDATE t SET email = 'zed-secret-3' WHERE id = 7", "INSERT INTO t VALUES (20, 'other')")
+    logged(product, "sync")
+    live(product, database, ["DELETE FROM t WHERE id = 7"])
+    found = " ".join(places_of(product, "zed-secret"))
+    expected = (*_PLACES, *([r"topic \w+\.shop\.stream"] if through_kafka else []))
+    assert [place for place in expected if not re.search(place, found)] == [], found
+    logged(product, "sql", ERASE)
     type_into_shell(product, ERASE)
     assert places_of(product, "zed-secret") == []
     for sink in ("net", "every"):
         product.run("resume", sink)
     live(product, database, ["UPDATE t SET email = 'later' WHERE id = 8"])
-    logged(product, "verify")
     assert places_of(product, "zed-secret") == []
     assert {place.split("/")[0] for place in places_of(product, "later")} >= {"net", "every"}
     assert "Erased the rows" in product.log.read_text()
-    assert "re-read" not in product.log.read_text()
+    assert "re-read" not in str(product.sql("DESCRIBE HISTORY shop.t")).lower()
     product.assert_mirrors(database)
 
 
@@ -96,6 +94,21 @@ def test_a_row_leaves_the_open_files_of_a_large_table(database, servers, tmp_pat
     assert product.rows("SELECT id, count(*) FROM table_history('shop.t') WHERE id IN (7, 8) GROUP BY id") == [(8, 3)]
     product.run("verify")
     product.assert_mirrors(database)
+
+
+@pytest.mark.long
+@on_postgres
+def test_the_cache_of_another_machine_is_cleared_by_its_next_sync(database, tmp_path):
+    product = Product(tmp_path, database)
+    create(product, database)
+    live(product, database, [LIFE[0], "DELETE FROM t WHERE id = 7"])
+    config = product.config.read_text()
+    product.config.write_text(config.replace('"cache"', '"other-cache"'))
+    product.sql(ERASE)
+    product.config.write_text(config)
+    assert {place.split("/")[0] for place in places_of(product, "zed-secret")} == {"cache"}
+    sync(product)
+    assert places_of(product, "zed-secret") == []
 
 
 @pytest.mark.long

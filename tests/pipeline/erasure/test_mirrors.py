@@ -50,6 +50,10 @@ def latest_version(product):
     return max(product.sql("DESCRIBE HISTORY shop.t")["version"].to_pylist())
 
 
+def operations(product):
+    return set(product.sql("DESCRIBE HISTORY shop.t")["operation"].to_pylist())
+
+
 def emails_for_deltalake(product):
     reader = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(product.location("shop.t")))
     return sorted(reader.execute("SELECT email FROM t").read_all()["email"].to_pylist())
@@ -144,6 +148,18 @@ def test_a_row_is_followed_across_a_change_of_the_key(database, tmp_path):
 
 
 @on_postgres
+def test_a_dropped_or_retyped_column_still_finds_the_row(database, tmp_path):
+    product = Product(tmp_path, database, source_options=HISTORY)
+    database.execute("CREATE TABLE t (id INT PRIMARY KEY, email TEXT, phone TEXT, n TEXT)")
+    rows = "(1, 'ann', 'none', '1'), (7, 'zed-secret', 'none', '77'), (8, 'bob-secret', '555', '8')"
+    changes = [f"INSERT INTO t VALUES {rows}", "UPDATE t SET n = '0'", "ALTER TABLE t DROP phone"]
+    live(product, database, [*changes, "ALTER TABLE t ALTER n TYPE INT USING n::INT", "DELETE FROM t WHERE id > 1"])
+    product.sql("ERASE FROM shop.t WHERE n = 77 OR phone = '555'")
+    assert places_of(product, "-secret") == []
+    assert product.rows("SELECT DISTINCT email FROM table_history('shop.t')") == [("ann",)]
+
+
+@on_postgres
 def test_reorg_purges_a_mirror_and_its_history_for_every_reader(database, tmp_path):
     extra = f"[sources.shop.table.t]\ndeletion_vectors = true\n{NO_UPKEEP}"
     product = Product(tmp_path, database, source_options=HISTORY, encryption=False, extra=extra)
@@ -221,7 +237,7 @@ def test_beside_a_busy_daemon_that_compacts_and_vacuums(database, servers, tmp_p
         create(product, database)
         people = "SELECT n, 'secret-' || n || '.' FROM generate_series(1, 4) n"
         live(product, database, [f"INSERT INTO t {people} UNION SELECT generate_series(100, 119), 'other'"])
-        with product.background("run") as daemon:
+        with product.background("run", "--debug") as daemon:
             eventually(lambda: product.status()[0]["state"] == "streaming")
             writer = threading.Thread(target=update)
             writer.start()
@@ -230,18 +246,18 @@ def test_beside_a_busy_daemon_that_compacts_and_vacuums(database, servers, tmp_p
                     with connection_lock:
                         database.execute(f"DELETE FROM t WHERE id = {id_}")
                     product.sql(f"ERASE FROM shop.t WHERE email = 'secret-{id_}.'")
+                eventually(lambda: operations(product) >= {"OPTIMIZE", "VACUUM", "ERASE"})
             finally:
                 stop.set()
                 writer.join()
             product.run("sync")
-            assert daemon.poll() is None
+            daemon.terminate()
+            assert daemon.wait() == 0
         sync(product)
         assert places_of(product, "secret-") == []
         assert product.rows("SELECT count(*), min(id) FROM table_history('shop.t')") == [(20 + len(turns), 100)]
         sent = events(tmp_path / "out")
         assert [it["after"]["email"] for it in sent if it["op"] == "u"] == [f"turn {n}" for n in range(len(turns))]
         assert [it["before"]["id"] for it in sent if it["op"] == "d"] == [1, 2, 3, 4]
-        operations = set(product.sql("DESCRIBE HISTORY shop.t")["operation"].to_pylist())
-        assert operations >= {"OPTIMIZE", "VACUUM", "ERASE"}
         assert "re-read" not in product.log.read_text()
         product.assert_mirrors(database, feeds=False)

@@ -12,6 +12,8 @@ from testbed.leaks.search import places_of
 from testbed.product import Product
 from testbed.servers.base import eventually
 from testbed.shards.tenants import Tenants
+from tests.connectors.debezium.topics import Mirrored, Topic
+from tests.pipeline.console.rig import USERS, running_console
 from tests.pipeline.erasure.rig import ERASE, HISTORY, LIFE, create, kafka_section, live, notes_of, on_postgres
 
 EXISTS = "1 row that still exists"
@@ -34,6 +36,11 @@ def test_a_table_that_does_not_follow_its_source_is_refused(database, tmp_path):
     with pytest.raises(SqlError, match="It is blocked"):
         product.sql(ERASE)
     product.config.write_text(config)
+    sync(product)
+    product.sql("RESTORE shop.t TO VERSION 1")
+    with pytest.raises(SqlError, match="RESTORE has paused it"):
+        product.sql(ERASE)
+    product.run("resync", "shop.t")
     sync(product)
     assert places_of(product, "zed-secret")
     assert "since the last sync, at 20" in notes_of(product)
@@ -80,6 +87,12 @@ def test_a_source_that_cannot_be_asked_refuses_the_erasure(database, tmp_path, m
         url = database.url.replace(f":{database.server.port}/", f":{unanswered.getsockname()[1]}/")
         with pytest.raises(SourceUnreachable, match=r"Nothing was erased\. shop\.t is not being mirrored"):
             Product(tmp_path, url=url).sql(ERASE)
+    product = Product(tmp_path, database)
+    database.execute("INSERT INTO t VALUES (7, 'back')")
+    product.sql(USERS)
+    with running_console(product) as console:
+        assert EXISTS in console.api(ERASE).text
+    database.execute("DELETE FROM t WHERE id = 7")
     without_secret = Product(tmp_path, url="${SHOP_URL}")
     with pytest.raises(ConfigError, match=r"Nothing was erased.*SHOP_URL"):
         without_secret.sql(ERASE)
@@ -89,6 +102,22 @@ def test_a_source_that_cannot_be_asked_refuses_the_erasure(database, tmp_path, m
         eventually(lambda: without_secret.status()[0]["state"] == "streaming")
         monkeypatch.delenv("SHOP_URL")
         assert without_secret.sql(ERASE)["files"][0].as_py()
+
+
+@pytest.mark.long
+def test_a_debezium_table_answers_for_its_source(broker, tmp_path):
+    topic = Topic(broker)
+    product = Mirrored(tmp_path, broker, topic.prefix)
+    topic.put(7, "zed-secret")
+    topic.put(8, "bob")
+    product.synced()
+    with pytest.raises(SqlError, match=EXISTS):
+        product.sql("ERASE FROM shop.items WHERE id = 7")
+    topic.send("d", {"id": 7})
+    product.synced()
+    product.sql("ERASE FROM shop.items WHERE id = 7")
+    assert product.synced() == [(8, "bob")]
+    assert places_of(product, "zed-secret") == []
 
 
 @pytest.mark.long
