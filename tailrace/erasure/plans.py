@@ -69,7 +69,7 @@ def carry_out_plan(stores: Stores) -> Erased | None:
         labels = OWN_COLUMNS.names if store is stores.history else CHANGE_LABELS
         for file in own:
             erased = ErasedRows(np.array(file["rows"], np.int64), np.array(file["marks"], np.int64))
-            write_replacement(store.table, store.snapshot.metadata, file["path"], erased, labels=labels)
+            write_replacement(store.table, store.snapshot.metadata, file["path"], erased, labels)
     for store, own in by_store.items():
         delete_originals(store.table, [file["path"] for file in own])
     return msgspec.convert(plan["report"], Erased)

@@ -1,7 +1,7 @@
 """Erasing the rows that a condition matches from one table.
 
-1. On a binlog table, wait until it is up to date. Search all files of the table and its history, and refuse if one of
-   the rows still exists at the source.
+1. On a binlog table, wait for any daemon to catch up. Search all files of the table and its history, and refuse if one
+   of the rows still exists at the source.
 2. Take the rows out of the latest version of both, by ordinary commits.
 3. Commit that the earlier versions' files will be replaced. Then search the files that other writers have added in the
    meantime, and go back to step 2 if those have any of the rows.
@@ -13,6 +13,7 @@ erasure of the table finishes the plan. Step 5 needs neither, and runs even if n
 """
 
 import contextlib
+import time
 from collections.abc import Iterator
 
 import sqlalchemy as sa
@@ -39,6 +40,7 @@ from tailrace.ownership.leases import erasure_lease
 from tailrace.warehouse.warehouse import Warehouse
 
 _ROUNDS = 20
+_DRAFT_SECONDS = 1.0
 
 
 @contextlib.contextmanager
@@ -66,8 +68,10 @@ def erasing(warehouse: Warehouse, entry: TableEntry) -> Iterator[tuple[Stores, E
             stores.refresh()
         drafts = sorted(stores.own.drafts)
         yield stores, finished
-        # A draft that has outlasted all this is what a crash has left of a file.
-        delete_originals(stores.own.table, drafts)
+        # A draft that outlasts all this and a pause is what a crash has left of a file.
+        if drafts and stores.own.table.storage.existing(drafts):
+            time.sleep(_DRAFT_SECONDS)
+            delete_originals(stores.own.table, drafts)
         copies.announce_erasure(warehouse, entry)
         plans.delete_plan(stores.own.table.storage)
     release_keys(warehouse, entry)

@@ -13,20 +13,18 @@ from tailrace.warehouse.history.records import RECORD_FIELD, Record
 
 class Stores:
     def __init__(self, table: DeltaTable) -> None:
-        self.own = Inventory(table, self._note_record)
-        self.history: Inventory | None = None
         self.recorded: dict[str, int] = {}
         """The history's files that the table's commits name, each with that commit's version."""
-        self.refresh()
+        self.history: Inventory | None = None
+        self._refresh_history(table)
+        self.own = Inventory(table, self._note_record)
 
     def __iter__(self) -> Iterator[Inventory]:
         return iter(filter(None, [self.own, self.history]))
 
     def refresh(self) -> None:
         """The table comes last, so that every change in the history is known to the table too."""
-        if history := latest_history(self.own.table, self.own.table.log.snapshot()):
-            self.history = self.history or Inventory(history.table)
-            self.history.refresh()
+        self._refresh_history(self.own.table)
         self.own.refresh()
 
     def is_named(self, store: Inventory, path: str) -> bool:
@@ -52,6 +50,13 @@ class Stores:
             return without_conditions(info) if with_conditions else info
 
         scrub_log(self.own.table.log, self.own.is_gone, scrub_info)
+
+    def _refresh_history(self, table: DeltaTable) -> None:
+        history = latest_history(table, table.log.snapshot())
+        if history and self.history:
+            self.history.refresh()
+        elif history:
+            self.history = Inventory(history.table)
 
     def _note_record(self, commit: Commit) -> None:
         if record := Record.of(commit):

@@ -11,6 +11,7 @@ from tailrace.delta.log.log import Commit
 from tailrace.delta.log.retention import REPLACEMENTS
 from tailrace.delta.maintenance.vacuum import NOT_DATA
 from tailrace.delta.table import DeltaTable
+from tailrace.errors import NotFound
 
 
 @dataclass
@@ -28,19 +29,15 @@ class Inventory:
         """`observe` is shown each commit once."""
         self.table = table
         self._observe = observe
-        self.snapshot = table.log.snapshot(table.log.versions().start)
-        """The last version that was taken in."""
-        self.start = self.snapshot.version
-        self._next_version = self.start
-        self.metadata = [self.snapshot.metadata]
+        self._next_version = -1
+        self.metadata: list[Metadata] = []
         """The table's metadata through time, oldest first."""
         self.named: dict[str, NamedFile] = {}
-        for file in self.snapshot.files.values():
-            self.note(file, self.start, self.start)
         self.originals: set[str] = set()
         self.replaced: set[str] = set()
         """These two have the paths of the stored data and change files, whether or not the log names them."""
         self.drafts: set[str] = set()
+        self.refresh()
 
     @property
     def stored(self) -> set[str]:
@@ -49,20 +46,22 @@ class Inventory:
     def refresh(self) -> None:
         """Take in the new commits, and then list the folder. So a named file that is not listed is gone for good."""
         log = self.table.log
-        self.snapshot = log.snapshot()
-        versions = range(self._next_version, self.snapshot.version + 1)
-        threads = STORAGE_THREADS if self.table.storage.is_remote else 1
-        with contextlib.closing(in_order(log.commit, versions, threads)) as commits:
-            for _, commit in commits:
-                self._take_in(commit.result())
-        self._next_version = versions.stop
+        while True:
+            self.snapshot = log.snapshot()
+            start = log.versions().start
+            try:
+                self._take_in_versions(start)
+                break
+            except NotFound:
+                if log.versions().start == start:  # Otherwise a clean-up of the log came in between.
+                    raise
         listed = self.table.storage.walk()
         self.drafts = {file.path for file in listed if file.is_draft}
         paths = [file.path for file in listed if file.path.endswith(".parquet")]
         self.originals = {path for path in paths if not path.startswith(NOT_DATA)}
         self.replaced = {path.removeprefix(REPLACEMENTS) for path in paths if path.startswith(REPLACEMENTS)}
 
-    def note(self, file: DataFile, first: int, last: int) -> NamedFile:
+    def _note(self, file: DataFile, first: int, last: int) -> NamedFile:
         named = self.named.setdefault(file.path, NamedFile(replace(file, deletion_vector=None), first, last))
         named.last = max(named.last, last)
         return named
@@ -70,6 +69,21 @@ class Inventory:
     def is_gone(self, path: str) -> bool:
         """Whether the log names this file, and it has been vacuumed or replaced."""
         return path in self.named and path not in self.originals and not is_absolute(path)
+
+    def _take_in_versions(self, start: int) -> None:
+        log = self.table.log
+        if self._next_version < start:
+            first = log.snapshot(start)
+            self.metadata.append(first.metadata)
+            for file in first.files.values():
+                self._note(file, start, start)
+            self._next_version = start
+        versions = range(self._next_version, self.snapshot.version + 1)
+        threads = STORAGE_THREADS if self.table.storage.is_remote else 1
+        with contextlib.closing(in_order(log.commit, versions, threads)) as commits:
+            for version, commit in commits:
+                self._take_in(commit.result())
+                self._next_version = version + 1
 
     def _take_in(self, commit: Commit) -> None:
         version = commit.version
@@ -80,6 +94,6 @@ class Inventory:
             elif kind in ("add", "remove", "cdc"):
                 is_in_feed = kind == "cdc" or (not has_change_files and body.get("dataChange", True))
                 last = version - 1 if kind == "remove" and not is_in_feed else version
-                named = self.note(DataFile.from_body(body), last, last)
+                named = self._note(DataFile.from_body(body), last, last)
                 named.last_in_feed = version if is_in_feed else named.last_in_feed
         self._observe(commit)

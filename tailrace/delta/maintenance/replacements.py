@@ -35,8 +35,8 @@ CHANGE_LABELS = CHANGE_TYPE, UPDATE_NUMBER
 
 
 class ErasedRows(NamedTuple):
-    numbers: RowNumbers = np.empty(0, np.int64)
-    marks: NDArray[np.int64] = np.empty(0, np.int64)
+    numbers: RowNumbers
+    marks: NDArray[np.int64]
 
 
 def close_versions(
@@ -70,14 +70,9 @@ def close_versions(
 
 
 def write_replacement(
-    table: DeltaTable,
-    metadata: Metadata,
-    path: str,
-    erased: ErasedRows,
-    dropped: Container[str] = (),
-    labels: Container[str] = CHANGE_LABELS,
+    table: DeltaTable, metadata: Metadata, path: str, erased: ErasedRows, labels: Container[str]
 ) -> None:
-    """Write the file's replacement, without the `dropped` physical columns. It can be repeated, and added to.
+    """Write the file's replacement. It can be repeated, and added to.
 
     An erased row keeps the `labels`, which say what kind of change it was.
     """
@@ -90,7 +85,7 @@ def write_replacement(
             marks[:] = rows[ERASED].fill_null(-1).to_numpy()
         marks[erased.numbers] = erased.marks
         kept = pa.array(np.arange(len(rows)), mask=marks >= 0)
-        names = [name for name in rows.column_names if name != ERASED and name not in dropped]
+        names = [name for name in rows.column_names if name != ERASED]
         columns = [rows[name] if name in labels else rows[name].take(kept) for name in names]
         fields = [rows.schema.field(name).with_nullable(nullable=True) for name in names]
         schema = pa.schema([*fields, (ERASED, pa.int64())])

@@ -50,6 +50,10 @@ def notes_of(product, statement=ERASE):
     return product.sql(statement)["notes"][0].as_py()
 
 
+def was_read_again(product):
+    return "re-read" in str(product.rows("DESCRIBE HISTORY shop.t")).lower()
+
+
 def run_until_killed(config, statement, last):
     """End the process at that failpoint, without any clean-up."""
     passed = itertools.count(1)

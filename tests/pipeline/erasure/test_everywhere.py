@@ -14,7 +14,17 @@ from testbed.product import Product
 from testbed.servers.base import eventually
 from tests.pipeline.console.flight.rig import adbc, address_in, flight_section, rows
 from tests.pipeline.console.rig import USERS, running_console
-from tests.pipeline.erasure.rig import ERASE, HISTORY, LIFE, create, file_sink, kafka_section, live, on_postgres
+from tests.pipeline.erasure.rig import (
+    ERASE,
+    HISTORY,
+    LIFE,
+    create,
+    file_sink,
+    kafka_section,
+    live,
+    on_postgres,
+    was_read_again,
+)
 
 _PLACES = (
     r"shop/t-\w+/part-",
@@ -69,7 +79,7 @@ def test_no_value_is_left_anywhere(database, servers, tmp_path, through_kafka):
     assert places_of(product, "zed-secret") == []
     assert {place.split("/")[0] for place in places_of(product, "later")} >= {"net", "every"}
     assert "Erased the rows" in product.log.read_text()
-    assert "re-read" not in str(product.sql("DESCRIBE HISTORY shop.t")).lower()
+    assert not was_read_again(product)
     product.assert_mirrors(database)
 
 

@@ -31,6 +31,7 @@ from tests.pipeline.erasure.rig import (
     notes_of,
     on_postgres,
     run_until_killed,
+    was_read_again,
 )
 
 pytestmark = pytest.mark.long
@@ -112,7 +113,7 @@ def test_the_other_rows_keep_their_past(database, tmp_path, key, encryption, opt
             assert places_of(product, *(f"person-{id_}-" for id_ in erased)) == []
     product.assert_mirrors(database, feeds=False)
     product.run("verify")
-    assert "re-read" not in str(product.sql("DESCRIBE HISTORY shop.t")).lower()
+    assert not was_read_again(product)
     if not encryption:
         assert emails_for_deltalake(product) == sorted(product.table("t")["email"].to_pylist())
 
@@ -177,7 +178,7 @@ def test_reorg_purges_a_mirror_and_its_history_for_every_reader(database, tmp_pa
     assert [place for place in places_of(product, "phone-secret") if "_delta_log" not in place] == []
     assert all("history" in place for place in places_of(product, "person-7.") if "_delta_log" not in place)
     assert emails_for_deltalake(product) == sorted(email for (email,) in database.execute("SELECT email FROM t"))
-    assert "re-read" not in str(product.sql("DESCRIBE HISTORY shop.t")).lower()
+    assert not was_read_again(product)
 
 
 @on_postgres
@@ -235,7 +236,7 @@ def test_beside_a_busy_daemon_that_compacts_and_vacuums(database, servers, tmp_p
         else:
             product = Product(tmp_path / "home", database, source_options=HISTORY, extra=extra)
         create(product, database)
-        people = "SELECT n, 'secret-' || n || '.' FROM generate_series(1, 4) n"
+        people = "SELECT n, 'hidden-' || n || '.' FROM generate_series(1, 4) n"
         live(product, database, [f"INSERT INTO t {people} UNION SELECT generate_series(100, 119), 'other'"])
         with product.background("run", "--debug") as daemon:
             eventually(lambda: product.status()[0]["state"] == "streaming")
@@ -245,7 +246,7 @@ def test_beside_a_busy_daemon_that_compacts_and_vacuums(database, servers, tmp_p
                 for id_ in range(1, 5):
                     with connection_lock:
                         database.execute(f"DELETE FROM t WHERE id = {id_}")
-                    product.sql(f"ERASE FROM shop.t WHERE email = 'secret-{id_}.'")
+                    product.sql(f"ERASE FROM shop.t WHERE email = 'hidden-{id_}.'")
                 eventually(lambda: operations(product) >= {"OPTIMIZE", "VACUUM", "ERASE"})
             finally:
                 stop.set()
@@ -254,7 +255,7 @@ def test_beside_a_busy_daemon_that_compacts_and_vacuums(database, servers, tmp_p
             daemon.terminate()
             assert daemon.wait() == 0
         sync(product)
-        assert places_of(product, "secret-") == []
+        assert places_of(product, "hidden-") == []
         assert product.rows("SELECT count(*), min(id) FROM table_history('shop.t')") == [(20 + len(turns), 100)]
         sent = events(tmp_path / "out")
         assert [it["after"]["email"] for it in sent if it["op"] == "u"] == [f"turn {n}" for n in range(len(turns))]

@@ -9,6 +9,9 @@ import pytest
 
 from tailrace.base import failpoints
 from tailrace.config.file import load_config
+from tailrace.delta.log.retention import first_retained_version
+from tailrace.delta.maintenance.inventory import Inventory
+from tailrace.delta.maintenance.log_clean_up import clean_up_log
 from tailrace.errors import SqlError, StorageError
 from tailrace.upkeep.maintenance_pass import MaintenancePass
 from tailrace.warehouse.warehouse import Warehouse
@@ -51,7 +54,7 @@ def managed(home):
     return product
 
 
-@pytest.mark.sample("vacuum")
+@pytest.mark.long
 @pytest.mark.parametrize("upkeep", ["OPTIMIZE crm.t", UPKEEP], ids=["compaction", "vacuum"])
 def test_a_writer_at_each_step_loses_nothing(tmp_path, upkeep):
     managed(tmp_path / "start")
@@ -106,6 +109,25 @@ def test_upkeep_starts_no_compaction_during_an_erasure(tmp_path):
     with interrupted(1, lambda: during.append(has_compacted())):
         product.sql(ERASE_7)
     assert (during, has_compacted()) == ([False], True)
+
+
+def test_a_clean_up_of_the_log_while_it_is_read(tmp_path, monkeypatch):
+    product = managed(tmp_path)
+    product.sql(f"UPDATE crm.t SET n = 1; {UPKEEP}; UPDATE crm.t SET n = 2")
+    take_in = Inventory._take_in
+    cleaned = []
+
+    def clean_up_first(inventory, commit):
+        log = inventory.table.log
+        cleaned.append(clean_up_log(log, 0, 3600, first_retained_version(log.snapshot()), lambda: None))
+        monkeypatch.undo()
+        take_in(inventory, commit)
+
+    monkeypatch.setattr(Inventory, "_take_in", clean_up_first)
+    product.sql(ERASE_7)
+    assert cleaned[0] > 2
+    assert product.rows("SELECT id, n FROM crm.t ORDER BY id") == [(1, 2), (8, 2), (9, 2)]
+    assert places_of(product, "zed-secret") == []
 
 
 def test_a_condition_that_reads_its_own_table_is_decided_once(tmp_path):

@@ -13,8 +13,6 @@ from tests.sinks.feed.receiver import Receiver
 from tests.sinks.feed.rig import section
 from tests.sinks.feed.topics import Topics
 
-pytestmark = [pytest.mark.long, on_postgres]
-
 
 def steer(product, verb, *sinks):
     for name in sinks:
@@ -29,6 +27,7 @@ def of_others(sent):
     return [(it["op"], it["before"], it["after"]) for it in sent if (it["before"] or it["after"])["id"] != 7]
 
 
+@on_postgres
 def test_lagging_sinks_get_the_other_changes_and_only_the_key(database, tmp_path):
     sinks = {"net": "net", "every": "all", "early": "net", "current": "net", "all_current": "all"}
     extra = "".join(file_sink(name, changes) for name, changes in sinks.items())
@@ -57,6 +56,8 @@ def test_lagging_sinks_get_the_other_changes_and_only_the_key(database, tmp_path
     assert not list((product.location("shop.t") / "_tailrace/erasure").iterdir())
 
 
+@pytest.mark.long
+@on_postgres
 @pytest.mark.parametrize("changes", ["net", "all"])
 def test_kafka_and_webhooks(database, broker, tmp_path, changes):
     own, debezium = Topics(broker), Topics(broker)
@@ -78,6 +79,8 @@ def test_kafka_and_webhooks(database, broker, tmp_path, changes):
     assert sorted(it.get("payload", it)["id"] for it in tombstones) == [1, 7]
 
 
+@pytest.mark.long
+@on_postgres
 def test_a_delivery_that_is_being_retried_loses_the_row(database, tmp_path):
     with Receiver() as receiver:
         product = Product(tmp_path, database, source_options=HISTORY, extra=section("webhook", url=receiver.url))
@@ -94,6 +97,8 @@ def test_a_delivery_that_is_being_retried_loses_the_row(database, tmp_path):
     assert of_row_7(receiver.accepted()) == [("d", {"id": 7, "email": None}, None)]
 
 
+@pytest.mark.long
+@on_postgres
 def test_an_outbox_leaves_out_the_message(database, broker, tmp_path):
     topics = Topics(broker)
     sink = section("kafka", bootstrap_servers=broker.address, topic=f"{topics.prefix}.{{aggregatetype}}", outbox=True)
@@ -109,6 +114,8 @@ def test_an_outbox_leaves_out_the_message(database, broker, tmp_path):
     assert places_of(product, "zed-secret") == []
 
 
+@pytest.mark.long
+@on_postgres
 def test_a_kept_table_sends_the_delete_of_a_live_row(database, tmp_path):
     product = Product(
         tmp_path / "home", database, source_options=f'{HISTORY}\non_drop = "keep"', extra=file_sink("out")
@@ -121,6 +128,8 @@ def test_a_kept_table_sends_the_delete_of_a_live_row(database, tmp_path):
     assert places_of(product, "zed-secret") == []
 
 
+@pytest.mark.long
+@on_postgres
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
 def test_a_lagging_copy_ends_without_the_row(database, servers, tmp_path, key):
     with servers("postgres").database() as target:
@@ -139,3 +148,19 @@ def test_a_lagging_copy_ends_without_the_row(database, servers, tmp_path, key):
     assert len(of_row_7(events(tmp_path / "out"))) == (2 if key else 1)
     assert places_of(product, "zed-secret") == []
     product.assert_mirrors(database)
+
+
+def test_a_sink_of_a_table_without_a_key_gets_only_the_versions_that_stay(tmp_path):
+    product = Product(tmp_path / "home", extra=file_sink("out"))
+    product.sql("CREATE DATABASE shop; CREATE TABLE shop.t (id INT, email STRING)")
+    product.sql("INSERT INTO shop.t VALUES (7, 'zed-secret-1'), (8, 'bob'), (9, 'kim')")
+    sync(product)
+    product.sql("UPDATE shop.t SET email = CASE id WHEN 9 THEN 'zed-secret-1' ELSE 'changed' END")
+    (answer,) = product.sql(ERASE).to_pylist()
+    assert answer["sinks"] == ["out"]
+    assert "get no delete for them: out." in answer["notes"]
+    sync(product)
+    sent = events(tmp_path / "out")[3:]
+    assert sorted(tuple(it["before"].values()) for it in sent if it["before"]) == [(8, "bob"), (9, "kim")]
+    assert sorted(tuple(it["after"].values()) for it in sent if it["after"]) == [(7, "changed"), (8, "changed")]
+    assert places_of(product, "zed-secret") == []

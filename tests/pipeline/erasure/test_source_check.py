@@ -5,7 +5,11 @@ import socket
 
 import pytest
 
+from tailrace.config.file import load_config
+from tailrace.erasure import source_check
 from tailrace.errors import ConfigError, SourceUnreachable, SqlError
+from tailrace.ownership.leases import source_lease
+from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.capture import source_rows
 from testbed.in_process import sync
 from testbed.leaks.search import places_of
@@ -14,14 +18,24 @@ from testbed.servers.base import eventually
 from testbed.shards.tenants import Tenants
 from tests.connectors.debezium.topics import Mirrored, Topic
 from tests.pipeline.console.rig import USERS, running_console
-from tests.pipeline.erasure.rig import ERASE, HISTORY, LIFE, create, kafka_section, live, notes_of, on_postgres
+from tests.pipeline.erasure.rig import (
+    ERASE,
+    HISTORY,
+    LIFE,
+    create,
+    kafka_section,
+    live,
+    notes_of,
+    on_postgres,
+    was_read_again,
+)
 
 EXISTS = "1 row that still exists"
 
 
 @pytest.mark.long
 @on_postgres
-def test_a_table_that_does_not_follow_its_source_is_refused(database, tmp_path):
+def test_a_table_that_does_not_follow_its_source_is_refused(database, tmp_path, monkeypatch):
     product = Product(tmp_path, database, source_options=HISTORY)
     create(product, database)
     live(product, database)
@@ -37,11 +51,19 @@ def test_a_table_that_does_not_follow_its_source_is_refused(database, tmp_path):
         product.sql(ERASE)
     product.config.write_text(config)
     sync(product)
+    monkeypatch.setattr(source_check, "MAX_WAIT_SECONDS", 0)
+    with (
+        Warehouse(load_config(product.config)) as warehouse,
+        source_lease(warehouse.catalog, "shop").try_lock(),  # As a daemon does that never gets to the present.
+        pytest.raises(SqlError, match="far behind"),
+    ):
+        product.sql(ERASE)
     product.sql("RESTORE shop.t TO VERSION 1")
     with pytest.raises(SqlError, match="RESTORE has paused it"):
         product.sql(ERASE)
     product.run("resync", "shop.t")
     sync(product)
+    assert was_read_again(product)
     assert places_of(product, "zed-secret")
     assert "since the last sync, at 20" in notes_of(product)
     assert places_of(product, "zed-secret") == []

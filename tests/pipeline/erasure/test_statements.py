@@ -145,10 +145,11 @@ def test_a_connection_forgets_the_files_that_it_wrote_to_s3(servers, bucket, tmp
             assert writer.sql("FROM crm.people VERSION AS OF 0")["id"].to_pylist() == [8]
 
 
-@pytest.mark.long
-def test_an_interrupted_erasure_is_finished_by_the_next(tmp_path):
+@pytest.mark.sample(5)
+@pytest.mark.parametrize("stride", [1, 5])
+def test_an_interrupted_erasure_is_finished_by_the_next(tmp_path, stride):
     people(tmp_path / "start")
-    for last in itertools.count(1):
+    for last in itertools.count(stride, stride):
         shutil.copytree(tmp_path / "start", tmp_path / str(last))
         product = Product(tmp_path / str(last))
         erasure = forks.fork(run_until_killed, product.config, ERASE, last)
