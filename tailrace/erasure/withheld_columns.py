@@ -4,6 +4,7 @@ No query shows those values, and their hashes take their place, so every version
 was merely dropped stays until VACUUM, because time travel shows it.
 """
 
+import logging
 from collections.abc import Callable, Mapping
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow as pa
 from tailrace.catalog.catalog import TableEntry
 from tailrace.crypto.value_hashes import Hasher
 from tailrace.delta.files import parquet
+from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.maintenance.inventory import Inventory
 from tailrace.delta.maintenance.purge import purge
@@ -29,8 +31,15 @@ from tailrace.erasure.rows import erasing
 from tailrace.errors import SqlError
 from tailrace.stream.withheld_columns import withheld_in
 from tailrace.warehouse.history.earlier_values import earlier_values
+from tailrace.warehouse.history.layout import hashed_columns
 from tailrace.warehouse.warehouse import Warehouse
 
+logger = logging.getLogger(__name__)
+
+_IN_PATHS = (
+    "Earlier versions of %s were partitioned by %s, so its clear values stay in the names of their folders and in the"
+    " Delta log. They go when those versions pass their retention, which you can shorten under [upkeep.tables]."
+)
 Treatments = Mapping[str, Hasher | None]
 """By physical name, what hashes a stored column's values. It is None for a column that leaves no hashes."""
 
@@ -51,12 +60,17 @@ def erase_columns(
     with erasing(warehouse, entry) as (stores, _):
         for metadata in stores.history.metadata if stores.history else ():
             for name, successor, _ in earlier_values(metadata):
-                if metadata.physical_names[successor] in treatments:
+                physical_name = metadata.physical_names[successor]
+                keeps_hashes = name in hashed_columns(metadata) and treatments.get(physical_name)
+                if physical_name in treatments and not keeps_hashes:
                     treatments.setdefault(metadata.physical_names[name], None)
         treatments |= {hashed_name(name): None for name, hasher in treatments.items() if not hasher}
         count = sum(_erase_from(store, treatments, user, require_listed) for store in stores)
         edit_keys(table, lambda keys: _treated(keys, treatments))
         stores.scrub_logs(with_conditions=False)
+    partitions = {name for it in stores.own.metadata for name in _treated_partitions(it, treatments)}
+    for name in sorted(partitions):
+        logger.warning(_IN_PATHS, entry.full_name, name)
     return count
 
 
@@ -74,6 +88,10 @@ def _treatments_in(table: DeltaTable, latest: Snapshot) -> dict[str, Hasher | No
         masks = table.masking.shown(metadata, latest.metadata, versions[number:].copy).masks
         found |= {metadata.physical_names[name]: mask.hasher for name, mask in masks.items()}
     return found
+
+
+def _treated_partitions(metadata: Metadata, treatments: Treatments) -> list[str]:
+    return [name for name in metadata.partition_columns if metadata.physical_names[name] in treatments]
 
 
 def _erase_from(store: Inventory, treatments: Treatments, user: str | None, require_listed: Callable[[], None]) -> int:

@@ -42,6 +42,8 @@ class Heir(msgspec.Struct, frozen=True):
 
     physical_name: str
     needs_hashing: bool
+    goes_by_hash: bool = False
+    """Whether each of the history's hashes must get the same value back in all rows, and a NULL none."""
 
 
 def described_by(metadata: Metadata) -> SourceTable:

@@ -32,7 +32,7 @@ from tailrace.warehouse.history.records import (
     Record,
     recorded_version,
 )
-from tailrace.warehouse.history.withheld import noting_withheld, recoveries_of
+from tailrace.warehouse.history.withheld import noting_withheld
 
 
 def latest_history(table: DeltaTable, snapshot: Snapshot) -> History | None:
@@ -143,12 +143,13 @@ def _altered(history: History, table_metadata: Metadata, record: Record) -> tupl
     retyped = [name for name in record.retyped if earlier.physical_names[name] != metadata.physical_names[name]]
     ends = [last + 1 for _, last in (record.state or history.state).periods if last is not None]
     stored = Reader(history.table, history.snapshot)
-    metadata = with_earlier_values(metadata, stored, retyped, max([record.clock, *ends]))
+    heirs = {name: it for name, it in record.heirs.items() if metadata.physical_names[name] not in twins}
+    converted = ConvertingReader(history, metadata, retyped, heirs)
+    metadata = with_earlier_values(stored, converted, retyped, max([record.clock, *ends]))
     is_dropping = not twins.keys() <= set(metadata.physical_names.values())
     if is_dropping and record.purges:
         metadata = noting_withheld(metadata, history)
-    heirs = {name: it for name, it in record.heirs.items() if metadata.physical_names[name] not in twins}
-    rewrites = bool(retyped or recoveries_of(history, heirs)) or (is_dropping and record.purges)
+    rewrites = bool(retyped or converted.recoveries) or (is_dropping and record.purges)
     columns = []
     widening = {}
     for column in metadata.stored_schema:

@@ -2,6 +2,8 @@
 
 The column itself has NULL in their place. So the old column stays in the history under another name, after the table's
 columns and for as long as the table has its successor. It says at which times the successor is not the whole truth.
+
+A hash does not fit a column that is no longer hashed. There it would pass for a value, and could be hashed again.
 """
 
 import itertools
@@ -18,7 +20,7 @@ from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.layout import HIGHEST_COLUMN_ID
 from tailrace.delta.schema.types import column_attribute, physical_name, to_schema_string, with_attributes, with_mapping
-from tailrace.warehouse.history.layout import ADDING, CLOCK, EARLIER_VALUES, OP, microseconds
+from tailrace.warehouse.history.layout import ADDING, CLOCK, EARLIER_VALUES, OP, hashed_columns, microseconds
 
 _FIRST_ID = 1_000_000
 """The table gives out the ids of its own columns, which stay far below this."""
@@ -38,18 +40,24 @@ def earlier_values(history: Metadata) -> list[EarlierValues]:
     return [EarlierValues(name, names[note["of"]], range(note["from"], note["until"])) for name, note in notes if note]
 
 
-def with_earlier_values(metadata: Metadata, history: Reader, retyped: Collection[str], retyped_at: int) -> Metadata:
-    """Add the columns of earlier values to `metadata`, which has the table's new columns and is the history's next."""
+def with_earlier_values(history: Reader, converted: Reader, retyped: Collection[str], retyped_at: int) -> Metadata:
+    """Return the history's next metadata. `converted` reads the same files as `history`, in the table's new columns."""
     stored = history.snapshot.metadata
+    metadata = converted.snapshot.metadata
     names = {physical: name for name, physical in metadata.physical_names.items()}
     names |= {stored.physical_names[name]: name for name in retyped}
-    kept = [
-        EarlierValues(it.name, names[successor], it.times)
-        for it in earlier_values(stored)
-        if (successor := stored.physical_names[it.successor]) in names
-    ]
+    hashed = hashed_columns(metadata)
+    kept = []
+    for earlier in earlier_values(stored):
+        successor = names.get(stored.physical_names[earlier.successor])
+        if stored.physical_names[earlier.name] in names:  # A RESTORE has brought the column back.
+            continue
+        if successor and successor not in hashed:
+            kept.append(earlier._replace(successor=successor))
+        elif earlier.name in hashed_columns(stored) and (successor or earlier.successor) in hashed:
+            kept.append(earlier._replace(successor=successor or earlier.successor))
     for name in retyped:
-        if (times := _unfit_times(history, name, metadata.schema.field(name).type, retyped_at)) is not None:
+        if (times := _unfit_times(history, converted, name, retyped_at)) is not None:
             kept.append(EarlierValues(name, name, times))
     if not kept:
         return metadata
@@ -70,13 +78,15 @@ def _names_for(successor: str) -> Iterator[str]:
     yield from (f"_earlier_{successor}_{number}" for number in itertools.count(2))
 
 
-def _unfit_times(history: Reader, name: str, kind: pa.DataType, retyped_at: int) -> range | None:
+def _unfit_times(history: Reader, converted: Reader, name: str, retyped_at: int) -> range | None:
     """Return None if all of the column's values fit. The range is empty if no unfit one lasted for any time."""
     clocks: list[int] = []
     still_held = 0
-    for rows in history.scan([OP, CLOCK, name]):
-        if len(unfit := rows.filter(casts.lost(rows[name], casts.converted(rows[name], kind)))):
+    for rows, later in zip(history.scan([OP, CLOCK, name]), converted.scan([name]), strict=True):
+        if len(unfit := rows.filter(casts.lost(rows[name], later[name]))):
             own = microseconds(unfit[CLOCK])
             clocks += [int(own.min()), int(own.max())]
             still_held += int(np.where(pc.is_in(unfit[OP], pa.array(ADDING)), 1, -1).sum())
-    return range(min(clocks), retyped_at if still_held else max(clocks)) if clocks else None
+    # Only some of a row's hashes may have got their values back, so the count says nothing of those.
+    lasts = still_held or name in hashed_columns(history.snapshot.metadata)
+    return range(min(clocks), retyped_at if lasts else max(clocks)) if clocks else None

@@ -30,9 +30,19 @@ from numpy.typing import NDArray
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.features import MAPPING_PROPERTY, is_mapped
 from tailrace.delta.log.layout import HIGHEST_COLUMN_ID
-from tailrace.delta.schema.types import column_attribute, column_id, physical_name, to_schema_string, with_mapping
+from tailrace.delta.schema.types import (
+    column_attribute,
+    column_id,
+    physical_name,
+    to_schema_string,
+    with_attributes,
+    with_mapping,
+)
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import UnsupportedTable
+from tailrace.stream.hidden_columns import hashed_in
+from tailrace.stream.source_metadata import may_hide_columns
+from tailrace.stream.withheld_columns import described_by
 
 FOLDER: Final = "_tailrace/history"
 
@@ -73,6 +83,7 @@ ADDING: Final = READ, CREATED, UPDATED
 
 EARLIER_VALUES: Final = "tailrace.earlierValues"
 """This attribute marks the columns of `earlier_values.py`."""
+_HASHED: Final = "tailrace.hashed"
 
 
 def history_table(table: DeltaTable) -> DeltaTable:
@@ -86,6 +97,11 @@ def table_columns(history: Metadata) -> list[str]:
     """Return the names of the binlog table's columns."""
     columns = list(history.stored_schema)[len(OWN_COLUMNS) :]
     return [column.name for column in columns if not column_attribute(column, EARLIER_VALUES)]
+
+
+def hashed_columns(history: Metadata) -> set[str]:
+    """Return the names of the columns that hold hashes, also among those of earlier values."""
+    return {column.name for column in history.stored_schema if column_attribute(column, _HASHED)}
 
 
 def microseconds(times: pa.ChunkedArray) -> NDArray[np.int64]:
@@ -107,7 +123,9 @@ def with_columns_of(table: Metadata, history: Metadata) -> Metadata:
     properties = {key: value for key, value in history.properties.items() if not key.startswith("delta.columnMapping")}
     own = list(OWN_COLUMNS)
     stored = [it for it in table.stored_schema if it.name.lower() not in OWN_COLUMNS.names]
+    hashed = hashed_in(described_by(table)) if may_hide_columns(table) else ()
     columns = [column.remove_metadata() for column in stored]
+    columns = [with_attributes(column, {_HASHED: True}) if column.name in hashed else column for column in columns]
     if is_mapped(table):
         numbers = [len(own) + (column_id(column) or 0) for column in stored]
         own = [with_mapping(column, number, column.name) for number, column in enumerate(own, 1)]

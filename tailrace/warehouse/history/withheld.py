@@ -9,11 +9,11 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.crypto.value_hashes import Hasher
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.retention import first_retained_version
@@ -21,7 +21,7 @@ from tailrace.delta.table import DeltaTable
 from tailrace.errors import NotFound
 from tailrace.stream.withheld_columns import Heir
 from tailrace.warehouse.history.earlier_values import earlier_values
-from tailrace.warehouse.history.layout import SEQUENCE
+from tailrace.warehouse.history.layout import SEQUENCE, hashed_columns
 from tailrace.warehouse.history.reading import History, bounds_of
 
 _PROPERTY = "tailrace.history.withheld"
@@ -34,7 +34,7 @@ def shown_history(table: DeltaTable, history: History, latest: Metadata) -> Hist
     shown = table.masking.shown(metadata, latest, tuple) if table.masking else metadata
     masks = {name: mask for name, mask in shown.masks.items() if name in history.columns}
     for name, successor, _ in earlier_values(metadata):
-        if successor in masks:
+        if successor in masks and not (masks[successor].hasher and name in hashed_columns(metadata)):
             masks[name] = masks[successor]._replace(stored_type=metadata.schema.field(name).type)
     return History(history.table, replace(history.snapshot, metadata=metadata.with_masks(masks))) if masks else history
 
@@ -51,16 +51,37 @@ def _last_versions(metadata: Metadata) -> dict[str, int]:
 
 
 class Recovery:
-    """Finds the values that one column had in an earlier version of the history, by `_sequence`."""
+    """Finds the values that one column had in an earlier version of the history."""
 
-    def __init__(self, reader: Reader, physical_name: str, hasher: Hasher | None) -> None:
+    def __init__(self, reader: Reader, heir: Heir) -> None:
         self._reader = reader
-        (self._name,) = (name for name, own in reader.snapshot.metadata.physical_names.items() if own == physical_name)
-        self._hasher = hasher
+        self._heir = heir
+        names = reader.snapshot.metadata.physical_names
+        (self._name,) = (name for name, physical in names.items() if physical == heir.physical_name)
         self._bounds = {path: bounds_of(reader, file, SEQUENCE) for path, file in reader.snapshot.files.items()}
         self._rows_of = lru_cache(maxsize=4)(self._read)
 
-    def values_at(self, sequence: pa.ChunkedArray) -> pa.ChunkedArray:
+    def values_of(self, stored: pa.Table, physical_name: str) -> pa.ChunkedArray:
+        """`stored` are rows as the history's latest files have them, with any hashes of the column under that name."""
+        values = self._values_at(stored[SEQUENCE])
+        if self._heir.goes_by_hash:
+            has_hashes = physical_name in stored.column_names
+            return self._by_hash(values, stored[physical_name] if has_hashes else pa.nulls(len(stored), pa.string()))
+        return self._reader.table.hasher.hashes(values) if self._heir.needs_hashing else values
+
+    def _by_hash(self, values: pa.ChunkedArray, hashes: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+        """Give equal hashes equal values. It reads the earlier version anew for each call, so memory stays bounded."""
+        values = pc.if_else(hashes.is_valid(), values, None)
+        # Not `scan`, which must not be called from within another.
+        parts = (self._reader.live_rows(file, [self._name]) for file in self._reader.snapshot.files.values())
+        for rows in chain.from_iterable(parts) if values.null_count > hashes.null_count else ():
+            known = rows[self._name].drop_null().unique()
+            values = pc.coalesce(values, known.take(pc.index_in(hashes, self._reader.table.hasher.hashes(known))))
+            if values.null_count == hashes.null_count:
+                break
+        return values
+
+    def _values_at(self, sequence: pa.ChunkedArray) -> pa.ChunkedArray:
         """A row that came while the column was withheld has NULL."""
         lowest, highest = pc.min_max(sequence).as_py().values()
         parts = [self._reader.schema.empty_table().select([SEQUENCE, self._name])]
@@ -68,8 +89,7 @@ class Recovery:
             if (bounds.lowest or 0) <= highest and lowest <= (bounds.highest or highest):
                 parts += self._rows_of(path)
         rows = pa.concat_tables(parts).filter((pc.field(SEQUENCE) >= lowest) & (pc.field(SEQUENCE) <= highest))
-        values = rows[self._name].take(pc.index_in(sequence, rows[SEQUENCE]))
-        return self._hasher.hashes(values) if self._hasher else values
+        return rows[self._name].take(pc.index_in(sequence, rows[SEQUENCE]))
 
     def _read(self, path: str) -> list[pa.Table]:
         return list(self._reader.live_rows(self._reader.snapshot.files[path], [SEQUENCE, self._name]))
@@ -82,8 +102,7 @@ def recoveries_of(history: History, heirs: Mapping[str, Heir]) -> dict[str, Reco
     for name, heir in heirs.items():
         version = versions.get(heir.physical_name, -1)
         if version >= first_retained_version(history.snapshot):
-            hasher = history.table.hasher if heir.needs_hashing else None
             with contextlib.suppress(NotFound):
                 reader = Reader(history.table, history.table.log.snapshot(version))
-                found[name] = Recovery(reader, heir.physical_name, hasher)
+                found[name] = Recovery(reader, heir)
     return found

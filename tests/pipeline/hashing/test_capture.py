@@ -11,6 +11,7 @@ from tailrace.warehouse.warehouse import Warehouse
 from tailrace_pipeline.operations.recovery import recover
 from testbed.leaks.search import places_of
 from testbed.product import Product
+from tests.connectors.debezium.topics import PLACEHOLDER, Mirrored, Topic
 from tests.pipeline.capture.daily_partitions import DailyPartitions
 from tests.pipeline.hashing.shop import SECRET, HashingShop, hashing
 
@@ -52,6 +53,40 @@ def test_equal_values_hash_alike_in_both_databases_and_after_a_new_master_key_or
         product.run("sync")
         product.run("verify")
         assert product.rows("FROM shop.t") == product.rows("FROM other.t") == expected
+
+
+@long
+@pytest.mark.parametrize("through_kafka", [False, True])
+def test_a_debezium_topic_has_the_hashes_of_the_values_that_it_encodes(broker, tmp_path, through_kafka):
+    decimal = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal"}
+    digits = {"scale": "2", "connect.decimal.precision": "5"}
+    columns = {
+        "id": ({"type": "string"}, f"1@{SECRET}", f"'1@{SECRET}'"),
+        "n": ({"type": "int32"}, 7, "7"),
+        "price": (decimal | {"parameters": digits}, "AJY=", "1.5"),
+        "day": ({"type": "int32", "name": "io.debezium.time.Date"}, 20574, "DATE '2026-05-01'"),
+        "moment": (
+            {"type": "string", "name": "io.debezium.time.ZonedTimestamp"},
+            "2026-05-01T12:03:00+02:00",
+            "TIMESTAMP '2026-05-01 10:03:00'",
+        ),
+        "flag": ({"type": "boolean"}, True, "true"),
+        "ratio": ({"type": "double"}, 0.5, "0.5"),
+        "word": ({"type": "string"}, "Straße", "'Straße'"),
+    }
+    topic = Topic(broker)
+    topic.fields = {name: kind for name, (kind, _, _) in columns.items()} | {"note": {"type": "string"}}
+    row = {name: value for name, (_, value, _) in columns.items()} | {"note": "planted"}
+    product = Mirrored(tmp_path, broker, topic.prefix, hashing(*columns, table="items"), through_kafka)
+    topic.send("c", row)
+    topic.send("c", row | {"id": f"2@{SECRET}"})
+    product.synced()
+    topic.send("u", row | {"word": PLACEHOLDER})
+    topic.send("d", {"id": f"2@{SECRET}"})
+    hashes = ", ".join(f"hash_value({literal}) AS {name}_" for name, (_, _, literal) in columns.items())
+    assert product.synced() == product.rows(f"SELECT {hashes}, 'planted'")
+    assert any(place.startswith("topic") for place in places_of(product, "planted")) == through_kafka
+    assert places_of(product, SECRET, "Straße") == []
 
 
 @long

@@ -8,6 +8,7 @@ from tailrace_sinks.mirror.schema import evolution
 from testbed.compare import assert_feed_replays
 from testbed.copies.compare import assert_copy_equals, writer_url
 from testbed.leaks.search import places_of
+from testbed.servers.base import eventually
 from testbed.shards.tenants import Tenants
 from tests.connectors.debezium.topics import Mirrored, Topic
 from tests.pipeline.capture.test_exclusion import excluding
@@ -35,6 +36,16 @@ def with_past(home, database, key=", PRIMARY KEY (id)", options=""):
     database.execute(f"UPDATE t SET email = 'new@{SECRET}'")
     shop.synced("t")
     return shop
+
+
+def assert_gone_with_the_retention(shop, lists):
+    shop.configure(lists + '[upkeep]\nretention = "1ms"\ninterval = "1ms"\n')
+
+    def are_gone():
+        shop.run("sync")
+        assert places_of(shop, SECRET) == []
+
+    eventually(are_gone)
 
 
 @pytest.mark.parametrize("treatment", LISTS)
@@ -65,7 +76,7 @@ def test_no_version_feed_sink_or_history_shows_the_values_and_the_config_destroy
     shop.configure("")
     assert SECRET not in shop.everything_shown()
     assert shop.synced("t") == [(2, f"new@{SECRET}"), (3, f"later@{SECRET}")]
-    assert shop.rows(HISTORY) == [*clear_history, ("c", 3, shown("later")), ("r", 3, f"later@{SECRET}")]
+    assert shop.rows(HISTORY) == [*clear_history, ("c", 3, None), ("r", 3, f"later@{SECRET}")]
     assert shop.rows("SELECT mail FROM shop.t VERSION AS OF 1 WHERE id = 1") == [(f"1@{SECRET}",)]
     Stored(shop).assert_replays()
 
@@ -78,8 +89,7 @@ def test_the_files_lose_the_values_with_the_retention(database, tmp_path, treatm
     shop.configure(LISTS[treatment])
     shop.synced("t")
     assert any("_tailrace/history" in place for place in places_of(shop, f"1@{SECRET}"))
-    shop.sql("VACUUM shop.t RETAIN 0 HOURS")
-    assert not [place for place in places_of(shop, SECRET) if "_delta_log" not in place]
+    assert_gone_with_the_retention(shop, LISTS[treatment])
     shop.configure("")
     assert shop.synced("t") == [(2, f"new@{SECRET}")]
     assert [row[:2] for row in shop.rows(HISTORY)] == [("r", 1), ("r", 2), ("d", 1), ("u", 2), ("r", 2)]
@@ -97,6 +107,24 @@ def test_erase_finds_a_row_by_its_hash_and_reorg_removes_all_clear_values_at_onc
     assert places_of(shop, SECRET) == []
     assert shop.rows(HISTORY) == [("r", 2, shop.email(2)), ("u", 2, shop.email("new"))]
     assert shop.rows("FROM shop.t VERSION AS OF 1") == [(2, shop.email(2))]
+
+
+@long
+@on_postgres
+def test_reorg_says_that_it_cannot_erase_partition_values(database, tmp_path):
+    partitioned = 'partition_by = ["email"]\n'
+    database.execute("CREATE TABLE t (id int PRIMARY KEY, email text)", f"INSERT INTO t VALUES (1, '1@{SECRET}')")
+    shop = HashingShop(tmp_path, database, "history = true")
+    shop.configure(hashing() + partitioned)
+    shop.synced("t")
+    shop.configure(hashing("email") + partitioned)
+    shop.synced("t")
+    assert SECRET not in shop.everything_shown()
+    assert b"were partitioned by email" in shop.attempt("sql", REORG).stderr
+    assert shop.rows("FROM shop.t VERSION AS OF 1") == [(1, shop.email(1))]
+    assert_gone_with_the_retention(shop, hashing("email") + partitioned)
+    assert not [path for path in tmp_path.rglob("*") if SECRET in path.name]
+    assert b"partitioned" not in shop.attempt("sql", REORG).stderr
 
 
 @long

@@ -54,6 +54,23 @@ def test_events_and_the_delete_of_an_erased_row_have_hashed_keys(database, tmp_p
         )
 
 
+@pytest.mark.parametrize("column", ["email", "id"])
+def test_a_sink_that_keeps_up_gets_an_update_or_for_a_key_a_delete_and_an_insert(database, tmp_path, column):
+    database.execute("CREATE TABLE t (id int PRIMARY KEY, email text, card text)")
+    database.execute(f"INSERT INTO t VALUES (1, '1@{SECRET}', '{SECRET}')")
+    shop = HashingShop(tmp_path, database, extra=section("file", path="out"))
+    shop.synced("t")
+    shop.configure(hashing(column, "card") + 'exclude_columns = ["card"]\n')
+    ((id_, email),) = shop.synced("t")
+    assert (id_, email) == ((1, shop.email(1)) if column == "email" else (shop.hash_of(1), f"1@{SECRET}"))
+    events = shop.events()[1:]
+    assert [event["op"] for event in events] == (["u"] if column == "email" else ["d", "c"])
+    assert events[-1]["after"] == {"id": id_, "email": email}
+    assert events[0]["before"][column] in (None, events[-1]["after"][column])
+    assert not events[0]["before"].get("card")
+    assert shop.rows(f"SELECT {column} FROM table_changes('shop.t', 0) WHERE _commit_version = 1") == [(None,)]
+
+
 @pytest.mark.parametrize("lists", [hashing("email"), excluding("email", table="t")], ids=["hashed", "excluded"])
 def test_a_copy_without_a_key_is_loaded_again(database, servers, tmp_path, caplog, lists):
     database.execute("CREATE TABLE t (id int, email text)", "ALTER TABLE t REPLICA IDENTITY FULL")

@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from tailrace.config.sources import SourceConfig
 from tailrace.delta.log.actions import Action, Metadata
@@ -18,7 +19,7 @@ from tailrace.errors import CommitConflict, DamagedData, UnsupportedTable
 from tailrace.stream.hidden_columns import hashed_in
 from tailrace.stream.source_commits import UNKNOWN_TIME
 from tailrace.stream.source_metadata import SourceMetadata
-from tailrace.stream.withheld_columns import Former, described_by, heirs_in, withheld_in
+from tailrace.stream.withheld_columns import Former, Heir, described_by, heirs_in, withheld_in
 from tailrace.warehouse.history import layout
 from tailrace.warehouse.history.appending import (
     append,
@@ -171,10 +172,8 @@ class Recorder:
         heirs = heirs_in(earlier.metadata, later.metadata) if is_altered else {}
         hashed_as = {heir.physical_name: later.metadata.physical_names[name] for name, heir in heirs.items()}
         key = stored.key and tuple(hashed_as.get(name, name) for name in stored.key)
-        # Only a replay by key stays right when some of a row's images get their values back, and others do not.
         if heirs and not (key and key == tuple(map(later.metadata.physical_names.get, _source_of(later).key))):
-            held = history.snapshot.metadata.physical_names.values()
-            heirs = {name: heir for name, heir in heirs.items() if heir.physical_name in held}
+            heirs = _for_whole_rows(heirs, history.snapshot.metadata)
         retyped = self._retyped(history, earlier.metadata, later.metadata) if is_altered else ()
         is_level = self.is_on and self.is_level(earlier) and not (retyped or heirs)
         state = msgspec.structs.replace(stored, is_on=self.is_on, section=self.section, key=key, is_level=is_level)
@@ -204,7 +203,7 @@ class Recorder:
         )
 
     def _retyped(self, history: History, earlier: Metadata, later: Metadata) -> tuple[str, ...]:
-        """Only a re-read retypes a column. One that is no longer hashed keeps its hashes in the same way."""
+        """Only a re-read retypes a column. One that is no longer hashed counts as retyped too."""
         replaced = _replaced(history.snapshot.metadata, later)
         is_snapshot = self.occasion.stopped_at is not None
         was_hashed = hashed_in(described_by(earlier))
@@ -240,6 +239,18 @@ def _blaming_history(table: DeltaTable) -> Iterator[None]:
             raise
         remedy = f"Restore {location} from a backup, or delete that folder to begin the history anew. Then restart."
         raise UnsupportedTable(error.cause, remedy) from error
+
+
+def _for_whole_rows(heirs: Mapping[str, Heir], history: Metadata) -> dict[str, Heir]:
+    """Only a replay by key stays right when some of a row's images get their values back, and others do not."""
+    hashed = {name for name in layout.hashed_columns(history) if history.schema.field(name).type == pa.string()}
+    found = {}
+    for name, heir in heirs.items():
+        if heir.physical_name in history.physical_names.values():
+            found[name] = heir
+        elif name in hashed and not heir.needs_hashing:
+            found[name] = msgspec.structs.replace(heir, goes_by_hash=True)
+    return found
 
 
 def _replaced(history: Metadata, table: Metadata) -> tuple[str, ...]:
