@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 _IN_PATHS = (
     "Earlier versions of %s were partitioned by %s, so its clear values stay in the names of their folders and in the"
-    " Delta log. They go when those versions pass their retention, which you can shorten under [upkeep.tables]."
+    " Delta log. They go once the table has changed again and its retention has passed, which [upkeep] can shorten."
 )
 Treatments = Mapping[str, Hasher | None]
 """By physical name, what hashes a stored column's values. It is None for a column that leaves no hashes."""

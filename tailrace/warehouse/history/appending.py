@@ -16,14 +16,14 @@ from tailrace.delta.log.log import Commit
 from tailrace.delta.log.retention import Vacuumed
 from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.maintenance.conversion import Choices, Conversion
-from tailrace.delta.schema.types import physical_name, to_schema_string, with_widening
+from tailrace.delta.schema.types import physical_name, to_schema_string, with_attributes, with_widening
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import commit_lock_of
 from tailrace.delta.write.transaction import Transaction
 from tailrace.errors import CommitConflict, NotFound
 from tailrace.warehouse.history.converting import ConvertingReader
 from tailrace.warehouse.history.earlier_values import with_earlier_values
-from tailrace.warehouse.history.layout import FOLDER, OWN_COLUMNS, history_table, with_columns_of
+from tailrace.warehouse.history.layout import EARLIER_VALUES, FOLDER, OWN_COLUMNS, history_table, with_columns_of
 from tailrace.warehouse.history.reading import History
 from tailrace.warehouse.history.records import (
     CLOCK_APPLICATION,
@@ -153,7 +153,8 @@ def _altered(history: History, table_metadata: Metadata, record: Record) -> tupl
     columns = []
     widening = {}
     for column in metadata.stored_schema:
-        twin = twins.get(physical_name(column), column)
+        # After a RESTORE, a column of the table may be one that last held earlier values.
+        twin = with_attributes(twins.get(physical_name(column), column), {EARLIER_VALUES: None})
         columns.append(column.with_metadata((twin.metadata or {}) | (column.metadata or {})))
         if twin.type == column.type:
             continue

@@ -11,18 +11,21 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.delta.files.reader import Reader
 from tailrace.delta.log.actions import Metadata
 from tailrace.delta.log.retention import first_retained_version
+from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.errors import NotFound
 from tailrace.stream.withheld_columns import Heir
 from tailrace.warehouse.history.earlier_values import earlier_values
-from tailrace.warehouse.history.layout import SEQUENCE, hashed_columns
+from tailrace.warehouse.history.layout import ADDING, OP, SEQUENCE, hashed_columns
 from tailrace.warehouse.history.reading import History, bounds_of
+from tailrace.warehouse.history.records import SEQUENCE_APPLICATION
 
 _PROPERTY = "tailrace.history.withheld"
 """By physical name, the history's last version that had each column which was withheld."""
@@ -97,12 +100,38 @@ class Recovery:
 
 def recoveries_of(history: History, heirs: Mapping[str, Heir]) -> dict[str, Recovery]:
     """Return one for each heir whose values are in a version of the history that is still retained."""
-    versions = _last_versions(history.snapshot.metadata)
+    versions = {name: _last_version_with(history, heir) for name, heir in heirs.items()}
+    return {name: Recovery(Reader(history.table, it), heirs[name]) for name, it in versions.items() if it}
+
+
+def heirs_for_whole_rows(history: History, heirs: Mapping[str, Heir]) -> dict[str, Heir]:
+    """Return the heirs for a history that is replayed without a key.
+
+    There, an image that takes a row away must get the same value back as the image that added it.
+    """
+    metadata = history.snapshot.metadata
+    hashed = {name for name in hashed_columns(metadata) if metadata.schema.field(name).type == pa.string()}
     found = {}
     for name, heir in heirs.items():
-        version = versions.get(heir.physical_name, -1)
-        if version >= first_retained_version(history.snapshot):
-            with contextlib.suppress(NotFound):
-                reader = Reader(history.table, history.table.log.snapshot(version))
-                found[name] = Recovery(reader, heir)
+        if heir.physical_name in metadata.physical_names.values():
+            found[name] = heir
+        elif name in hashed and not heir.needs_hashing:
+            found[name] = msgspec.structs.replace(heir, goes_by_hash=True)
+        elif (earlier := _last_version_with(history, heir)) and not _has_lost_rows(history, earlier):
+            found[name] = heir
     return found
+
+
+def _last_version_with(history: History, heir: Heir) -> Snapshot | None:
+    version = _last_versions(history.snapshot.metadata).get(heir.physical_name, -1)
+    if version >= first_retained_version(history.snapshot):
+        with contextlib.suppress(NotFound):
+            return history.table.log.snapshot(version)
+    return None
+
+
+def _has_lost_rows(history: History, since: Snapshot) -> bool:
+    is_later = pc.field(SEQUENCE) > since.applications.get(SEQUENCE_APPLICATION, 0)
+    takes_away = ~pc.field(OP).isin(ADDING)
+    reader = Reader(history.table, history.table.log.refresh(history.snapshot))
+    return any(len(rows.filter(is_later & takes_away)) for rows in reader.scan([OP, SEQUENCE]))

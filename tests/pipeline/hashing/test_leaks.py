@@ -8,7 +8,7 @@ from testbed.leaks.search import places_of
 from tests.pipeline.hashing.shop import SECRET, SINK, HashingShop, hashing
 from tests.sinks.feed.rig import section
 
-PLANTED = "planted-value"
+PLANTED = "planted_value"
 
 
 @pytest.fixture(params=["queue", "kafka"])
@@ -26,13 +26,13 @@ def test_no_file_topic_cache_or_log_has_a_clear_value(database, transport, tmp_p
     for package in ("tailrace", "tailrace_connectors", "tailrace_sinks", "tailrace_pipeline"):
         caplog.set_level(logging.DEBUG, package)
     database.execute(
-        "CREATE TABLE t (id INT, email VARCHAR(40) PRIMARY KEY, note VARCHAR(40))",
+        "CREATE TABLE t (id INT, email VARCHAR(40), note VARCHAR(40), PRIMARY KEY (email, note))",
         "CREATE TABLE bag (id INT, email VARCHAR(40))",
         "ALTER TABLE bag REPLICA IDENTITY FULL" if database.kind == "postgres" else "DO 0",
         "INSERT INTO t VALUES " + ", ".join(f"({n}, '{n}@{SECRET}', '{PLANTED}')" for n in range(1, 6)),
         f"INSERT INTO bag VALUES (1, '1@{SECRET}'), (1, '1@{SECRET}'), (2, '2@{SECRET}')",
     )
-    sinks = SINK + (section("kafka", "events", format="debezium") if transport else "")
+    sinks = SINK + (section("kafka", "events", format="debezium", topic=f"{database.name}.out") if transport else "")
     shop = HashingShop(
         tmp_path, database, "snapshot_chunk_rows = 2\nhistory = true", transport + sinks, encryption=True
     )
@@ -52,10 +52,10 @@ def test_no_file_topic_cache_or_log_has_a_clear_value(database, transport, tmp_p
 
     logging.getLogger("tailrace.test").debug(PLANTED)
     shop.log.write_text(caplog.text + verified.stderr.decode())
-    shop.sql(f"CREATE VIEW shop.v AS SELECT '{PLANTED}' AS note")
+    shop.sql(f"CREATE DATABASE {PLANTED}")
     found = "\n".join(places_of(shop, PLANTED)).replace(str(shop.location("shop.t").name), "t")
     kinds = ["t/part", "t/_change_data", "t/_delta_log", "history/part", "history/_delta_log", "cache/", "catalog "]
-    kinds += ["out/", "daemon.log", *([".stream", f"topic {database.name}.shop.t"] if transport else [])]
+    kinds += ["out/", "daemon.log", *([".stream", f"topic {database.name}.out"] if transport else [])]
     assert [kind for kind in kinds if kind not in found] == [], found
     # MySQL's cursors spell a key in hexadecimal.
     assert places_of(shop, SECRET, SECRET.encode().hex()) == []

@@ -1,8 +1,9 @@
-"""What becomes of a history when a column is taken out of `hash_columns` again."""
+"""What becomes of a history when a column is taken out of a list again."""
 
 import pytest
 
-from tailrace.errors import OutsideHistory
+from tailrace.sql.engine.history.coverage import OutsideHistory
+from tests.pipeline.capture.test_exclusion import excluding
 from tests.pipeline.hashing.shop import SECRET, HashingShop, hashing
 from tests.sinks.mirror.history.replay import Stored
 
@@ -70,6 +71,19 @@ def test_a_hash_never_passes_for_a_value_and_is_never_hashed_again(database, tmp
     relist(shop, *columns)
     shop.sql("REORG TABLE shop.t APPLY (PURGE)")
     assert shop.rows(fifth) == [("c", None), ("d", None)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("deletes", [False, True])
+def test_a_history_without_a_key_gets_an_excluded_column_back_unless_it_lost_a_row(database, tmp_path, deletes):
+    shop = with_history(tmp_path, database, "")
+    shop.configure(excluding("email", table="t"))
+    shop.synced("t")
+    database.execute("DELETE FROM t WHERE id = 2" if deletes else f"INSERT INTO t VALUES (4, '4@{SECRET}', 44)")
+    shop.synced("t")
+    relist(shop)
+    at_first = shop.rows(f"SELECT id, email, pin FROM ({AT_FIRST})")
+    assert at_first == [(id_, None if deletes else email, pin) for id_, email, pin in FIRST_ROWS]
 
 
 @pytest.mark.long

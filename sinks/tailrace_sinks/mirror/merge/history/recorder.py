@@ -2,11 +2,10 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from tailrace.config.sources import SourceConfig
 from tailrace.delta.log.actions import Action, Metadata
@@ -19,7 +18,7 @@ from tailrace.errors import CommitConflict, DamagedData, UnsupportedTable
 from tailrace.stream.hidden_columns import hashed_in
 from tailrace.stream.source_commits import UNKNOWN_TIME
 from tailrace.stream.source_metadata import SourceMetadata
-from tailrace.stream.withheld_columns import Former, Heir, described_by, heirs_in, withheld_in
+from tailrace.stream.withheld_columns import Former, described_by, heirs_in, withheld_in
 from tailrace.warehouse.history import layout
 from tailrace.warehouse.history.appending import (
     append,
@@ -35,6 +34,7 @@ from tailrace.warehouse.history.records import (
     State,
     recorded_version,
 )
+from tailrace.warehouse.history.withheld import heirs_for_whole_rows
 from tailrace_sinks.mirror.merge.history.found_rows import FoundRows, Occasion
 from tailrace_sinks.mirror.merge.history.logged_rows import Logged
 from tailrace_sinks.mirror.merge.history.new_rows import NewRows
@@ -173,7 +173,7 @@ class Recorder:
         hashed_as = {heir.physical_name: later.metadata.physical_names[name] for name, heir in heirs.items()}
         key = stored.key and tuple(hashed_as.get(name, name) for name in stored.key)
         if heirs and not (key and key == tuple(map(later.metadata.physical_names.get, _source_of(later).key))):
-            heirs = _for_whole_rows(heirs, history.snapshot.metadata)
+            heirs = heirs_for_whole_rows(history, heirs)
         retyped = self._retyped(history, earlier.metadata, later.metadata) if is_altered else ()
         is_level = self.is_on and self.is_level(earlier) and not (retyped or heirs)
         state = msgspec.structs.replace(stored, is_on=self.is_on, section=self.section, key=key, is_level=is_level)
@@ -239,18 +239,6 @@ def _blaming_history(table: DeltaTable) -> Iterator[None]:
             raise
         remedy = f"Restore {location} from a backup, or delete that folder to begin the history anew. Then restart."
         raise UnsupportedTable(error.cause, remedy) from error
-
-
-def _for_whole_rows(heirs: Mapping[str, Heir], history: Metadata) -> dict[str, Heir]:
-    """Only a replay by key stays right when some of a row's images get their values back, and others do not."""
-    hashed = {name for name in layout.hashed_columns(history) if history.schema.field(name).type == pa.string()}
-    found = {}
-    for name, heir in heirs.items():
-        if heir.physical_name in history.physical_names.values():
-            found[name] = heir
-        elif name in hashed and not heir.needs_hashing:
-            found[name] = msgspec.structs.replace(heir, goes_by_hash=True)
-    return found
 
 
 def _replaced(history: Metadata, table: Metadata) -> tuple[str, ...]:
