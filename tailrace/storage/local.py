@@ -5,6 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from tailrace.errors import StorageError
 from tailrace.storage.base import StoredFile
 
 _MAX_DELETE_SECONDS = 3600
+_CREATE_RETRIES = 10
 
 
 class LocalStorage:
@@ -105,6 +107,10 @@ class LocalStorage:
             (self._root / path).unlink(missing_ok=True)
         except OSError as error:
             raise StorageError(f"Cannot delete {self._root / path}: {error.strerror}.") from error
+        # The name of a partition's folder holds a value, which must not outlast the rows.
+        with contextlib.suppress(OSError):
+            for folder in takewhile(lambda it: "=" in it.name, Path(path).parents):
+                (self._root / folder).rmdir()
 
     def delete_all(self, paths: Sequence[str]) -> None:
         for path in paths:
@@ -154,9 +160,9 @@ class LocalStorage:
         target = self._root / path
         draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            _make_folder(target.parent)
+            descriptor = _create(draft, self._file_mode)
             try:
-                with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, self._file_mode), "wb") as file:
+                with os.fdopen(descriptor, "wb") as file:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
@@ -174,6 +180,19 @@ def why_not_writable(folder: Path) -> str | None:
     if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
         return None
     return f"{nearest} is not a folder that this user may write to."
+
+
+def _create(file: Path, mode: int) -> int:
+    """Make the file and its folder, and return its descriptor. Until then, a delete may remove the empty folder."""
+
+    def attempt() -> int:
+        _make_folder(file.parent)
+        return os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+
+    for _ in range(_CREATE_RETRIES):
+        with contextlib.suppress(FileNotFoundError, FileExistsError):
+            return attempt()
+    return attempt()
 
 
 def _make_folder(folder: Path) -> None:

@@ -24,3 +24,22 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, monkeypatch):
     with pytest.raises(StorageError, match="No space left"):
         LocalStorage(tmp_path).put_if_absent("file", b"content")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_partition_folder_goes_with_its_last_file_even_under_a_writer(tmp_path, monkeypatch):
+    storage = LocalStorage(tmp_path)
+    for path in ("own/a=1/b=2/first", "own/a=1/b=3/second"):
+        storage.put(path, b"")
+    storage.delete("own/a=1/b=2/first")
+    assert storage.list("own/a=1") == ["b=3"]
+    real_open = os.open
+
+    def open_after_a_delete(*arguments):
+        monkeypatch.undo()
+        storage.delete("own/a=1/b=3/second")
+        assert list((tmp_path / "own").iterdir()) == []
+        return real_open(*arguments)
+
+    monkeypatch.setattr(os, "open", open_after_a_delete)
+    storage.put("own/a=1/b=3/third", b"3")
+    assert [file.path for file in storage.walk()] == ["own/a=1/b=3/third"]
