@@ -5,7 +5,9 @@ import json
 import tailrace
 from tailrace.sql.syntax.names import TableName
 from tailrace_pipeline.console.jobs.table_previews import changed_rows, first_rows
-from tests.pipeline.capture.test_exclusion import Shop
+from testbed.leaks.search import places_of
+from testbed.servers.base import eventually
+from tests.pipeline.capture.test_exclusion import Shop, excluding
 
 SECRET = "example.test"
 SINK = '[sinks.out]\ntype = "file"\ntables = ["shop.*"]\npath = "out"\n'
@@ -13,6 +15,9 @@ SINK = '[sinks.out]\ntype = "file"\ntables = ["shop.*"]\npath = "out"\n'
 
 def hashing(*columns, table="t"):
     return f"[sources.shop.table.{table}]\nhash_columns = {list(columns)}\n"
+
+
+LISTS = {"hashed": hashing("email"), "excluded": excluding("email", table="t")}
 
 
 class HashingShop(Shop):
@@ -52,3 +57,28 @@ class HashingShop(Shop):
     def events(self, folder="out"):
         files = sorted((self.home / folder).rglob("*.jsonl"))
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+
+def with_past(home, database, key=", PRIMARY KEY (id)", options=""):
+    """Version 1 has the rows 1 and 2, under another name of the column. Row 1 is then deleted, and 2 updated."""
+    database.execute(f"CREATE TABLE t (id INT, mail VARCHAR(40){key})")
+    if database.kind == "postgres" and not key:
+        database.execute("ALTER TABLE t REPLICA IDENTITY FULL")
+    database.execute(f"INSERT INTO t VALUES (1, '1@{SECRET}'), (2, '2@{SECRET}')")
+    shop = HashingShop(home, database, "history = true")
+    shop.configure(options)
+    shop.synced("t")
+    database.execute("ALTER TABLE t RENAME COLUMN mail TO email", "DELETE FROM t WHERE id = 1")
+    database.execute(f"UPDATE t SET email = 'new@{SECRET}'")
+    shop.synced("t")
+    return shop
+
+
+def assert_gone_with_the_retention(shop, lists):
+    shop.configure(lists + '[upkeep]\nretention = "1ms"\ninterval = "1ms"\n')
+
+    def are_gone():
+        shop.run("sync")
+        assert places_of(shop, SECRET) == []
+
+    eventually(are_gone)

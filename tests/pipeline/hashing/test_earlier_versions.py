@@ -12,7 +12,15 @@ from testbed.servers.base import eventually
 from testbed.shards.tenants import Tenants
 from tests.connectors.debezium.topics import Mirrored, Topic
 from tests.pipeline.capture.test_exclusion import excluding
-from tests.pipeline.hashing.shop import SECRET, SINK, HashingShop, hashing
+from tests.pipeline.hashing.shop import (
+    LISTS,
+    SECRET,
+    SINK,
+    HashingShop,
+    assert_gone_with_the_retention,
+    hashing,
+    with_past,
+)
 from tests.sinks.feed.rig import section
 from tests.sinks.mirror.history.replay import Stored
 
@@ -20,32 +28,6 @@ long = pytest.mark.long
 on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
 HISTORY = "SELECT _op, id, email FROM table_history('shop.t') ORDER BY _sequence"
 REORG = "REORG TABLE shop.t APPLY (PURGE)"
-LISTS = {"hashed": hashing("email"), "excluded": excluding("email", table="t")}
-
-
-def with_past(home, database, key=", PRIMARY KEY (id)", options=""):
-    """Version 1 has the rows 1 and 2, under another name of the column. Row 1 is then deleted, and 2 updated."""
-    database.execute(f"CREATE TABLE t (id INT, mail VARCHAR(40){key})")
-    if database.kind == "postgres" and not key:
-        database.execute("ALTER TABLE t REPLICA IDENTITY FULL")
-    database.execute(f"INSERT INTO t VALUES (1, '1@{SECRET}'), (2, '2@{SECRET}')")
-    shop = HashingShop(home, database, "history = true")
-    shop.configure(options)
-    shop.synced("t")
-    database.execute("ALTER TABLE t RENAME COLUMN mail TO email", "DELETE FROM t WHERE id = 1")
-    database.execute(f"UPDATE t SET email = 'new@{SECRET}'")
-    shop.synced("t")
-    return shop
-
-
-def assert_gone_with_the_retention(shop, lists):
-    shop.configure(lists + '[upkeep]\nretention = "1ms"\ninterval = "1ms"\n')
-
-    def are_gone():
-        shop.run("sync")
-        assert places_of(shop, SECRET) == []
-
-    eventually(are_gone)
 
 
 @pytest.mark.parametrize("treatment", LISTS)
@@ -107,6 +89,10 @@ def test_erase_finds_a_row_by_its_hash_and_reorg_removes_all_clear_values_at_onc
     assert places_of(shop, SECRET) == []
     assert shop.rows(HISTORY) == [("r", 2, shop.email(2)), ("u", 2, shop.email("new"))]
     assert shop.rows("FROM shop.t VERSION AS OF 1") == [(2, shop.email(2))]
+    shop.configure("")
+    assert shop.synced("t") == [(2, f"new@{SECRET}")]
+    assert shop.rows("FROM shop.t VERSION AS OF 1") == [(2, None)]
+    assert shop.rows(HISTORY) == [("r", 2, None), ("u", 2, None), ("r", 2, f"new@{SECRET}")]
 
 
 @long
@@ -126,6 +112,26 @@ def test_reorg_says_that_it_cannot_erase_partition_values(database, tmp_path):
     assert_gone_with_the_retention(shop, hashing("email") + partitioned)
     assert not [path for path in tmp_path.rglob("*") if SECRET in path.name]
     assert b"partitioned" not in shop.attempt("sql", REORG).stderr
+
+
+@long
+@on_postgres
+def test_a_running_daemon_takes_in_the_list(database, tmp_path):
+    shop = with_past(tmp_path, database, options=SINK)
+    published = len(shop.events())
+    with shop.background("run") as daemon:
+        database.execute("INSERT INTO t VALUES (3, NULL)")
+        eventually(lambda: len(shop.events()) > published)
+        shop.configure(SINK + LISTS["hashed"])
+        eventually(lambda: "are now in use" in shop.log.read_text())
+        eventually(lambda: shop.email("new") in str(shop.events()))
+        database.execute(f"INSERT INTO t VALUES (4, 'later@{SECRET}')")
+        eventually(lambda: shop.email("later") in str(shop.events()))
+        shop.sql(REORG)
+        daemon.terminate()
+        daemon.wait()
+    assert places_of(shop, "later@") == []
+    assert {place.partition("/")[0] for place in places_of(shop, SECRET)} == {"out"}
 
 
 @long

@@ -5,8 +5,7 @@ import pytest
 from testbed.leaks.search import places_of
 from tests.pipeline.console.flight.rig import adbc, address_in, flight_section, rows
 from tests.pipeline.console.rig import USERS, running_console
-from tests.pipeline.hashing.shop import SECRET, HashingShop, hashing
-from tests.pipeline.hashing.test_earlier_versions import LISTS, with_past
+from tests.pipeline.hashing.shop import LISTS, SECRET, HashingShop, hashing, with_past
 
 pytestmark = pytest.mark.long
 QUERIES = ["FROM shop.t VERSION AS OF 1", "FROM table_changes('shop.t', 0, 1)", "FROM table_history('shop.t')"]

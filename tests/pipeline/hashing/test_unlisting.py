@@ -3,8 +3,7 @@
 import pytest
 
 from tailrace.sql.engine.history.coverage import OutsideHistory
-from tests.pipeline.capture.test_exclusion import excluding
-from tests.pipeline.hashing.shop import SECRET, HashingShop, hashing
+from tests.pipeline.hashing.shop import LISTS, SECRET, HashingShop, assert_gone_with_the_retention, hashing
 from tests.sinks.mirror.history.replay import Stored
 
 pytestmark = pytest.mark.parametrize("database", ["postgres"], indirect=True)
@@ -77,7 +76,7 @@ def test_a_hash_never_passes_for_a_value_and_is_never_hashed_again(database, tmp
 @pytest.mark.parametrize("deletes", [False, True])
 def test_a_history_without_a_key_gets_an_excluded_column_back_unless_it_lost_a_row(database, tmp_path, deletes):
     shop = with_history(tmp_path, database, "")
-    shop.configure(excluding("email", table="t"))
+    shop.configure(LISTS["excluded"])
     shop.synced("t")
     database.execute("DELETE FROM t WHERE id = 2" if deletes else f"INSERT INTO t VALUES (4, '4@{SECRET}', 44)")
     shop.synced("t")
@@ -87,17 +86,21 @@ def test_a_history_without_a_key_gets_an_excluded_column_back_unless_it_lost_a_r
 
 
 @pytest.mark.long
-def test_a_restore_of_a_hashed_version_brings_no_value_into_the_history(database, tmp_path):
+@pytest.mark.parametrize("treatment", LISTS)
+def test_a_restore_of_a_version_without_the_values_takes_them_from_the_history(database, tmp_path, treatment):
     shop = with_history(tmp_path, database, CASES["key"][0])
-    relist(shop, "email")
+    shop.configure(LISTS[treatment])
+    shop.synced("t")
     database.execute(f"INSERT INTO t VALUES (4, '4@{SECRET}', 44)")
     shop.synced("t")
-    hashed = shop.latest()
+    listed = shop.latest()
     relist(shop)
-    shop.sql(f"RESTORE TABLE shop.t TO VERSION AS OF {hashed}")
-    shop.configure(hashing("email"))
+    shop.sql(f"RESTORE TABLE shop.t TO VERSION AS OF {listed}")
+    shop.configure(LISTS[treatment])
     assert SECRET not in shop.everything_shown()
     shop.run("resync", "shop.t")
     assert SECRET not in shop.everything_shown()
-    assert [row[1] for row in shop.rows(AT_FIRST)] == [shop.email(1), shop.email(2), None]
+    if treatment == "hashed":
+        assert [row[1] for row in shop.rows(AT_FIRST)] == [shop.email(1), shop.email(2), None]
     Stored(shop).assert_replays()
+    assert_gone_with_the_retention(shop, LISTS[treatment])

@@ -15,7 +15,7 @@ from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.table import DeltaTable
 from tailrace.delta.write.commit_lock import announce
 from tailrace.errors import CommitConflict, DamagedData, UnsupportedTable
-from tailrace.stream.hidden_columns import hashed_in
+from tailrace.stream.hidden_columns import hashed_in, hidden_in
 from tailrace.stream.source_commits import UNKNOWN_TIME
 from tailrace.stream.source_metadata import SourceMetadata
 from tailrace.stream.withheld_columns import Former, described_by, heirs_in, withheld_in
@@ -198,7 +198,7 @@ class Recorder:
             is_logged=is_logged,
             state=None if state == stored else state,
             retyped=retyped,
-            purges=is_altered and not _formers_in(later) <= _formers_in(earlier),
+            purges=is_altered and _withholds_more(history, earlier, later),
             heirs=heirs,
         )
 
@@ -252,6 +252,12 @@ def _source_of(snapshot: Snapshot) -> SourceMetadata:
     source = SourceMetadata.of(snapshot.metadata)
     assert source
     return source
+
+
+def _withholds_more(history: History, earlier: Snapshot, later: Snapshot) -> bool:
+    """A RESTORE may have taken an excluded column out of the table already, and left it in the history."""
+    excluded = hidden_in(described_by(later.metadata)).keys() - later.metadata.schema.names
+    return not (_formers_in(later) <= _formers_in(earlier) and excluded.isdisjoint(history.columns))
 
 
 def _formers_in(snapshot: Snapshot) -> set[Former]:
