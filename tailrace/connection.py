@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 import pyarrow as pa
 
+from tailrace.base.json_rows import distinct_names
 from tailrace.config.clouds import Clouds, is_object_url
 from tailrace.config.file import load_config
 from tailrace.crypto.keys import MASTER_KEY_VARIABLE, Key, find_master_key
@@ -63,7 +64,10 @@ class Connection:
 
     def sql(self, script: str, parameters: Parameters | None = None) -> pa.Table:
         """Run the statements in order, and return the last one's result. `?` takes a list, and `$name` a mapping."""
-        return self.stream(script, parameters=parameters).read_all()
+        result = self.stream(script, parameters=parameters).read_all()
+        # Of columns that share a name, `to_pylist` and `to_pydict` would silently keep only one.
+        names = distinct_names(result.column_names)
+        return result if names == result.column_names else result.rename_columns(names)
 
     def stream(
         self, script: str, report: Callable[[str], None] | None = None, *, parameters: Parameters | None = None

@@ -18,7 +18,7 @@ _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 def json_rows(rows: pa.Table | pa.RecordBatch) -> pa.StringArray:
     """One JSON object for each row. Of columns that share a name, the later ones get `_1`, `_2` and so on."""
     columns = [_plain(column) for column in rows.columns]
-    return _objects(_distinct(rows.schema.names), columns, len(rows))
+    return _objects(distinct_names(rows.schema.names), columns, len(rows))
 
 
 def json_values(column: pa.Array | pa.ChunkedArray) -> pa.StringArray:
@@ -76,7 +76,7 @@ def _joined(*parts: pa.Array | str) -> pa.StringArray:
     return pc.binary_join_element_wise(*parts, "")
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct_names(names: Sequence[str]) -> list[str]:
     chosen: dict[str, None] = {}
     for name in names:
         candidate = name
@@ -98,7 +98,7 @@ def _objects(names: Sequence[str], columns: Sequence[pa.Array], size: int) -> pa
 def _nested(column: pa.Array) -> pa.StringArray:
     kind = column.type
     if types.is_struct(kind):
-        return _objects(_distinct([field.name for field in kind.fields]), column.flatten(), len(column))
+        return _objects(distinct_names([field.name for field in kind.fields]), column.flatten(), len(column))
     if types.is_union(kind):
         column = column.take(np.arange(len(column)))  # The accessors below ignore a slice's offset.
         return pc.choose(column.type_codes, *(json_values(column.field(number)) for number in range(kind.num_fields)))

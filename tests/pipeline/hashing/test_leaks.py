@@ -70,7 +70,7 @@ def test_hashed_columns_still_join(database, transport, tmp_path):
     database.execute(f"INSERT INTO b VALUES (7, 'one@{SECRET}'), (8, 'two@{SECRET}')")
     shop.run("sync")
     shop.run("verify")
-    assert shop.rows("SELECT a.id, b.id AS other FROM shop.a JOIN shop.b USING (email)") == [(1, 7)]
+    assert shop.rows("SELECT a.id, b.id FROM shop.a JOIN shop.b USING (email)") == [(1, 7)]
     assert shop.rows("SELECT id FROM shop.a WHERE email IS NULL") == [(2,)]
     assert places_of(shop, SECRET) == []
 

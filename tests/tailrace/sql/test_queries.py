@@ -67,10 +67,14 @@ def native():
     ],
 )
 def test_a_query_means_what_it_means_in_duckdb(shop, native, query):
-    found = shop.sql(query)
+    found = shop.stream(query).read_all()
     expected = native.sql(query).to_arrow_table()
     assert found.schema == expected.schema
     assert sorted(rows_of(found), key=repr) == sorted(rows_of(expected), key=repr)
+
+
+def test_columns_that_share_a_name_all_reach_python(shop):
+    assert shop.sql("SELECT 1 AS id, 2 AS id, 3 AS id").to_pylist() == [{"id": 1, "id_1": 2, "id_2": 3}]
 
 
 @pytest.mark.parametrize("prefix", ["EXPLAIN", "EXPLAIN ANALYZE", "EXPLAIN (FORMAT json)"])
