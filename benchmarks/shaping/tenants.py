@@ -4,11 +4,14 @@ A rate leaves out the time of a sync that has nothing to do, which is given by i
 """
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
+
+import pymysql
+from pymysql.constants.CLIENT import MULTI_STATEMENTS
 
 from benchmarks.measure import Cost, measure
 from benchmarks.sources import TITLES, quick_server
@@ -22,7 +25,7 @@ TABLES = 20
 _ROWS = 50
 _CHANGES = 4_000_000
 _ROWS_IN_TRANSACTION = 10
-_WRITERS = 3
+_STATEMENTS_AT_ONCE = 200
 _COLUMNS = "id BIGINT PRIMARY KEY, customer BIGINT, status VARCHAR(20), amount DECIMAL(12, 2), note VARCHAR(80)"
 _FLAGS = {
     "mysql": (
@@ -31,6 +34,10 @@ _FLAGS = {
         "--innodb-log-writer-threads=OFF",
         "--innodb-stats-persistent=OFF",
         "--skip-performance-schema",
+        "--schema-definition-cache=2000",
+        "--table-definition-cache=25000",
+        "--table-open-cache-instances=1",
+        "--table-open-cache=25000",
     ),
     "postgres": ("--synchronous-commit=off",),
 }
@@ -72,7 +79,7 @@ def run(kind: str, size: float) -> Iterator[Figure]:
 def one_table(database: Database, home: Path, shards: int, changes: int) -> Syncs:
     names = ["t"] * shards
     database.execute(f"CREATE TABLE t ({_COLUMNS})")
-    _write(database, shards, lambda own: (_insert("t", shard) for shard in own))
+    _write(database, (_insert("t", shard) for shard in range(shards)))
     product = Product(home, database)
     syncs = _syncs(product, database, names, changes)
     _require_changes(product, ["t"], shards, changes)
@@ -95,36 +102,35 @@ def make_shards(tenants: Tenants, shards: int) -> list[str]:
     for tenant in range(shards // TABLES):
         tenants.add(str(tenant))
     names = [tenants.spelled(str(shard // TABLES), f"@t{shard % TABLES}") for shard in range(shards)]
-
-    def statements(own: range) -> Iterator[str]:
-        for shard in own:
-            yield f"CREATE TABLE {names[shard]} ({_COLUMNS})"
-            yield _insert(names[shard], shard)
-
-    _write(tenants.database, shards, statements)
+    _write(tenants.database, (f"CREATE TABLE {name} ({_COLUMNS})" for name in names))
+    _write(tenants.database, map(_insert, names, range(shards)))
     return names
 
 
 def write_backlog(database: Database, names: Sequence[str], changes: int) -> None:
-    def updates(own: range) -> Iterator[str]:
-        dice = Random(own.start)
-        for _ in range(own.start, changes // _ROWS_IN_TRANSACTION, own.step):
-            shard = dice.choice(own)
-            low = shard * _ROWS + dice.randrange(_ROWS - _ROWS_IN_TRANSACTION)
-            rows = f"id >= {low} AND id < {low + _ROWS_IN_TRANSACTION}"
-            yield f"UPDATE {names[shard]} SET amount = amount + 1 WHERE {rows}"
+    dice = Random(0)
 
-    _write(database, len(names), updates)
-    if database.kind == "mysql":
+    def update() -> str:
+        shard = dice.randrange(len(names))
+        low = shard * _ROWS + dice.randrange(_ROWS - _ROWS_IN_TRANSACTION)
+        return f"UPDATE {names[shard]} SET amount = amount + 1 WHERE id >= {low} AND id < {low + _ROWS_IN_TRANSACTION}"
+
+    _write(database, (update() for _ in range(changes // _ROWS_IN_TRANSACTION)))
+    if database.kind == "postgres":
+        database.execute("CHECKPOINT")  # It flushes the commits that did not wait for that.
+
+
+def _write(database: Database, statements: Iterator[str]) -> None:
+    """Run each statement as a transaction of its own, and many of them in one round trip."""
+    batches = iter(lambda: list(islice(statements, _STATEMENTS_AT_ONCE)), [])
+    if database.kind == "postgres":
+        database.execute(*("".join(f"BEGIN; {statement}; COMMIT;" for statement in batch) for batch in batches))
         return
-    database.execute("CHECKPOINT")  # It flushes the commits that did not wait for that.
-
-
-def _write(database: Database, shards: int, statements: Callable[[range], Iterable[str]]) -> None:
-    """Each connection runs the statements for its own share of the shards."""
-    shares = (range(first, shards, _WRITERS) for first in range(_WRITERS))
-    with ThreadPoolExecutor(_WRITERS) as threads:
-        list(threads.map(lambda own: database.execute(*statements(own)), shares))
+    login = {"host": "127.0.0.1", "port": database.server.port, "user": "root", "database": database.name}
+    with pymysql.connect(**login, autocommit=True, ssl_disabled=True, client_flag=MULTI_STATEMENTS) as connection:
+        for batch in batches:
+            with connection.cursor() as cursor:  # Closing it reads all the results.
+                cursor.execute(";".join(batch))
 
 
 def _insert(table: str, shard: int) -> str:

@@ -1,7 +1,7 @@
 """A log's messages, with those of the shards turned into those of their merged tables."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,8 +34,6 @@ class Shared:
     """What a merging source and the reader of its log both keep up to date."""
 
     groups: TableGroups
-    may_group: Callable[[str], bool]
-    """Whether the shards of this merged table may be decoded together."""
     position: Position = field(default_factory=Position)
     """How far the stream has got."""
     read: ShardRead | None = None
@@ -58,7 +56,7 @@ class Shared:
         for name in leaving:
             by_table.pop(name, None)
         for merged, shard, _, read_until in routes:
-            if read_until is None and self.may_group(merged.table.name):
+            if read_until is None:
                 by_table[shard.table.name] = merged.table.name, shard.shape, rules_in(shard.table)
         self.groups.revision += 1
 
@@ -74,9 +72,10 @@ def routes_of(merged: MergedTable, copied: Position, read: ShardRead | None) -> 
 
 
 class MergingReader:
-    """A shard that the log cannot follow becomes stale by a `SchemaChange` that goes before the batch which shows it.
+    """A shard that the log cannot follow becomes stale by a `SchemaChange`.
 
-    So no checkpoint can pass that batch while the shard still counts as streaming.
+    That goes before the first batch whose position covers the cause, so that no checkpoint can pass the cause while the
+    shard still counts as streaming.
     """
 
     def __init__(self, reader: LogReader, routes: dict[str, Route], shared: Shared) -> None:
@@ -85,8 +84,13 @@ class MergingReader:
         self._shared = shared
         self._ready = deque[LogMessage]()
         self._is_inside_transaction = False
+        self._outdated_next: dict[str, str] = {}
+        """The shards that the transaction after the last batch makes stale, each with the reason."""
 
     def read(self, timeout: float) -> LogMessage:
+        if not self._ready:
+            self._reread(self._outdated_next)
+            self._outdated_next = {}
         while not self._ready:
             # Postgres tells of many shards at once after a migration, and one commit serves for all of them.
             altered: dict[str, SchemaChange] = {}
@@ -118,7 +122,11 @@ class MergingReader:
         outdated: dict[str, UnloggedChange] = {}
 
         def outdate(name: str, transaction: TransactionId, reason: str) -> None:
-            if (route := self._routes.get(name)) and not route.copied.covers(transaction):
+            if not (route := self._routes.get(name)) or route.copied.covers(transaction):
+                return
+            if _stops_short_of(batch, transaction):  # Its rows are still applied. They may be a dropped shard's last.
+                self._outdated_next.setdefault(name, reason)
+            else:
                 outdated.setdefault(name, UnloggedChange(route.merged.table.name, transaction, reason))
 
         others = [event for event in batch.events if not isinstance(event, RowChanges)]
@@ -229,3 +237,9 @@ class MergingReader:
         position = Position.of(span for cause in causes for span in cause.position.spans)
         self._ready.append(replace(change, position=position, commit=causes[-1].commit if causes else None))
         return True
+
+
+def _stops_short_of(batch: ChangeBatch, transaction: TransactionId) -> bool:
+    """Whether the batch ends just before this transaction, as MySQL's do before DDL. A made-up one never comes."""
+    position = batch.position
+    return bool(position and position.next_offset(transaction.origin) and not position.covers(transaction))

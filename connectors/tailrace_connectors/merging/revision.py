@@ -1,21 +1,19 @@
 """Working out what becomes of a merged table when some of its shards change."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from tailrace.base.conversions import keeps_values
+from tailrace.crypto.value_hashes import hashed_type
 from tailrace.stream.conditions import Condition, all_of, any_of
 from tailrace.stream.hidden_columns import hashed_in, hidden_in, narrowed, revealed
 from tailrace.stream.messages import Blocked, SchemaChange, SourceTable, StalePart
 from tailrace.stream.shards import MergedTable, Shape, Shard, ShardState, stored_form
+from tailrace_connectors.merging.fitting import FOLLOWED, Fitting
 from tailrace_connectors.merging.union import Union, holding_both
-
-_FOLLOWED = ShardState.STREAMING, ShardState.STALE
-_MISFIT_REMEDY = "Alter it or the other shards so that they agree. It is then read by itself, and its rows are kept."
 
 
 class Revision:
@@ -75,7 +73,12 @@ class Revision:
         earlier = self.earlier
         if earlier and (self.shards, self._labels) == (earlier.shards, earlier.label_columns):
             return earlier
-        union, examples = self._unite()
+        fitting = Fitting(self.name, self._labels, earlier, self.shards.values())
+        union = fitting.union
+        examples = fitting.examples
+        self.misfits = list(fitting.misfits.values())
+        for name in fitting.misfits:
+            self.set_state(name, ShardState.BLOCKED)
         if earlier and (self.shards, self._labels) == (earlier.shards, earlier.label_columns):
             return earlier
         if union.key is not None:
@@ -90,12 +93,13 @@ class Revision:
         was_hashed = _folded_hashed(earlier.table) if earlier else set()
         hashed_now = (was_hashed - union.columns.keys()).union(*map(_folded_hashed, examples))
         hashed = {column.name: False for name, column in columns.items() if name in hashed_now}
-        self._reread_outdated(columns, was_hashed - hashed_now)
         concealed = {it.name: it for table in examples for it in revealed(table).schema if it.name in hidden}
         schema = pa.schema([*((name, pa.string()) for name in self._labels), *columns.values(), *concealed.values()])
         whole_key = (*self._labels, *(columns[name].name for name in key)) if key else ()
         if earlier and set(whole_key) == set(earlier.table.key):
             whole_key = earlier.table.key
+        if earlier:
+            self._reread_outdated(earlier, columns, hashed)
         shards = dict(sorted(self.shards.items()))
         definition, partitioning = stored_form(self._labels, shards.values())
         table = narrowed(
@@ -108,9 +112,7 @@ class Revision:
         """Return the change to what `conclude` gave. There is none if the stored rows lose their key."""
         earlier = self.earlier
         assert earlier
-        old = earlier.table.schema
-        kept = [it.name for it in merged.table.schema if it.name in old.names and _keeps(old, it)]
-        kept = [name for name in kept if name not in hashed_in(earlier.table) - hashed_in(merged.table)]
+        kept = _kept(earlier.table, merged.table.schema, hashed_in(merged.table))
         is_same = (merged.table.key, merged.label_columns) == (earlier.table.key, earlier.label_columns)
         if not (is_same and set(kept) >= set(merged.table.key)):
             return None
@@ -120,43 +122,13 @@ class Revision:
             merged.table,
             {name: name for name in kept},
             removed=any_of(removed) if removed else None,
-            keeps_columns=merged.table.schema == old,
+            keeps_columns=merged.table.schema == earlier.table.schema
+            and hashed_in(merged.table) == hashed_in(earlier.table),
         )
-
-    def _unite(self) -> tuple[Union, list[SourceTable]]:
-        """Block the shards that do not fit. Return the union of the others, and one table of each of their shapes.
-
-        The shapes that suit the stored rows come first, so that odd shards cannot push the others out.
-        """
-        followed = [shard for shard in self.shards.values() if shard.state in _FOLLOWED]
-        counts = Counter(shard.shape for shard in followed)
-        before = {it.table.name: it.shape for it in self.earlier.having(*_FOLLOWED)} if self.earlier else {}
-        settled = {shard.shape for shard in followed if before.get(shard.table.name) == shard.shape}
-        union = Union(self._labels)
-        ranked = sorted(counts, key=lambda it: (it not in settled, not self._suits_stored(it), -counts[it]))
-        objections = {shape: union.add(shape) for shape in ranked}
-        examples: dict[Shape, SourceTable] = {}
-        for shard in followed:
-            if objection := objections[shard.shape]:
-                self.set_state(shard.table.name, ShardState.BLOCKED)
-                reason = f"This shard does not fit the merged table {self.name}. {objection}"
-                self.misfits.append(Blocked(shard.table.name, reason, _MISFIT_REMEDY))
-            else:
-                examples.setdefault(shard.shape, shard.table)
-        return union, list(examples.values())
-
-    def _suits_stored(self, shape: Shape) -> bool:
-        if not (earlier := self.earlier):
-            return True
-        count = len(earlier.label_columns)
-        stored = pa.schema(list(earlier.table.schema)[count:])
-        union = Union(self._labels)
-        union.add(Shape.of(replace(earlier.table, schema=stored, key=earlier.table.key[count:])))
-        return union.add(shape) is None
 
     def _columns(self, union: Union, key: Sequence[str], hidden: set[str]) -> dict[str, pa.Field]:
         """Stored columns keep their place and spelling, and never narrow. They stay while any shard's rows use them."""
-        stopped = {shard.shape for shard in self.shards.values() if shard.state not in _FOLLOWED}
+        stopped = {shard.shape for shard in self.shards.values() if shard.state not in FOLLOWED}
         still_used = {*key, *(name.casefold() for shape in stopped for name in shape.schema.names)} - hidden
         columns = {}
         for column in list(self.earlier.table.schema)[len(self.earlier.label_columns) :] if self.earlier else ():
@@ -167,13 +139,10 @@ class Revision:
                 columns[name] = column
         return columns | {name: column for name, column in union.columns.items() if name not in columns}
 
-    def _reread_outdated(self, columns: Mapping[str, pa.Field], unhashed: set[str]) -> None:
+    def _reread_outdated(self, earlier: MergedTable, columns: Mapping[str, pa.Field], hashed: Collection[str]) -> None:
         """Have the shards read whose stored values the table's new columns do not put right."""
-        if not (earlier := self.earlier):
-            return
-        old = earlier.table.schema
-        emptied = {name for name, column in columns.items() if column.name in old.names and not _keeps(old, column)}
-        emptied |= unhashed
+        stored = set(earlier.table.schema.names).difference(_kept(earlier.table, columns.values(), hashed))
+        emptied = {name for name, column in columns.items() if column.name in stored}
         for name, shard in list(self.shards.items()):
             before = earlier.shards.get(name)
             was_streaming = before and before.state is shard.state is ShardState.STREAMING
@@ -202,5 +171,13 @@ def _folded_hashed(table: SourceTable) -> set[str]:
     return {name.casefold() for name in hashed_in(table)}
 
 
-def _keeps(earlier: pa.Schema, column: pa.Field) -> bool:
-    return keeps_values(earlier.field(column.name).type, column.type)
+def _kept(earlier: SourceTable, columns: Iterable[pa.Field], hashed: Collection[str]) -> list[str]:
+    """Return the columns whose stored values a commit can convert. It can hash them, but cannot undo that."""
+
+    def converts(old: pa.Field, new: pa.Field) -> bool:
+        if new.name in hashed:
+            return bool(hashed_type(old.type) == new.type)
+        return old.name not in hashed_in(earlier) and keeps_values(old.type, new.type)
+
+    stored = earlier.schema
+    return [it.name for it in columns if it.name in stored.names and converts(stored.field(it.name), it)]

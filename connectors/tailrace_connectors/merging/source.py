@@ -51,7 +51,7 @@ class MergingSource:
         self._source = source
         self._stored = stored
         self._only_stored: dict[str, SourceTable] = {}
-        self._shared = Shared(groups, lambda _: True)
+        self._shared = Shared(groups)
         self._discovery = ShardDiscovery(source, config, self._shared)
         self._small = SmallShards(source, config)
         self._rests = Rests()

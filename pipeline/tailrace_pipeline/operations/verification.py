@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tailrace.catalog.catalog import TableKind
@@ -64,6 +64,7 @@ class Verification:
     def verify(self, tables: Sequence[str], *, repair: bool) -> list[Finding]:
         """Compare the tables with their sources. If none is named, compare all tables of all database sources."""
         results = self._compare([self._resolved(table) for table in tables] or self._all())
+        results |= self._blocked_shards(results)
         differing = [
             name for name, result in results.items() if isinstance(result, VerifyResult) and not result.is_equal
         ]
@@ -78,7 +79,8 @@ class Verification:
     def resync(self, tables: Sequence[str]) -> dict[str, TailraceError | None]:
         names = [self._resolved(table) for table in tables]
         self._run(names, RESYNC_ASKED)
-        return {self._full_name(name): self._obstacle(name) for name in names}
+        obstacles = {name: self._obstacle(name) for name in names} | self._blocked_shards(names)
+        return {self._full_name(name): obstacle for name, obstacle in obstacles.items()}
 
     def _all(self) -> list[Name]:
         """Catch up, and then return all mirrored tables. Catching up may add or remove some."""
@@ -101,6 +103,20 @@ class Verification:
         entry = self._warehouse.catalog.table_named(*name)
         known = stored_table(self._warehouse, entry) if entry else None
         return MergedTable.of(known.table).named(self._shard) if known and is_merged(known.table) else []
+
+    def _blocked_shards(self, names: Collection[Name]) -> dict[Name, TailraceError]:
+        """A merged table is read without its blocked shards, so they are reported under their own names."""
+        blocked = {}
+        for source in {source for source, _ in names}:
+            config = self._warehouse.config.sources[source]
+            if not (isinstance(config, DatabaseSourceConfig) and config.merge):
+                continue
+            for shard, status in self._progress(source).statuses().items():
+                place = config.place_of_shard(shard) if status.state is State.BLOCKED else None
+                is_asked = place and self._shard in (None, place.database, f"{place.database}.{place.table}")
+                if place and is_asked and (source, place.merged) in names:
+                    blocked[source, shard] = TailraceError(status.reason, status.remedy)
+        return blocked
 
     def _resolved(self, table: str) -> Name:
         entry = find_entry(self._warehouse, table)

@@ -5,10 +5,9 @@ import json
 import pytest
 
 from testbed.product import Product
+from tests.pipeline.merging.rig import TABLE
 
 pytestmark = pytest.mark.long
-
-TABLE = "CREATE TABLE @t (id INT PRIMARY KEY, v INT)"
 
 
 def file_sink(name, options=""):

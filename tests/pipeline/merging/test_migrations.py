@@ -4,12 +4,9 @@ import pyarrow as pa
 import pytest
 
 from testbed.shards.trial import ShardTrial
+from tests.pipeline.merging.rig import blocked
 
 pytestmark = pytest.mark.long
-
-
-def blocked(product):
-    return {row["table"]: row["reason"] for row in product.status() if row["state"] == "blocked"}
 
 
 def test_the_table_has_the_union_of_the_columns_at_every_step(tenants, tmp_path, sync):
@@ -39,7 +36,8 @@ def test_a_shard_that_cannot_fit_blocks_alone_until_the_others_follow(tenants, t
     assert name == f"{tenants.label('a')}.t"
     assert "column v" in reason
     assert product.rows("SELECT v FROM shop.t ORDER BY _database, id") == [(1,), (2,), (7,), (7,)]
-    product.attempt("resync", "shop.t")
+    assert f"{name}: not compared" in product.refusal("verify", "shop.t")
+    assert f"{name}: not re-read" in product.refusal("resync", "shop.t")
     assert product.rows("SELECT count(*) FROM shop.t") == [(4,)]
     tenants.retype("b", "t", "v", "VARCHAR(9)")
     sync(product)

@@ -5,13 +5,9 @@ import pytest
 from tailrace.base import failpoints
 from testbed.product import Product
 from testbed.servers.base import eventually
+from tests.pipeline.merging.rig import TABLE, blocked, latest
 
-TABLE = "CREATE TABLE @t (id INT PRIMARY KEY, v INT)"
 long = pytest.mark.long
-
-
-def latest(product, table="t"):
-    return max(product.sql(f"DESCRIBE HISTORY shop.{table}")["version"].to_pylist())
 
 
 def touched_since(product, version, table="t"):
@@ -125,14 +121,32 @@ def test_a_reread_of_the_whole_table_commits_only_the_difference(tenants, tmp_pa
 def test_on_drop_keeps_the_rows_of_a_dropped_shard(tenants, tmp_path, sync):
     product = tenants.product(tmp_path, 'on_drop = "keep"')
     sync(product)
+    tenants.execute("a", "INSERT INTO @t VALUES (3, 3)")
     tenants.drop("a")
     sync(product)
     product.run("resync", "shop.t")
     product.run("verify")
-    assert product.rows("SELECT count(*) FROM shop.t") == [(4,)]
+    assert product.rows("SELECT count(*) FROM shop.t") == [(5,)]
     tenants.add("a", TABLE, "INSERT INTO @t VALUES (3, 3)")
     sync(product)
     tenants.assert_merged(product, "t")
+
+
+@long
+@pytest.mark.parametrize("column", ["id", "v"])
+def test_a_migration_cannot_take_the_values_of_kept_rows(tenants, column, tmp_path, sync):
+    product = tenants.product(tmp_path, 'on_drop = "keep"')
+    sync(product)
+    tenants.execute("a", "UPDATE @t SET v = v + 2", "DROP TABLE @t")
+    sync(product)
+    tenants.retype("b", "t", column, "VARCHAR(9)")
+    kept = f"{tenants.label('a')}.t"
+    assert f'add "{kept}"' in product.refusal("sync")
+    assert list(blocked(product)) == [f"{tenants.label('b')}.t"]
+    assert product.rows("SELECT id, v FROM shop.t ORDER BY _database, id") == [(1, 3), (2, 4), (1, 1), (2, 2)]
+    tenants.product(tmp_path, f'on_drop = "keep"\nexclude = ["{kept}"]')
+    sync(product)
+    tenants.assert_merged(product, "t", feed=False)
 
 
 @long

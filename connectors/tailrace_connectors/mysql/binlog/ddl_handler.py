@@ -46,7 +46,7 @@ class DdlOutcome:
     outdates_catalog_snapshot: bool = False
     relinked: set[Name] = field(default_factory=set)
     altered: set[str] = field(default_factory=set)
-    """The tables that it alters or renames, even if their definitions stay as they are."""
+    """The tables that it alters or renames, even if their definitions stay as they are, or drops with a database."""
 
     @property
     def changes_decoding(self) -> bool:
@@ -139,6 +139,8 @@ class DdlHandler:
         else:
             self._on_ddl(effect, transaction)
             outcome.altered = self.table_filter.mirrored(effect.named)
+            if effect.dropped_database:
+                outcome.altered = self.table_filter.changed_by(effect)
             diverged = set(self._diverged)
             self._follow_definitions(effect, query, transaction, outcome, is_certain=is_certain)
             self._follow_links(effect, transaction, outcome, diverged)

@@ -1,0 +1,98 @@
+"""Hashed columns, filters and roles that can only read, on a merged table."""
+
+import pytest
+
+from tests.pipeline.merging.rig import TABLE, blocked, latest
+
+pytestmark = pytest.mark.long
+
+SECTION = "[sources.shop.table.t]\n"
+
+
+def test_newly_hashed_numbers_are_converted_in_every_shard_without_a_read(tenants, tmp_path, sync):
+    tenants.add("c", TABLE, "INSERT INTO @t VALUES (1, 2)")
+    product = tenants.product(tmp_path, 'on_drop = "keep"')
+    sync(product)
+    tenants.drop("c")
+    sync(product)
+    version = latest(product)
+    tenants.product(tmp_path, 'on_drop = "keep"', SECTION + 'hash_columns = ["id", "v"]')
+    sync(product)
+    assert latest(product) == version + 1
+    tenants.execute("a", "DELETE FROM @t WHERE id = 2")
+    tenants.execute("b", "UPDATE @t SET v = 2")
+    sync(product)
+    rows = product.rows("SELECT right(_database, 1), id, v FROM shop.t")
+    one, two = next((id_, v) for name, id_, v in rows if name == "c")
+    assert len(one) == len(two) == 64
+    assert sorted(rows) == sorted([("a", one, one), ("b", one, two), ("b", two, two), ("c", one, two)])
+    product.run("verify")
+
+
+@pytest.mark.parametrize("option", ["hash_columns", "exclude_columns"])
+def test_a_new_shard_cannot_show_a_column_that_the_others_hide(tenants, option, tmp_path, sync):
+    for name in "ab":
+        tenants.execute(name, "ALTER TABLE @t ADD COLUMN email TEXT", "UPDATE @t SET email = 'hush'")
+    product = tenants.product(tmp_path, extra=f'{SECTION}{option} = ["v", "email"]')
+    sync(product)
+    for name in "ab":
+        tenants.execute(name, "ALTER TABLE @t RENAME COLUMN email TO mail")
+    product.attempt("sync")
+    tenants.add("c", TABLE.replace("v INT", "v INT, mail TEXT"), "INSERT INTO @t VALUES (1, 1, 'hush')")
+    tenants.product(tmp_path, extra=f'{SECTION}{option} = ["v"]')
+    product.attempt("sync")
+    assert "hush" not in str(product.rows("FROM shop.t"))
+    assert "column mail" in blocked(product)[f"{tenants.label('c')}.t"]
+    tenants.product(tmp_path, extra=f'{SECTION}{option} = ["v", "mail"]')
+    sync(product)
+    assert product.rows("SELECT count(*) FROM shop.t") == [(5,)]
+    assert "hush" not in str(product.rows("FROM shop.t"))
+
+
+@pytest.mark.parametrize("rule", ['exclude_columns = ["v"]', 'where = "v = 0"'])
+def test_a_rule_for_one_shard_is_not_passed_over(tenants, rule, tmp_path):
+    product = tenants.product(tmp_path, extra=f'[sources.shop.table."{tenants.label("a")}.t"]\n{rule}')
+    assert f"{tenants.label('a')}.t" in product.refusal("sync")
+    assert not product.rows("SHOW TABLES")
+
+
+def test_a_filter_covers_every_shard_and_can_be_changed(tenants, tmp_path, sync):
+    def rows_where(condition):
+        product = tenants.product(tmp_path, extra=f'{SECTION}where = "{condition}"\npartition_by = ["_database"]')
+        sync(product)
+        return product.rows("SELECT right(_database, 1), id FROM shop.t ORDER BY ALL")
+
+    assert rows_where("v > 1") == [("a", 2), ("b", 2)]
+    tenants.execute("a", "UPDATE @t SET v = 3 - v")
+    tenants.execute("b", "INSERT INTO @t VALUES (3, 3), (4, 0)")
+    assert rows_where("v > 1") == [("a", 1), ("b", 2), ("b", 3)]
+    assert rows_where("v < 2") == [("a", 2), ("b", 1), ("b", 4)]
+
+
+def test_a_role_that_can_only_read_merges_the_shards_that_it_is_granted(tenants, tmp_path, sync):
+    reader = tenants.database.as_reader()
+    role = f"reader_{reader.name}"
+
+    def grant(name):
+        label = tenants.label(name)
+        if tenants.is_mysql:
+            reader.execute(f"GRANT SELECT ON {label}.* TO {role}")
+        else:
+            reader.execute(f"GRANT USAGE ON SCHEMA {label} TO {role}; GRANT SELECT ON {label}.t TO {role}")
+
+    product = tenants.product(tmp_path, reader.source_options)
+    product.config.write_text(product.config.read_text().replace(login_of(tenants.database.url), login_of(reader.url)))
+    grant("a")
+    product.attempt("sync")
+    assert product.rows("SELECT DISTINCT _database FROM shop.t") == [(tenants.label("a"),)]
+    assert list(blocked(product)) == ([] if tenants.is_mysql else [f"{tenants.label('b')}.t"])
+    grant("b")
+    tenants.execute("a", "TRUNCATE TABLE @t")
+    tenants.execute("b", "UPDATE @t SET v = 7")
+    sync(product)
+    tenants.assert_merged(product, "t")
+    product.run("verify")
+
+
+def login_of(url):
+    return url.partition("@")[0]
