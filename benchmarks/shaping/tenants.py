@@ -3,8 +3,10 @@
 A rate leaves out the time of a sync that has nothing to do, which is given by itself.
 """
 
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -13,7 +15,7 @@ from typing import NamedTuple
 import pymysql
 from pymysql.constants.CLIENT import MULTI_STATEMENTS
 
-from benchmarks.measure import Cost, measure
+from benchmarks.measure import HEADER, Cost, Result, measure
 from benchmarks.sources import TITLES, quick_server
 from benchmarks.targets import MAX_MIB, Figure
 from testbed.databases import Database
@@ -22,6 +24,7 @@ from testbed.shards.tenants import Tenants
 
 TENANTS = 1000
 TABLES = 20
+_REPEATS = 3
 _ROWS = 50
 _CHANGES = 4_000_000
 _ROWS_IN_TRANSACTION = 10
@@ -58,43 +61,80 @@ class Syncs(NamedTuple):
         return self.backlog.cpu_seconds - self.idle.cpu_seconds
 
 
+class Backlog:
+    """A warehouse that is behind its source by the same changes, as often as it is asked to catch up."""
+
+    def __init__(self, product: Product, database: Database, names: Sequence[str], changes: int) -> None:
+        self._product = product
+        self._database = database
+        self._saved = product.home.with_suffix(".saved")
+        self.first = self._sync()
+        self._sync()  # It passes the log that the first one wrote itself.
+        shutil.copytree(product.home, self._saved)
+        self._slot = None
+        if database.kind == "postgres":
+            ((self._slot,),) = database.execute("SELECT slot_name FROM pg_replication_slots")
+            database.execute(f"SELECT pg_copy_logical_replication_slot('{self._slot}', 'saved')")
+        write_backlog(database, names, changes)
+        self._changes = changes
+        self._costs: list[Cost] = []
+        self._idle: list[Cost] = []
+
+    def catch_up(self) -> None:
+        shutil.rmtree(self._product.home)
+        shutil.copytree(self._saved, self._product.home)
+        if self._slot:
+            self._database.execute(
+                f"SELECT pg_drop_replication_slot('{self._slot}')",
+                f"SELECT pg_copy_logical_replication_slot('saved', '{self._slot}')",
+            )
+        self._costs.append(self._sync())
+        self._idle.append(self._sync())
+
+    def result(self, label: str) -> Result:
+        return Result(label, self._changes, self._costs).without(self._idle)
+
+    def _sync(self) -> Cost:
+        return measure(self._product.home, COMMAND, "sync")
+
+
 def run(kind: str, size: float) -> Iterator[Figure]:
     count = max(round(TENANTS * size), 2)
-    changes = round(_CHANGES * size)
-    with quick_server(kind, *_FLAGS[kind]) as server, tempfile.TemporaryDirectory(prefix="tailrace-bench-") as folder:
-        with server.database() as database:
-            plain = one_table(database, Path(folder, "plain"), count * TABLES, changes)
-        with server.database() as database:
-            merged, commits = many_tenants(database, Path(folder, "merged"), count * TABLES, changes)
+    shards = count * TABLES
+    changes = round(_CHANGES * size / _ROWS_IN_TRANSACTION) * _ROWS_IN_TRANSACTION
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-bench-")))
+        # Each has a server of its own, so that neither reads the other's log.
+        servers = [stack.enter_context(quick_server(kind, *_FLAGS[kind])) for _ in range(2)]
+        single, shared = (stack.enter_context(server.database()) for server in servers)
+        tenants = Tenants(shared)
+        merging = tenants.product(folder / "merged")
+        many = Backlog(merging, shared, make_shards(tenants, shards), changes)
+        mirroring = Product(folder / "plain", single)
+        one = Backlog(mirroring, single, make_one_table(single, shards), changes)
+        for _ in range(_REPEATS):
+            one.catch_up()
+            many.catch_up()
+        _require_changes(mirroring, ["t"], shards, changes)
+        _require_changes(merging, [f"t{table}" for table in range(TABLES)], shards, changes)
     label = f"{TITLES[kind]}, {count:,} tenants of {TABLES} tables"
-    yield Figure(f"{label}: first sync, s", merged.first.wall_seconds)
-    yield Figure(f"{label}: first sync, commits for each table", commits)
-    yield Figure(f"{label}: a sync with nothing to do, s", merged.idle.wall_seconds)
-    yield Figure(f"{label}: peak MiB", max(cost.peak_bytes for cost in merged) / 2**20, most=MAX_MIB)
-    yield Figure(f"{label}: changes a second", changes / merged.seconds)
-    yield Figure(f"{label}: rate to one table's", plain.seconds / merged.seconds, least=0.5 if size >= 1 else None)
+    plain = one.result(f"{TITLES[kind]}, one table")
+    merged = many.result(label)
+    print(HEADER, plain.row(), merged.row(), sep="\n", flush=True)
+    yield Figure(f"{label}: first sync, s", many.first.wall_seconds)
+    yield Figure(f"{label}: first sync, CPU s", many.first.cpu_seconds)
+    yield Figure(f"{label}: first sync, peak MiB", many.first.peak_bytes / 2**20, most=MAX_MIB)
+    yield Figure(f"{label}: catching up, peak MiB", merged.peak_bytes / 2**20, most=MAX_MIB)
+    yield Figure(f"{label}: rate to one table's", merged.rate / plain.rate, least=0.5 if size >= 1 else None)
     yield Figure(f"{label}: CPU to one table's", merged.cpu_seconds / plain.cpu_seconds)
 
 
-def one_table(database: Database, home: Path, shards: int, changes: int) -> Syncs:
+def make_one_table(database: Database, shards: int) -> list[str]:
+    """Give one table the rows of so many shards, and return its name for each of them."""
     names = ["t"] * shards
     database.execute(f"CREATE TABLE t ({_COLUMNS})")
-    _write(database, (_insert("t", shard) for shard in range(shards)))
-    product = Product(home, database)
-    syncs = _syncs(product, database, names, changes)
-    _require_changes(product, ["t"], shards, changes)
-    return syncs
-
-
-def many_tenants(database: Database, home: Path, shards: int, changes: int) -> tuple[Syncs, float]:
-    """Also return how many commits the first snapshot of a table took."""
-    tenants = Tenants(database)
-    product = tenants.product(home)
-    syncs = _syncs(product, database, make_shards(tenants, shards), changes)
-    tables = [f"t{table}" for table in range(TABLES)]
-    _require_changes(product, tables, shards, changes)
-    histories = (product.sql(f"DESCRIBE HISTORY shop.{name}")["description"].to_pylist() for name in tables)
-    return syncs, sum(text != "Changes from the source's log" for history in histories for text in history) / TABLES
+    _write(database, map(_insert, names, range(shards)))
+    return names
 
 
 def make_shards(tenants: Tenants, shards: int) -> list[str]:
@@ -138,18 +178,7 @@ def _insert(table: str, shard: int) -> str:
     return f"INSERT INTO {table} VALUES " + ", ".join(f"({n}, {n % 977}, 'new', 0, 'a note on order {n}')" for n in ids)
 
 
-def _syncs(product: Product, database: Database, names: Sequence[str], changes: int) -> Syncs:
-    def sync() -> Cost:
-        return measure(product.home, COMMAND, "sync")
-
-    first = sync()
-    sync()  # It passes the log that the first one wrote itself.
-    idle = sync()
-    write_backlog(database, names, changes)
-    return Syncs(first, idle, sync())
-
-
 def _require_changes(product: Product, tables: list[str], shards: int, changes: int) -> None:
     totals = [product.rows(f"SELECT count(*), sum(amount) FROM shop.{name}")[0] for name in tables]
-    if tuple(map(sum, zip(*totals, strict=True))) != (shards * _ROWS, changes - changes % _ROWS_IN_TRANSACTION):
+    if tuple(map(sum, zip(*totals, strict=True))) != (shards * _ROWS, changes):
         raise AssertionError("the copy differs from the source")

@@ -39,12 +39,12 @@ class SmallShards:
         self._connections = 1 if self._rate else config.snapshot_connections
         self.passed_over: set[str] = set()
 
-    def read(self, tables: Sequence[SourceTable]) -> list[WholeTable]:
+    def read(self, tables: Sequence[SourceTable], seconds: float = _GROUP_SECONDS) -> list[WholeTable]:
         """Return as many as fit in a chunk. The log's reader must be closed."""
         wholes: list[WholeTable] = []
         size = 0
         rows = 0
-        deadline = Deadline(_GROUP_SECONDS)
+        deadline = Deadline(seconds)
         while tables := [table for table in tables if table.name not in self.passed_over]:
             with contextlib.closing(self._source.small_tables(tables, self._rows, self._connections)) as found:
                 for whole in found:

@@ -53,38 +53,47 @@ def merged_changes(
     for shard, event in changes:
         if len(event.rows):
             by_shape[shard.shape].append(event)
-    if events := [event for alike in by_shape.values() for event in alike]:
-        rows = pa.concat_batches([_changed_rows(merged, alike) for alike in by_shape.values()])
-        lengths = [len(event.operations) for event in events]
-        sequence = np.concatenate([_sequence(event) for event in events])
-        order = np.argsort(sequence, kind="stable")
-        sequence = sequence[order]
-        names = {event.origin: None for event in events}
-        numbers = {origin: number for number, origin in enumerate(names)}
-        origins = np.repeat([numbers[event.origin] for event in events], lengths)[order]
-        whole = RowChanges(
-            merged.table.name,
-            rows.take(order) if len(events) > 1 else rows,
-            np.concatenate([event.operations for event in events])[order],
-            "",
-            np.concatenate([event.transactions for event in events])[order],
-            all(event.whole_before for event in events),
-            {name: mask[order] for name, mask in _unchanged(merged, events, lengths).items()},
-            _adjusted(merged, events),
-            sequence,
-            any(event.has_parents for event in events),
-            any(event.are_upserts for event in events),
-        )
-        cuts = {0, len(rows), *(np.flatnonzero(np.diff(origins)) + 1).tolist()}
-        cuts.update(np.searchsorted(sequence, [truncate.sequence for truncate in waiting]).tolist())
+    if by_shape:
+        whole, origins = _joined(merged, list(by_shape.values()))
+        sequence = _sequence(whole)
+        cuts = {*origins, len(sequence), *np.searchsorted(sequence, [it.sequence for it in waiting]).tolist()}
+        origin = origins[0]
         for start, stop in pairwise(sorted(cuts)):
             while waiting and waiting[-1].sequence <= sequence[start]:
                 yield waiting.pop()
-            part = selected(whole, slice(start, stop))
+            origin = origins.get(start, origin)
             # Any part may have the adjusted values. Only those of the key decide anything, so each part gets those.
             adjusted = {name: count for name, count in whole.adjusted.items() if not start or name in merged.table.key}
-            yield replace(part, origin=list(names)[origins[start]], adjusted=adjusted)
+            yield replace(selected(whole, slice(start, stop)), origin=origin, adjusted=adjusted)
     yield from reversed(waiting)
+
+
+def _joined(merged: MergedTable, by_shape: Sequence[Sequence[RowChanges]]) -> tuple[RowChanges, dict[int, str]]:
+    """Return the changes in log order, and the origin of each run of rows, by the row at which it starts."""
+    events = [event for alike in by_shape for event in alike]
+    lengths = [len(event.operations) for event in events]
+    rows = _concatenated([_changed_rows(merged, alike) for alike in by_shape])
+    sequence = np.concatenate([_sequence(event) for event in events])
+    # Shards that were decoded together are in order already.
+    order = np.argsort(sequence, kind="stable") if (sequence[1:] < sequence[:-1]).any() else slice(None)
+    whole = RowChanges(
+        merged.table.name,
+        rows if isinstance(order, slice) else rows.take(order),
+        np.concatenate([event.operations for event in events])[order],
+        "",
+        np.concatenate([event.transactions for event in events])[order],
+        all(event.whole_before for event in events),
+        {name: mask[order] for name, mask in _unchanged(merged, events, lengths).items()},
+        _adjusted(merged, events),
+        sequence[order],
+        any(event.has_parents for event in events),
+        any(event.are_upserts for event in events),
+    )
+    names = list({event.origin for event in events})
+    if len(names) == 1:
+        return whole, {0: names[0]}
+    numbers = np.repeat([names.index(event.origin) for event in events], lengths)[order]
+    return whole, {start: names[numbers[start]] for start in np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()}
 
 
 def selected(event: RowChanges, wanted: slice | NDArray[np.bool_]) -> RowChanges:
@@ -117,7 +126,7 @@ def _conformed(
     merged: MergedTable, parts: Sequence[pa.RecordBatch], shards: Sequence[Shard], owners: Numbers
 ) -> pa.RecordBatch:
     """Join rows of one shape, and give them the table's columns. `owners` has each row's place in `shards`."""
-    rows = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+    rows = _concatenated(parts)
     schema = merged.table.schema
     count = len(merged.label_columns)
     columns = [pa.array([it.labels[place] for it in shards], pa.string()).take(owners) for place in range(count)]
@@ -126,6 +135,10 @@ def _conformed(
         values = own.get(column.name.casefold())
         columns.append(pa.nulls(len(rows), column.type) if values is None else _widened(values, column.type))
     return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _concatenated(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
 
 
 def _widened(values: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -35,6 +35,8 @@ from tailrace_connectors.merging.revision import Revision
 from tailrace_connectors.source import LogReader, PassedOver, Retention, TableGroups
 
 _SHARDS_AT_ONCE: Final = 1000
+_FIRST_READ_SECONDS: Final = 30.0
+"""A first read may take longer than others, as it is of no use unless it reaches all of a table's shards."""
 
 
 class MergingSource:
@@ -101,6 +103,10 @@ class MergingSource:
     def unselected(self) -> Set[str]:
         return self._discovery.unselected
 
+    @property
+    def shard_count(self) -> int:
+        return len(self._discovery.fit)
+
     def reread_cause(self, _: str) -> str:
         return "the key of its shards changed, or the config merges it differently"
 
@@ -120,7 +126,7 @@ class MergingSource:
             while waiting and sum(len(it.shards) for it in (*group, waiting[-1])) <= _SHARDS_AT_ONCE:
                 group.append(waiting.pop())
             shards = [shard.table for merged in group for shard in merged.having(ShardState.STALE)]
-            read = {whole.end.table: whole for whole in self._small.read(shards)}
+            read = {whole.end.table: whole for whole in self._small.read(shards, _FIRST_READ_SECONDS)}
             for merged in group:
                 is_new = merged.table.name not in self._only_stored
                 yield (whole_table(merged, read) if is_new else None) or PassedOver(merged.table.name)

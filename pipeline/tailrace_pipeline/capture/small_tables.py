@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from tailrace.base import liveness
 from tailrace.base.timers import Deadline
 from tailrace.stream.messages import SmallTables, SourceTable, WholeTable
+from tailrace_connectors.merging.source import MergingSource
 from tailrace_connectors.source import BATCH_BYTES, PassedOver, ReadsSideBySide
 from tailrace_pipeline.capture.emitter import StreamEmitter
 from tailrace_pipeline.capture.scheduler import Scheduler
@@ -58,9 +59,11 @@ class SmallTableReader:
         stream.release_connections()
         unread = {table.name for table in tables}
         waiting = len(new)
-        slice_end = Deadline(_SLICE_SECONDS + SLICE_SECONDS_PER_TABLE * (len(stream.state.tables) + len(new)))
+        source = stream.source
+        count = source.shard_count if isinstance(source, MergingSource) else len(stream.state.tables) + len(new)
+        slice_end = Deadline(_SLICE_SECONDS + SLICE_SECONDS_PER_TABLE * count)
         bundle = _Bundle()
-        with contextlib.closing(stream.source.small_tables(tables, self._rows, self._connections)) as found:
+        with contextlib.closing(source.small_tables(tables, self._rows, self._connections)) as found:
             for whole in found:
                 if isinstance(whole, PassedOver):
                     unread.discard(whole.table)

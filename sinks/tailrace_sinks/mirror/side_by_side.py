@@ -16,6 +16,9 @@ _MAX_BYTES = 2 * COMMIT_BYTES
 """The commits that are under way together get the memory that one table with a full buffer needs."""
 _EXPANSION = 4
 """About how much larger rows are in memory than in their file."""
+_HEAP_PER_BYTE = 10
+_MAX_HEAP_BYTES = 24 * 2**20
+"""Each thread allocates from heaps of its own, which keep several times what a small commit holds at any moment."""
 
 Outcome = Callable[[], None]
 """It returns if the table has committed, and otherwise raises the commit's error."""
@@ -53,7 +56,7 @@ def commit_side_by_side(
 
 
 def _memory_for(table: TableWriter) -> int:
-    """Estimate a commit's memory: two copies of its changes, and the stored rows that it holds at a time."""
+    """Estimate a commit's memory: two copies of its changes, the stored rows that it holds at once, and its heaps."""
     buffer = table.pending.buffer
     if buffer is None:
         return 0
@@ -63,4 +66,5 @@ def _memory_for(table: TableWriter) -> int:
     # Building the key index, like rewriting a file, holds whole files.
     deletion_vectors = table.snapshot.metadata.is_set(DELETION_VECTORS_PROPERTY)
     most = ROW_GROUP_BYTES if deletion_vectors and table.has_index else 2 * FILE_BYTES
-    return 2 * buffer.bytes_in_memory + min(stored, most)
+    heaps = min(_HEAP_PER_BYTE * buffer.bytes_in_memory, _MAX_HEAP_BYTES)
+    return 2 * buffer.bytes_in_memory + min(stored, most) + heaps

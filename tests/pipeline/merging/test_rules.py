@@ -33,17 +33,17 @@ def test_newly_hashed_numbers_are_converted_in_every_shard_without_a_read(tenant
 def test_a_new_shard_cannot_show_a_column_that_the_others_hide(tenants, option, tmp_path, sync):
     for name in "ab":
         tenants.execute(name, "ALTER TABLE @t ADD COLUMN email TEXT", "UPDATE @t SET email = 'hush'")
-    product = tenants.product(tmp_path, extra=f'{SECTION}{option} = ["v", "email"]')
+    product = tenants.product(tmp_path, extra=f'{SECTION}{option} = ["email"]')
     sync(product)
     for name in "ab":
-        tenants.execute(name, "ALTER TABLE @t RENAME COLUMN email TO mail")
-    product.attempt("sync")
-    tenants.add("c", TABLE.replace("v INT", "v INT, mail TEXT"), "INSERT INTO @t VALUES (1, 1, 'hush')")
-    tenants.product(tmp_path, extra=f'{SECTION}{option} = ["v"]')
-    product.attempt("sync")
+        tenants.execute(name, "ALTER TABLE @t RENAME COLUMN email TO mail", "ALTER TABLE @t ADD COLUMN email TEXT")
+    sync(product)
+    migrated = TABLE.replace("v INT", "v INT, mail TEXT, email TEXT")
+    tenants.add("c", migrated, "INSERT INTO @t VALUES (1, 1, 'hush', 'hush')")
+    product.refusal("sync")
     assert "hush" not in str(product.rows("FROM shop.t"))
     assert "column mail" in blocked(product)[f"{tenants.label('c')}.t"]
-    tenants.product(tmp_path, extra=f'{SECTION}{option} = ["v", "mail"]')
+    tenants.product(tmp_path, extra=f'{SECTION}{option} = ["email", "mail"]')
     sync(product)
     assert product.rows("SELECT count(*) FROM shop.t") == [(5,)]
     assert "hush" not in str(product.rows("FROM shop.t"))

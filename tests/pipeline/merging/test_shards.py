@@ -276,13 +276,21 @@ def test_a_crash_after_any_commit_loses_and_repeats_nothing(tenants, point, tmp_
 @long
 def test_merging_can_be_turned_on_and_off(tenants, tmp_path, sync):
     tenants.database.execute("CREATE TABLE t (id INT PRIMARY KEY, v INT)", "INSERT INTO t VALUES (1, 9)")
+
+    def switch_to(product):
+        if tenants.is_mysql:  # Its url now names another database, or none.
+            assert "tailrace teardown" in product.refusal("sync")
+            product.run("teardown", "shop")
+        sync(product)
+
+    sync(Product(tmp_path, tenants.database))
     for _ in range(2):
-        plain = Product(tmp_path, tenants.database)
-        sync(plain)
-        assert plain.rows("FROM shop.t") == [(1, 9)]
         merging = tenants.product(tmp_path)
-        sync(merging)
+        switch_to(merging)
         tenants.assert_merged(merging, "t", feed=False)
+        plain = Product(tmp_path, tenants.database)
+        switch_to(plain)
+        assert plain.rows("FROM shop.t") == [(1, 9)]
 
 
 @long

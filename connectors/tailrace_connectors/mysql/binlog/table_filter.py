@@ -11,10 +11,11 @@ from tailrace_connectors.mysql.binlog.table_groups import LayoutGroups
 from tailrace_connectors.mysql.client.table_names import server_name
 from tailrace_connectors.mysql.client.wire import Buffer
 from tailrace_connectors.mysql.ddl.statements import Effect
+from tailrace_connectors.mysql.events.bodies import BodyCursor
 from tailrace_connectors.mysql.events.event_parser import UNWATCHED, WATCHED, name_hash
 from tailrace_connectors.mysql.rows.charsets import Charsets
 from tailrace_connectors.mysql.rows.layout import RowLayout
-from tailrace_connectors.mysql.rows.table_map import TableMap, spelling
+from tailrace_connectors.mysql.rows.table_map import TableMap, spelling, take_name
 from tailrace_connectors.mysql.schema.column_types import ColumnType
 from tailrace_connectors.mysql.schema.definition import Definition
 from tailrace_connectors.mysql.schema.foreign_keys import ForeignKeys, Name
@@ -37,7 +38,7 @@ class TableFilter:
         self._tables = {foreign_keys.canonical(server_name(database, table.name)): table for table in tables}
         self.layouts: list[RowLayout] = []
         self.groups = LayoutGroups()
-        self._alike: dict[tuple[bytes, str], RowLayout] = {}
+        self._alike: dict[tuple[bytes, str], tuple[RowLayout, int]] = {}
         self._learned: dict[bytes, tuple[int, int, int, int]] = {}
         self.relink(foreign_keys, parent_columns)
 
@@ -45,19 +46,18 @@ class TableFilter:
         self.known = Buffer(4096)
         self._known_size = 0
         self.touched = np.zeros(0, np.int64)
-        """For each layout, the serial of the last transaction with rows in it."""
+        """For each layout, the serial of the last transaction with rows in it. It has room for more layouts."""
 
     def learn(self, description: bytes) -> None:
         """Have the event parser recognise this TABLE_MAP from now on."""
-        table_map = TableMap.parse(description, is_mariadb=self.is_mariadb)
+        name = take_name(BodyCursor(description))
         if description not in self._learned:
             start = self._known_size
             self._known_size = self._known_size + len(description)
             self.known.reserve(self._known_size, keep=start)
             self.known.bytes[start : self._known_size] = np.frombuffer(description, np.uint8)
-            layout = self._add_layout(table_map, description[len(spelling(table_map.name)) :])
-            self._learned[description] = (start, self._known_size, layout, table_map.width)
-        wanted = _hash(table_map.name)
+            self._learned[description] = (start, self._known_size, *self._add_layout(name, description))
+        wanted = _hash(name)
         self.watched[bisect_left(self._hashes, wanted)] = (wanted, *self._learned[description])
 
     def revise(self, schema_changes: Iterable[SchemaChange]) -> None:
@@ -134,18 +134,25 @@ class TableFilter:
         self._hashes = sorted({_hash(name) for name in spellings})
         self.watched = np.array([(value, 0, 0, UNWATCHED, 0) for value in self._hashes], WATCHED)
 
-    def _add_layout(self, table_map: TableMap, columns: bytes) -> int:
-        name = self.foreign_keys.canonical(table_map.name)
-        if name not in self._names:
-            return UNWATCHED  # It is another table, whose name has the same hash.
+    def _add_layout(self, spelled: Name, description: bytes) -> tuple[int, int]:
+        """Return the layout's number, and that of its columns. Tables of many databases share the work."""
+        name = self.foreign_keys.canonical(spelled)
         table = self._tables.get(name)
+        columns = description[len(spelling(spelled)) :]
         if table and (alike := self._alike.get((columns, table.definition))):
-            self.layouts.append(alike.for_table(name, table))
+            layout = alike[0].for_table(name, table)
+            width = alike[1]
         else:
-            self.layouts.append(RowLayout(name, table_map, table, self._charsets))
-            self._alike |= {(columns, table.definition): self.layouts[-1]} if table else {}
-        self.touched = np.append(self.touched, 0)
-        return len(self.layouts) - 1
+            table_map = TableMap.parse(description, is_mariadb=self.is_mariadb)
+            width = table_map.width
+            if name not in self._names:
+                return UNWATCHED, width  # It is another table, whose name has the same hash.
+            layout = RowLayout(name, table_map, table, self._charsets)
+            self._alike |= {(columns, table.definition): (layout, width)} if table else {}
+        self.layouts.append(layout)
+        if len(self.layouts) > len(self.touched):
+            self.touched = np.append(self.touched, np.full(len(self.layouts), -1))
+        return len(self.layouts) - 1, width
 
 
 @lru_cache(maxsize=2**16)

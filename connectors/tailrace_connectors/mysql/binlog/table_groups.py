@@ -18,7 +18,7 @@ class LayoutGroups:
         self.allowed = TableGroups()
         self._made_for: tuple[int, ForeignKeys] | None = None
         self._groups: dict[Hashable, int] = {}
-        self._rows: list[tuple[int, int, bool]] = []
+        self._rows = np.empty((0, 3), np.int64)
         self.table_numbers: dict[str, int] = {}
         self.groups = np.empty(0, np.int64)
         self.tables = np.empty(0, np.int64)
@@ -28,9 +28,10 @@ class LayoutGroups:
     def update(self, layouts: Sequence[RowLayout], keys: ForeignKeys) -> None:
         if not self._made_for or self._made_for[0] != self.allowed.revision or self._made_for[1] is not keys:
             self._made_for = self.allowed.revision, keys
-            self._rows = []
+            self._rows = self._rows[:0]
         if len(self._rows) == len(layouts):
             return
+        new = []
         for layout in layouts[len(self._rows) :]:
             name = layout.table.name if layout.table else ""
             group = ALONE
@@ -38,7 +39,8 @@ class LayoutGroups:
                 alike = allowed, layout.kind, bool(keys.to_parents(layout.name))
                 group = self._groups.setdefault(alike, len(self._groups))
             table = self.table_numbers.setdefault(name, len(self.table_numbers))
-            self._rows.append((group, table, bool(keys.to_children(layout.name))))
-        self.groups, self.tables, has_children = np.array(self._rows, np.int64).T
+            new.append((group, table, bool(keys.to_children(layout.name))))
+        self._rows = np.concatenate([self._rows, np.array(new, np.int64)])
+        self.groups, self.tables, has_children = self._rows.T
         self.has_children = has_children == 1
         self.names = np.array(list(self.table_numbers), object)

@@ -19,11 +19,12 @@ from tailrace_connectors.mysql.events.event_parser import BETWEEN, Record, Recor
 from tailrace_connectors.mysql.mariadb.gtids import domain_and_server
 from tailrace_connectors.mysql.schema.triggers import Triggers
 from tailrace_connectors.mysql.server.positions import OFFSETS, offset_number
-from tailrace_connectors.source import BATCH_BYTES
+from tailrace_connectors.source import BATCH_BYTES, SharedChanges
 
 _FIRST_SIZE = 2 * BATCH_BYTES
 _CONTROL_EVENT_BYTES = 256
 _BYTES_PER_TABLE = 2**17
+_BYTES_PER_GROUP = 2**19
 _MAX_BATCH_BYTES = 4 * BATCH_BYTES
 """Each table in a batch costs a call for each column, so a batch grows when the last was spread over many."""
 
@@ -242,7 +243,8 @@ class TransactionBuffer:
         self._truncates = [stamp._replace(start=stamp.start - size) for stamp in self._truncates[len(truncates) :]]
         kept = _moved(self._entries[count : state["entries"]], -size)
         self._entries[: len(kept)] = kept
-        wanted = len({event.table for event in events}) * _BYTES_PER_TABLE
+        shares = {it.table: _BYTES_PER_GROUP if isinstance(it, SharedChanges) else _BYTES_PER_TABLE for it in events}
+        wanted = sum(shares.values())
         self._batch_bytes = min(max(wanted, BATCH_BYTES), _MAX_BATCH_BYTES)
         self._staged.shift(size, int(state["staged"]), 2 * self._batch_bytes)
         state["entries"] = len(kept)

@@ -55,7 +55,7 @@ class TableMap:
     def parse(cls, description: bytes, *, is_mariadb: bool) -> Self:
         """`description` is the event's body after the table's id and flags."""
         body = BodyCursor(description)
-        database, table = (body.take(body.number(1) + 1)[:-1].decode() for _ in range(2))
+        database, table = take_name(body)
         logged = body.counted()
         metadata = BodyCursor(body.counted())
         types = [_COMPRESSED.get(kind, kind) for kind in logged]
@@ -71,6 +71,12 @@ class TableMap:
             column.compressed = kind in _COMPRESSED
         _add_details(columns, optional, (*_WITH_CHARSET, TYPE.GEOMETRY) if is_mariadb else _WITH_CHARSET)
         return cls((database, table), len(types), columns, is_mariadb)
+
+
+def take_name(body: BodyCursor) -> Name:
+    """Read the name with which a description begins."""
+    database, table = (body.take(body.number(1) + 1)[:-1].decode() for _ in range(2))
+    return database, table
 
 
 def spelling(name: Name) -> bytes:

@@ -1,6 +1,7 @@
 """One table's row messages, turned into Arrow."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -82,8 +83,12 @@ class RowDecoder:
         self.columns = {name: index for index, name in enumerate(table.schema.names)}
         self._was_altered = any(field.added_by for layout in self.definition.layouts for field in layout)
         self._with_defaults = columns_with_defaults(self.definition)
-        self._kinds = table.schema.types
         self._generated = {column.name: column for column in self.definition.generated}
+
+    @cached_property
+    def _kinds(self) -> list[pa.DataType]:
+        """Of the many shards of a merged table, few decode any rows themselves."""
+        return list(self.table.schema.types)
 
     @property
     def kind(self) -> Hashable | None:

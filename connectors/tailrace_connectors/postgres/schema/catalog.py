@@ -1,6 +1,7 @@
-"""What the system catalogs say about tables. Read in one statement, so that it is consistent."""
+"""What the system catalogs say about tables. Each is read in one statement, so that it is consistent."""
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Final
@@ -18,6 +19,8 @@ from tailrace_connectors.postgres.schema.relation import (
 from tailrace_connectors.postgres.server import wal
 from tailrace_connectors.postgres.server.names import Names
 
+_READ_AT_ONCE: Final = 1000
+"""The answer is one JSON document, which takes several times the memory of the tables that are made from it."""
 _ROOTS: Final = """
 SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence <> 't'
@@ -189,6 +192,11 @@ class SourceCatalog:
 
     def read(self, oids: Collection[int]) -> dict[int, Relation]:
         """Describe those of the tables that still exist."""
+        wanted = sorted(oids)
+        batches = (wanted[start : start + _READ_AT_ONCE] for start in range(0, len(wanted), _READ_AT_ONCE))
+        return {oid: root for batch in batches for oid, root in self._read(batch).items()}
+
+    def _read(self, oids: list[int]) -> dict[int, Relation]:
         names = self._names
         release = self._session.pgconn.server_version
         query = _DETAILS.format(
@@ -198,7 +206,7 @@ class SourceCatalog:
         )
         will_send_stored = names.is_own_publication and release >= 180000
         found, used, published = self._session.rows_with_names(
-            query, list(oids), names.publication, will_send_stored, names.slot
+            query, oids, names.publication, will_send_stored, names.slot
         )[0]
         types = Types(DataType(*row) for row in used or ())
         publication = PublicationRow(*published) if published else None
@@ -239,10 +247,11 @@ class SourceCatalog:
             row["may_publish"] &= names.is_own_publication
             row["indexes"] = [UniqueIndex(*index) for index in row["indexes"]]
             row["attributes"] = [
-                Attribute._make([*plain, made and Expression(*made)]) for *plain, made in row["attributes"]
+                Attribute._make([*map(_shared, plain), made and Expression(*made)])
+                for *plain, made in row["attributes"]
             ]
             parts[part] = Relation(
-                **row,
+                **{field: _shared(value) for field, value in row.items()},
                 types=types,
                 stream_name=names.of_table(row["schema"], row["name"]),
                 route=route(publication, list(upwards(part)), is_own=names.is_own_publication),
@@ -254,6 +263,11 @@ class SourceCatalog:
         root.partitions = list(parts.values())
         _keep_listed_columns(root)
         return root
+
+
+def _shared(value: Any) -> Any:
+    """Thousands of tables may repeat the same names."""
+    return sys.intern(value) if isinstance(value, str) else value
 
 
 def _level(row: dict[str, Any]) -> Level:

@@ -60,8 +60,9 @@ class SchemaDiffer:
         """Return `known`, a change that still lacks its defaults, or the cause of a re-read."""
         # Comparing with the last state seen keeps a new default and a later TRUNCATE from passing for a rewrite.
         seen, earlier = self._last_seen.get(known.name, (None, None))
+        stored = None
         if earlier is None or seen != known:
-            earlier = Definition.of(known)
+            earlier = stored = Definition.of(known)
         now = self._define(root, earlier)
         repartitioning = Repartitioning(known, earlier, now, root)
         earlier = repartitioning.earlier_with_new_leaves()
@@ -75,7 +76,10 @@ class SchemaDiffer:
             found = repartitioning.added_to(change)
             if isinstance(found, str) or found.table != known:
                 return found
-            self._last_seen[name] = known, evolved
+            if evolved == stored:  # Most are just as stored, and thousands of copies would take much memory.
+                self._last_seen.pop(name, None)
+            else:
+                self._last_seen[name] = known, evolved
             return known
         names = {column.number: column.name for column in earlier.columns}
         kept = {column.name: names[column.number] for column in now.columns if column.number in names}
@@ -91,7 +95,7 @@ class SchemaDiffer:
 
     def _define(self, root: Relation, earlier: Definition | None) -> Definition:
         printed = set(earlier.printed_arrays if earlier else ())
-        numbers = self._irregular[root.oid]
+        numbers = self._irregular.get(root.oid, set())
         if earlier and earlier.oid == root.oid:
             numbers = numbers.union(earlier.numbers(printed))
             printed = set()

@@ -42,7 +42,7 @@ class UniqueIndex(NamedTuple):
     """The index's operator classes, collations and directions."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Relation:
     oid: int
     schema: str
