@@ -44,6 +44,8 @@ class RelationRefresher:
         self._differ = discovery.differ
         self._fresh_until: dict[int, int] = {}
         """By table number, the offset before which its definition reflects all DDL."""
+        self._due_count = 0
+        """How many tables were due since all were last looked at together."""
         self._visible_by: Deadline | None = None
         self._labels: dict[tuple[int, str], Labels | None] = {}
         """By an enum's OID and version, because many tables may share one."""
@@ -57,7 +59,9 @@ class RelationRefresher:
         due = {number: tables[number] for number, at in commits.items() if at >= self._fresh_until.get(number, 0)}
         if not due:
             return []
-        is_many = len(due) >= max(_MANY_TABLES, len(tables) // _TABLES_FOR_ONE_READ)
+        self._due_count += len(due)
+        if is_many := self._due_count >= max(_MANY_TABLES, len(tables) // _TABLES_FOR_ONE_READ):
+            self._due_count = 0
         unchanged = self._unchanged(tables, commits) if is_many else {}
         others = {number: table for number, table in due.items() if number not in unchanged}
         if (refreshed := self._compared(others, commits, framed, offset) if others else []) is None:
