@@ -1,5 +1,6 @@
 """Keeping the foreign-key actions of a shard within it, by putting the shard's labels in front of each foreign key."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tailrace.stream.messages import Cascade, ForeignKeyLink
+from tailrace.stream.messages import Cascade, ChangeBatch, ForeignKeyLink, RowChanges
 from tailrace.stream.positions import Position, TransactionId
 from tailrace.stream.shards import TABLE_COLUMN, MergedTable, Shard
 from tailrace_connectors.merging.rows import spellings
@@ -25,6 +26,38 @@ class Route(NamedTuple):
     """The transactions that its rows already have."""
     read_until: Position | None = None
     """Set while it is being read, to the high watermark if that is known."""
+
+
+class EarlyActions:
+    """The actions that reach shards which are being read. A shard's end tells whether its rows may have had them.
+
+    A delete can be repeated over such rows, unless the log leaves out values. An action that gives rows a new parent,
+    or goes from row to row, cannot.
+    """
+
+    def __init__(self) -> None:
+        self._all = defaultdict[str, set[TransactionId]](set)
+        self._unrepeatable = defaultdict[str, set[TransactionId]](set)
+        self._with_partial_images: set[str] = set()
+
+    def note(self, batch: ChangeBatch, routes: Mapping[str, Route]) -> None:
+        for event in batch.events:
+            if isinstance(event, RowChanges) and event.unchanged:
+                self._with_partial_images.add(event.table)
+            elif isinstance(event, Cascade):
+                for link in (event.link, *event.onward):
+                    if (route := routes.get(link.child)) and route.read_until is not None:
+                        self._note_action(event, link, route.copied)
+
+    def spoil(self, shard: str, high_watermark: Position) -> bool:
+        harmful = self._all if shard in self._with_partial_images else self._unrepeatable
+        return any(map(high_watermark.covers, harmful.get(shard, ())))
+
+    def _note_action(self, event: Cascade, link: ForeignKeyLink, low_watermark: Position) -> None:
+        for number in event.transactions[~low_watermark.covers_each(event.origin, event.transactions)][:1].tolist():
+            self._all[link.child].add(TransactionId(event.origin, number))
+            if event.new is not None or link.parent == link.child:
+                self._unrepeatable[link.child].add(TransactionId(event.origin, number))
 
 
 Outdate = Callable[[str, TransactionId, str], None]

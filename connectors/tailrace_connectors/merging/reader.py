@@ -129,6 +129,8 @@ class MergingReader:
             else:
                 outdated.setdefault(name, UnloggedChange(route.merged.table.name, transaction, reason))
 
+        if self._shared.read:
+            self._shared.read.actions.note(batch, self._routes)
         others = [event for event in batch.events if not isinstance(event, RowChanges)]
         for event in others:
             if isinstance(event, UnloggedChange):

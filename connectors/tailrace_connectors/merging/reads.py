@@ -19,6 +19,7 @@ from tailrace.stream.messages import (
 from tailrace.stream.positions import Position
 from tailrace.stream.shards import MergedTable, Shard, ShardState
 from tailrace_connectors.exclusion.source import ExcludingSource
+from tailrace_connectors.merging.cascades import EarlyActions
 from tailrace_connectors.merging.revision import Revision
 from tailrace_connectors.merging.rows import fits, merged_snapshot
 from tailrace_connectors.source import BATCH_BYTES, CHUNK_BYTES, PassedOver
@@ -101,10 +102,12 @@ class ShardRead:
         self.refused: list[Blocked] = []
         self.spoiled: set[str] = set()
         """Shards that the log has since changed in a way that cannot be applied over their rows."""
+        self.actions = EarlyActions()
 
     @property
     def complete(self) -> list[Shard]:
-        return [self.begun[name][0] for name in self.ends if name not in self.spoiled]
+        exact = (name for name, end in self.ends.items() if not self.actions.spoil(name, end.high_watermark))
+        return [self.begun[name][0] for name in exact if name not in self.spoiled]
 
     def end(self, low: Position) -> SnapshotEnd:
         marks = {mark for end in self.ends.values() for mark in (end.position, end.high_watermark)}

@@ -8,6 +8,8 @@ import pytest
 
 from tailrace_connectors.merging import rows
 from tailrace_connectors.merging.source import MergingSource
+from tailrace_connectors.postgres.replication import relation_refresher
+from tailrace_connectors.postgres.replication.relation_refresher import RelationRefresher
 from tailrace_connectors.source import SharedChanges
 
 pytestmark = pytest.mark.long
@@ -82,5 +84,33 @@ def test_a_sync_ends_although_a_shard_needs_one_reread_after_another(tenants, tm
         patch.setattr("tailrace_connectors.merging.reads._REST_SECONDS", 3600)
         sync(product)
     assert len(reads) in (1, 2)
+    sync(product)
+    tenants.assert_merged(product, "t")
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_relations_are_refreshed_together_only_while_the_catalog_is_as_discovered(tenants, tmp_path, sync, monkeypatch):
+    product = tenants.product(tmp_path)
+    sync(product)
+    monkeypatch.setattr(relation_refresher, "_MANY_TABLES", 1)
+    unchanged = RelationRefresher._unchanged
+    meanwhile = []
+    counts = []
+
+    def counted(*arguments):
+        while meanwhile:
+            tenants.execute("a", meanwhile.pop())
+        counts.append(len(found := unchanged(*arguments)))
+        return found
+
+    monkeypatch.setattr(RelationRefresher, "_unchanged", counted)
+    tenants.execute("a", "UPDATE @t SET v = 7")
+    sync(product)
+    assert counts == [2]
+    tenants.assert_merged(product, "t")
+    tenants.execute("a", "UPDATE @t SET v = 8")
+    meanwhile.append("ALTER TABLE @t DROP COLUMN v, ADD COLUMN v INT")
+    sync(product)
+    assert counts[1] == 0
     sync(product)
     tenants.assert_merged(product, "t")

@@ -7,8 +7,6 @@ import pytest
 from testbed.product import Product
 from tests.pipeline.merging.rig import TABLE
 
-pytestmark = pytest.mark.long
-
 
 def file_sink(name, options=""):
     return f'[sinks.{name}]\ntype = "file"\npath = "{name}"\ntables = ["*"]\n{options}\n'
@@ -29,6 +27,7 @@ def replayed(events):
     return sorted((*key, value) for key, value in rows.items())
 
 
+@pytest.mark.sample("postgres")
 def test_every_sink_and_the_history_follow_a_merged_table(tenants, tmp_path, sync, servers):
     with servers("postgres").database() as copy:
         sinks = file_sink("net") + file_sink("all", 'changes = "all"') + file_sink("connect", 'format = "debezium"')
@@ -52,6 +51,7 @@ def test_every_sink_and_the_history_follow_a_merged_table(tenants, tmp_path, syn
     assert product.rows(select.format("FOR SYSTEM_TIME ALL WHERE _valid_to IS NULL")) == expected
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
 def test_debeziums_format_names_the_schema_of_a_table_that_is_not_merged(tenants, tmp_path, sync):
     sink = file_sink("connect", 'format = "debezium"')
@@ -59,6 +59,7 @@ def test_debeziums_format_names_the_schema_of_a_table_that_is_not_merged(tenants
     assert {event["source"]["schema"] for event in events_in(tmp_path / "connect")} == {"tenant_a", "tenant_b"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("merge", ["true", "false"])
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
 def test_a_postgres_sink_may_not_write_to_schemas_that_a_source_follows(tenants, merge, tmp_path):

@@ -6,9 +6,8 @@ import pytest
 from testbed.shards.trial import ShardTrial
 from tests.pipeline.merging.rig import blocked
 
-pytestmark = pytest.mark.long
 
-
+@pytest.mark.sample("mysql")
 def test_the_table_has_the_union_of_the_columns_at_every_step(tenants, tmp_path, sync):
     product = tenants.product(tmp_path)
     sync(product)
@@ -25,6 +24,7 @@ def test_the_table_has_the_union_of_the_columns_at_every_step(tenants, tmp_path,
     assert product.table("t").schema.field("v").type == pa.int64()
 
 
+@pytest.mark.sample("postgres")
 def test_a_shard_that_cannot_fit_blocks_alone_until_the_others_follow(tenants, tmp_path, sync):
     product = tenants.product(tmp_path)
     sync(product)
@@ -45,6 +45,7 @@ def test_a_shard_that_cannot_fit_blocks_alone_until_the_others_follow(tenants, t
     tenants.assert_merged(product, "t", feed=False)
 
 
+@pytest.mark.long
 def test_misfits_do_not_outvote_a_shard_that_changes_at_the_same_time(tenants, tmp_path, sync):
     tenants.add("c", "CREATE TABLE @t (id INT PRIMARY KEY, v INT)", "INSERT INTO @t VALUES (1, 1)")
     product = tenants.product(tmp_path)
@@ -58,6 +59,7 @@ def test_misfits_do_not_outvote_a_shard_that_changes_at_the_same_time(tenants, t
     assert product.rows("SELECT v FROM shop.t ORDER BY _database, id") == [(1,), (2,), (1,), (2,), (1,)]
 
 
+@pytest.mark.long
 def test_a_key_widens_and_then_becomes_text(tenants, tmp_path, sync):
     product = tenants.product(tmp_path, "history = true")
     sync(product)
@@ -73,6 +75,7 @@ def test_a_key_widens_and_then_becomes_text(tenants, tmp_path, sync):
     tenants.assert_merged(product, "t", feed=False)
 
 
+@pytest.mark.long
 def test_shards_may_order_their_columns_and_keys_differently(tenants, tmp_path, sync):
     tenants.execute("a", "CREATE TABLE @u (x INT, y INT, v INT, PRIMARY KEY (x, y))")
     tenants.execute("b", "CREATE TABLE @u (v INT, y INT, x INT, PRIMARY KEY (y, x))")
@@ -84,6 +87,7 @@ def test_shards_may_order_their_columns_and_keys_differently(tenants, tmp_path, 
         tenants.assert_merged(product, "u")
 
 
+@pytest.mark.long
 def test_a_new_key_blocks_a_shard_until_all_have_it(tenants, tmp_path, sync):
     product = tenants.product(tmp_path)
     sync(product)
@@ -97,6 +101,7 @@ def test_a_new_key_blocks_a_shard_until_all_have_it(tenants, tmp_path, sync):
     product.run("verify")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_seed_of_shards_finds_no_difference(seed, database, tmp_path):
     trial = ShardTrial(seed, database, tmp_path)

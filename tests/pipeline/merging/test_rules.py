@@ -2,23 +2,22 @@
 
 import pytest
 
-from tests.pipeline.merging.rig import TABLE, blocked, latest
-
-pytestmark = pytest.mark.long
+from tests.pipeline.merging.rig import TABLE, blocked, reads
 
 SECTION = "[sources.shop.table.t]\n"
 
 
+@pytest.mark.sample("mysql")
 def test_newly_hashed_numbers_are_converted_in_every_shard_without_a_read(tenants, tmp_path, sync):
     tenants.add("c", TABLE, "INSERT INTO @t VALUES (1, 2)")
     product = tenants.product(tmp_path, 'on_drop = "keep"')
     sync(product)
     tenants.drop("c")
     sync(product)
-    version = latest(product)
+    before = reads(product)
     tenants.product(tmp_path, 'on_drop = "keep"', SECTION + 'hash_columns = ["id", "v"]')
     sync(product)
-    assert latest(product) == version + 1
+    assert reads(product) == before
     tenants.execute("a", "DELETE FROM @t WHERE id = 2")
     tenants.execute("b", "UPDATE @t SET v = 2")
     sync(product)
@@ -30,6 +29,7 @@ def test_newly_hashed_numbers_are_converted_in_every_shard_without_a_read(tenant
 
 
 @pytest.mark.parametrize("option", ["hash_columns", "exclude_columns"])
+@pytest.mark.sample("postgres-hash_columns")
 def test_a_new_shard_cannot_show_a_column_that_the_others_hide(tenants, option, tmp_path, sync):
     for name in "ab":
         tenants.execute(name, "ALTER TABLE @t ADD COLUMN email TEXT", "UPDATE @t SET email = 'hush'")
@@ -49,6 +49,7 @@ def test_a_new_shard_cannot_show_a_column_that_the_others_hide(tenants, option, 
     assert "hush" not in str(product.rows("FROM shop.t"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("rule", ['exclude_columns = ["v"]', 'where = "v = 0"'])
 def test_a_rule_for_one_shard_is_not_passed_over(tenants, rule, tmp_path):
     product = tenants.product(tmp_path, extra=f'[sources.shop.table."{tenants.label("a")}.t"]\n{rule}')
@@ -56,6 +57,7 @@ def test_a_rule_for_one_shard_is_not_passed_over(tenants, rule, tmp_path):
     assert not product.rows("SHOW TABLES")
 
 
+@pytest.mark.long
 def test_a_filter_covers_every_shard_and_can_be_changed(tenants, tmp_path, sync):
     def rows_where(condition):
         product = tenants.product(tmp_path, extra=f'{SECTION}where = "{condition}"\npartition_by = ["_database"]')
@@ -69,6 +71,7 @@ def test_a_filter_covers_every_shard_and_can_be_changed(tenants, tmp_path, sync)
     assert rows_where("v < 2") == [("a", 2), ("b", 1), ("b", 4)]
 
 
+@pytest.mark.long
 def test_a_role_that_can_only_read_merges_the_shards_that_it_is_granted(tenants, tmp_path, sync):
     reader = tenants.database.as_reader()
     role = f"reader_{reader.name}"

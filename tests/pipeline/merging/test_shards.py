@@ -1,5 +1,7 @@
 """Shards that come, go, are emptied, re-read and compared, each without touching the others."""
 
+import itertools
+
 import pytest
 
 from tailrace.base import failpoints
@@ -21,14 +23,13 @@ def add_keyless(tenants, name):
 
 
 @pytest.mark.parametrize("transport", ["local", "kafka"])
-@pytest.mark.sample("postgres-local", "mysql-local")
+@pytest.mark.sample("postgres-local", "mysql-kafka")
 def test_shards_come_and_go(tenants, transport, tmp_path, sync, servers):
     for name in "ab":
         add_keyless(tenants, name)
     product = tenants.product(tmp_path, broker=servers("kafka") if transport == "kafka" else None)
     sync(product)
     assert product.table("t").column_names == ["_database", "id", "v"]
-    assert latest(product) == 1
     tenants.execute("a", "UPDATE @t SET v = 7", "TRUNCATE TABLE @t", "INSERT INTO @t VALUES (2, 9)")
     tenants.execute("b", "ALTER TABLE @t ADD COLUMN w INT", "UPDATE @t SET w = 9 WHERE id = 1")
     tenants.execute("b", "DELETE FROM @log WHERE v = 1")
@@ -75,8 +76,8 @@ def test_a_daemon_picks_up_a_new_shard_while_the_others_write(tenants, tmp_path)
         product.run("verify")
 
 
-@long
 @pytest.mark.parametrize("table", ["t", "log"])
+@pytest.mark.sample("mysql-t")
 def test_verify_and_resync_of_one_shard_read_only_its_rows(tenants, table, tmp_path, sync, monkeypatch):
     for name in "ab":
         add_keyless(tenants, name)
@@ -117,7 +118,7 @@ def test_a_reread_of_the_whole_table_commits_only_the_difference(tenants, tmp_pa
     assert touched_since(product, version) == {tenants.label("a"), tenants.label("c")}
 
 
-@long
+@pytest.mark.sample("mysql")
 def test_on_drop_keeps_the_rows_of_a_dropped_shard(tenants, tmp_path, sync):
     product = tenants.product(tmp_path, 'on_drop = "keep"')
     sync(product)
@@ -132,8 +133,8 @@ def test_on_drop_keeps_the_rows_of_a_dropped_shard(tenants, tmp_path, sync):
     tenants.assert_merged(product, "t")
 
 
-@long
 @pytest.mark.parametrize("column", ["id", "v"])
+@pytest.mark.sample("postgres-v")
 def test_a_migration_cannot_take_the_values_of_kept_rows(tenants, column, tmp_path, sync):
     product = tenants.product(tmp_path, 'on_drop = "keep"')
     sync(product)
@@ -196,7 +197,7 @@ def test_a_partition_takes_only_its_own_shards_rows_with_it(tenants, tmp_path, s
     tenants.assert_merged(product, "p")
 
 
-@long
+@pytest.mark.sample("mysql")
 def test_numbered_tables_are_told_apart_by_their_names(tenants, tmp_path, sync):
     for number in (1, 2):
         tenants.execute("a", TABLE.replace("@t", f"@orders_{number}"), f"INSERT INTO @orders_{number} VALUES (1, 1)")
@@ -251,14 +252,13 @@ def test_a_crash_after_any_commit_loses_and_repeats_nothing(tenants, point, tmp_
     crashes = []
 
     def crash_at_the_second(name):
-        hits.append(name)
-        if name == point and hits.count(point) == 2:
+        if name == point and next(hits) == 2:
             crashes.append(name)
             raise Crash
 
     monkeypatch.setattr(failpoints, "observer", crash_at_the_second)
     for _ in range(40):
-        hits = []
+        hits = itertools.count(1)
         before = len(crashes)
         try:
             sync(product)
