@@ -166,7 +166,12 @@ def _write(database: Database, statements: Iterator[str]) -> None:
     if database.kind == "postgres":
         database.execute(*("".join(f"BEGIN; {statement}; COMMIT;" for statement in batch) for batch in batches))
         return
-    login: dict[str, Any] = {"host": "127.0.0.1", "port": database.server.port, "user": "root", "database": database.name}
+    login: dict[str, Any] = {
+        "host": "127.0.0.1",
+        "port": database.server.port,
+        "user": "root",
+        "database": database.name,
+    }
     with pymysql.connect(**login, autocommit=True, ssl_disabled=True, client_flag=MULTI_STATEMENTS) as connection:
         for batch in batches:
             with connection.cursor() as cursor:  # Closing it reads all the results.
