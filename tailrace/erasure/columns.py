@@ -45,7 +45,9 @@ class Columns:
         """For each column, the names that files may have for it, newest first."""
         self._hashed = hashed_in(described_by(latest))
         self._stored_as_hashes = {it.physical_names[name] for it in own for name in hashed_in(described_by(it))}
-        for name in self._hashed:
+        self.unhashed = {owners[it] for it in self._stored_as_hashes} - self._hashed
+        """The columns that were hashed for a time, and are not now."""
+        for name in self._hashed | self.unhashed:
             replaced = [hashed_name(it) for it in self.physical_names[name] if it not in self._stored_as_hashes]
             self.physical_names[name] += replaced
             self._stored_as_hashes.update(replaced)
@@ -55,7 +57,10 @@ class Columns:
 
     def needs_hashing(self, name: str, stored_name: str) -> bool:
         """Whether the column is hashed, and a file that has it under this name is from before that."""
-        return name in self._hashed and stored_name not in self._stored_as_hashes
+        return name in self._hashed and not self.holds_hashes(stored_name)
+
+    def holds_hashes(self, stored_name: str) -> bool:
+        return stored_name in self._stored_as_hashes
 
     def stored_name(self, name: str, held: Container[str]) -> str | None:
         return next((physical for physical in self.physical_names[name] if physical in held), None)

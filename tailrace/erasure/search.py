@@ -16,6 +16,7 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailrace.base import casts
@@ -61,11 +62,15 @@ class Search:
         self.found: dict[Place, ErasedRows] = {}
         self._tested: set[str] = set()
         """The columns that the condition reads."""
+        self._clear_keys: dict[str, pa.Table] = {}
+        """For each column of a key that is no longer hashed, the values that some file has, and their hashes."""
 
     def run(self) -> None:
         """Search the files that are new since the last call."""
         every = [Place(store, path) for store in self._stores for path in sorted(store.stored)]
         new = [place for place in every if place not in self._matched]
+        for name in self.columns.unhashed.intersection(self._keys.column_names) - self._clear_keys.keys():
+            self._clear_keys[name] = self._values_and_hashes(every, name)
         ids = np.sort(self._condition(self.columns.schema, partial(self._images, new)))
         starts = np.searchsorted(ids, np.arange(len(new) + 1) << _ROW_BITS)
         known_keys = self.key_count
@@ -128,6 +133,11 @@ class Search:
         hashed = sorted(self._tested & hashed_in(described_by(self._stores.own.snapshot.metadata)))
         if hashed and not self.found:
             yield f"The column {hashed[0]} is hashed, so compare it with hash_value(…) of a value."
+        for name in sorted(self.columns.unhashed & {*self._tested, *self._keys.column_names}):
+            yield (
+                f"The column {name} was hashed for a time, and some versions from then have only its hashes. If those"
+                " still show the rows, erase them by another column."
+            )
         if self._keys.is_ambiguous:
             yield (
                 "The table's key has changed, and other rows have come to share the earlier key of these. So of the"
@@ -170,7 +180,7 @@ class Search:
         self._tested.update(names)
 
         def read(number: int, place: Place) -> Iterator[tuple[NDArray[np.int64], dict[str, pa.ChunkedArray]]]:
-            for numbers, held in self._read(place, names):
+            for numbers, held in self._read(place, names, as_keys=False):
                 nulls = {name: pa.chunked_array([pa.nulls(len(numbers), self._type_of(name))]) for name in names}
                 yield numbers + (number << _ROW_BITS), nulls | held
 
@@ -198,10 +208,23 @@ class Search:
             numbers, own = np.array(sorted(marks.items()), np.int64).T
             yield place, ErasedRows(numbers, own + (self.id << _ROW_BITS))
 
+    def _values_and_hashes(self, places: Sequence[Place], name: str) -> pa.Table:
+        parts = [rows[name].unique() for rows in self._having(places, [name])]
+        values = pa.chunked_array(parts, self._type_of(name)).unique()
+        return pa.table({"value": values, "hash": self._stores.own.table.hasher.hashes(values)})
+
+    def _as_key(self, name: str, hashes: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Put a key's values in the place of its hashes, so that a row is followed through the time it was hashed."""
+        known = self._clear_keys[name]
+        values = known["value"].take(pc.index_in(hashes, known["hash"].combine_chunks()))
+        return pc.coalesce(values, casts.converted(hashes, values.type))
+
     def _type_of(self, name: str) -> pa.DataType:
         return self.columns.schema.field(name).type
 
-    def _read(self, place: Place, names: Sequence[str]) -> Iterator[tuple[RowNumbers, dict[str, pa.ChunkedArray]]]:
+    def _read(
+        self, place: Place, names: Sequence[str], *, as_keys: bool = True
+    ) -> Iterator[tuple[RowNumbers, dict[str, pa.ChunkedArray]]]:
         """Yield those of the columns that the file has, with its deleted rows but without those erased earlier."""
         table = place.store.table
         named = place.store.named.get(place.path)
@@ -233,6 +256,8 @@ class Search:
                         else rows[stored]
                     )
                     values = table.hasher.hashes(values) if self.columns.needs_hashing(name, stored) else values
+                    if as_keys and name in self._clear_keys and self.columns.holds_hashes(stored):
+                        values = self._as_key(name, values)
                     columns[name] = casts.converted(values, self._type_of(name))
                 yield numbers, columns
 

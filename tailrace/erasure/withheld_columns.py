@@ -4,8 +4,8 @@ No query shows those values, and their hashes take their place, so every version
 was merely dropped stays until VACUUM, because time travel shows it.
 """
 
-import logging
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -34,20 +34,20 @@ from tailrace.warehouse.history.earlier_values import earlier_values
 from tailrace.warehouse.history.layout import hashed_columns
 from tailrace.warehouse.warehouse import Warehouse
 
-logger = logging.getLogger(__name__)
-
-_IN_PATHS = (
-    "Earlier versions of %s were partitioned by %s, so its clear values stay in the names of their folders and in the"
-    " Delta log. They go once the table has changed again and its retention has passed, which [upkeep] can shorten."
-)
 Treatments = Mapping[str, Hasher | None]
 """By physical name, what hashes a stored column's values. It is None for a column that leaves no hashes."""
 
 
+class ErasedColumns(NamedTuple):
+    files: int
+    in_paths: list[str]
+    """The columns by which earlier versions were partitioned. Their values stay in folders' names and in the log."""
+
+
 def erase_columns(
     warehouse: Warehouse, entry: TableEntry, user: str | None, require_listed: Callable[[], None]
-) -> int | None:
-    """Return how many files held such values, or None if no version has any. Running it again finishes it."""
+) -> ErasedColumns | None:
+    """Return None if no version has such values. Running it again finishes it."""
     table = warehouse.open_table(entry)
     latest = table.log.snapshot()
     if unapplied := table.shown(latest, latest).metadata.masks:
@@ -69,9 +69,7 @@ def erase_columns(
         edit_keys(table, lambda keys: _treated(keys, treatments))
         stores.scrub_logs(with_conditions=False)
     partitions = {name for it in stores.own.metadata for name in _treated_partitions(it, treatments)}
-    for name in sorted(partitions):
-        logger.warning(_IN_PATHS, entry.full_name, name)
-    return count
+    return ErasedColumns(count, sorted(partitions))
 
 
 def _treatments_in(table: DeltaTable, latest: Snapshot) -> dict[str, Hasher | None]:

@@ -98,16 +98,10 @@ class Reorg:
             paths = {file.path for file in files if has_remains(table, snapshot, file, has_left)}
             purge(table, snapshot, paths, has_left, context.user, target.require_listed)
             count += len(paths)
+        said = [f"Purged {_files(count)} of {name}. VACUUM frees the old ones."] if count else []
         if not self.condition and context.may(target.entry, Access.ADMIN):
-            cleared = erase_columns(context.warehouse, target.entry, context.user, target.require_listed)
-            if cleared is not None:
-                _trim_kafka(context, target.entry, f"The files of {name} no longer have the clear values.")
-            if cleared:
-                erased = f"Erased the clear values of hashed and excluded columns from {_files(cleared)} of {name}."
-                return confirmation(f"Purged {_files(count)}. {erased}" if count else erased)
-        if not count:
-            return confirmation(f"{name} has no deleted rows or dropped columns to purge.")
-        return confirmation(f"Purged {_files(count)} of {name}. VACUUM frees the old ones.")
+            said += _erase_clear_values(context, target)
+        return confirmation(" ".join(said) or f"{name} has no deleted rows or dropped columns to purge.")
 
     def _chosen_files(self, target: Target) -> list[DataFile]:
         from tailrace.sql.managed.stored_images import matching_ids  # Here, as it loads DuckDB.
@@ -146,6 +140,21 @@ def parse(cursor: TokenCursor) -> Statement | None:
             cursor.expect(word)
         return Reorg(subject, condition)
     return None
+
+
+def _erase_clear_values(context: Context, target: Target) -> Iterator[str]:
+    """Yield what there is to say about it."""
+    if not (erased := erase_columns(context.warehouse, target.entry, context.user, target.require_listed)):
+        return
+    name = target.entry.full_name
+    _trim_kafka(context, target.entry, f"The files of {name} no longer have the clear values.")
+    if erased.files:
+        yield f"Erased the clear values of hashed and excluded columns from {_files(erased.files)} of {name}."
+    for column in erased.in_paths:
+        yield (
+            f"Earlier versions were partitioned by {column}, so its clear values stay in the names of their folders and"
+            " in the Delta log. They go once the table has changed again and its retention has passed."
+        )
 
 
 def _has_left(metadata: Metadata, physical: str) -> bool:

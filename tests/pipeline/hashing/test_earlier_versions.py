@@ -106,12 +106,12 @@ def test_reorg_says_that_it_cannot_erase_partition_values(database, tmp_path):
     shop.configure(hashing("email") + partitioned)
     shop.synced("t")
     assert SECRET not in shop.everything_shown()
-    assert b"were partitioned by email" in shop.attempt("sql", REORG).stderr
+    assert b"were partitioned by email" in shop.sql(REORG).schema.metadata[b"message"]
     assert shop.rows("FROM shop.t VERSION AS OF 1") == [(1, shop.email(1))]
     database.execute("DELETE FROM t")
     assert_gone_with_the_retention(shop, hashing("email") + partitioned)
     assert not [path for path in tmp_path.rglob("*") if SECRET in path.name]
-    assert b"partitioned" not in shop.attempt("sql", REORG).stderr
+    assert b"partitioned" not in shop.sql(REORG).schema.metadata[b"message"]
 
 
 @long
