@@ -3,28 +3,28 @@
 A rate leaves out the time of a sync that has nothing to do, which is given by itself.
 """
 
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 import pymysql
 from pymysql.constants.CLIENT import MULTI_STATEMENTS
 
-from benchmarks.measure import HEADER, Cost, Result, measure
+from benchmarks.measure import HEADER
+from benchmarks.shaping.backlog import REPEATS, Backlog
 from benchmarks.sources import TITLES, quick_server
 from benchmarks.targets import MAX_MIB, Figure
 from testbed.databases import Database
-from testbed.product import COMMAND, Product
+from testbed.product import Product
 from testbed.shards.tenants import Tenants
 
 TENANTS = 1000
 TABLES = 20
-_REPEATS = 3
 _ROWS = 50
 _CHANGES = 4_000_000
 _ROWS_IN_TRANSACTION = 10
@@ -47,57 +47,6 @@ _FLAGS = {
 """With these, the tables are soon made and written."""
 
 
-class Syncs(NamedTuple):
-    first: Cost
-    idle: Cost
-    backlog: Cost
-
-    @property
-    def seconds(self) -> float:
-        return self.backlog.wall_seconds - self.idle.wall_seconds
-
-    @property
-    def cpu_seconds(self) -> float:
-        return self.backlog.cpu_seconds - self.idle.cpu_seconds
-
-
-class Backlog:
-    """A warehouse that is behind its source by the same changes, as often as it is asked to catch up."""
-
-    def __init__(self, product: Product, database: Database, names: Sequence[str], changes: int) -> None:
-        self._product = product
-        self._database = database
-        self._saved = product.home.with_suffix(".saved")
-        self.first = self._sync()
-        self._sync()  # It passes the log that the first one wrote itself.
-        shutil.copytree(product.home, self._saved)
-        self._slot = None
-        if database.kind == "postgres":
-            ((self._slot,),) = database.execute("SELECT slot_name FROM pg_replication_slots")
-            database.execute(f"SELECT pg_copy_logical_replication_slot('{self._slot}', 'saved')")
-        write_backlog(database, names, changes)
-        self._changes = changes
-        self._costs: list[Cost] = []
-        self._idle: list[Cost] = []
-
-    def catch_up(self) -> None:
-        shutil.rmtree(self._product.home)
-        shutil.copytree(self._saved, self._product.home)
-        if self._slot:
-            self._database.execute(
-                f"SELECT pg_drop_replication_slot('{self._slot}')",
-                f"SELECT pg_copy_logical_replication_slot('saved', '{self._slot}')",
-            )
-        self._costs.append(self._sync())
-        self._idle.append(self._sync())
-
-    def result(self, label: str) -> Result:
-        return Result(label, self._changes, self._costs).without(self._idle)
-
-    def _sync(self) -> Cost:
-        return measure(self._product.home, COMMAND, "sync")
-
-
 def run(kind: str, size: float) -> Iterator[Figure]:
     count = max(round(TENANTS * size), 2)
     shards = count * TABLES
@@ -109,10 +58,11 @@ def run(kind: str, size: float) -> Iterator[Figure]:
         single, shared = (stack.enter_context(server.database()) for server in servers)
         tenants = Tenants(shared)
         merging = tenants.product(folder / "merged")
-        many = Backlog(merging, shared, make_shards(tenants, shards), changes)
+        many = Backlog(merging, shared, changes, partial(write_backlog, shared, make_shards(tenants, shards), changes))
         mirroring = Product(folder / "plain", single)
-        one = Backlog(mirroring, single, make_one_table(single, shards), changes)
-        for _ in range(_REPEATS):
+        names = make_one_table(single, shards)
+        one = Backlog(mirroring, single, changes, partial(write_backlog, single, names, changes))
+        for _ in range(REPEATS):
             one.catch_up()
             many.catch_up()
         _require_changes(mirroring, ["t"], shards, changes)
@@ -156,8 +106,6 @@ def write_backlog(database: Database, names: Sequence[str], changes: int) -> Non
         return f"UPDATE {names[shard]} SET amount = amount + 1 WHERE id >= {low} AND id < {low + _ROWS_IN_TRANSACTION}"
 
     _write(database, (update() for _ in range(changes // _ROWS_IN_TRANSACTION)))
-    if database.kind == "postgres":
-        database.execute("CHECKPOINT")  # It flushes the commits that did not wait for that.
 
 
 def _write(database: Database, statements: Iterator[str]) -> None:
