@@ -1,7 +1,7 @@
 """Blocks the tables through which a listed column could get past its list.
 
 1. A listed name may not turn up in a table that has no list of its own. A table that had such a column when the list
-   took effect keeps it, for as long as the list matches.
+   took effect keeps it, for as long as the list matches. So does the table of that name in a new database.
 2. While a list matches no table, no new table is read.
 """
 
@@ -13,6 +13,7 @@ from tailrace.stream.hidden_columns import clear_columns
 from tailrace.stream.messages import Blocked, SourceTable
 from tailrace_connectors.exclusion.exemptions import Exemptions
 from tailrace_connectors.exclusion.lists import Lists, folded
+from tailrace_connectors.exclusion.siblings import Siblings
 
 
 class ExclusionGuard:
@@ -24,8 +25,12 @@ class ExclusionGuard:
         self._sections = {column: name for name, listed in lists.by_section.items() for column in folded(listed)}
         self._unmatched: list[str] = []
         """The sections whose table the source should have, and lacks."""
-        self._missing: dict[str, str] = {}
-        """The listed columns that are not where their list says, each with its section."""
+        self._missing: dict[tuple[str, str], str] = {}
+        """By database and name, the section of each listed column that is not where its list says.
+
+        The database is empty for one that may be in any.
+        """
+        self.siblings = Siblings(lists.config)
 
     def observe(self, known: Mapping[str, SourceTable], present: Mapping[str, SourceTable | None]) -> None:
         """`present` has the source's tables with all their columns, or None where those are not known."""
@@ -33,6 +38,7 @@ class ExclusionGuard:
         self._missing = {}
         for section in self._lists.by_section:
             self._match(section, [present[name] for name in self._lists.tables_of(section, present)])
+        self.siblings = Siblings(self._lists.config, known.values() if self._sections else ())
         self._exemptions.update(self._sections, known, present)
 
     def unmatched(self, known: Collection[str]) -> list[Blocked]:
@@ -56,30 +62,33 @@ class ExclusionGuard:
         listed = sorted(shown & self._sections.keys())
         if not listed or self._has_list(table.name):
             return None
+        database, _ = self._lists.place_of(table.name)
+        kept = folded(
+            column for it in ([earlier] if earlier else self.siblings.of(table)) for column in clear_columns(it)
+        )
         for column in listed:
-            is_kept = (
-                column in folded(clear_columns(earlier)) if earlier else self._exemptions.covers(table.name, column)
-            )
-            if column in self._missing or not is_kept:
-                return self._needs_list(table.name, column)
+            is_kept = column in kept or (not earlier and self._exemptions.covers(table.name, column))
+            missed_by = self._missing.get((database, column)) or self._missing.get(("", column))
+            if missed_by or not is_kept:
+                return self._needs_list(table.name, column, missed_by or self._sections[column])
         return None
 
     def _match(self, section: str, tables: list[SourceTable | None]) -> None:
         listed = folded(self._lists.by_section[section])
         declared = folded(self._lists.declared(section))
         if not tables:
-            self._missing |= dict.fromkeys(listed, section)
+            self._missing |= {("", column): section for column in listed}
             is_expected = listed <= declared or matches_any(section, self._lists.config.exclude)
             self._unmatched += [] if is_expected else [section]
         for table in filter(None, tables):
-            self._missing |= dict.fromkeys(listed - declared - folded(table.schema.names), section)
+            database, _ = self._lists.place_of(table.name)
+            self._missing |= {(database, column): section for column in listed - declared - folded(table.schema.names)}
 
     def _has_list(self, table: str) -> bool:
         """Whether the table has a list. An inherited one does not count, as it says nothing of other lists' columns."""
         return self._lists.has_own(table) or self._lists.original_of(table, self._lists.by_section) is not None
 
-    def _needs_list(self, table: str, column: str) -> Blocked:
-        section = self._missing.get(column) or self._sections[column]
+    def _needs_list(self, table: str, column: str, section: str) -> Blocked:
         option = self._lists.option_of(section, column)
         verb = "hashes" if option == "hash_columns" else "excludes"
         return Blocked(

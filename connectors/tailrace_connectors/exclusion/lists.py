@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from tailrace.config.qualified_names import split_name
+from tailrace.config.qualified_names import qualified, split_name
 from tailrace.config.sources import DebeziumTableConfig, SourceConfig, TableConfig
 
 _SHADOW = re.compile(r"_+(?:\d{14}_)?(?:gho|del|new|old)")
@@ -56,11 +56,23 @@ class Lists:
 
     def is_shadow(self, table: str, original: str) -> bool:
         """Whether the table is a migration's copy of `original`, which names a table or a section."""
-        if (name := self.config.section_name(table)) != table and (place := split_name(table)):
-            other = split_name(original)
-            name = place[1]
-            original = other[1] if other and other[0].casefold() == place[0].casefold() else original
+        if (copied := self.copied_from(table)) and original.casefold() in folded(self.config.section_names(copied)):
+            return True
+        database, name = self.place_of(table)
+        if database and (other := split_name(original)) and other[0].casefold() == database.casefold():
+            original = other[1]
         return _is_shadow(name, original)
+
+    def copied_from(self, table: str) -> str | None:
+        """Return the name of the table in the same database of which this one is named as a migration's copy."""
+        database, name = self.place_of(table)
+        if not (match := re.fullmatch(f"_+(.+?){_SHADOW.pattern}", name, re.IGNORECASE)):
+            return None
+        return qualified(database, match[1]) if database else match[1]
+
+    def place_of(self, table: str) -> tuple[str, str]:
+        """Return the table's database and its name there. The first is empty unless the source follows many."""
+        return (self.config.section_name(table) != table and split_name(table)) or ("", table)
 
     def original_of(self, table: str, tables: Iterable[str]) -> str | None:
         """Return the one of `tables` of which this table is a migration's copy, if any."""

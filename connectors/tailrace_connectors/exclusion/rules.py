@@ -86,15 +86,26 @@ class Rules:
         """Hide the columns of a table that is about to be read. Block it if a hidden column may have been renamed."""
         earlier = known.get(whole.name)
         table = self.guarded(self.applied(whole, earlier), earlier)
-        earlier = earlier or known.get(self.lists.original_of(whole.name, known) or "")
-        if isinstance(table, Blocked) or not earlier or whole.changelog_prefix or self.lists.shows_all(whole.name):
+        if isinstance(table, Blocked):
             return table
-        for column, is_inherited in hidden_in(earlier).items():
-            if is_inherited or column.casefold() in folded(hidden_in(table)):
-                suspects = _possible_renames(column.casefold(), _in_order(revealed(earlier)), _in_order(whole))
-                if found := next((it for it in clear_columns(table) if it.casefold() in suspects), None):
-                    return self._suspected(whole.name, found, column, is_hashed=column in hashed_in(earlier))
-        return table
+        return (
+            self.suspected_rename(table, earlier or known.get(self.lists.original_of(whole.name, known) or "")) or table
+        )
+
+    def suspected_rename(self, table: SourceTable, earlier: SourceTable | None) -> Blocked | None:
+        """Block a table that may show a hidden column. Without `earlier`, it goes by its siblings."""
+        if table.changelog_prefix or self.lists.shows_all(table.name):
+            return None
+        for model in [earlier] if earlier else self.guard.siblings.of(table):
+            for column, is_inherited in hidden_in(model).items():
+                if is_inherited or column.casefold() in folded(hidden_in(table)):
+                    suspects = {
+                        column.casefold(),
+                        *_possible_renames(column.casefold(), _in_order(model), _in_order(table)),
+                    }
+                    if found := next((it for it in clear_columns(table) if it.casefold() in suspects), None):
+                        return self._suspected(table.name, found, column, is_hashed=column in hashed_in(model))
+        return None
 
     def guarded(self, table: SourceTable | Blocked, earlier: SourceTable | None) -> SourceTable | Blocked:
         """Block the table if another table's list may be meant for it."""
@@ -151,6 +162,12 @@ class Rules:
 
     def _suspected(self, table: str, column: str, hidden: str, *, is_hashed: bool) -> Blocked:
         kind, option = ("hashed", "hash_columns") if is_hashed else ("excluded", "exclude_columns")
+        if column.casefold() == hidden.casefold():
+            return Blocked(
+                table,
+                f"The column {column} is {kind} in other tables of its kind, where it got that name by a renaming.",
+                f"Add {column} to {option} under {self.lists.heading(table)}, or set that to [] to mirror it.",
+            )
         return Blocked(
             table,
             f"The column {column} may be the {kind} column {hidden} under another name.",
@@ -191,4 +208,4 @@ def _possible_renames(column: str, old: Sequence[str], new: Sequence[str]) -> se
 
 
 def _in_order(table: SourceTable) -> list[str]:
-    return [name.casefold() for name in table.schema.names]
+    return [name.casefold() for name in revealed(table).schema.names]

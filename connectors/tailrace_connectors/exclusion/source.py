@@ -130,6 +130,10 @@ class ExcludingSource:
     def reread_cause(self, table: str) -> str | None:
         return self._source.reread_cause(table) if isinstance(self._source, ExplainsRereads) else None
 
+    def suspected_rename(self, table: SourceTable, earlier: SourceTable | None) -> Blocked | None:
+        """For a caller that stores a discovered table before reading it, when its snapshot can no longer tell."""
+        return self._rules.suspected_rename(table, earlier)
+
     @property
     def awaited(self) -> Set[Position]:
         return self._source.awaited if isinstance(self._source, AwaitsLog) else frozenset()

@@ -34,8 +34,8 @@ class Filters:
         """The tables from which each one inherits columns."""
 
     def section_of(self, table: str) -> str | None:
-        """Return the section whose `where` applies: the table's own, a shadow table's original's, or an ancestor's."""
-        for name in (table, *self.ancestors.get(table, ())):
+        """Return the section whose `where` applies: the table's own, an ancestor's, or a shadow table's original's."""
+        for name in (table, *self.ancestors.get(table, ()), *filter(None, [self._lists.copied_from(table)])):
             for options in reversed(self._config.sections_of(name)):
                 if id(options) in self._sections:
                     return self._sections[id(options)]

@@ -15,6 +15,7 @@ from tailrace.stream.positions import Position
 from tailrace.stream.reasons import redefined
 from tailrace.stream.shards import DATABASE_COLUMN, TABLE_COLUMN, MergedTable, ShardState
 from tailrace_connectors.exclusion.source import ExcludingSource, Found
+from tailrace_connectors.merging.fitting import against_labels
 from tailrace_connectors.merging.reader import Shared
 from tailrace_connectors.merging.revision import Revision
 
@@ -113,6 +114,9 @@ class ShardDiscovery:
             missing = [it for it in revision.shards if it not in present]
             is_deselected = not present and not any(map(self._config.selects_shard, missing))
             blocked += self._take_missing(revision, missing, renamed)
+            if objection := against_labels(name, labels, revision.earlier, revision.shards.values()):
+                answer.append(objection)
+                continue
             merged = revision.conclude()
             answer += [*blocked, *revision.misfits]
             if is_deselected:
@@ -136,29 +140,40 @@ class ShardDiscovery:
             name = _name_of(item)
             if refusal := item if isinstance(item, Blocked) else self._refused.get(name, (None,))[0]:
                 blocked[name] = refusal
-            if not isinstance(item, Blocked) and item != being_read.get(name):
-                self._take_table(revision, item)
+            if isinstance(item, Blocked) or item == being_read.get(name):
+                continue
+            if suspicion := self._take_table(revision, item):
+                blocked[name] = suspicion
         for name in blocked.keys() & revision.shards.keys():
             revision.set_state(name, ShardState.BLOCKED)
         return set(map(_name_of, items)), list(blocked.values())
 
-    def _take_table(self, revision: Revision, item: SourceTable | SchemaChange) -> None:
+    def _take_table(self, revision: Revision, item: SourceTable | SchemaChange) -> Blocked | None:
+        """A shard that may show a hidden column is not taken. It keeps its description, by which it stays blocked."""
         table = item.table if isinstance(item, SchemaChange) else item
         name = table.name
-        if not (shard := revision.shards.get(name)):
+        shard = revision.shards.get(name)
+        if shard and shard.state is ShardState.STREAMING:
+            if isinstance(item, SchemaChange) and item.earlier.name == name:
+                revision.alter(item)
+                return None
+            if table is shard.table or table == shard.table or not self._is_settled(name, table):
+                return None
+        if item is table and (suspicion := self._source.suspected_rename(table, shard.table if shard else None)):
+            return suspicion
+        if not shard:
             place = self._config.place_of_shard(name)
             assert place
             revision.add(table, (place.database, place.table))
         elif shard.state is not ShardState.STREAMING:
             revision.describe(table)
             revision.reread(name, "it can be followed again")
-        elif isinstance(item, SchemaChange) and item.earlier.name == name:
-            revision.alter(item)
-        elif table is not shard.table and table != shard.table and self._is_settled(name, table):
+        else:
             revision.describe(table)
             if replace(table, partitioning=shard.table.partitioning) != shard.table:
                 cause = self._source.reread_cause(name) or differences(revealed(shard.table), revealed(table))
                 revision.reread(name, redefined(cause))
+        return None
 
     def _take_missing(self, revision: Revision, names: Sequence[str], renamed: Set[str]) -> list[Blocked]:
         blocked = []

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import pyarrow as pa
 from msgspec.structs import replace
 
-from tailrace.stream.hidden_columns import clear_columns, hashed_in, hidden_in
+from tailrace.stream.filter_marks import mark_of
+from tailrace.stream.hidden_columns import clear_columns, hashed_in, hidden_in, revealed
 from tailrace.stream.messages import Blocked, SourceTable
 from tailrace.stream.shards import MergedTable, Shape, Shard, ShardState
 from tailrace_connectors.merging.union import Union
@@ -47,11 +48,13 @@ class Fitting:
         if not (kept and self._earlier):
             return
         used = {name.casefold() for shape in {shard.shape for shard in kept} for name in shape.schema.names}
-        clear = used.difference(hidden, map(str.casefold, hashed_in(self._earlier.table)))
+        hashed = used.intersection(map(str.casefold, hashed_in(self._earlier.table)))
+        clear = used.difference(hidden, hashed)
+        filters = {_filter_of(shard) for shard in kept}
         objections = {shape: self._against_stored(shape, clear) for shape in {shard.shape for shard in followed}}
         dropped = ".".join(kept[0].labels)
         for shard in self._fitting(followed):
-            if objection := objections[shard.shape]:
+            if objection := objections[shard.shape] or _against_rules(shard, hashed, filters):
                 objection += f" The table keeps the rows of the dropped shard {dropped}."
                 self._refuse(shard, objection, _RELEASE.format(shard=dropped))
 
@@ -86,3 +89,29 @@ class Fitting:
     def _refuse(self, shard: Shard, objection: str, remedy: str) -> None:
         reason = f"This shard does not fit the merged table {self._name}. {objection}"
         self.misfits[shard.table.name] = Blocked(shard.table.name, reason, remedy)
+
+
+def against_labels(
+    name: str, labels: tuple[str, ...], earlier: MergedTable | None, shards: Iterable[Shard]
+) -> Blocked | None:
+    """Block a table whose key the config has changed, if it has kept rows. They would be lost with the old key."""
+    if not earlier or earlier.label_columns == labels:
+        return None
+    if not (kept := next((".".join(it.labels) for it in shards if it.state is ShardState.KEPT), None)):
+        return None
+    reason = f"Its `merge` patterns have changed its key. The table keeps the rows of the dropped shard {kept}."
+    return Blocked(name, reason, _RELEASE.format(shard=kept))
+
+
+def _against_rules(shard: Shard, hashed: Collection[str], filters: Collection[str | None]) -> str | None:
+    """Say what the config now asks of the shard that kept rows with these hashed columns and filters cannot follow."""
+    if column := next((it for it in clear_columns(shard.table) if it.casefold() in hashed), None):
+        return f"Its column {column} is no longer hashed, and the values of kept rows cannot be found again."
+    if (own := _filter_of(shard)) and any(other != own for other in filters):
+        return "Its `where` has changed, and kept rows cannot be chosen again."
+    return None
+
+
+def _filter_of(shard: Shard) -> str | None:
+    mark = mark_of(revealed(shard.table))
+    return mark.digest if mark else None

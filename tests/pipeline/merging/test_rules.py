@@ -2,9 +2,15 @@
 
 import pytest
 
-from tests.pipeline.merging.rig import TABLE, blocked, reads
+from testbed.leaks.search import places_of
+from tests.pipeline.merging.rig import TABLE, blocked, latest, reads
 
 SECTION = "[sources.shop.table.t]\n"
+
+
+def with_emails(tenants):
+    for name in "ab":
+        tenants.execute(name, "ALTER TABLE @t ADD COLUMN email TEXT", "UPDATE @t SET email = 'hush'")
 
 
 @pytest.mark.sample("mysql")
@@ -31,8 +37,7 @@ def test_newly_hashed_numbers_are_converted_in_every_shard_without_a_read(tenant
 @pytest.mark.parametrize("option", ["hash_columns", "exclude_columns"])
 @pytest.mark.sample("postgres-hash_columns")
 def test_a_new_shard_cannot_show_a_column_that_the_others_hide(tenants, option, tmp_path, sync):
-    for name in "ab":
-        tenants.execute(name, "ALTER TABLE @t ADD COLUMN email TEXT", "UPDATE @t SET email = 'hush'")
+    with_emails(tenants)
     product = tenants.product(tmp_path, extra=f'{SECTION}{option} = ["email"]')
     sync(product)
     for name in "ab":
@@ -99,3 +104,71 @@ def test_a_role_that_can_only_read_merges_the_shards_that_it_is_granted(tenants,
 
 def login_of(url):
     return url.partition("@")[0]
+
+
+@pytest.mark.long
+def test_a_shard_whose_hashed_column_may_have_been_renamed_stays_blocked(tenants, tmp_path, sync):
+    with_emails(tenants)
+    product = tenants.product(tmp_path, extra=f'{SECTION}hash_columns = ["email"]')
+    sync(product)
+    rebuilt = TABLE.replace("v INT", "v INT, mail TEXT, email TEXT")
+    tenants.execute("a", "DROP TABLE @t", rebuilt, "INSERT INTO @t VALUES (1, 1, 'hush', NULL)")
+    for _ in range(2):
+        assert "mail may be the hashed column email" in product.refusal("sync")
+        assert "hush" not in str(product.rows("FROM shop.t"))
+    tenants.execute("b", "ALTER TABLE @t ADD COLUMN mail TEXT")
+    tenants.product(tmp_path, extra=f'{SECTION}hash_columns = ["email", "mail"]')
+    sync(product)
+    assert product.rows("SELECT count(*), count(*) FILTER (mail = hash_value('hush')) FROM shop.t") == [(3, 1)]
+
+
+@pytest.mark.sample("postgres")
+def test_hashing_reaches_the_name_that_a_column_had_before_a_rolling_renaming(tenants, tmp_path, sync):
+    with_emails(tenants)
+    product = tenants.product(tmp_path, "history = true", encryption=False)
+    sync(product)
+    first = latest(product)
+    for name in "ab":
+        tenants.execute(name, "ALTER TABLE @t RENAME COLUMN email TO mail", "ALTER TABLE @t DROP COLUMN v")
+        sync(product)
+    tenants.product(tmp_path, "history = true", f'{SECTION}hash_columns = ["mail"]', encryption=False)
+    sync(product)
+    for version in range(latest(product) + 1):
+        assert "hush" not in str(product.rows(f"FROM shop.t VERSION AS OF {version}"))
+    assert product.rows(f"SELECT DISTINCT email = hash_value('hush') FROM shop.t VERSION AS OF {first}") == [(True,)]
+    assert places_of(product, "hush")
+    product.sql("REORG TABLE shop.t APPLY (PURGE)")
+    assert places_of(product, "hush") == []
+
+
+@pytest.mark.long
+def test_a_shadow_of_a_numbered_table_has_its_rules(tenants, tmp_path, sync):
+    with_emails(tenants)
+    for table in ("t_3", "_t_3_gho"):
+        tenants.execute("a", TABLE.replace("@t", f"@{table}").replace("v INT", "v INT, email TEXT"))
+        tenants.execute("a", f"INSERT INTO @{table} SELECT * FROM @t")
+    product = tenants.product(tmp_path, extra=f'{SECTION}merge = ["t_*"]\nwhere = "v = 2"\nhash_columns = ["email"]')
+    sync(product)
+    assert product.rows("SELECT id, email = hash_value('hush') FROM shop._t_3_gho") == [(2, True)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [('hash_columns = ["id"]', ""), ('hash_columns = ["v"]', ""), ("", 'merge = ["t_*"]'), ("", 'where = "v = 2"')],
+)
+def test_a_config_that_kept_rows_cannot_follow_blocks_and_loses_nothing(tenants, before, after, tmp_path, sync):
+    product = tenants.product(tmp_path, 'on_drop = "keep"', SECTION + before)
+    sync(product)
+    tenants.drop("a")
+    sync(product)
+    rows = product.rows("FROM shop.t ORDER BY ALL")
+    tenants.product(tmp_path, 'on_drop = "keep"', SECTION + after)
+    assert f"dropped shard {tenants.label('a')}.t" in product.refusal("sync")
+    assert product.rows("FROM shop.t ORDER BY ALL") == rows
+    tenants.product(tmp_path, 'on_drop = "keep"', SECTION + before)
+    sync(product)
+    assert product.rows("FROM shop.t ORDER BY ALL") == rows
+    tenants.product(tmp_path, f'on_drop = "keep"\nexclude = ["{tenants.label("a")}.t"]', SECTION + after)
+    sync(product)
+    assert product.rows("SELECT id, v FROM shop.t ORDER BY id") == [(1, 1), (2, 2)]["where" in after :]
