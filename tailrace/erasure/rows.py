@@ -35,6 +35,7 @@ from tailrace.erasure.plans import Erased
 from tailrace.erasure.search import Condition, Place, Search
 from tailrace.erasure.source_check import SourceCheck
 from tailrace.erasure.stores import Stores
+from tailrace.erasure.treatments import treatments_in
 from tailrace.errors import CommitConflict, NotFound
 from tailrace.ownership.leases import erasure_lease
 from tailrace.warehouse.warehouse import Warehouse
@@ -111,7 +112,7 @@ class _Erasure:
         if self._source:
             self._source.await_present()
             self._stores.refresh()
-        self._search = Search(self._stores, self._condition)
+        self._search = Search(self._stores, self._condition, treatments_in(self._stores.own.table, self._entry))
         self._search.run()
         if not self._search.found:
             return Erased(notes=self._notes())

@@ -29,6 +29,7 @@ from tailrace.delta.schema.types import CHANGE_TYPE, ERASED
 from tailrace.erasure.columns import Columns
 from tailrace.erasure.keys import MatchedKeys
 from tailrace.erasure.stores import Stores
+from tailrace.erasure.treatments import Treatments
 from tailrace.errors import DamagedData, SqlError
 from tailrace.storage.read_ahead import read_ahead
 from tailrace.stream.hidden_columns import hashed_in
@@ -51,9 +52,10 @@ class Place:
 
 
 class Search:
-    def __init__(self, stores: Stores, condition: Condition) -> None:
+    def __init__(self, stores: Stores, condition: Condition, treatments: Treatments) -> None:
         self._stores = stores
         self._condition = condition
+        self._treatments = treatments
         self.columns = Columns(stores.own.metadata, stores.history.metadata if stores.history else [])
         self.id = secrets.randbits(63 - _ROW_BITS)
         """A row's mark is this, followed by the number of its key. So the marks of two erasures differ."""
@@ -213,11 +215,23 @@ class Search:
         values = pa.chunked_array(parts, self._type_of(name)).unique()
         return pa.table({"value": values, "hash": self._stores.own.table.hasher.hashes(values)})
 
-    def _as_key(self, name: str, hashes: pa.ChunkedArray) -> pa.ChunkedArray:
-        """Put a key's values in the place of its hashes, so that a row is followed through the time it was hashed."""
+    def _as_shown(self, name: str, stored_name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+        """A condition must see no more than a query does, as its errors can quote a value."""
+        if stored_name not in self._treatments:
+            return self._hashed_if_due(name, stored_name, values)
+        hasher = self._treatments[stored_name]
+        return hasher.hashes(values) if hasher else pa.chunked_array([pa.nulls(len(values), self._type_of(name))])
+
+    def _as_key(self, name: str, stored_name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Give a key the form that it has now, so that a row is followed through a time in which it had another."""
+        if name not in self._clear_keys or not self.columns.holds_hashes(stored_name):
+            return self._hashed_if_due(name, stored_name, values)
         known = self._clear_keys[name]
-        values = known["value"].take(pc.index_in(hashes, known["hash"].combine_chunks()))
-        return pc.coalesce(values, casts.converted(hashes, values.type))
+        clear = known["value"].take(pc.index_in(values, known["hash"].combine_chunks()))
+        return pc.coalesce(clear, casts.converted(values, clear.type))
+
+    def _hashed_if_due(self, name: str, stored_name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+        return self._stores.own.table.hasher.hashes(values) if self.columns.needs_hashing(name, stored_name) else values
 
     def _type_of(self, name: str) -> pa.DataType:
         return self.columns.schema.field(name).type
@@ -255,9 +269,7 @@ class Search:
                         if stored in partition
                         else rows[stored]
                     )
-                    values = table.hasher.hashes(values) if self.columns.needs_hashing(name, stored) else values
-                    if as_keys and name in self._clear_keys and self.columns.holds_hashes(stored):
-                        values = self._as_key(name, values)
+                    values = self._as_key(name, stored, values) if as_keys else self._as_shown(name, stored, values)
                     columns[name] = casts.converted(values, self._type_of(name))
                 yield numbers, columns
 

@@ -4,16 +4,14 @@ No query shows those values, and their hashes take their place, so every version
 was merely dropped stays until VACUUM, because time travel shows it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from tailrace.catalog.catalog import TableEntry
-from tailrace.crypto.value_hashes import Hasher
 from tailrace.delta.files import parquet
 from tailrace.delta.log.actions import Metadata
-from tailrace.delta.log.snapshot import Snapshot
 from tailrace.delta.maintenance.inventory import Inventory
 from tailrace.delta.maintenance.purge import purge
 from tailrace.delta.maintenance.replacements import (
@@ -25,17 +23,12 @@ from tailrace.delta.maintenance.replacements import (
 )
 from tailrace.delta.schema.masks import hashed_name
 from tailrace.delta.schema.types import ERASED
-from tailrace.delta.table import DeltaTable
 from tailrace.erasure.owed_deletes import edit_keys
 from tailrace.erasure.rows import erasing
-from tailrace.errors import SqlError
-from tailrace.stream.withheld_columns import withheld_in
+from tailrace.erasure.treatments import Treatments, treatments_in
 from tailrace.warehouse.history.earlier_values import earlier_values
 from tailrace.warehouse.history.layout import hashed_columns
 from tailrace.warehouse.warehouse import Warehouse
-
-Treatments = Mapping[str, Hasher | None]
-"""By physical name, what hashes a stored column's values. It is None for a column that leaves no hashes."""
 
 
 class ErasedColumns(NamedTuple):
@@ -49,13 +42,7 @@ def erase_columns(
 ) -> ErasedColumns | None:
     """Return None if no version has such values. Running it again finishes it."""
     table = warehouse.open_table(entry)
-    latest = table.log.snapshot()
-    if unapplied := table.shown(latest, latest).metadata.masks:
-        raise SqlError(
-            f"The config hashes or excludes {min(unapplied)}, but {entry.full_name} has yet to follow it.",
-            "Run `tailrace sync`, and then this statement again.",
-        )
-    if not (treatments := _treatments_in(table, latest)):
+    if not (treatments := treatments_in(table, entry)):
         return None
     with erasing(warehouse, entry) as (stores, _):
         for metadata in stores.history.metadata if stores.history else ():
@@ -70,22 +57,6 @@ def erase_columns(
         stores.scrub_logs(with_conditions=False)
     partitions = {name for it in stores.own.metadata for name in _treated_partitions(it, treatments)}
     return ErasedColumns(count, sorted(partitions))
-
-
-def _treatments_in(table: DeltaTable, latest: Snapshot) -> dict[str, Hasher | None]:
-    """Go by the masks of all versions, and by the table's own record, as files may outlast their versions."""
-    assert table.masking
-    found = {
-        former.physical_name: table.hasher if column.is_hashed else None
-        for column in withheld_in(latest.metadata)
-        for former in column.formers
-        if not (former.is_hashed and column.is_hashed)
-    }
-    versions = table.column_changes.between(table.log.snapshot(table.log.versions().start), latest)
-    for number, metadata in enumerate(versions):
-        masks = table.masking.shown(metadata, latest.metadata, versions[number:].copy).masks
-        found |= {metadata.physical_names[name]: mask.hasher for name, mask in masks.items()}
-    return found
 
 
 def _treated_partitions(metadata: Metadata, treatments: Treatments) -> list[str]:

@@ -187,8 +187,11 @@ def _erased_values(pieces: Sequence[Piece]) -> Iterator[range]:
     start = next(starts, len(words))
     # In `SELECT a, erase FROM t` it is a column.
     if not (0 < start < len(words) and words[start - 1] in ("SELECT", ",", ".", "AS", "DISTINCT")):
+        is_in_list = False
         for before, piece in itertools.pairwise(code[start:]):
-            is_misquoted = piece["quoted"] and before[0].upper() in ("=", "LIKE", "ILIKE")
+            previous = before[0].upper()
+            is_in_list = previous == "IN" or (is_in_list and previous not in (")", "SELECT", "FROM"))
+            is_misquoted = piece["quoted"] and (is_in_list or previous in ("=", "LIKE", "ILIKE"))
             if piece["string"] or is_misquoted or piece[0][0].isdigit():
                 yield _inside(piece)
             elif piece[0] == "*" and piece.string.startswith(MASK, piece.start()):

@@ -29,7 +29,7 @@ def people(home, *, encryption=True, partitions=""):
     product = Product(home, encryption=encryption)
     product.sql(f"""
         CREATE DATABASE crm; CREATE TABLE crm.people (id INT, email STRING, region STRING) {partitions};
-        INSERT INTO crm.people VALUES (1, 'ann', 'eu'), (7, 'zed-secret', 'eu'), (8, 'bob', 'us');
+        INSERT INTO crm.people VALUES (1, 'ann', 'eu'), (7, 'zed-secret', 'eu'), (8, 'bob-secret', 'us');
         UPDATE crm.people SET email = 'zed-secret-2' WHERE email = 'zed-secret';
         UPDATE crm.people SET email = email || '!';
         {"".join(f"INSERT INTO crm.people VALUES ({n}, 'other', 'us');" for n in range(20, 27))}
@@ -55,7 +55,7 @@ def test_a_row_leaves_every_version_and_the_others_stay(tmp_path, encryption, pa
     with pytest.raises(NotFound, match="erased"):
         product.sql("RESTORE crm.people TO VERSION 2")
     product.sql("ERASE FROM crm.people WHERE email LIKE 'bob%'")
-    assert places_of(product, "zed-secret", "bob") == []
+    assert places_of(product, "zed-secret", "bob-secret") == []
     assert product.rows("SELECT id FROM crm.people VERSION AS OF 1") == [(1,)]
     product.sql("VACUUM crm.people RETAIN 0 HOURS")
     assert not list((product.location("crm.people") / "_tailrace").rglob("*.parquet"))
@@ -204,6 +204,7 @@ def test_it_takes_admin_and_a_condition(tmp_path):
 @pytest.mark.parametrize(
     ("typed", "kept"),
     [
+        ('ERASE FROM t WHERE a IN ("a@b", "c@d") OR "b"', 'ERASE FROM t WHERE a IN ("***", "***") OR "b"'),
         (
             "ERASE FROM t2 WHERE id = 7 OR mail = 'a@b'; SELECT 8",
             "ERASE FROM t2 WHERE id = *** OR mail = '***'; SELECT 8",
@@ -231,9 +232,9 @@ def test_reorg_purges_deleted_rows_and_dropped_columns(tmp_path):
     assert not in_files("zed-secret")
     product.sql("ALTER TABLE crm.people DROP COLUMN email")
     rows = product.rows("FROM crm.people ORDER BY id")
-    assert in_files("bob")
+    assert in_files("bob-secret")
     product.sql("REORG TABLE crm.people APPLY (PURGE)")
-    assert not in_files("bob")
+    assert not in_files("bob-secret")
     assert product.rows("FROM crm.people ORDER BY id") == rows
     assert b"has no deleted rows" in product.sql("REORG crm.people APPLY (PURGE)").schema.metadata[b"message"]
     with pytest.raises(SqlError, match="partition columns"):

@@ -10,7 +10,7 @@ SECTION = "[sources.shop.table.t]\n"
 
 def with_emails(tenants):
     for name in "ab":
-        tenants.execute(name, "ALTER TABLE @t ADD COLUMN email TEXT", "UPDATE @t SET email = 'hush'")
+        tenants.execute(name, "ALTER TABLE @t ADD COLUMN email TEXT", "UPDATE @t SET email = 'hush-hush'")
 
 
 @pytest.mark.sample("mysql")
@@ -44,14 +44,14 @@ def test_a_new_shard_cannot_show_a_column_that_the_others_hide(tenants, option, 
         tenants.execute(name, "ALTER TABLE @t RENAME COLUMN email TO mail", "ALTER TABLE @t ADD COLUMN email TEXT")
     sync(product)
     migrated = TABLE.replace("v INT", "v INT, mail TEXT, email TEXT")
-    tenants.add("c", migrated, "INSERT INTO @t VALUES (1, 1, 'hush', 'hush')")
+    tenants.add("c", migrated, "INSERT INTO @t VALUES (1, 1, 'hush-hush', 'hush-hush')")
     product.refusal("sync")
-    assert "hush" not in str(product.rows("FROM shop.t"))
+    assert "hush-hush" not in str(product.rows("FROM shop.t"))
     assert "column mail" in blocked(product)[f"{tenants.label('c')}.t"]
     tenants.product(tmp_path, extra=f'{SECTION}{option} = ["email", "mail"]')
     sync(product)
     assert product.rows("SELECT count(*) FROM shop.t") == [(5,)]
-    assert "hush" not in str(product.rows("FROM shop.t"))
+    assert "hush-hush" not in str(product.rows("FROM shop.t"))
 
 
 @pytest.mark.long
@@ -112,14 +112,14 @@ def test_a_shard_whose_hashed_column_may_have_been_renamed_stays_blocked(tenants
     product = tenants.product(tmp_path, extra=f'{SECTION}hash_columns = ["email"]')
     sync(product)
     rebuilt = TABLE.replace("v INT", "v INT, mail TEXT, email TEXT")
-    tenants.execute("a", "DROP TABLE @t", rebuilt, "INSERT INTO @t VALUES (1, 1, 'hush', NULL)")
+    tenants.execute("a", "DROP TABLE @t", rebuilt, "INSERT INTO @t VALUES (1, 1, 'hush-hush', NULL)")
     for _ in range(2):
         assert "mail may be the hashed column email" in product.refusal("sync")
-        assert "hush" not in str(product.rows("FROM shop.t"))
+        assert "hush-hush" not in str(product.rows("FROM shop.t"))
     tenants.execute("b", "ALTER TABLE @t ADD COLUMN mail TEXT")
     tenants.product(tmp_path, extra=f'{SECTION}hash_columns = ["email", "mail"]')
     sync(product)
-    assert product.rows("SELECT count(*), count(*) FILTER (mail = hash_value('hush')) FROM shop.t") == [(3, 1)]
+    assert product.rows("SELECT count(*), count(*) FILTER (mail = hash_value('hush-hush')) FROM shop.t") == [(3, 1)]
 
 
 @pytest.mark.sample("postgres")
@@ -134,11 +134,13 @@ def test_hashing_reaches_the_name_that_a_column_had_before_a_rolling_renaming(te
     tenants.product(tmp_path, "history = true", f'{SECTION}hash_columns = ["mail"]', encryption=False)
     sync(product)
     for version in range(latest(product) + 1):
-        assert "hush" not in str(product.rows(f"FROM shop.t VERSION AS OF {version}"))
-    assert product.rows(f"SELECT DISTINCT email = hash_value('hush') FROM shop.t VERSION AS OF {first}") == [(True,)]
-    assert places_of(product, "hush")
+        assert "hush-hush" not in str(product.rows(f"FROM shop.t VERSION AS OF {version}"))
+    assert product.rows(f"SELECT DISTINCT email = hash_value('hush-hush') FROM shop.t VERSION AS OF {first}") == [
+        (True,)
+    ]
+    assert places_of(product, "hush-hush")
     product.sql("REORG TABLE shop.t APPLY (PURGE)")
-    assert places_of(product, "hush") == []
+    assert places_of(product, "hush-hush") == []
 
 
 @pytest.mark.long
@@ -149,7 +151,7 @@ def test_a_shadow_of_a_numbered_table_has_its_rules(tenants, tmp_path, sync):
         tenants.execute("a", f"INSERT INTO @{table} SELECT * FROM @t")
     product = tenants.product(tmp_path, extra=f'{SECTION}merge = ["t_*"]\nwhere = "v = 2"\nhash_columns = ["email"]')
     sync(product)
-    assert product.rows("SELECT id, email = hash_value('hush') FROM shop._t_3_gho") == [(2, True)]
+    assert product.rows("SELECT id, email = hash_value('hush-hush') FROM shop._t_3_gho") == [(2, True)]
 
 
 @pytest.mark.long
