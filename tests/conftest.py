@@ -3,7 +3,7 @@ import gc
 
 import pytest
 
-pytest.register_assert_rewrite("testbed")
+pytest.register_assert_rewrite("testbed", "tests.sinks.feed.rig")
 
 from tailrace.crypto import passwords  # noqa: E402
 from testbed.clients.no_pandas import pandas_hidden  # noqa: E402

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tailrace_connectors.mysql.schema.table import _fields
 from tailrace_connectors.mysql.schema.definition import Definition
 from testbed.proof import Proof
 from tests.connectors.mysql.rig import BOTH, images, unexplained
@@ -157,6 +158,7 @@ def test_a_table_with_the_writers_values_is_mended_by_an_upgrade(database, tmp_p
     database.execute("CREATE TABLE t (id INT PRIMARY KEY, seen TIMESTAMP NULL, day DATE AS (DATE(seen)))")
     with monkeypatch.context() as released:
         released.setattr("tailrace_connectors.mysql.schema.columns._reads_session", lambda *_, **__: False)
+        released.setattr(f"{_fields.__module__}._fields", _fields.__wrapped__)  # It would not share our cache.
         proof.check()
         database.execute(ABROAD, "INSERT INTO t (id, seen) VALUES (1, '2025-06-02 03:00:00')")
         with pytest.raises(AssertionError):

@@ -135,9 +135,8 @@ def test_hashing_reaches_the_name_that_a_column_had_before_a_rolling_renaming(te
     sync(product)
     for version in range(latest(product) + 1):
         assert "hush-hush" not in str(product.rows(f"FROM shop.t VERSION AS OF {version}"))
-    assert product.rows(f"SELECT DISTINCT email = hash_value('hush-hush') FROM shop.t VERSION AS OF {first}") == [
-        (True,)
-    ]
+    hashes = product.rows("SELECT hash_value('hush-hush')")
+    assert product.rows(f"SELECT DISTINCT email FROM shop.t VERSION AS OF {first}") == hashes
     assert places_of(product, "hush-hush")
     product.sql("REORG TABLE shop.t APPLY (PURGE)")
     assert places_of(product, "hush-hush") == []

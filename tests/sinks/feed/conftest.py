@@ -1,9 +1,7 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.sinks.feed.rig")
-
-from tests.sinks.feed.receiver import Receiver  # noqa: E402
-from tests.sinks.feed.rig import SinkRig  # noqa: E402
+from tests.sinks.feed.receiver import Receiver
+from tests.sinks.feed.rig import SinkRig
 
 
 @pytest.fixture(autouse=True)

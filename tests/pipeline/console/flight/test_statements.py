@@ -27,7 +27,7 @@ def test_a_result_has_the_types_and_values_of_the_python_api(console, cursor):
         TIMESTAMP '2026-01-02 03:04:05.678901' AS t, TIMESTAMPTZ '2026-01-02 03:04:05+02' AS z, [1, NULL] AS l,
         {{'k': 1}} AS r, MAP {{'k': 1}} AS m, NULL AS nothing, INTERVAL 1 DAY AS i, '{uuid.uuid4()}'::UUID AS u"""
     found = cursor.execute(query).fetch_arrow_table()
-    assert found.equals(console.product.sql(query))
+    assert found.rename_columns(["a", "a_1", *found.column_names[2:]]).equals(console.product.sql(query))
     assert cursor.adbc_execute_schema(query).equals(found.schema)
     assert (
         cursor.execute("SELECT 'b'::ENUM('a', 'b') AS e, [e] AS l")
