@@ -7,8 +7,6 @@ from benchmarks.measure import Cost, Result, measure
 from testbed.databases import Database
 from testbed.product import COMMAND, Product
 
-REPEATS = 3
-
 
 class Backlog:
     """A warehouse that is behind its source by the same changes, as often as it is asked to catch up."""

@@ -12,13 +12,15 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.measure import HEADER, Result
-from benchmarks.shaping.backlog import REPEATS, Backlog
+from benchmarks.shaping.backlog import Backlog
 from benchmarks.sources import TITLES, quick_server
 from benchmarks.targets import Figure
 from testbed.databases import Database
 from testbed.product import Product
 
 _CHANGES = 2_000_000
+_REPEATS = 7
+"""A run from MySQL takes only seconds, and its time varies by half."""
 _ROWS_IN_TRANSACTION = 100
 _COLUMNS = "id BIGINT PRIMARY KEY, email VARCHAR(60), phone VARCHAR(20), region VARCHAR(9), amount DECIMAL(12, 2)"
 _CONDITION = "region <> 'r0'"
@@ -49,7 +51,7 @@ def _catch_up(kind: str, transactions: int, labels: Sequence[str]) -> list[Resul
             write = partial(_write_backlog, database, transactions)
             backlogs.append(Backlog(product, database, transactions * _ROWS_IN_TRANSACTION, write))
             stack.callback(_require_equal, product, database, condition)
-        for backlog in backlogs * REPEATS:
+        for backlog in backlogs * _REPEATS:
             backlog.catch_up()
         return [backlog.result(label) for backlog, label in zip(backlogs, labels, strict=True)]
 

@@ -16,7 +16,7 @@ import pymysql
 from pymysql.constants.CLIENT import MULTI_STATEMENTS
 
 from benchmarks.measure import HEADER
-from benchmarks.shaping.backlog import REPEATS, Backlog
+from benchmarks.shaping.backlog import Backlog
 from benchmarks.sources import TITLES, quick_server
 from benchmarks.targets import MAX_MIB, Figure
 from testbed.databases import Database
@@ -25,6 +25,7 @@ from testbed.shards.tenants import Tenants
 
 TENANTS = 1000
 TABLES = 20
+_REPEATS = 3
 _ROWS = 50
 _CHANGES = 4_000_000
 _ROWS_IN_TRANSACTION = 10
@@ -62,7 +63,7 @@ def run(kind: str, size: float) -> Iterator[Figure]:
         mirroring = Product(folder / "plain", single)
         names = make_one_table(single, shards)
         one = Backlog(mirroring, single, changes, partial(write_backlog, single, names, changes))
-        for _ in range(REPEATS):
+        for _ in range(_REPEATS):
             one.catch_up()
             many.catch_up()
         _require_changes(mirroring, ["t"], shards, changes)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tailrace_connectors.mysql.schema.table import _fields
 from tailrace_connectors.mysql.schema.definition import Definition
+from tailrace_connectors.mysql.schema.table import _fields
 from testbed.proof import Proof
 from tests.connectors.mysql.rig import BOTH, images, unexplained
 
