@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
-from tailrace.errors import TailraceError
 from tailrace.stream.hidden_columns import revealed
 from tailrace.stream.messages import (
     Blocked,
@@ -37,11 +36,10 @@ from tailrace_connectors.source import (
     Partitioned,
     PassedOver,
     ReadsSideBySide,
-    Retention,
     Selecting,
-    ShowsLoad,
     Source,
 )
+from tailrace_connectors.wrapper import SourceWrapper
 
 Found = SourceTable | SchemaChange | Blocked
 
@@ -72,7 +70,7 @@ class _Discovery(NamedTuple):
     answer: Sequence[Found]
 
 
-class ExcludingSource:
+class ExcludingSource(SourceWrapper[Source]):
     """Wraps a source. Tables go into it with their hidden columns revealed, and come out of it narrowed by `Rules`."""
 
     def __init__(self, source: Source, rules: Rules, stored: Callable[[], dict[str, SourceTable]]) -> None:
@@ -80,7 +78,7 @@ class ExcludingSource:
         self._stored = stored
         self._only_stored: dict[str, SourceTable] | None = None
         """Stored tables that the stream does not know, as after a lost catalog. What they left out stays out."""
-        self._source = source
+        super().__init__(source)
         self._rules = rules
         self._known: dict[str, SourceTable] = {}
         """The stream's tables, as of the last discovery and the log since."""
@@ -89,9 +87,6 @@ class ExcludingSource:
         self._joined_at = Position()
         self._missed_at: dict[str, Position] = {}
         """For each known table that the source lacks, the source's position when that was first seen."""
-
-    def check(self) -> list[TailraceError]:
-        return self._source.check()
 
     def start_stream(self) -> StreamStart:
         start = self._source.start_stream()
@@ -108,9 +103,6 @@ class ExcludingSource:
             return ()
         whole = {name: replace(known, table=revealed(known.table)) for name, known in state.tables.items()}
         return self._source.rejoin(replace(state, tables=whole))
-
-    def head(self) -> Position:
-        return self._source.head()
 
     def discover(self, known: Mapping[str, SourceTable]) -> list[Found]:
         """Describe the tables. One may come twice: as a SchemaChange that hides newly listed columns, then as found."""
@@ -177,9 +169,6 @@ class ExcludingSource:
                 else:
                     yield self._rows(message, table) if isinstance(message, SnapshotRows) else message
 
-    def is_busy(self, seconds: float) -> bool:
-        return isinstance(self._source, ShowsLoad) and self._source.is_busy(seconds)
-
     def begin_incremental_snapshot(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         start = self._source.begin_incremental_snapshot(revealed(table), rows)
         if not isinstance(start, IncrementalStart):
@@ -215,10 +204,6 @@ class ExcludingSource:
                     narrowed = [self._rows(part, table) for part in whole.rows]
                     yield WholeTable(replace(whole.start, table=table), narrowed, whole.end)
 
-    def release_connections(self) -> None:
-        if isinstance(self._source, ReadsSideBySide):
-            self._source.release_connections()
-
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
     ) -> LogReader:
@@ -226,15 +211,6 @@ class ExcludingSource:
         reader = self._source.tail(position, list(map(revealed, tables)), copied)
         self._reader = ExcludingReader(reader, position, tables, self._rules, self._known)
         return self._reader
-
-    def retention(self) -> Retention | None:
-        return self._source.retention()
-
-    def teardown(self, identity: str | None = None) -> list[str]:
-        return self._source.teardown(identity)
-
-    def close(self) -> None:
-        self._source.close()
 
     def _rows(self, message: SnapshotRows, table: SourceTable) -> SnapshotRows:
         return self._rules.hashing.rows(narrowed_rows(message, table), table)

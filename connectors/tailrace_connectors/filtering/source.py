@@ -5,7 +5,6 @@ from collections.abc import Generator, Mapping, Sequence, Set
 
 from msgspec.structs import replace
 
-from tailrace.errors import TailraceError
 from tailrace.stream.filter_marks import mark_of, unmarked
 from tailrace.stream.messages import (
     Blocked,
@@ -35,24 +34,20 @@ from tailrace_connectors.source import (
     Partitioned,
     PassedOver,
     ReadsSideBySide,
-    Retention,
     Selecting,
-    ShowsLoad,
     Source,
 )
+from tailrace_connectors.wrapper import SourceWrapper
 
 
-class FilteringSource:
+class FilteringSource(SourceWrapper[Source]):
     """Wraps a connector. Tables go into it without their marks, and come out of it marked by `Filters`."""
 
     def __init__(self, source: Source, filters: Filters, replacements: Replacements) -> None:
-        self._source = source
+        super().__init__(source)
         self._filters = filters
         self._shared = Shared(replacements)
         self._discovery = FilterDiscovery(filters, self._shared, source.head)
-
-    def check(self) -> list[TailraceError]:
-        return self._source.check()
 
     def start_stream(self) -> StreamStart:
         start = self._source.start_stream()
@@ -68,9 +63,6 @@ class FilteringSource:
             return ()
         whole = {name: replace(known, table=unmarked(known.table)) for name, known in state.tables.items()}
         return self._source.rejoin(replace(state, tables=whole))
-
-    def head(self) -> Position:
-        return self._source.head()
 
     def discover(self, known: Mapping[str, SourceTable]) -> Sequence[Found]:
         found = self._source.discover(self._discovery.asked(known))
@@ -135,9 +127,6 @@ class FilteringSource:
                 else:
                     yield replace(message, table=table) if isinstance(message, SnapshotStart) else message
 
-    def is_busy(self, seconds: float) -> bool:
-        return isinstance(self._source, ShowsLoad) and self._source.is_busy(seconds)
-
     def begin_incremental_snapshot(self, table: SourceTable, rows: int) -> IncrementalStart | Blocked | None:
         start = self._source.begin_incremental_snapshot(unmarked(table), rows)
         if not isinstance(start, IncrementalStart):
@@ -164,10 +153,6 @@ class FilteringSource:
         with contextlib.closing(self._source.small_tables(list(map(unmarked, tables)), rows, connections)) as found:
             yield from (whole if isinstance(whole, PassedOver) else self._small_table(whole) for whole in found)
 
-    def release_connections(self) -> None:
-        if isinstance(self._source, ReadsSideBySide):
-            self._source.release_connections()
-
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
     ) -> LogReader:
@@ -176,15 +161,6 @@ class FilteringSource:
         reader = self._source.tail(position, list(map(unmarked, tables)), copied)
         finder = self._source if isinstance(self._source, FindsRows) else None
         return FilteringReader(reader, tables, self._filters, self._shared, finder, self.head)
-
-    def retention(self) -> Retention | None:
-        return self._source.retention()
-
-    def teardown(self, identity: str | None = None) -> list[str]:
-        return self._source.teardown(identity)
-
-    def close(self) -> None:
-        self._source.close()
 
     def _chunk(self, messages: Generator[ChunkMessage], table: SourceTable) -> Generator[ChunkMessage]:
         """A snapshot that was begun under another condition gets no chunk. Schema discovery then begins it again."""

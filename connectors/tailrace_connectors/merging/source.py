@@ -7,7 +7,6 @@ from typing import Final
 from msgspec.structs import replace
 
 from tailrace.config.sources import DatabaseSourceConfig
-from tailrace.errors import TailraceError
 from tailrace.stream.conditions import Condition
 from tailrace.stream.messages import (
     Blocked,
@@ -32,14 +31,15 @@ from tailrace_connectors.merging.discovery import ShardDiscovery
 from tailrace_connectors.merging.reader import MergingReader, Shared, routes_of
 from tailrace_connectors.merging.reads import Rests, ShardRead, SmallShards, whole_table
 from tailrace_connectors.merging.revision import Revision
-from tailrace_connectors.source import LogReader, PassedOver, Retention, TableGroups
+from tailrace_connectors.source import LogReader, PassedOver, TableGroups
+from tailrace_connectors.wrapper import SourceWrapper
 
 _SHARDS_AT_ONCE: Final = 1000
 _FIRST_READ_SECONDS: Final = 30.0
 """A first read may take longer than others, as it is of no use unless it reaches all of a table's shards."""
 
 
-class MergingSource:
+class MergingSource(SourceWrapper[ExcludingSource]):
     """Every read of a shard is a read of the merged table's stale part, except for first snapshots that are small."""
 
     def __init__(
@@ -50,7 +50,7 @@ class MergingSource:
         stored: Callable[[], dict[str, SourceTable]],
     ) -> None:
         """`stored` gives the warehouse's tables as their Delta logs describe them."""
-        self._source = source
+        super().__init__(source)
         self._stored = stored
         self._only_stored: dict[str, SourceTable] = {}
         self._shared = Shared(groups)
@@ -60,9 +60,6 @@ class MergingSource:
         self._followed: Sequence[SourceTable] | None = None
         self._openings = 0
         """How often the log's reader has been opened."""
-
-    def check(self) -> list[TailraceError]:
-        return self._source.check()
 
     def start_stream(self) -> StreamStart:
         start = self._source.start_stream()
@@ -86,9 +83,6 @@ class MergingSource:
             owners[it.table]: replace(it, table=owners[it.table]) for it in found if isinstance(it, RereadRequired)
         }
         return [*rereads.values(), *(it for it in found if isinstance(it, IdentityChange))]
-
-    def head(self) -> Position:
-        return self._source.head()
 
     def discover(self, known: Mapping[str, SourceTable]) -> list[Found]:
         self._only_stored = {name: table for name, table in self._only_stored.items() if name not in known}
@@ -196,9 +190,6 @@ class MergingSource:
         read = ShardRead(merged, [merged.shards[name] for name in shards], at_one_position=not table.key)
         return read, read.rows(self._source, self._small, self._watch_log())
 
-    def is_busy(self, seconds: float) -> bool:
-        return self._source.is_busy(seconds)
-
     def begin_incremental_snapshot(self, *_: object) -> None:
         return None
 
@@ -207,9 +198,6 @@ class MergingSource:
         yield from ()
 
     split_chunk = chunk
-
-    def release_connections(self) -> None:
-        self._source.release_connections()
 
     def tail(
         self, position: Position, tables: Sequence[SourceTable], copied: Mapping[str, Position] | None = None
@@ -224,15 +212,6 @@ class MergingSource:
         shards = [route.shard.table for route in routes.values()]
         reader = self._source.tail(position, shards, {name: route.copied for name, route in routes.items()})
         return MergingReader(reader, routes, shared)
-
-    def retention(self) -> Retention | None:
-        return self._source.retention()
-
-    def teardown(self, identity: str | None = None) -> list[str]:
-        return self._source.teardown(identity)
-
-    def close(self) -> None:
-        self._source.close()
 
     def _join(self, position: Position) -> None:
         self._shared.position = position
