@@ -167,6 +167,7 @@ def test_head_is_the_end_of_a_record_on_disk_despite_an_open_transaction(databas
     with database.connect() as idle, idle.transaction():
         database.execute("CREATE EXTENSION pg_walinspect", "INSERT INTO t VALUES (1)")
         idle.execute("SELECT pg_logical_emit_message(true, 'pad', repeat('x', %s))", [size])
+        ((written,),) = database.execute("SELECT pg_current_wal_insert_lsn()::text")
         head = synced.source.head()
         start = wal.format_lsn(synced.position.next_offset(wal.ORIGIN))
         records = database.execute(
@@ -174,7 +175,9 @@ def test_head_is_the_end_of_a_record_on_disk_despite_an_open_transaction(databas
         )
     ends = {wal.position(wal.parse_lsn(end)): kind for end, kind in records}
     assert head in ends
-    assert all(head.includes(end) for end, kind in ends.items() if kind == "COMMIT")
+    # Autovacuum or another database may have committed since.
+    before = wal.position(wal.parse_lsn(written))
+    assert {head.includes(end) for end, kind in ends.items() if kind == "COMMIT" and before.includes(end)} == {True}
 
 
 def test_head_on_a_fresh_page_needs_no_wait_for_a_flush(database, synced, monkeypatch):
